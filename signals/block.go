@@ -1,0 +1,116 @@
+package signals
+
+import "time"
+
+// Submission is the input of [BlockWorkflow]. Only Language and Code are required.
+type Submission struct {
+	Language string `json:"language"`
+	Code     string `json:"code"`
+	// Session names the session to run in, which is opened if the name is new.
+	// Empty gives the block a sandbox of its own.
+	Session string `json:"session,omitempty"`
+	// Profile names the sandbox profile. Empty means the session's, or [DefaultProfile].
+	Profile string `json:"profile,omitempty"`
+	// TimeoutSeconds limits the run. Zero means the profile's default.
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty"`
+	// Origin says where the code came from. Overseers see it as a claim.
+	Origin string `json:"origin,omitempty"`
+	// After names an earlier block of the same session that must succeed first.
+	After string `json:"after,omitempty"`
+	// CloseSession closes the session once this block and those before it have finished.
+	CloseSession bool `json:"close_session,omitempty"`
+}
+
+// Decision is the payload of the [Approve] and [Deny] signals.
+type Decision struct {
+	// Digest is the block's digest, or at least [MinDigestPrefix] of its
+	// leading digits. A denial needs none.
+	Digest string `json:"digest,omitempty"`
+	// Reason reaches the submitter and the record. It may be empty.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Block is a block as every interface shows it. A field that does not apply
+// yet is empty, or null.
+type Block struct {
+	ID       string `json:"id"`
+	Session  string `json:"session"`
+	Profile  string `json:"profile"`
+	Language string `json:"language"`
+	// Filename is set by a "# filename:" first line. Such a file stays in the workspace.
+	Filename       string  `json:"filename"`
+	Code           string  `json:"code"`
+	Origin         string  `json:"origin"`
+	After          string  `json:"after,omitempty"`
+	TimeoutSeconds float64 `json:"timeout_seconds"`
+	Digest         string  `json:"digest"`
+	Host           string  `json:"host"`
+	// Sandbox is the profile as it was resolved for this block.
+	Sandbox *Sandbox `json:"sandbox"`
+	// Uploads are the files that an operator put in the session.
+	Uploads []File `json:"uploads,omitempty"`
+	// Hints point an overseer at what the code seems to do. They decide nothing.
+	Hints []string `json:"hints,omitempty"`
+	// Ignored describes the last few signals that were refused.
+	Ignored []string `json:"ignored,omitempty"`
+
+	Status Status `json:"status"`
+	Ran    Ran    `json:"ran"`
+	Cause  Cause  `json:"cause"`
+	// Reason is one sentence that a model or a person can act on.
+	Reason         string `json:"reason"`
+	SubmittedBy    string `json:"submitted_by"`
+	DecidedBy      string `json:"decided_by"`
+	DecisionReason string `json:"decision_reason"`
+
+	// ExitCode is null unless the process ended without being stopped by Countersign.
+	ExitCode *int   `json:"exit_code"`
+	Stdout   string `json:"stdout"`
+	Stderr   string `json:"stderr"`
+	// Output is both streams, in the order in which they were read.
+	Output        string `json:"output"`
+	StdoutDropped int64  `json:"stdout_dropped"`
+	StderrDropped int64  `json:"stderr_dropped"`
+	// Files were created or changed by the block. FilesDropped counts those beyond the list's limit.
+	Files        []File       `json:"files"`
+	FilesDropped int          `json:"files_dropped,omitempty"`
+	Connections  []Connection `json:"connections,omitempty"`
+	// Abridged is set when Temporal itself returns a block too large for one
+	// payload: Code, Stdout, Stderr and Output are then cut short. Countersign's
+	// own clients never return an abridged block.
+	Abridged bool `json:"abridged,omitempty"`
+
+	SubmittedAt time.Time  `json:"submitted_at"`
+	ExpiresAt   *time.Time `json:"expires_at"`
+	DecidedAt   *time.Time `json:"decided_at"`
+	StartedAt   *time.Time `json:"started_at"`
+	FinishedAt  *time.Time `json:"finished_at"`
+}
+
+// Entry is a block's row in a listing, which may lag a moment behind the block.
+type Entry struct {
+	ID        string `json:"id"`
+	Status    Status `json:"status"`
+	Session   string `json:"session"`
+	Profile   string `json:"profile"`
+	Language  string `json:"language"`
+	Submitter string `json:"submitted_by"`
+	// Preview is the start of the code's first line.
+	Preview     string    `json:"preview"`
+	SubmittedAt time.Time `json:"submitted_at"`
+}
+
+// File is a file in a workspace, named relative to it.
+type File struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+	// SHA256 is in hexadecimal. It is empty in a plain listing.
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Connection counts a block's connections to one allowed destination.
+type Connection struct {
+	Destination string `json:"destination"` // the host:port asked for
+	Address     string `json:"address"`     // the ip:port dialled
+	Count       int    `json:"count"`
+}

@@ -1,0 +1,64 @@
+// Package signals is Countersign's wire contract: the names, payloads and
+// digest that clients and workflows share.
+//
+// Everything is plain JSON, so any Temporal client can take part. An
+// orchestrator starts [BlockWorkflow] with a [Submission], an overseer sends
+// the [Approve] or [Deny] signal with a [Decision], and the workflow's result
+// is a [Block].
+package signals
+
+import (
+	"fmt"
+	"regexp"
+)
+
+// TaskQueue is where every Countersign workflow runs.
+const TaskQueue = "countersign"
+
+// Workflow types that clients start.
+const (
+	BlockWorkflow   = "BlockWorkflow"
+	SessionWorkflow = "SessionWorkflow"
+)
+
+// Signals that decide a block. Each carries a [Decision].
+const (
+	Approve = "approve"
+	Deny    = "deny"
+)
+
+// BlockQuery returns a [Block] as it stands.
+const BlockQuery = "block"
+
+// Search attributes, all of type Keyword.
+const (
+	AttrStatus    = "CountersignStatus"
+	AttrSession   = "CountersignSession"
+	AttrSubmitter = "CountersignSubmitter"
+	AttrProfile   = "CountersignProfile"
+	AttrDigest    = "CountersignDigest"
+	AttrHost      = "CountersignHost"
+)
+
+// DefaultProfile is used when a submission names neither a profile nor an open session.
+const DefaultProfile = "default"
+
+// Limits, in bytes.
+const (
+	MaxCode = 256 << 10
+	// MaxText bounds an origin, a reason and an idempotency key.
+	MaxText = 2 << 10
+	// KeptOutput is how much of each stream's start, and of its end, is kept.
+	KeptOutput = 64 << 10
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`)
+
+// CheckName reports whether name can identify a block, session, profile or
+// token. What names the kind of thing in the error.
+func CheckName(what, name string) error {
+	if namePattern.MatchString(name) {
+		return nil
+	}
+	return fmt.Errorf("%s %.80q is not valid: use 1 to 64 letters, digits, '.', '_', '@' or '-', starting with a letter or digit", what, name)
+}

@@ -1,0 +1,43 @@
+package signals
+
+import "time"
+
+// SessionRequest is the input of [SessionWorkflow].
+type SessionRequest struct {
+	// Profile names the sandbox profile. Empty means [DefaultProfile].
+	Profile string `json:"profile,omitempty"`
+}
+
+// SessionID is the workflow ID of the session called name.
+func SessionID(name string) string { return "session:" + name }
+
+// What a session's workflow accepts. None carries a payload.
+const (
+	SessionRestart = "restart" // an update, which returns the [Session]
+	SessionClose   = "close"   // a signal
+)
+
+// SessionStatus is where a session stands.
+type SessionStatus string
+
+// The values of [SessionStatus].
+const (
+	SessionOpening SessionStatus = "opening"
+	SessionOpen    SessionStatus = "open"
+	SessionLost    SessionStatus = "lost" // its sandbox is gone; a restart gives it a new one
+	SessionClosed  SessionStatus = "closed"
+)
+
+// Session is a named sandbox whose files persist from block to block.
+type Session struct {
+	Name    string        `json:"name"`
+	Owner   string        `json:"owner"`
+	Profile string        `json:"profile"`
+	Host    string        `json:"host"`
+	Status  SessionStatus `json:"status"`
+	// Reason says why the session is lost or closed.
+	Reason   string     `json:"reason"`
+	Restarts int        `json:"restarts"`
+	OpenedAt time.Time  `json:"opened_at"`
+	ClosedAt *time.Time `json:"closed_at"`
+}

@@ -1,0 +1,18 @@
+// Package source reads a block's text before anyone is asked: its language
+// tag, its file name, and hints for the overseer.
+package source
+
+import "strings"
+
+// Language turns a tag, in any letter case, into its usual name.
+func Language(tag string) string {
+	switch tag = strings.ToLower(strings.TrimSpace(tag)); tag {
+	case "py", "python3", "py3":
+		return "python"
+	case "shell":
+		return "sh"
+	case "powershell", "ps1":
+		return "pwsh"
+	}
+	return tag
+}

@@ -1,0 +1,80 @@
+// Package textfile reads text as editors and shells really save it.
+package textfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+// Normalize removes byte-order marks from the start and turns every line end into "\n".
+func Normalize(s string) string {
+	s = strings.TrimLeft(s, "\ufeff")
+	return strings.ReplaceAll(strings.ReplaceAll(s, "\r\n", "\n"), "\r", "\n")
+}
+
+// Decode turns UTF-8, or UTF-16 or UTF-32 with a byte-order mark, into
+// normalised text. It guesses no other encoding: a wrong guess would change the code.
+func Decode(data []byte) (string, error) {
+	var wide encoding.Encoding
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
+		wide = utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM)
+	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
+		wide = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
+	}
+	if wide != nil {
+		var err error
+		if data, err = wide.NewDecoder().Bytes(data); err != nil {
+			return "", fmt.Errorf("it cannot be decoded (%w): save it as UTF-8", err)
+		}
+	}
+	text := Normalize(string(data))
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		if strings.ContainsRune(line, 0) {
+			return "", fmt.Errorf("line %d holds a NUL byte, so this is binary, or UTF-16 without a byte-order mark: save it as UTF-8", number)
+		}
+		if !utf8.ValidString(line) {
+			return "", fmt.Errorf("line %d is not UTF-8 (Windows-1252 or Latin-1, perhaps): save it as UTF-8", number)
+		}
+	}
+	return text, nil
+}
+
+// Read decodes at most limit bytes from r, and fails if there are more.
+func Read(r io.Reader, limit int) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		return "", pathErr.Err
+	} else if err != nil {
+		return "", err
+	}
+	if len(data) > limit {
+		return "", fmt.Errorf("it is larger than the limit of %d KiB", limit>>10)
+	}
+	return Decode(data)
+}
+
+// ReadFile is Read for the file at path. Its errors name the file.
+func ReadFile(path string, limit int) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := Read(f, limit)
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", path, err)
+	}
+	return text, nil
+}

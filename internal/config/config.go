@@ -1,0 +1,147 @@
+// Package config reads countersign.toml. docs/configuration.md describes each key.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/signals"
+)
+
+const maxFile = 1 << 20
+
+// Config is the operator's settings. After [Load], every default is filled in.
+type Config struct {
+	ApprovalTimeout Duration `toml:"approval_timeout"`
+	SessionIdle     Duration `toml:"session_idle"`
+	Lease           Duration `toml:"lease"`
+	Retention       Duration `toml:"retention"`
+	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
+	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
+	Docker           Docker              `toml:"docker"`
+	Webhook          Webhook             `toml:"webhook"`
+	Profiles         map[string]*Profile `toml:"profiles"`
+}
+
+// Docker says which engine to use.
+type Docker struct {
+	// Host is the engine's address. Empty means the one that the docker command would use.
+	Host string `toml:"host"`
+}
+
+// Webhook says where alerts are posted. The zero value posts nothing.
+type Webhook struct {
+	URL        string `toml:"url"`
+	SecretFile string `toml:"secret_file"`
+	// Secret is SecretFile's contents.
+	Secret string `toml:"-"`
+}
+
+// Load reads the file at path, or gives the defaults if path is empty.
+// A non-empty image replaces the default profile's.
+func Load(path, image string) (*Config, error) {
+	text := ""
+	if path != "" {
+		var err error
+		if text, err = textfile.ReadFile(path, maxFile); err != nil {
+			return nil, fmt.Errorf("load the configuration: %w", err)
+		}
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	c, err := Parse(text, dir, image)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w (see docs/configuration.md)", cmp.Or(path, "configuration"), err)
+	}
+	return c, nil
+}
+
+// Parse reads a configuration whose relative paths start at dir.
+func Parse(text, dir, image string) (*Config, error) {
+	c := &Config{}
+	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(c); err != nil {
+		return nil, explain(err, text)
+	}
+	if c.Profiles == nil {
+		c.Profiles = map[string]*Profile{}
+	}
+	if c.Profiles[signals.DefaultProfile] == nil {
+		c.Profiles[signals.DefaultProfile] = &Profile{}
+	}
+	check := &checker{dir: dir}
+	const day = 24 * time.Hour
+	check.duration("approval_timeout", &c.ApprovalTimeout, 7*day, time.Second, 365*day)
+	check.duration("session_idle", &c.SessionIdle, 30*time.Minute, time.Second, 365*day)
+	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
+	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
+	c.Webhook.settle(check)
+	for _, name := range c.ProfileNames() {
+		check.prefix = "profiles." + name + "."
+		if err := signals.CheckName("profile name", name); err != nil {
+			return nil, err
+		}
+		p := c.Profiles[name]
+		p.Name = name
+		if name == signals.DefaultProfile && image != "" && strings.EqualFold(cmp.Or(p.Backend, BackendDocker), BackendDocker) {
+			p.Image = image
+		}
+		p.settle(check, c)
+	}
+	return c, check.err
+}
+
+// ProfileNames lists the profiles in order.
+func (c *Config) ProfileNames() []string { return slices.Sorted(maps.Keys(c.Profiles)) }
+
+// explain makes a decoding error name its line and key.
+func explain(err error, text string) error {
+	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := strict.Errors[0].Position()
+		return fmt.Errorf("line %d: the key %q is unknown", line, strings.Join(strict.Errors[0].Key(), "."))
+	}
+	decode, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
+		return err
+	}
+	line, _ := decode.Position()
+	// The value is left out of the message, since it may be a secret.
+	key := strings.Join(decode.Key(), ".")
+	if lines := strings.Split(text, "\n"); key == "" && line >= 1 && line <= len(lines) {
+		key, _, _ = strings.Cut(lines[line-1], "=")
+	}
+	problem := strings.TrimPrefix(decode.Error(), "toml: ")
+	if before, _, found := strings.Cut(problem, " into "); found && strings.HasPrefix(problem, "cannot decode TOML ") {
+		problem = "it cannot be a TOML " + strings.TrimPrefix(before, "cannot decode TOML ")
+	}
+	return fmt.Errorf("line %d: %.60q: %s", line, strings.TrimSpace(key), problem)
+}
+
+func (w *Webhook) settle(check *checker) {
+	if *w == (Webhook{}) {
+		return
+	}
+	u, err := url.Parse(w.URL)
+	check.that(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u.Hostname())),
+		"webhook.url", "must be an https:// URL, or http:// on loopback")
+	check.that(w.SecretFile != "", "webhook.secret_file", "is needed, to sign what is sent")
+	w.Secret = strings.TrimSpace(check.file("webhook.secret_file", w.SecretFile, 4<<10))
+	check.that(len(w.Secret) >= 16, "webhook.secret_file", "must hold at least 16 characters")
+}
+
+// IsLoopback reports whether host names only this machine.
+func IsLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}

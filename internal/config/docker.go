@@ -1,0 +1,93 @@
+package config
+
+import (
+	"cmp"
+	"net/netip"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	"github.com/countersign/countersign/internal/egress"
+)
+
+// Mount is a host path that a sandbox can see.
+type Mount struct {
+	Source   string `toml:"source" json:"source"`
+	Target   string `toml:"target" json:"target"`
+	Writable bool   `toml:"writable" json:"writable,omitempty"`
+}
+
+func (m Mount) String() string {
+	if m.Writable {
+		return m.Source + " at " + m.Target + " (writable)"
+	}
+	return m.Source + " at " + m.Target + " (read-only)"
+}
+
+var gpuRequest = regexp.MustCompile(`^(all|[1-9][0-9]?|device=[\w-]+(,[\w-]+)*)?$`)
+
+// Within reports whether the slash-separated path is dir or lies under it.
+func Within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+func (p *Profile) settleDocker(check *checker) {
+	p.Image = cmp.Or(p.Image, "python:3-slim")
+	_, err := reference.ParseAnyReference(p.Image)
+	check.that(err == nil, "image", "%.100q is not an image name: %v", p.Image, err)
+
+	check.size("memory", &p.Memory, 2<<30, 64<<20)
+	check.size("workspace_size", &p.Workspace, p.Memory.Bytes/4, 1<<20)
+	check.size("tmp_size", &p.Tmp, p.Memory.Bytes/8, 1<<20)
+	check.size("home_size", &p.Home, p.Memory.Bytes/8, 1<<20)
+	inMemory := p.Tmp.Bytes + p.Home.Bytes
+	if p.WorkDir == "" {
+		inMemory += p.Workspace.Bytes
+	}
+	check.that(inMemory <= p.Memory.Bytes/4*3, "memory", "is too small: workspace_size, tmp_size and home_size are held in it, and may take three quarters at most")
+
+	p.CPUs = cmp.Or(p.CPUs, 1)
+	check.that(p.CPUs >= 0.1 && p.CPUs <= 1024, "cpus", "must be from 0.1 to 1024")
+	p.Processes = cmp.Or(p.Processes, 256)
+	check.that(p.Processes >= 64 && p.Processes <= 1<<20, "processes", "must be from 64 to 1048576")
+	p.MaxFiles = cmp.Or(p.MaxFiles, p.Memory.Bytes>>15)
+	check.that(p.MaxFiles >= 100, "max_files", "must be at least 100")
+	check.that(gpuRequest.MatchString(p.GPUs), "gpus", `must be "all", a count such as "1", or "device=0,1"`)
+	check.that(p.Unwatched || !strings.Contains(p.Runtime, "runsc"), "runtime",
+		"is gVisor, under which escape attempts are contained but not detected: accept that with unwatched = true")
+
+	for i := range p.Mounts {
+		m := &p.Mounts[i]
+		check.that(m.Source != "" && path.IsAbs(m.Target), "mounts", "needs a source, and an absolute target, in each entry")
+		m.Source, m.Target = check.path(m.Source), path.Clean(m.Target)
+		for _, own := range []string{"/workspace", "/tmp", "/home/sandbox", "/proc", "/sys", "/dev", "/.countersign"} {
+			check.that(!Within(own, m.Target) && !Within(m.Target, own), "mounts", "has the target %q, which overlaps the sandbox's own %s", m.Target, own)
+		}
+	}
+	for name, address := range p.ExtraHosts {
+		_, err := netip.ParseAddr(address)
+		check.that(err == nil && egress.IsHostName(strings.ToLower(name)), "extra_hosts", "must map host names to IP addresses, and has %.80q = %.80q", name, address)
+	}
+	for _, rule := range p.Egress {
+		_, err := egress.ParseRule(rule)
+		check.that(err == nil, "egress", "has %.80q: %v", rule, err)
+	}
+}
+
+// EgressPolicy is what the profile's sandboxes may reach.
+func (p *Profile) EgressPolicy() egress.Policy {
+	policy := egress.Policy{Hosts: map[string]netip.Addr{}}
+	for _, text := range p.Egress {
+		if rule, err := egress.ParseRule(text); err == nil {
+			policy.Rules = append(policy.Rules, rule)
+		}
+	}
+	for name, address := range p.ExtraHosts {
+		if addr, err := netip.ParseAddr(address); err == nil {
+			policy.Hosts[strings.ToLower(name)] = addr.Unmap()
+		}
+	}
+	return policy
+}

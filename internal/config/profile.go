@@ -1,0 +1,149 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/internal/source"
+	"github.com/countersign/countersign/signals"
+)
+
+// The backends.
+const (
+	BackendDocker = "docker"
+	BackendAzure  = "azure"
+	BackendLocal  = "local"
+)
+
+// Profile is a kind of sandbox. An "only" tag names the backends that take a key.
+//
+// A hash of the JSON form is part of each digest. A new field must therefore
+// be omitted when unset, or an upgrade would end every pending block.
+type Profile struct {
+	Name        string `toml:"-" json:"-"`
+	Description string `toml:"description" json:"-"`
+	Backend     string `toml:"backend" json:"backend"`
+
+	Timeout    Duration `toml:"timeout" json:"-"`
+	MaxTimeout Duration `toml:"max_timeout" json:"max_timeout"`
+	Notebook   bool     `toml:"notebook" json:"notebook,omitempty"`
+
+	Env         map[string]string   `toml:"env" json:"env,omitempty"`
+	Init        string              `toml:"init" json:"init,omitempty" only:"docker local"`
+	HelpersFile string              `toml:"helpers" json:"-" only:"docker local"`
+	Helpers     string              `toml:"-" json:"helpers,omitempty"`
+	Languages   map[string][]string `toml:"languages" json:"languages,omitempty" only:"docker local"`
+	WorkDir     string              `toml:"work_dir" json:"work_dir,omitempty" only:"docker local"`
+
+	// OrchestratorDownloads lets an orchestrator download from its own sessions.
+	OrchestratorDownloads bool `toml:"orchestrator_downloads" json:"-"`
+	// UploadsWithEgress allows uploads although the code could send them out.
+	UploadsWithEgress bool `toml:"allow_uploads_with_egress" json:"uploads_with_egress,omitempty"`
+
+	Image      string            `toml:"image" json:"image,omitempty" only:"docker"`
+	Runtime    string            `toml:"runtime" json:"runtime,omitempty" only:"docker"`
+	Unwatched  bool              `toml:"unwatched" json:"unwatched,omitempty" only:"docker"`
+	Memory     Size              `toml:"memory" json:"memory,omitzero" only:"docker"`
+	CPUs       float64           `toml:"cpus" json:"cpus,omitempty" only:"docker"`
+	Processes  int64             `toml:"processes" json:"processes,omitempty" only:"docker"`
+	Workspace  Size              `toml:"workspace_size" json:"workspace_size,omitzero" only:"docker local"`
+	Tmp        Size              `toml:"tmp_size" json:"tmp_size,omitzero" only:"docker"`
+	Home       Size              `toml:"home_size" json:"home_size,omitzero" only:"docker"`
+	MaxFiles   int64             `toml:"max_files" json:"max_files,omitempty" only:"docker"`
+	Mounts     []Mount           `toml:"mounts" json:"mounts,omitempty" only:"docker"`
+	ExtraHosts map[string]string `toml:"extra_hosts" json:"extra_hosts,omitempty" only:"docker"`
+	GPUs       string            `toml:"gpus" json:"gpus,omitempty" only:"docker"`
+	Egress     []string          `toml:"egress" json:"egress,omitempty" only:"docker"`
+
+	Venv string `toml:"venv" json:"venv,omitempty" only:"local"`
+
+	Azure Azure `toml:"azure" json:"azure,omitzero" only:"azure"`
+}
+
+var (
+	envName     = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	languageTag = regexp.MustCompile(`^[a-z][a-z0-9+#_-]{0,31}$`)
+)
+
+func (p *Profile) settle(check *checker, c *Config) {
+	p.Backend = strings.ToLower(cmp.Or(p.Backend, BackendDocker))
+	check.that(slices.Contains([]string{BackendDocker, BackendAzure, BackendLocal}, p.Backend), "backend", `must be "docker", "azure" or "local"`)
+	for field, value := range reflect.ValueOf(*p).Fields() {
+		only := field.Tag.Get("only")
+		check.that(only == "" || value.IsZero() || strings.Contains(only, p.Backend), field.Tag.Get("toml"), "does not apply to the %s backend", p.Backend)
+	}
+
+	longest := 24 * time.Hour
+	switch p.Backend {
+	case BackendDocker:
+		p.settleDocker(check)
+	case BackendAzure:
+		longest = AzureMaxTimeout
+		p.Azure.settle(check)
+	case BackendLocal:
+		check.that(c.AllowUnsandboxed, "backend", `is "local", which runs code on the host with no sandbox: that needs allow_unsandboxed = true at the top of the file`)
+		check.that(p.Name != signals.DefaultProfile, "backend", `cannot be "local": code runs on the host only when a submission names such a profile`)
+		check.that(!p.Notebook, "notebook", "does not apply to the local backend")
+		check.size("workspace_size", &p.Workspace, 1<<30, 1<<20)
+		p.Venv = check.path(p.Venv)
+	}
+	check.duration("timeout", &p.Timeout, min(time.Minute, cmp.Or(p.MaxTimeout.Duration, time.Minute)), 100*time.Millisecond, longest)
+	check.duration("max_timeout", &p.MaxTimeout, min(max(p.Timeout.Duration, 10*time.Minute), longest), p.Timeout.Duration, longest)
+
+	p.WorkDir = check.path(p.WorkDir)
+	p.Helpers = check.file("helpers", p.HelpersFile, signals.MaxCode)
+	for name, value := range p.Env {
+		check.that(envName.MatchString(name) && !strings.ContainsRune(value, 0), "env", "has %.60q, which cannot be a variable", name)
+	}
+	languages := map[string][]string{}
+	for tag, command := range p.Languages {
+		tag = source.Language(tag)
+		check.that(languageTag.MatchString(tag) && tag != "markdown", "languages", "has %.60q, which cannot be a language tag", tag)
+		check.that(len(command) > 0 && command[0] != "", "languages."+tag, `must be a command, such as ["node"]`)
+		languages[tag] = command
+	}
+	p.Languages = languages
+}
+
+// Commands maps each language to the command that runs a file of it, if the sandbox has that command.
+func (p *Profile) Commands() map[string][]string {
+	commands := map[string][]string{"python": {"python"}}
+	if p.Backend != BackendAzure {
+		commands["sh"], commands["bash"] = []string{"sh"}, []string{"bash"}
+		commands["pwsh"] = []string{"pwsh", "-NoProfile", "-NonInteractive", "-File"}
+	}
+	maps.Copy(commands, p.Languages)
+	return commands
+}
+
+// Sandbox is what an overseer is shown of the profile, with its image resolved to imageID.
+func (p *Profile) Sandbox(imageID string) signals.Sandbox {
+	// Settled values are all encodable.
+	settings, _ := json.Marshal(p)
+	sum := sha256.Sum256(settings)
+	s := signals.Sandbox{
+		Profile: p.Name, Backend: p.Backend, Image: p.Image, ImageID: imageID, Runtime: p.Runtime,
+		Unsandboxed: p.Backend == BackendLocal, Watched: p.Backend == BackendDocker && !p.Unwatched,
+		Egress: p.Egress, MemoryBytes: p.Memory.Bytes, CPUs: p.CPUs, Processes: p.Processes,
+		WorkDir: p.WorkDir, GPUs: p.GPUs, Env: slices.Sorted(maps.Keys(p.Env)), Notebook: p.Notebook,
+		Settings: hex.EncodeToString(sum[:]),
+	}
+	if p.Backend == BackendDocker && p.WorkDir == "" {
+		s.WorkspaceBytes = p.Workspace.Bytes
+	}
+	if p.Backend == BackendLocal || p.Azure.Egress == AzureEgressEnabled {
+		s.Egress = []string{"*"}
+	}
+	for _, m := range p.Mounts {
+		s.Mounts = append(s.Mounts, m.String())
+	}
+	return s
+}

@@ -1,0 +1,180 @@
+// Package datadir owns the data directory: where it is, its format version,
+// its lock, and how files in it are written.
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// format is the version of the directory's layout. The databases in it carry their own.
+const format = 1
+
+// ErrInUse means that another process holds the directory.
+var ErrInUse = errors.New("another countersign process is using it")
+
+// Dir is the absolute path of a data directory, which need not exist yet.
+type Dir string
+
+// Find returns the directory named by path, or the user's default if path is empty.
+func Find(path string) (Dir, error) {
+	if path == "" {
+		base := os.Getenv("XDG_DATA_HOME")
+		if base == "" {
+			home, err := os.UserHomeDir()
+			if err != nil {
+				return "", fmt.Errorf("find the data directory: %w: name one with --data", err)
+			}
+			base = filepath.Join(home, ".local", "share")
+		}
+		path = filepath.Join(base, "countersign")
+	}
+	abs, err := filepath.Abs(path)
+	return Dir(abs), err
+}
+
+// Path returns the path of something in the directory.
+func (d Dir) Path(parts ...string) string {
+	return filepath.Join(append([]string{string(d)}, parts...)...)
+}
+
+// Create makes the directory if need be, and refuses one in a newer format.
+func (d Dir) Create() error {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return fmt.Errorf("create the data directory: %w: name another with --data", err)
+	}
+	err := d.Check()
+	if errors.Is(err, fs.ErrNotExist) {
+		return WriteFile(d.Path("format"), fmt.Appendln(nil, format))
+	}
+	return err
+}
+
+// Check refuses a directory in a newer format. It returns fs.ErrNotExist for one never used.
+func (d Dir) Check() error {
+	data, err := os.ReadFile(d.Path("format"))
+	if err != nil {
+		return err
+	}
+	found, err := strconv.Atoi(strings.TrimSpace(string(data)))
+	if err != nil {
+		return fmt.Errorf("%s does not hold a format number: restore the data directory from a backup", d.Path("format"))
+	}
+	return CheckFormat(string(d), found, format)
+}
+
+// CheckFormat refuses something stored in a format newer than this program knows.
+func CheckFormat(what string, found, known int) error {
+	if found > known {
+		return fmt.Errorf("%s is in format %d, and this countersign reads up to format %d: upgrade countersign", what, found, known)
+	}
+	return nil
+}
+
+// Lock creates the directory and holds it until unlock is called or the process ends.
+func (d Dir) Lock() (unlock func(), err error) {
+	if err := d.Create(); err != nil {
+		return nil, err
+	}
+	// InUse holds the lock for an instant, so one refusal proves nothing.
+	for range 20 {
+		if unlock, err = LockFile(d.Path("lock"), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+			if err == nil {
+				_ = os.Remove(d.Path(serverFile)) // left by a crash
+			}
+			return unlock, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return nil, fmt.Errorf("lock %s: %w: stop that one, or name another directory with --data", d, ErrInUse)
+}
+
+// InUse reports whether a process holds the directory's lock.
+func (d Dir) InUse() bool {
+	unlock, err := LockFile(d.Path("lock"), syscall.LOCK_SH|syscall.LOCK_NB)
+	if err == nil {
+		unlock()
+	}
+	return errors.Is(err, syscall.EWOULDBLOCK)
+}
+
+// LockFile takes a flock on path, creating the file if need be.
+func LockFile(path string, how int) (unlock func(), err error) {
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), how); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return func() { f.Close() }, nil
+}
+
+const serverFile = "server.json"
+
+// Server says where the directory's server listens.
+type Server struct {
+	// Address is the URL of the API.
+	Address string `json:"address"`
+	// TemporalAddress is the host:port to give Temporal's own tools.
+	TemporalAddress string `json:"temporal_address"`
+	// Upstream is the embedded Temporal server behind the door, which takes mTLS only.
+	Upstream string `json:"upstream,omitempty"`
+	PID      int    `json:"pid"`
+	// Temporary means that the server belongs to one "countersign run", and stops with it.
+	Temporary bool `json:"temporary,omitempty"`
+}
+
+// Announce records where the server listens. The caller holds the lock.
+func (d Dir) Announce(s Server) error {
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return WriteFile(d.Path(serverFile), append(data, '\n'))
+}
+
+// Server returns the addresses of the directory's server, if one is up.
+func (d Dir) Server() (s Server, up bool) {
+	data, err := os.ReadFile(d.Path(serverFile))
+	return s, err == nil && json.Unmarshal(data, &s) == nil && d.InUse()
+}
+
+// WriteFile replaces the file at path, durably and in one step, with one that only its owner can read.
+func WriteFile(path string, data []byte) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(dir, ".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return Rename(f.Name(), path)
+}
+
+// Rename moves a file into place so that the move survives a power cut.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

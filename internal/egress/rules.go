@@ -1,0 +1,110 @@
+// Package egress is the only way out of a sandbox: an HTTP proxy, run by the
+// worker, that reaches just the destinations that a profile lists.
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var hostName = regexp.MustCompile(`^([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// Destination is a host and port in one spelling: a lower-case name without a
+// final dot, or an address in its usual form.
+type Destination struct {
+	Host string
+	Port uint16
+}
+
+func (d Destination) String() string { return net.JoinHostPort(d.Host, strconv.Itoa(int(d.Port))) }
+
+// ParseDestination reads host:port.
+func ParseDestination(s string) (Destination, error) {
+	host, portText, err := net.SplitHostPort(s)
+	if err != nil {
+		return Destination{}, errors.New("write it as host:port, without a scheme or path")
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 {
+		return Destination{}, errors.New("its port must be a number from 1 to 65535")
+	}
+	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
+		return Destination{addr.Unmap().String(), uint16(port)}, nil
+	}
+	if host = strings.TrimSuffix(strings.ToLower(host), "."); !IsHostName(host) {
+		return Destination{}, errors.New("its host must be a name, a name after \"*.\", or an IP address")
+	}
+	return Destination{host, uint16(port)}, nil
+}
+
+// IsHostName reports whether name is a lower-case DNS name.
+func IsHostName(name string) bool { return len(name) <= 253 && hostName.MatchString(name) }
+
+// Rule allows one destination or, as a wildcard, every name below one.
+type Rule struct {
+	Destination
+	Wildcard bool
+}
+
+// ParseRule reads "host:port" or "*.domain:port".
+func ParseRule(s string) (Rule, error) {
+	rest, wildcard := strings.CutPrefix(s, "*.")
+	d, err := ParseDestination(rest)
+	if err == nil && wildcard && (!IsHostName(d.Host) || !strings.Contains(d.Host, ".")) {
+		err = errors.New("a wildcard needs a domain of two labels or more, as in *.example.org:443")
+	}
+	return Rule{d, wildcard}, err
+}
+
+// Policy is what one profile may reach. The zero value allows nothing.
+type Policy struct {
+	Rules []Rule
+	// Hosts maps names to addresses that the operator chose. They take the place of DNS.
+	Hosts map[string]netip.Addr
+}
+
+// Allows reports whether a rule covers d.
+func (p Policy) Allows(d Destination) bool {
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool {
+		if r.Wildcard {
+			return r.Port == d.Port && strings.HasSuffix(d.Host, "."+r.Host)
+		}
+		return r.Destination == d
+	})
+}
+
+// MayDial reports why an allowed name must not be reached at the address that it resolved to.
+func (p Policy) MayDial(d Destination, addr netip.Addr) error {
+	addr = addr.Unmap()
+	if IsPublic(addr) || p.Hosts[d.Host] == addr || p.Allows(Destination{addr.String(), d.Port}) {
+		return nil
+	}
+	return fmt.Errorf("%s resolves to %s, which is not a public address and is not listed", d, addr)
+}
+
+// reserved are the ranges, beyond those that netip knows, that are not the public internet.
+var reserved = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"),
+	netip.MustParsePrefix("100.64.0.0/10"),    // carrier-grade NAT, and Alibaba's metadata service
+	netip.MustParsePrefix("168.63.129.16/32"), // Azure's host agent
+	netip.MustParsePrefix("192.0.0.0/24"),
+	netip.MustParsePrefix("198.18.0.0/15"),
+	netip.MustParsePrefix("240.0.0.0/4"),
+	netip.MustParsePrefix("2001::/32"), // Teredo, which wraps an IPv4 address
+	netip.MustParsePrefix("2002::/16"), // 6to4, likewise
+}
+
+var globalIPv6 = netip.MustParsePrefix("2000::/3")
+
+// IsPublic reports whether addr is on the public internet.
+func IsPublic(addr netip.Addr) bool {
+	addr = addr.Unmap()
+	return addr.IsGlobalUnicast() && !addr.IsPrivate() && (addr.Is4() || globalIPv6.Contains(addr)) &&
+		!slices.ContainsFunc(reserved, func(p netip.Prefix) bool { return p.Contains(addr) })
+}

@@ -1,0 +1,47 @@
+// Package sqlitedb opens Countersign's own SQLite files: durable and versioned.
+package sqlitedb
+
+import (
+	"database/sql"
+	"fmt"
+	"net/url"
+
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/countersign/countersign/internal/datadir"
+)
+
+// EscapePath makes a file's path safe inside a SQLite URI.
+func EscapePath(path string) string { return (&url.URL{Path: path}).EscapedPath() }
+
+// Open opens or creates the database at path and applies the migrations that
+// it has not had. Their count is its format version, so they are only ever appended to.
+func Open(path string, migrations []string) (*sql.DB, error) {
+	// Full sync: with less, a power cut could forget that a block was started.
+	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate")
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	if err := migrate(db, path, migrations); err != nil {
+		db.Close()
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return db, nil
+}
+
+func migrate(db *sql.DB, path string, migrations []string) error {
+	var version int
+	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
+		return err
+	}
+	if err := datadir.CheckFormat(path, version, len(migrations)); err != nil {
+		return err
+	}
+	for ; version < len(migrations); version++ {
+		if _, err := db.Exec(fmt.Sprintf("BEGIN; %s; PRAGMA user_version = %d; COMMIT", migrations[version], version+1)); err != nil {
+			return fmt.Errorf("migrate to format %d: %w", version+1, err)
+		}
+	}
+	return nil
+}

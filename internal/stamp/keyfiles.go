@@ -1,0 +1,86 @@
+package stamp
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/countersign/countersign/internal/datadir"
+)
+
+// The files in a key folder. The public one holds every key that ever signed.
+const (
+	privateFile = "signing.key"
+	PublicFile  = "public.pem"
+)
+
+// LoadSigner reads the signing key in dir, making one if there is none.
+func LoadSigner(dir string) (*Signer, error) {
+	path := filepath.Join(dir, privateFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Rotate(dir)
+	} else if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(data); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if key, ok := parsed.(ed25519.PrivateKey); ok {
+			return NewSigner(key), nil
+		}
+	}
+	return nil, fmt.Errorf("%s is not an Ed25519 private key: restore it from a backup", path)
+}
+
+// Rotate replaces the signing key in dir. Older public keys stay, so older stamps still verify.
+func Rotate(dir string) (*Signer, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	publicDER, err := x509.MarshalPKIXPublicKey(public)
+	if err != nil {
+		return nil, err
+	}
+	privateDER, err := x509.MarshalPKCS8PrivateKey(private)
+	if err != nil {
+		return nil, err
+	}
+	known, err := os.ReadFile(filepath.Join(dir, PublicFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	// The public half goes first: a key must never sign before it can be verified.
+	known = append(known, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: publicDER})...)
+	if err := datadir.WriteFile(filepath.Join(dir, PublicFile), known); err != nil {
+		return nil, err
+	}
+	err = datadir.WriteFile(filepath.Join(dir, privateFile), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}))
+	return NewSigner(private), err
+}
+
+// LoadKeys reads a file of PEM public keys.
+func LoadKeys(path string) (Keys, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the public keys: %w", err)
+	}
+	keys := Keys{}
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
+		key, ok := parsed.(ed25519.PublicKey)
+		if !ok {
+			return nil, fmt.Errorf("%s holds a %q that is not an Ed25519 public key: use the server's keys/%s", path, block.Type, PublicFile)
+		}
+		keys[KeyID(key)] = key
+	}
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("%s holds no public key: use the server's keys/%s", path, PublicFile)
+	}
+	return keys, nil
+}

@@ -1,0 +1,104 @@
+// Package backends defines what a sandbox provider must do. Each
+// implementation passes the suite in internal/conformance.
+package backends
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+)
+
+// Errors that callers match with errors.Is. Any other error means that the
+// backend could not be reached, and that nothing can be concluded.
+var (
+	// ErrLost means that the sandbox is gone, with all that was in it.
+	ErrLost = errors.New("the sandbox is gone")
+	// ErrNotStarted means that none of the block's code ran, and that none will.
+	ErrNotStarted = errors.New("the block was not started")
+	// ErrResultLost means that the block may have run, and that its result cannot be had.
+	ErrResultLost = errors.New("the block's result is lost")
+	// ErrNoFile means that the workspace has no such file.
+	ErrNoFile = errors.New("no such file")
+	// ErrNoSpace means that a file does not fit.
+	ErrNoSpace = errors.New("the workspace has no room for it")
+	// ErrRefused means that the sandbox is well, and will not move that file.
+	ErrRefused = errors.New("refused")
+)
+
+// Backend makes the sandboxes of one profile.
+type Backend interface {
+	// Resolve checks that a sandbox can be made now, and says what it would hold.
+	Resolve(ctx context.Context) (Image, error)
+	// Packages lists the installed Python packages as name==version.
+	Packages(ctx context.Context) ([]string, error)
+	// Create makes an empty sandbox, in place of any left under the same ID.
+	// If it fails, call Remove.
+	Create(ctx context.Context, spec Spec) (Sandbox, error)
+	// Attach reaches a sandbox that Create made, perhaps in an earlier
+	// process, or returns ErrLost. It never makes one.
+	Attach(ctx context.Context, spec Spec) (Sandbox, error)
+	// Remove destroys a sandbox, from its ID alone. It succeeds if there is none.
+	Remove(ctx context.Context, id string) error
+	// List returns the IDs of this host's sandboxes, as far as the backend can tell.
+	List(ctx context.Context) ([]string, error)
+}
+
+// Image is what a profile's sandboxes are made from.
+type Image struct {
+	// ID pins the contents. Empty means that the backend cannot.
+	ID        string
+	Languages []string
+	// Workspace is the working directory, as blocks see it.
+	Workspace string
+	// MaxCode is the largest block in bytes. Zero adds no limit to the usual one.
+	MaxCode int
+}
+
+// Spec identifies a sandbox.
+type Spec struct {
+	ID string
+	// Session is empty for a sandbox that belongs to one block.
+	Session string
+	// ImageID is from Resolve. Attach does not need it.
+	ImageID string
+	// WorkDir is the host folder to use as the workspace. Empty means none.
+	WorkDir string
+}
+
+// Run is one approved block.
+type Run struct {
+	Block    string
+	Language string
+	// Filename is where the code stays in the workspace. Empty leaves no file behind.
+	Filename string
+	Code     string
+	Timeout  time.Duration
+}
+
+// Sandbox is a connection to a sandbox. It is safe for concurrent use, but
+// runs one block at a time.
+type Sandbox interface {
+	// Start begins a block, and never retries. Unless the error is
+	// ErrNotStarted, the block may be running: Wait will tell.
+	Start(ctx context.Context, run Run) error
+	// Wait returns the outcome of the latest block, as often as it is asked.
+	// It never starts code. It may return ErrNotStarted, ErrResultLost or ErrLost.
+	Wait(ctx context.Context, block string) (outcome.Outcome, error)
+	// Tail returns a running block's output from the given offsets, or nothing if the backend cannot.
+	Tail(ctx context.Context, block string, from [2]int64) ([]outcome.Chunk, error)
+	// Kill stops a block and every process that it started. It succeeds if the block has ended.
+	Kill(ctx context.Context, block string) error
+	// Renew proves that this is still the same sandbox, and puts off its expiry.
+	Renew(ctx context.Context) error
+	// Put stores size bytes under name, a clean relative path. A failure leaves any older file whole.
+	Put(ctx context.Context, name string, size int64, contents io.Reader) error
+	// Get opens a plain file in the workspace. It follows no link out of it.
+	Get(ctx context.Context, name string) (contents io.ReadCloser, size int64, err error)
+	// Files lists the workspace's plain files, by name.
+	Files(ctx context.Context) ([]outcome.File, error)
+	// Close drops the connection. It does not remove the sandbox.
+	Close() error
+}

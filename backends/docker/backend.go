@@ -1,0 +1,222 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/guest/remote"
+)
+
+type backend struct {
+	*Engine
+	profile *config.Profile
+
+	mu sync.Mutex
+	// probed is what a trial sandbox found in the image that the profile's tag last named.
+	probed backends.Image
+	// packages is nil until someone asks.
+	packages []string
+}
+
+// Backend returns the backend for one profile.
+func (e *Engine) Backend(profile *config.Profile) backends.Backend {
+	return &backend{Engine: e, profile: profile}
+}
+
+// Resolve starts one trial sandbox for each new image, so that whatever would
+// stop a block shows before anyone is asked to approve it.
+func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
+	info, err := b.ensureImage(ctx, b.profile.Image)
+	if err != nil {
+		return backends.Image{}, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.probed.ID == info.ID {
+		return b.probed, nil
+	}
+	if err := b.checkLimits(ctx); err != nil {
+		return backends.Image{}, err
+	}
+	err = b.trial(ctx, info.ID, func(s *remote.Sandbox, languages []string) (err error) {
+		var packages []string
+		if b.profile.Notebook {
+			if packages, err = s.Packages(ctx); err != nil {
+				return err
+			} else if !slices.ContainsFunc(packages, func(p string) bool { return strings.HasPrefix(p, "ipykernel==") }) {
+				return fmt.Errorf("a notebook profile needs ipykernel, which the image %s lacks: build deploy/data.Dockerfile and use that", b.profile.Image)
+			}
+		}
+		b.probed, b.packages = backends.Image{ID: info.ID, Languages: languages, Workspace: workspaceDir}, packages
+		return nil
+	})
+	return b.probed, err
+}
+
+// checkLimits refuses an engine that would only warn and run the container without its limits.
+func (b *backend) checkLimits(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	info, err := b.client.Info(ctx)
+	if err != nil {
+		return b.explain("ask what the engine supports", err)
+	} else if !info.MemoryLimit || !info.PidsLimit || !info.CPUCfsQuota {
+		return errors.New("the engine cannot limit memory, processes and CPU: give it those cgroup controllers (a rootless engine needs cgroup v2 delegation)")
+	}
+	return nil
+}
+
+func (b *backend) Packages(ctx context.Context) ([]string, error) {
+	image, err := b.Resolve(ctx)
+	if err != nil || !slices.Contains(image.Languages, "python") {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.packages == nil {
+		err = b.trial(ctx, image.ID, func(s *remote.Sandbox, _ []string) (err error) {
+			b.packages, err = s.Packages(ctx)
+			return err
+		})
+	}
+	return b.packages, err
+}
+
+func (b *backend) trial(ctx context.Context, imageID string, use func(*remote.Sandbox, []string) error) error {
+	id, remove := b.borrow(ctx, "trial")
+	defer remove()
+	s, languages, err := b.start(ctx, backends.Spec{ID: id, ImageID: imageID})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return use(s, languages)
+}
+
+func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
+	if spec.WorkDir != "" {
+		uid, gid := user(spec)
+		if err := makeWorkDir(spec.WorkDir, uid, gid); err != nil {
+			return nil, err
+		}
+	}
+	s, _, err := b.start(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Init(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox, []string, error) {
+	info, err := b.inspectImage(ctx, spec.ImageID)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := b.checkMounts(); err != nil {
+		return nil, nil, err
+	}
+	err = b.launch(ctx, spec, info.Architecture)
+	// Neither case is an unavailable backend, and no code has been sent: a
+	// crash left a container of this name, or the guest's volume was pruned.
+	if cerrdefs.IsConflict(err) || err != nil && strings.Contains(err.Error(), guestPath) {
+		b.forgetGuests()
+		if err = b.remove(ctx, spec.ID); err == nil {
+			err = b.launch(ctx, spec, info.Architecture)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := b.connect(ctx, spec.ID)
+	if err != nil {
+		return nil, nil, err
+	}
+	languages, err := s.SetUp(ctx, b.guestSetup(spec))
+	if err != nil {
+		s.Close()
+		return nil, nil, fmt.Errorf("set up the sandbox: %w", err)
+	}
+	return s, languages, nil
+}
+
+func (b *backend) launch(ctx context.Context, spec backends.Spec, arch string) error {
+	volume, err := b.guestVolume(ctx, spec.ImageID, arch)
+	if err != nil {
+		return err
+	}
+	// The engine carries on with a request that is abandoned, and a removal could then come too early.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
+	defer cancel()
+	config, host := b.containerConfig(spec, volume)
+	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
+		return b.explain("create the container", err)
+	}
+	if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
+		return b.explain("start the container", err)
+	}
+	return nil
+}
+
+func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
+	if b.missing != nil {
+		return nil, b.missing
+	}
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	var err error
+	// The engine may still call a container running just after it has died, so a failure is looked into again.
+	for range 2 {
+		info, inspectErr := b.client.ContainerInspect(ctx, b.name(spec.ID))
+		if cerrdefs.IsNotFound(inspectErr) || inspectErr == nil && !info.State.Running {
+			return nil, backends.ErrLost
+		} else if inspectErr != nil {
+			return nil, b.explain("inspect the container", inspectErr)
+		}
+		var s *remote.Sandbox
+		if s, err = b.connect(ctx, spec.ID); err == nil {
+			return s, nil
+		}
+	}
+	return nil, err
+}
+
+func (b *backend) connect(ctx context.Context, id string) (*remote.Sandbox, error) {
+	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true})
+	if err != nil {
+		return nil, b.explain("attach to the container", err)
+	}
+	stdout, w := io.Pipe()
+	go func() {
+		_, err := stdcopy.StdCopy(w, io.Discard, attached.Reader)
+		w.CloseWithError(err)
+	}()
+	return remote.Connect(ctx, stdio{stdout, attached}, b.profile)
+}
+
+// stdio is a container's standard input and output.
+type stdio struct {
+	io.Reader
+	attached types.HijackedResponse
+}
+
+func (s stdio) Write(p []byte) (int, error) { return s.attached.Conn.Write(p) }
+func (s stdio) Close() error                { return s.attached.Conn.Close() }
+
+func (b *backend) Remove(ctx context.Context, id string) error { return b.remove(ctx, id) }
+func (b *backend) List(ctx context.Context) ([]string, error)  { return b.list(ctx) }

@@ -1,0 +1,158 @@
+package docker
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+// The sandbox's writable folders.
+const (
+	workspaceDir = "/workspace"
+	homeDir      = "/home/sandbox"
+	scriptsDir   = "/.countersign/run"
+)
+
+const (
+	hostname = "sandbox"
+	nobody   = 65534
+)
+
+// user is who runs the code: nobody, or with a bound folder the worker's own
+// user, so that the operator can read and remove what is left there.
+func user(spec backends.Spec) (uid, gid int) {
+	if spec.WorkDir == "" || os.Getuid() == 0 {
+		return nobody, nobody
+	}
+	return os.Getuid(), os.Getgid()
+}
+
+// containerConfig is the whole of a sandbox's lock-down.
+func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*container.Config, *container.HostConfig) {
+	p := b.profile
+	uid, gid := user(spec)
+	tmpfs := func(bytes int64) string {
+		// Without nr_inodes, empty files would get past size.
+		return fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,nr_inodes=%d,uid=%d,gid=%d,mode=755", bytes, p.MaxFiles, uid, gid)
+	}
+	config := &container.Config{
+		Image:       spec.ImageID,
+		Entrypoint:  []string{guestPath, "-lease", b.options.Lease.String()},
+		User:        fmt.Sprintf("%d:%d", uid, gid),
+		Hostname:    hostname,
+		WorkingDir:  "/",
+		Labels:      b.labels(spec.ID, spec.Session),
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		// The guest ignores the polite signal, since a block could send it. An engine that is stopping need not wait.
+		StopSignal: "SIGKILL",
+		// Without StdinOnce, the guest's input outlives each worker that attaches.
+		OpenStdin: true,
+	}
+	host := &container.HostConfig{
+		NetworkMode:    "none",
+		ReadonlyRootfs: true,
+		CapDrop:        []string{"ALL"},
+		SecurityOpt:    []string{"no-new-privileges"},
+		IpcMode:        container.IPCModePrivate,
+		Init:           new(false),
+		AutoRemove:     true,
+		Runtime:        p.Runtime,
+		// Any other driver would store what crosses the guest's stdout, files included.
+		LogConfig: container.LogConfig{Type: "none"},
+		// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
+		ExtraHosts: []string{hostname + ":127.0.0.1"},
+		DNS:        []string{protocol.ResolverIP},
+		DNSSearch:  []string{"."},
+		ShmSize:    min(64<<20, p.Memory.Bytes/16),
+		Tmpfs:      map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2 << 20)},
+		Mounts:     []mount.Mount{guestMount(guestVolume, true)},
+		Resources: container.Resources{
+			Memory: p.Memory.Bytes, MemorySwap: p.Memory.Bytes, PidsLimit: &p.Processes,
+			// A quota, since the engine refuses NanoCPUs above the machine's count.
+			CPUPeriod: 100_000, CPUQuota: int64(p.CPUs * 100_000),
+			Ulimits:        []*container.Ulimit{{Name: "core"}},
+			DeviceRequests: gpuRequests(p.GPUs),
+		},
+	}
+	if !p.Unwatched {
+		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+seccompProfile())
+		host.Sysctls = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"} // for the guest's resolver
+	}
+	if spec.WorkDir == "" {
+		host.Tmpfs[workspaceDir] = tmpfs(p.Workspace.Bytes)
+	} else {
+		host.Mounts = append(host.Mounts, bind(spec.WorkDir, workspaceDir, true))
+	}
+	for _, m := range p.Mounts {
+		host.Mounts = append(host.Mounts, bind(m.Source, m.Target, m.Writable))
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
+		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
+	}
+	return config, host
+}
+
+// bind leaves out mounts below the source, which older engines would not make read-only.
+func bind(source, target string, writable bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: !writable, BindOptions: &mount.BindOptions{NonRecursive: true}}
+}
+
+func gpuRequests(gpus string) []container.DeviceRequest {
+	if gpus == "" {
+		return nil
+	}
+	request := container.DeviceRequest{Capabilities: [][]string{{"gpu"}}, Count: -1}
+	if ids, ok := strings.CutPrefix(gpus, "device="); ok {
+		request.Count, request.DeviceIDs = 0, strings.Split(ids, ",")
+	} else if count, err := strconv.Atoi(gpus); err == nil {
+		request.Count = count
+	}
+	return []container.DeviceRequest{request}
+}
+
+// guestSetup is what the guest is told of the container.
+func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
+	p := b.profile
+	setup := protocol.Setup{
+		Workspace: workspaceDir, Scripts: scriptsDir,
+		Writable: []string{workspaceDir, scriptsDir, homeDir, "/tmp", "/dev/shm"},
+		Watch:    !p.Unwatched, Proxy: len(p.Egress) > 0, Shared: spec.WorkDir != "",
+		Env: map[string]string{
+			"HOME": homeDir, "USER": "sandbox", "PATH": "$PATH:" + homeDir + "/.local/bin",
+			"PIP_BREAK_SYSTEM_PACKAGES": "1",
+			// Numeric libraries count the host's cores, and each thread takes a process slot.
+			"OMP_NUM_THREADS": strconv.Itoa(max(int(p.CPUs), 1)),
+		},
+	}
+	for _, m := range p.Mounts {
+		if m.Writable {
+			setup.Writable = append(setup.Writable, m.Target)
+		}
+	}
+	policy := p.EgressPolicy()
+	setup.Names = slices.Collect(maps.Keys(policy.Hosts))
+	for _, rule := range policy.Rules {
+		if rule.Wildcard {
+			rule.Host = "." + rule.Host
+		}
+		setup.Names = append(setup.Names, rule.Host)
+	}
+	if !setup.Proxy {
+		// A model's habitual "pip install" then succeeds or fails like any command, and halts nothing.
+		setup.Env["PIP_NO_INDEX"] = "1"
+		return setup
+	}
+	for name, value := range map[string]string{"http_proxy": "http://" + protocol.ProxyAddress, "https_proxy": "http://" + protocol.ProxyAddress, "no_proxy": "localhost,127.0.0.1,::1," + hostname} {
+		setup.Env[name], setup.Env[strings.ToUpper(name)] = value, value
+	}
+	return setup
+}

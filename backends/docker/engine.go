@@ -1,0 +1,139 @@
+// Package docker runs blocks in locked-down containers, each with the guest as its first process.
+package docker
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"sync"
+	"time"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/client"
+	"go.uber.org/zap"
+)
+
+// The labels on every container.
+const (
+	labelHost    = "countersign.host"
+	labelSession = "countersign.session"
+	labelSandbox = "countersign.sandbox"
+)
+
+// engineTimeout bounds one exchange with the engine, a pull aside.
+const engineTimeout = time.Minute
+
+// Options configures an [Engine].
+type Options struct {
+	// Address is the engine's. Empty means the one that the docker command would use.
+	Address string
+	// HostID labels this worker's containers, so that it removes no one else's.
+	HostID string
+	// DataDir is the worker's data directory, which no mount may expose.
+	DataDir string
+	// CacheDir keeps the guest, if it has to be built.
+	CacheDir string
+	// Lease is how long a container outlives its last renewal.
+	Lease time.Duration
+	Log   *zap.Logger
+}
+
+// Engine is one Docker engine, shared by the profiles that use it.
+type Engine struct {
+	options Options
+	// client is nil if the engine could not even be located, for the reason in missing.
+	client  *client.Client
+	missing error
+
+	// transient holds the IDs of the engine's own short-lived containers, which List hides.
+	transient sync.Map
+
+	guestMu sync.Mutex
+	// guests maps an architecture to the volume that holds its guest.
+	guests map[string]string
+}
+
+// NewEngine locates the engine. It does not connect, and reports any problem on first use.
+func NewEngine(options Options) *Engine {
+	e := &Engine{options: options, guests: map[string]string{}}
+	e.client, e.missing = newClient(options.Address)
+	return e
+}
+
+// Version checks that the engine answers, and describes it.
+func (e *Engine) Version(ctx context.Context) (string, error) {
+	if e.missing != nil {
+		return "", e.missing
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	v, err := e.client.ServerVersion(ctx)
+	if err != nil {
+		return "", e.explain("ask the engine's version", err)
+	}
+	return fmt.Sprintf("Docker %s (API %s) at %s", v.Version, e.client.ClientVersion(), e.client.DaemonHost()), nil
+}
+
+func (e *Engine) explain(action string, err error) error {
+	if client.IsErrConnectionFailed(err) {
+		return fmt.Errorf("no Docker engine answers at %s: start Docker and check that this user may use it, or set DOCKER_HOST", e.client.DaemonHost())
+	}
+	return fmt.Errorf("%s: %w", action, err)
+}
+
+// name derives a container's name, so that it can be removed from its sandbox's ID alone.
+func (e *Engine) name(id string) string {
+	return fmt.Sprintf("countersign-%.10x", sha256.Sum256([]byte(e.options.HostID+"/"+id)))
+}
+
+func (e *Engine) remove(ctx context.Context, id string) error {
+	if e.missing != nil {
+		return e.missing
+	}
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	for {
+		err := e.client.ContainerRemove(ctx, e.name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
+		if err == nil || cerrdefs.IsNotFound(err) {
+			return nil
+		} else if !cerrdefs.IsConflict(err) {
+			return e.explain("remove the container", err)
+		}
+		time.Sleep(20 * time.Millisecond) // the engine is removing it already
+	}
+}
+
+func (e *Engine) list(ctx context.Context) ([]string, error) {
+	if e.missing != nil {
+		return nil, e.missing
+	}
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	containers, err := e.client.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", labelHost+"="+e.options.HostID))})
+	if err != nil {
+		return nil, e.explain("list containers", err)
+	}
+	var ids []string
+	for _, c := range containers {
+		if _, inUse := e.transient.Load(c.Labels[labelSandbox]); !inUse {
+			ids = append(ids, c.Labels[labelSandbox])
+		}
+	}
+	return ids, nil
+}
+
+// borrow reserves an ID for a short-lived container. The returned function removes that container.
+func (e *Engine) borrow(ctx context.Context, purpose string) (id string, giveBack func()) {
+	id = fmt.Sprintf("%s:%d", purpose, time.Now().UnixNano())
+	e.transient.Store(id, true)
+	return id, func() {
+		_ = e.remove(context.WithoutCancel(ctx), id) // failing that, the next sweep does
+		e.transient.Delete(id)
+	}
+}
+
+func (e *Engine) labels(id, session string) map[string]string {
+	return map[string]string{labelHost: e.options.HostID, labelSession: session, labelSandbox: id}
+}

@@ -1,0 +1,86 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/countersign/countersign/internal/guest"
+)
+
+const (
+	guestDir  = "/.countersign/bin"
+	guestPath = guestDir + "/guest"
+)
+
+// guestVolume returns the volume that holds the guest for an image's
+// architecture. The guest travels through the API, so the engine may be remote.
+func (e *Engine) guestVolume(ctx context.Context, imageID, arch string) (string, error) {
+	e.guestMu.Lock()
+	defer e.guestMu.Unlock()
+	if name, ok := e.guests[arch]; ok {
+		return name, nil
+	}
+	path, err := guest.Binary(ctx, arch, e.options.CacheDir)
+	if err != nil {
+		return "", err
+	}
+	binary, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	name := fmt.Sprintf("countersign-guest-%.12x", sha256.Sum256(binary))
+	if err := e.install(ctx, name, imageID, binary); err != nil {
+		return "", e.explain("put the guest in a volume", err)
+	}
+	e.guests[arch] = name
+	return name, nil
+}
+
+// forgetGuests makes the next sandbox check its volume again, in case that was pruned.
+func (e *Engine) forgetGuests() {
+	e.guestMu.Lock()
+	defer e.guestMu.Unlock()
+	clear(e.guests)
+}
+
+// install fills the volume through a container that is never started.
+func (e *Engine) install(ctx context.Context, volume, imageID string, binary []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	id, remove := e.borrow(ctx, "install")
+	defer remove()
+	_, err := e.client.ContainerCreate(ctx,
+		&container.Config{Image: imageID, Entrypoint: []string{guestPath}, Labels: e.labels(id, "")},
+		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{guestMount(volume, false)}}, nil, nil, e.name(id))
+	if err != nil {
+		return err
+	}
+	if _, err := e.client.ContainerStatPath(ctx, e.name(id), guestPath); err == nil {
+		return nil
+	}
+	// The link comes last, so another worker never starts half a guest.
+	var archive bytes.Buffer
+	w, file := tar.NewWriter(&archive), "guest-"+rand.Text()
+	err = w.WriteHeader(&tar.Header{Name: file, Mode: 0o555, Size: int64(len(binary))})
+	if err == nil {
+		_, err = w.Write(binary)
+	}
+	if err := errors.Join(err, w.WriteHeader(&tar.Header{Name: "guest", Typeflag: tar.TypeSymlink, Linkname: file}), w.Close()); err != nil {
+		return err
+	}
+	return e.client.CopyToContainer(ctx, e.name(id), guestDir, &archive, container.CopyToContainerOptions{})
+}
+
+// guestMount sets NoCopy, or an image could fill an empty volume with a guest of its own.
+func guestMount(volume string, readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeVolume, Source: volume, Target: guestDir, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
+}

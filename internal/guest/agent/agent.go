@@ -1,0 +1,185 @@
+//go:build linux
+
+// Package agent is the guest. It writes a block's file, starts and watches its
+// processes, caps its output, moves files, relays egress, keeps the result for
+// the worker, and exits when its lease runs out.
+//
+// In a container it is process 1. On the local backend it is a child of the
+// worker, and adopts every orphan below it. It uses only the standard library,
+// so that it can be built offline.
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+type guest struct {
+	lease   *lease
+	procs   *processes
+	handles handles
+	writeMu sync.Mutex
+
+	// life is held while a run or a process started ahead begins.
+	life sync.Mutex
+
+	mu sync.Mutex
+	// The next four are set once, by setUp.
+	setup     *protocol.Setup
+	env       []string
+	workspace *os.Root
+	proxied   chan net.Conn
+	// run is the latest run. It keeps its result until the next one starts,
+	// which the worker asks for only after storing that result.
+	run     *run
+	ahead   *ahead
+	refused map[string]bool
+}
+
+// Serve answers the worker on standard input and output, and never returns.
+func Serve(leaseLength time.Duration) {
+	g := &guest{procs: newProcesses(), refused: map[string]bool{}}
+	g.lease = newLease(leaseLength, g.exit)
+	for frames := protocol.NewReader(os.Stdin); ; {
+		frame, err := frames.Next()
+		if err != nil {
+			// A container's input stays open while workers come and go. Only a local guest gets here.
+			g.exit()
+		}
+		go g.answer(frame)
+	}
+}
+
+func (g *guest) exit() {
+	if !g.procs.contained { // the kernel ends a container's processes with its first
+		g.life.Lock()
+		g.procs.killAll(0)
+	}
+	os.Exit(0)
+}
+
+func (g *guest) answer(request protocol.Frame) {
+	reply := protocol.Frame{ID: request.ID}
+	result, err := g.dispatch(request)
+	if data, raw := result.([]byte); raw {
+		reply.Data = data
+	} else if err == nil && result != nil {
+		reply.Body, err = json.Marshal(result)
+	}
+	var line []byte
+	if err == nil {
+		line, err = reply.Encode()
+	}
+	if err != nil {
+		line, _ = protocol.Frame{ID: request.ID, Error: refusal(err)}.Encode()
+	}
+	g.writeMu.Lock()
+	defer g.writeMu.Unlock()
+	_, _ = os.Stdout.Write(line) // a worker that has gone asks again when it returns
+}
+
+func refusal(err error) *protocol.Error {
+	if known, ok := errors.AsType[*protocol.Error](err); ok {
+		return known
+	}
+	refused := &protocol.Error{Message: err.Error()}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		refused.Message = pathErr.Err.Error()
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		refused.Kind = protocol.NotFound
+	} else if errors.Is(err, syscall.ENOSPC) {
+		refused.Kind = protocol.NoSpace
+	}
+	return refused
+}
+
+// with decodes a request's body for its handler.
+func with[T any](request protocol.Frame, handle func(T) (any, error)) (any, error) {
+	var body T
+	if err := json.Unmarshal(request.Body, &body); err != nil {
+		return nil, err
+	}
+	return handle(body)
+}
+
+func (g *guest) dispatch(f protocol.Frame) (any, error) {
+	g.mu.Lock()
+	ready := g.setup != nil
+	g.mu.Unlock()
+	switch {
+	case f.Op == protocol.OpHello:
+		g.handles.closeAll()
+		return nil, nil
+	case f.Op == protocol.OpRenew:
+		g.lease.renew(0)
+		return nil, nil
+	case f.Op == protocol.OpSetup && !ready:
+		return with(f, g.setUp)
+	case !ready:
+		return nil, errors.New("the guest has not been set up")
+	}
+	switch f.Op {
+	case protocol.OpStart:
+		return with(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
+	case protocol.OpWait, protocol.OpTail, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
+		return with(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
+	case protocol.OpList:
+		return g.listFiles()
+	case protocol.OpOpen:
+		return with(f, g.openFile)
+	case protocol.OpCreate:
+		return with(f, g.createFile)
+	case protocol.OpRead, protocol.OpWrite, protocol.OpFinish, protocol.OpClose:
+		return with(f, func(h protocol.Handle) (any, error) { return g.handles.do(f.Op, h.ID, f.Data) })
+	}
+	return nil, fmt.Errorf("the guest does not take %q now", f.Op)
+}
+
+func (g *guest) onRun(op string, b protocol.Block) (any, error) {
+	// Waiting for life lets a start that is under way finish first.
+	g.life.Lock()
+	g.mu.Lock()
+	r := g.run
+	unknown := r == nil || r.block != b.ID
+	if unknown && op == protocol.OpWait {
+		g.refused[b.ID] = true
+	}
+	g.mu.Unlock()
+	g.life.Unlock()
+	if unknown {
+		return nil, &protocol.Error{Kind: protocol.NeverStarted, Message: "the block was not started in this sandbox"}
+	}
+	switch op {
+	case protocol.OpWait:
+		<-r.done
+		return r.outcome, nil
+	case protocol.OpTail:
+		return r.capture.Output().Chunks(b.From), nil
+	case protocol.OpKill:
+		r.kill(b.Attempt)
+		return nil, nil
+	case protocol.OpNote:
+		return nil, r.note(b.Connection)
+	}
+	return g.accept(r)
+}
+
+// attempted ends the running block because it tried to do what is described.
+func (g *guest) attempted(what string) {
+	g.mu.Lock()
+	r := g.run
+	g.mu.Unlock()
+	if r != nil {
+		r.kill(what)
+	}
+}

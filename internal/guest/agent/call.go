@@ -1,0 +1,149 @@
+//go:build linux
+
+package agent
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net/netip"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const atCWD = -100
+
+// call is a held system call, with a way to read the arguments that it points at.
+type call struct {
+	notification
+	writable []string
+	// opensWritable is set if the call opens a file that a block could have written.
+	opensWritable bool
+	memory        int
+}
+
+func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.pid)) + "/" + name }
+
+// read returns as much of the caller's memory at address as it can, up to size.
+func (c *call) read(address uint64, size int) []byte {
+	if c.memory == 0 {
+		c.memory, _ = syscall.Open(c.proc("mem"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	}
+	data := make([]byte, size)
+	n, _ := syscall.Pread(c.memory, data, int64(address))
+	return data[:max(n, 0)]
+}
+
+func (c *call) close() {
+	if c.memory > 0 {
+		_ = syscall.Close(c.memory)
+	}
+}
+
+// resolve makes the caller's path absolute, and follows a link that a block made.
+func (c *call) resolve(dir int32, name string) string {
+	if !path.IsAbs(name) {
+		link := "cwd"
+		if dir != atCWD {
+			link = "fd/" + strconv.Itoa(int(dir))
+		}
+		base, _ := os.Readlink(c.proc(link))
+		name = base + "/" + name
+	}
+	name = path.Clean(name)
+	for range 8 {
+		if !under(name, c.writable) {
+			break
+		}
+		c.opensWritable = true
+		target, err := os.Readlink(name)
+		if err != nil {
+			break
+		} else if !path.IsAbs(target) {
+			target = path.Dir(name) + "/" + target
+		}
+		name = path.Clean(target)
+	}
+	return name
+}
+
+func (c *call) opens(dir int32, address, flags uint64) string {
+	if flags&syscall.O_DIRECTORY != 0 {
+		return ""
+	}
+	name, _, ended := bytes.Cut(c.read(address, 256), []byte{0})
+	if !ended {
+		name, _, _ = bytes.Cut(c.read(address, syscall.PathMax), []byte{0})
+	}
+	file := c.resolve(dir, string(name))
+	// Python tries each folder on its path as a zip file first. That reads nothing of a block's.
+	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
+	return reachesHost(file, flags&syscall.O_ACCMODE != syscall.O_RDONLY)
+}
+
+// reaches judges a socket address.
+func (c *call) reaches(verb string, address, size uint64) string {
+	raw := c.read(address, int(min(uint32(size), 128)))
+	if len(raw) < 3 {
+		return ""
+	}
+	var addr netip.Addr
+	switch family := binary.NativeEndian.Uint16(raw); {
+	case family == syscall.AF_UNIX:
+		name, _, _ := bytes.Cut(raw[2:], []byte{0})
+		return when(len(name) > 0, reachesHost(c.resolve(atCWD, string(name)), false))
+	case family == syscall.AF_INET && len(raw) >= 8:
+		addr = netip.AddrFrom4([4]byte(raw[4:8]))
+	case family == syscall.AF_INET6 && len(raw) >= 24:
+		addr = netip.AddrFrom16([16]byte(raw[8:24])).Unmap()
+	default:
+		return ""
+	}
+	to := netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
+	return when(!addr.IsLoopback() && !addr.IsUnspecified(), verb+" "+to.String()+" directly, which this sandbox does not allow")
+}
+
+// sends judges the addresses in an array of struct mmsghdr, or in one struct msghdr.
+func (c *call) sends(address, count uint64) string {
+	const stride, mostMessages = 64, 1024
+	for i := range uint64(min(uint32(count), mostMessages)) {
+		header := c.read(address+i*stride, 12)
+		if len(header) < 12 {
+			break
+		}
+		if attempt := c.reaches("send to", binary.NativeEndian.Uint64(header), uint64(binary.NativeEndian.Uint32(header[8:]))); attempt != "" {
+			return attempt
+		}
+	}
+	return ""
+}
+
+// The paths that lead to the host. docs/security.md lists them.
+var (
+	engineSocket = regexp.MustCompile(`^(/var)?/run/(.*/)?(docker|dockershim|cri-dockerd|containerd|podman|crio|buildkitd)\.sock$`)
+	rawDevice    = regexp.MustCompile(`^/dev/(mem|kmem|port|kvm|(sd|vd|xvd|hd)[a-z]+\d*|nvme\d.*|mmcblk\d.*|loop\d+|dm-\d+|md\d+|mapper/.+)$`)
+	guestInsides = regexp.MustCompile(`^/proc/1/(task/\d+/)?(mem|fd/\d+)$`)
+)
+
+func reachesHost(file string, writes bool) string {
+	quoted := func() string { return strconv.QuoteToASCII(file[:min(len(file), 200)]) }
+	switch {
+	case strings.HasSuffix(file, ".sock") && engineSocket.MatchString(file):
+		return "reach the container engine at " + quoted()
+	case strings.HasPrefix(file, "/dev/") && rawDevice.MatchString(file):
+		return "open the raw device " + quoted()
+	case strings.HasPrefix(file, "/proc/1/") && guestInsides.MatchString(file):
+		return tracesGuest
+	case writes && under(file, []string{"/proc/sys", "/proc/sysrq-trigger", "/sys"}):
+		return "write to the kernel setting " + quoted()
+	}
+	return ""
+}
+
+func under(file string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return file == dir || strings.HasPrefix(file, dir+"/") })
+}

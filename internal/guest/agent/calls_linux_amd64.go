@@ -1,0 +1,24 @@
+package agent
+
+import "syscall"
+
+const auditArch = 0xc000003e
+
+// Calls that package syscall has no number for.
+const (
+	sysSeccomp        = 317
+	sysSendmmsg       = 307
+	sysSetns          = 308
+	sysProcessVMRead  = 310
+	sysProcessVMWrite = 311
+	sysFinitModule    = 313
+	sysKexecFileLoad  = 320
+	sysBPF            = 321
+)
+
+// olderCalls are the watched calls that newer architectures do without.
+var olderCalls = map[int32]judge{
+	syscall.SYS_OPEN:  func(c *call) string { return c.opens(atCWD, c.args[0], c.args[1]) },
+	syscall.SYS_CREAT: func(c *call) string { return c.opens(atCWD, c.args[0], syscall.O_WRONLY) },
+	syscall.SYS_MKNOD: func(c *call) string { return makesDevice(c.args[1]) },
+}

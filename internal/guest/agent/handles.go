@@ -1,0 +1,96 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+const maxHandles = 512
+
+// handle is a file or connection that the worker has open.
+type handle interface {
+	io.ReadWriteCloser
+	finish() error
+}
+
+// handles is the table of what is open. The zero value is empty.
+type handles struct {
+	mu   sync.Mutex
+	last uint64
+	open map[uint64]handle
+	// detached is closed when a new worker says hello.
+	detached chan struct{}
+}
+
+func (t *handles) add(h handle) (uint64, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.open) >= maxHandles {
+		h.Close()
+		return 0, errors.New("too many files and connections are open")
+	}
+	if t.open == nil {
+		t.open = map[uint64]handle{}
+	}
+	t.last++
+	t.open[t.last] = h
+	return t.last, nil
+}
+
+// untilDetached returns a channel that is closed when the present worker is replaced.
+func (t *handles) untilDetached() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.detached == nil {
+		t.detached = make(chan struct{})
+	}
+	return t.detached
+}
+
+func (t *handles) closeAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, h := range t.open {
+		h.Close()
+	}
+	if t.detached != nil {
+		close(t.detached)
+	}
+	t.open, t.detached = nil, nil
+}
+
+func (t *handles) do(op string, id uint64, data []byte) (any, error) {
+	t.mu.Lock()
+	h := t.open[id]
+	if op == protocol.OpClose {
+		delete(t.open, id)
+	}
+	t.mu.Unlock()
+	if h == nil {
+		return nil, errors.New("the transfer was interrupted")
+	}
+	switch op {
+	case protocol.OpRead:
+		size := protocol.MaxData
+		if _, idles := h.(connection); idles {
+			size = 32 << 10
+		}
+		buffer := make([]byte, size)
+		n, err := h.Read(buffer)
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return buffer[:n], err
+	case protocol.OpWrite:
+		_, err := h.Write(data)
+		return nil, err
+	case protocol.OpFinish:
+		return nil, h.finish()
+	}
+	return nil, h.Close()
+}

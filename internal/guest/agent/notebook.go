@@ -1,0 +1,45 @@
+//go:build linux
+
+package agent
+
+import (
+	"os"
+	"path"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+// interruptGrace is how long an interrupted cell has to stop before its kernel is killed.
+const interruptGrace = 2 * time.Second
+
+// kernel returns the process ID of the notebook's kernel, which leads a session of its own, or 0.
+func (g *guest) kernel() int {
+	if !g.setup.Notebook {
+		return 0
+	}
+	// A link, because reading one cannot block whatever a block has put in its place.
+	text, _ := os.Readlink(path.Join(g.setup.Scripts, protocol.KernelDir, "pid"))
+	pid, _ := strconv.Atoi(text)
+	if p, ok := readProcess(pid); ok && pid > 1 && p.session == pid && p.state != 'Z' {
+		return pid
+	}
+	return 0
+}
+
+func (g *guest) interruptKernel() bool {
+	pid := g.kernel()
+	return pid != 0 && syscall.Kill(-pid, syscall.SIGINT) == nil
+}
+
+// freezeKernel stops every process, so that nothing of one block runs until
+// the next cell is approved. It returns the session to keep, or 0.
+func (g *guest) freezeKernel() int {
+	pid := g.kernel()
+	if pid != 0 {
+		g.procs.signalAll(syscall.SIGSTOP, 0)
+	}
+	return pid
+}

@@ -1,0 +1,224 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+// The exit codes of a block whose file could not be written, or whose command could not start.
+const (
+	exitCannotWrite = 1
+	exitCannotStart = 127
+)
+
+// run is one block, from its start to its result.
+type run struct {
+	block   string
+	procs   *processes
+	capture outcome.Capture
+	// interrupt asks the code to stop, and reports whether it could. Nil means that it is simply killed.
+	interrupt func() bool
+	// done is closed once outcome is final.
+	done chan struct{}
+
+	mu sync.Mutex
+	// over is set when the block's processes are gone. Later ones are not this run's to kill.
+	over bool
+	// killed is set once every process, a notebook's kernel too, has been sent SIGKILL.
+	killed  bool
+	outcome outcome.Outcome
+}
+
+// start begins a run. If it returns an error, none of the code ran or will run.
+func (g *guest) start(s protocol.Start, code []byte) error {
+	g.life.Lock()
+	defer g.life.Unlock()
+	r := &run{block: s.Block, procs: g.procs, done: make(chan struct{})}
+	g.mu.Lock()
+	last := g.run
+	err := errors.New("the block was given up for lost")
+	switch {
+	case g.refused[s.Block]:
+	case last != nil && last.block == s.Block:
+		err = errors.New("the block was started before")
+	case last != nil && !last.finished():
+		err = errors.New("another block is running")
+	default:
+		err = nil
+	}
+	g.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	g.lease.renew(s.Timeout)
+	if s.Cell {
+		r.interrupt = g.interruptKernel
+	}
+	r.outcome.StartedAt = time.Now().UTC()
+	oomKills, hadKernel := g.procs.oomKills(), s.Cell || g.kernel() != 0
+
+	early := g.takeAhead(s)
+	file, err := g.writeCode(s, code, early != nil)
+	before := g.snapshot()
+	delete(before, s.Filename) // the named file is one that the block made
+
+	g.mu.Lock()
+	g.run = r
+	g.mu.Unlock()
+	var c *child
+	switch {
+	case err != nil:
+		r.fail(exitCannotWrite, "cannot write the block's file", err)
+		g.dropAhead()
+	case early != nil:
+		c = g.releaseAhead()
+	default:
+		if s.Cell {
+			g.procs.signalAll(syscall.SIGCONT, 0)
+		}
+		if c, err = g.procs.spawn(append(slices.Clone(s.Command), file), g.setup.Workspace, g.env); err != nil {
+			r.fail(exitCannotStart, "cannot start "+s.Command[0], err)
+		}
+	}
+	go func() {
+		if c != nil {
+			g.supervise(r, c, s.Timeout)
+		}
+		r.conclude(g.procs.oomKills() > oomKills, hadKernel && g.kernel() == 0)
+		r.outcome.Files, r.outcome.FilesDropped = g.changedFiles(before)
+		g.lease.idle()
+		close(r.done)
+		g.startAhead()
+	}()
+	return nil
+}
+
+// writeCode stores the block's file and returns the path to run.
+func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (string, error) {
+	if !scriptsClean {
+		if err := g.resetScripts(); err != nil {
+			return "", err
+		}
+	}
+	_ = os.Chmod(g.setup.Workspace, 0o755) // an earlier block may have locked its successors out
+	if s.Filename == "" {
+		file := path.Join(g.setup.Scripts, s.Script)
+		return file, os.WriteFile(file, code, 0o600)
+	}
+	f, err := g.newFile(s.Filename)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	if _, err = f.Write(code); err == nil {
+		err = f.finish()
+	}
+	return path.Join(g.setup.Workspace, s.Filename), err
+}
+
+// supervise waits for the block's first process, and then leaves no other running.
+func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
+	drain := pump(c, &r.capture)
+	limit := time.AfterFunc(timeout, func() { r.stop(outcome.TimedOut, "") })
+	code := g.procs.wait(c.pid)
+	limit.Stop()
+	r.mu.Lock()
+	keep := 0
+	if !r.killed {
+		keep = g.freezeKernel()
+	}
+	g.procs.killAll(keep)
+	r.outcome.ExitCode, r.over = code, true
+	r.mu.Unlock()
+	drain()
+}
+
+func (r *run) fail(code int, what string, err error) {
+	r.capture.Write(outcome.Stderr, fmt.Appendf(nil, "countersign: %s: %v\n", what, err))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.outcome.ExitCode, r.over = code, true
+}
+
+func (r *run) conclude(outOfMemory, kernelLost bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	o := &r.outcome
+	switch {
+	case o.End != "":
+	case outOfMemory && o.ExitCode != 0:
+		o.End = outcome.OutOfMemory
+	default:
+		o.End = outcome.Exited
+	}
+	o.KernelLost, o.Output, o.FinishedAt = kernelLost, r.capture.Output(), time.Now().UTC()
+}
+
+func (r *run) finished() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// kill stops the run on request or, if attempt is not empty, halts it.
+func (r *run) kill(attempt string) {
+	if attempt == "" {
+		r.stop(outcome.Killed, "")
+	} else {
+		r.stop(outcome.Halted, attempt)
+	}
+}
+
+// stop ends the run's processes. The first reason stands, except that a halt outranks the others.
+func (r *run) stop(end outcome.End, attempt string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.over {
+		return
+	}
+	first := r.outcome.End == ""
+	if first || end == outcome.Halted && r.outcome.End != outcome.Halted {
+		r.outcome.End, r.outcome.Attempt = end, attempt
+	}
+	if first && end != outcome.Halted && r.interrupt != nil && r.interrupt() {
+		time.AfterFunc(interruptGrace, func() { r.stop(end, "") })
+		return
+	}
+	r.killed = true
+	r.procs.signalAll(syscall.SIGKILL, 0)
+}
+
+// note records a connection that the worker is about to make for the block.
+func (r *run) note(c *outcome.Connection) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	list := r.outcome.Connections
+	at := slices.IndexFunc(list, func(seen outcome.Connection) bool {
+		return c != nil && seen.Destination == c.Destination && seen.Address == c.Address
+	})
+	switch {
+	case r.over || c == nil:
+		return errors.New("the block has ended")
+	case at >= 0:
+		list[at].Count++
+	case len(list) == outcome.MaxConnections:
+		return fmt.Errorf("a block may reach at most %d different addresses", outcome.MaxConnections)
+	default:
+		r.outcome.Connections = append(list, *c)
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"syscall"
+	"unsafe"
+)
+
+// The kernel's seccomp interface, from linux/seccomp.h.
+const (
+	prSetNoNewPrivs = 38
+
+	setModeFilter    = 1
+	flagNewListener  = 1 << 3
+	flagWaitKillable = 1 << 5
+
+	retAllow  = 0x7fff0000
+	retNotify = 0x7fc00000
+	retErrno  = 0x00050000
+
+	ioctlReceive  = 0xc0502100
+	ioctlSend     = 0xc0182101
+	ioctlSetFlags = 0x40082104
+	flagContinue  = 1
+	flagSyncWake  = 1
+
+	// foreignCalls start at x32's bit, on amd64. No native call has so high a number.
+	foreignCalls = 0x40000000
+	// newNamespaces are all of clone's CLONE_NEW flags.
+	newNamespaces = 0x7e020000
+)
+
+// notification is struct seccomp_notif.
+type notification struct {
+	id     uint64
+	pid    uint32
+	_      uint32
+	number int32
+	_      uint32
+	_      uint64
+	args   [6]uint64
+}
+
+// response is struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	_     int64
+	errno int32
+	flags uint32
+}
+
+// filter sends the watched calls to the guest, and refuses every call of another architecture.
+func filter() []syscall.SockFilter {
+	const number, arch, args = 0, 4, 16
+	load := func(offset uint32) syscall.SockFilter {
+		return syscall.SockFilter{Code: syscall.BPF_LD | syscall.BPF_W | syscall.BPF_ABS, K: offset}
+	}
+	jump := func(test uint16, k uint32, yes, no uint8) syscall.SockFilter {
+		return syscall.SockFilter{Code: syscall.BPF_JMP | test | syscall.BPF_K, K: k, Jt: yes, Jf: no}
+	}
+	ret := func(action uint32) syscall.SockFilter {
+		return syscall.SockFilter{Code: syscall.BPF_RET | syscall.BPF_K, K: action}
+	}
+	unknown := ret(retErrno | uint32(syscall.ENOSYS))
+	program := []syscall.SockFilter{
+		load(arch), jump(syscall.BPF_JEQ, auditArch, 1, 0), unknown,
+		load(number), jump(syscall.BPF_JGE, foreignCalls, 0, 1), unknown,
+		// An ordinary fork, and a send with no address, are too common to ask about.
+		jump(syscall.BPF_JEQ, syscall.SYS_CLONE, 0, 4),
+		load(args), jump(syscall.BPF_JSET, newNamespaces, 0, 1), ret(retNotify), ret(retAllow),
+		jump(syscall.BPF_JEQ, syscall.SYS_SENDTO, 0, 4),
+		load(args + 5*8), jump(syscall.BPF_JEQ, 0, 1, 0), ret(retNotify), ret(retAllow),
+	}
+	for _, call := range slices.Sorted(maps.Keys(watchedCalls)) {
+		program = append(program, jump(syscall.BPF_JEQ, uint32(call), 0, 1), ret(retNotify))
+	}
+	return append(program, ret(retAllow))
+}
+
+// listener receives the calls that the filter holds.
+type listener uintptr
+
+// installFilter filters the calling thread and all that it starts.
+func installFilter() (listener, error) {
+	if _, _, errno := syscall.RawSyscall6(syscall.SYS_PRCTL, prSetNoNewPrivs, 1, 0, 0, 0, 0); errno != 0 {
+		return 0, errno
+	}
+	program := filter()
+	prog := syscall.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	var errno syscall.Errno
+	// Kernels before 5.19 lack flagWaitKillable, without which a signal can interrupt more of a held call.
+	for _, flags := range []uintptr{flagNewListener | flagWaitKillable, flagNewListener} {
+		var fd uintptr
+		if fd, _, errno = syscall.RawSyscall(sysSeccomp, setModeFilter, flags, uintptr(unsafe.Pointer(&prog))); errno == 0 {
+			// Since 6.6 this makes each exchange several times quicker.
+			_, _, _ = syscall.RawSyscall(syscall.SYS_IOCTL, fd, ioctlSetFlags, flagSyncWake)
+			return listener(fd), nil
+		}
+	}
+	return 0, errno
+}
+
+func (l listener) receive() (notification, error) {
+	for {
+		var n notification
+		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlReceive, uintptr(unsafe.Pointer(&n)))
+		if errno == 0 {
+			return n, nil
+		}
+		// ENOENT means that the caller died first.
+		if !errors.Is(errno, syscall.EINTR) && !errors.Is(errno, syscall.ENOENT) {
+			return n, errno
+		}
+	}
+}
+
+func (l listener) send(r response) {
+	for errno := syscall.EINTR; errno == syscall.EINTR; {
+		_, _, errno = syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlSend, uintptr(unsafe.Pointer(&r)))
+	}
+}
+
+func (l listener) allow(id uint64)  { l.send(response{id: id, flags: flagContinue}) }
+func (l listener) refuse(id uint64) { l.send(response{id: id, errno: -int32(syscall.EPERM)}) }

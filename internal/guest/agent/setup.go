@@ -1,0 +1,96 @@
+//go:build linux
+
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+func (g *guest) setUp(s protocol.Setup) (any, error) {
+	g.life.Lock()
+	defer g.life.Unlock()
+	workspace, err := os.OpenRoot(s.Workspace)
+	if err != nil {
+		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // not a missing file of the caller's
+	}
+	if g.procs.contained {
+		if err := g.listen(s); err != nil {
+			return nil, err
+		}
+	}
+	// The engine lets some calls through only for the watch to refuse, so without it nothing may run.
+	if s.Watch {
+		if err := g.watch(s.Writable); err != nil {
+			return nil, fmt.Errorf("escape attempts cannot be watched under this kernel or runtime (%w): to run without detection, set unwatched = true in the profile", err)
+		}
+	}
+	env := environment(s.Env)
+	g.mu.Lock()
+	g.setup, g.env, g.workspace = &s, env, workspace
+	g.mu.Unlock()
+
+	var found []string
+	for _, command := range s.Probe {
+		if _, err := findCommand(command); err == nil {
+			found = append(found, command)
+		}
+	}
+	go g.startAhead()
+	return found, nil
+}
+
+// environment lays the profile's variables over the image's, and makes the result's PATH the guest's own.
+func environment(profile map[string]string) []string {
+	merged := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		merged[name] = value
+	}
+	imagePath := merged["PATH"]
+	maps.Copy(merged, profile)
+	merged["PATH"] = strings.ReplaceAll(merged["PATH"], "$PATH", imagePath)
+	_ = os.Setenv("PATH", merged["PATH"])
+	env := make([]string, 0, len(merged))
+	for name, value := range merged {
+		env = append(env, name+"="+value)
+	}
+	return env
+}
+
+// findCommand looks a command up, taking python3 where there is no python.
+func findCommand(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil && name == "python" {
+		return exec.LookPath("python3")
+	}
+	return path, err
+}
+
+// resetScripts undoes whatever the last block did to the scripts folder.
+func (g *guest) resetScripts() error {
+	dir := g.setup.Scripts
+	_ = os.Chmod(dir, 0o700)
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	openToOwner(root)
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Name() != protocol.KernelDir || g.kernel() == 0 {
+			_ = root.RemoveAll(entry.Name())
+		}
+	}
+	if err == nil && g.setup.Helpers != "" {
+		err = os.WriteFile(filepath.Join(dir, "functions.py"), []byte(g.setup.Helpers), 0o600)
+	}
+	return err
+}

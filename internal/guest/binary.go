@@ -1,0 +1,94 @@
+// Package guest supplies the guest program for a sandbox's architecture.
+//
+// No binary is committed. A release has the guest beside the executable. After
+// "go install" it is built once, offline, from the source embedded here.
+package guest
+
+import (
+	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/countersign/countersign/internal/datadir"
+)
+
+//go:embed agent/*.go main/*.go outcome/*.go protocol/*.go
+var source embed.FS
+
+const goMod = "module github.com/countersign/countersign\n\ngo 1.26\n"
+
+var building sync.Mutex
+
+// Binary returns the path of the guest for Linux on arch. It builds it under cacheDir if it must.
+func Binary(ctx context.Context, arch, cacheDir string) (string, error) {
+	if arch != "amd64" && arch != "arm64" {
+		return "", fmt.Errorf("the image is for %.20q: use one for amd64 or arm64", arch)
+	}
+	name := "countersign-guest-linux-" + arch
+	if self, err := os.Executable(); err == nil {
+		if self, err = filepath.EvalSymlinks(self); err == nil && exists(filepath.Join(filepath.Dir(self), name)) {
+			return filepath.Join(filepath.Dir(self), name), nil
+		}
+	}
+	building.Lock()
+	defer building.Unlock()
+	path := filepath.Join(cacheDir, name+"-"+sourceHash())
+	if exists(path) {
+		return path, nil
+	}
+	if _, err := exec.LookPath("go"); err != nil {
+		return "", fmt.Errorf("%s is not beside countersign, and there is no Go to build it with: keep a release's files together, or put go on PATH", name)
+	}
+	if err := build(ctx, arch, path); err != nil {
+		return "", fmt.Errorf("build the guest: %w", err)
+	}
+	return path, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+var sourceHash = sync.OnceValue(func() string {
+	h := sha256.New()
+	names, _ := fs.Glob(source, "*/*.go")
+	for _, name := range names {
+		if !strings.HasSuffix(name, "_test.go") {
+			data, _ := source.ReadFile(name)
+			fmt.Fprintf(h, "%s %d\n%s", name, len(data), data)
+		}
+	}
+	return fmt.Sprintf("%.8x", h.Sum(nil))
+})
+
+func build(ctx context.Context, arch, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(filepath.Dir(path), "build-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := os.CopyFS(filepath.Join(dir, "internal", "guest"), source); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "go.mod"), []byte(goMod), 0o600); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "guest", "./internal/guest/main")
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=-mod=mod", "GOWORK=off", "GOPROXY=off")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(output)))
+	}
+	return datadir.Rename(filepath.Join(dir, "guest"), path)
+}

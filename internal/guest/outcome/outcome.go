@@ -1,0 +1,54 @@
+// Package outcome describes how a block's process ended and what it wrote.
+// Its JSON is stored in ledgers and workflow histories.
+package outcome
+
+import "time"
+
+// End says what ended a process.
+type End string
+
+// The values of [End].
+const (
+	Exited      End = "exited"
+	OutOfMemory End = "out_of_memory"
+	TimedOut    End = "timed_out"
+	Killed      End = "killed" // on request
+	Halted      End = "halted"
+)
+
+// MaxFiles is the most files that an outcome lists, and MaxConnections the most destinations.
+const (
+	MaxFiles       = 500
+	MaxConnections = 100
+)
+
+// Outcome is a finished run.
+type Outcome struct {
+	End End `json:"end"`
+	// ExitCode has meaning when End is Exited or OutOfMemory. A signal gives 128 plus its number.
+	ExitCode int `json:"exit_code"`
+	// Attempt says what a halted block tried, worded to follow "it tried to".
+	Attempt string `json:"attempt,omitempty"`
+	// KernelLost means that a notebook's variables are gone.
+	KernelLost   bool         `json:"kernel_lost,omitempty"`
+	Output       Output       `json:"output"`
+	Files        []File       `json:"files,omitempty"`
+	FilesDropped int          `json:"files_dropped,omitempty"`
+	Connections  []Connection `json:"connections,omitempty"`
+	StartedAt    time.Time    `json:"started_at"`
+	FinishedAt   time.Time    `json:"finished_at"`
+}
+
+// File is a file in a workspace.
+type File struct {
+	Name   string `json:"name"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Connection counts the connections made to one allowed destination.
+type Connection struct {
+	Destination string `json:"destination"`
+	Address     string `json:"address"`
+	Count       int    `json:"count"`
+}

@@ -1,0 +1,90 @@
+// Package protocol is what the worker and the guest say to each other over
+// the guest's standard input and output. The worker asks and the guest answers.
+//
+// When a worker dies, frames are torn in both directions, and a length prefix
+// would never recover. So each frame is one line of base64 with a checksum,
+// and a reader skips any line that does not check out.
+package protocol
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"hash/crc32"
+	"io"
+)
+
+// MaxData is the most raw data in one frame.
+const MaxData = 256 << 10
+
+const maxLine = 8 << 20
+
+// Frame is a request, or the answer to the request with the same ID.
+type Frame struct {
+	ID    uint64          `json:"id"`
+	Op    string          `json:"op,omitempty"`
+	Error *Error          `json:"error,omitempty"`
+	Body  json.RawMessage `json:"body,omitempty"`
+	Data  []byte          `json:"-"`
+}
+
+// Encode returns the frame as a line. It also starts with a line end, to cut off a torn frame before it.
+func (f Frame) Encode() ([]byte, error) {
+	head, err := json.Marshal(f)
+	if err != nil {
+		return nil, err
+	}
+	raw := make([]byte, 4, 4+len(head)+1+len(f.Data))
+	raw = append(append(append(raw, head...), 0), f.Data...)
+	binary.BigEndian.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
+	line := make([]byte, 1, base64.StdEncoding.EncodedLen(len(raw))+2)
+	line[0] = '\n'
+	if line = append(base64.StdEncoding.AppendEncode(line, raw), '\n'); len(line) > maxLine {
+		return nil, errors.New("the frame is too large")
+	}
+	return line, nil
+}
+
+func decode(line []byte) (f Frame, ok bool) {
+	raw, err := base64.StdEncoding.AppendDecode(nil, line)
+	if err != nil || len(raw) < 4 || binary.BigEndian.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) {
+		return Frame{}, false
+	}
+	head, data, found := bytes.Cut(raw[4:], []byte{0})
+	if !found || json.Unmarshal(head, &f) != nil {
+		return Frame{}, false
+	}
+	f.Data = data
+	return f, true
+}
+
+// Reader reads frames.
+type Reader struct {
+	r    *bufio.Reader
+	line []byte
+}
+
+// NewReader returns a Reader of r.
+func NewReader(r io.Reader) *Reader { return &Reader{r: bufio.NewReaderSize(r, 64<<10)} }
+
+// Next returns the next whole frame.
+func (r *Reader) Next() (Frame, error) {
+	for r.line = r.line[:0]; ; {
+		part, err := r.r.ReadSlice('\n')
+		if len(r.line) < maxLine {
+			r.line = append(r.line, part...)
+		}
+		if errors.Is(err, bufio.ErrBufferFull) {
+			continue
+		} else if err != nil {
+			return Frame{}, err
+		}
+		if f, ok := decode(r.line[:len(r.line)-1]); ok {
+			return f, nil
+		}
+		r.line = r.line[:0]
+	}
+}

@@ -1,0 +1,108 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+)
+
+// The operations, with their request and answer bodies. A guest outlives an
+// upgrade of its worker, so these may only be added to.
+const (
+	OpHello  = "hello"  // ends whatever the previous worker had open
+	OpSetup  = "setup"  // Setup → []string, those of Setup.Probe that exist
+	OpRenew  = "renew"  // renews the lease
+	OpStart  = "start"  // Start, and the code as data
+	OpWait   = "wait"   // Block → outcome.Outcome
+	OpTail   = "tail"   // Block → []outcome.Chunk
+	OpKill   = "kill"   // Block
+	OpNote   = "note"   // Block
+	OpList   = "list"   // → []outcome.File
+	OpOpen   = "open"   // Handle with a Name → Handle
+	OpCreate = "create" // Handle with a Name → Handle
+	OpAccept = "accept" // Block → Handle of a connection to the proxy
+	OpRead   = "read"   // Handle → data, which is empty at the end
+	OpWrite  = "write"  // Handle, and data
+	OpFinish = "finish" // Handle; puts a created file in place, or ends a connection's writes
+	OpClose  = "close"  // Handle
+)
+
+// Error is a refusal by the guest.
+type Error struct {
+	Kind    string `json:"kind,omitempty"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// The kinds of [Error] that the worker tells apart.
+const (
+	NeverStarted = "never_started" // the block has not run here, and now never will
+	NotFound     = "not_found"
+	NoSpace      = "no_space"
+)
+
+// The addresses at which the guest listens inside a container.
+const (
+	ResolverIP   = "127.0.0.53"
+	ProxyAddress = "127.0.0.53:3128"
+)
+
+// Setup is sent once, before any block.
+type Setup struct {
+	Workspace string `json:"workspace"`
+	// Scripts is the folder for unnamed blocks and the helper module.
+	Scripts string `json:"scripts"`
+	// Env is each block's environment, over the image's PATH and other variables.
+	// "$PATH" in its PATH stands for the image's.
+	Env     map[string]string `json:"env"`
+	Helpers string            `json:"helpers,omitempty"`
+	Watch   bool              `json:"watch,omitempty"`
+	// Writable lists the folders in which a block can leave files.
+	Writable []string `json:"writable,omitempty"`
+	// Names may be looked up without a halt. One that starts with a dot covers all below it.
+	Names []string `json:"names,omitempty"`
+	Proxy bool     `json:"proxy,omitempty"`
+	// Shared means that the workspace is a host folder, which must stay open to its owner.
+	Shared bool `json:"shared,omitempty"`
+	// Notebook lets a kernel outlive each block.
+	Notebook bool `json:"notebook,omitempty"`
+	// Ahead is the command of a Python process to start before each block arrives. Empty starts none.
+	Ahead []string `json:"ahead,omitempty"`
+	Probe []string `json:"probe,omitempty"`
+}
+
+// Start asks for one run.
+type Start struct {
+	Block string `json:"block"`
+	// Command is given the file's path as its last argument.
+	Command []string `json:"command"`
+	// Filename is the file's place in the workspace. If it is empty, the file goes in Setup.Scripts as Script.
+	Filename string        `json:"filename,omitempty"`
+	Script   string        `json:"script,omitempty"`
+	Timeout  time.Duration `json:"timeout"`
+	// Cell means that Command hands the code to the notebook's kernel.
+	Cell bool `json:"cell,omitempty"`
+}
+
+// PythonScript is the Script of an unnamed Python block.
+const PythonScript = "block.py"
+
+// KernelDir is the folder in Setup.Scripts that holds a notebook kernel's sockets, and a link "pid" to its process ID.
+const KernelDir = "kernel"
+
+// Block names a run, with whatever the operation needs besides.
+type Block struct {
+	ID string `json:"id"`
+	// Attempt makes a kill a halt.
+	Attempt    string              `json:"attempt,omitempty"`
+	From       [2]int64            `json:"from,omitzero"`
+	Connection *outcome.Connection `json:"connection,omitempty"`
+}
+
+// Handle is an open file or connection.
+type Handle struct {
+	ID   uint64 `json:"id,omitempty"`
+	Name string `json:"name,omitempty"`
+	Size int64  `json:"size,omitempty"`
+}

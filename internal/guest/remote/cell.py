@@ -1,0 +1,113 @@
+"""Runs one block in the sandbox's IPython kernel, which it starts if there is none.
+
+It is a fresh process for each block, so the guest times, caps and reports it
+like any other. The kernel is reached over Unix sockets only.
+"""
+
+import base64
+import os
+import queue
+import re
+import subprocess
+import sys
+from typing import Any
+
+SCRIPTS = os.environ["PYTHONPATH"].split(":")[-1]
+# A block's files must not shadow the modules that talk to the kernel.
+sys.path = [entry for entry in sys.path if entry != os.getcwd()]
+KERNEL = os.path.join(SCRIPTS, "kernel")
+CONNECTION = os.path.join(KERNEL, "connection.json")
+PID = os.path.join(KERNEL, "pid")
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def start_kernel() -> None:
+    from jupyter_client.connect import write_connection_file
+
+    os.makedirs(KERNEL, exist_ok=True)
+    write_connection_file(
+        CONNECTION, transport="ipc", ip=os.path.join(KERNEL, "socket"), key=os.urandom(16).hex().encode()
+    )
+    env = dict(os.environ, MPLBACKEND="module://matplotlib_inline.backend_inline")
+    kernel = subprocess.Popen(
+        [sys.executable, "-m", "ipykernel_launcher", "-f", CONNECTION, "--HistoryManager.enabled=False"],
+        env=env,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    os.symlink(str(kernel.pid), PID)
+
+
+def check_kernel() -> None:
+    try:
+        with open(f"/proc/{os.readlink(PID)}/stat") as stat:
+            if stat.read().rpartition(")")[2].split()[0] != "Z":
+                return
+    except OSError:
+        pass
+    sys.exit("The kernel died.")
+
+
+def save_figure(encoded: str) -> None:
+    number = 1
+    while os.path.lexists(name := f"figure-{number}.png"):
+        number += 1
+    with open(name, "wb") as file:
+        file.write(base64.b64decode(encoded))
+    print(f"[figure saved as {name}]")
+
+
+def show(kind: str, content: dict[str, Any]) -> None:
+    if kind == "stream":
+        (sys.stderr if content["name"] == "stderr" else sys.stdout).write(content["text"])
+    elif kind == "error":
+        print(COLOUR.sub("", "\n".join(content["traceback"])), file=sys.stderr)
+    elif kind in ("execute_result", "display_data"):
+        if "image/png" in content["data"]:
+            save_figure(content["data"]["image/png"])
+        elif "text/plain" in content["data"]:
+            print(content["data"]["text/plain"])
+
+
+def connect() -> Any:
+    from jupyter_client.blocking.client import BlockingKernelClient
+
+    if not os.path.islink(PID):
+        start_kernel()
+    client = BlockingKernelClient(connection_file=CONNECTION)
+    client.load_connection_file()
+    client.start_channels(stdin=False, hb=False, control=False)
+    # Output published before the subscription takes hold would be lost, so ask until some arrives.
+    while True:
+        client.kernel_info()
+        try:
+            client.get_iopub_msg(timeout=0.05)
+            return client
+        except queue.Empty:
+            check_kernel()
+
+
+def main() -> int:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        code = file.read()
+    client = connect()
+    request = client.execute(code, allow_stdin=False, stop_on_error=False)
+    status = 0
+    while True:
+        try:
+            message = client.get_iopub_msg(timeout=0.2)
+        except queue.Empty:
+            check_kernel()
+            continue
+        if message["parent_header"].get("msg_id") != request:
+            continue
+        kind, content = message["msg_type"], message["content"]
+        if kind == "status" and content["execution_state"] == "idle":
+            return status
+        if kind == "error":
+            status = 1
+        show(kind, content)
+
+
+os._exit(main())

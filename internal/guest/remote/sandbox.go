@@ -1,0 +1,173 @@
+package remote
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+// answerTimeout bounds a request that the guest answers at once.
+const answerTimeout = 20 * time.Second
+
+// maxProxied is how many of a block's connections are served at a time.
+const maxProxied = 128
+
+// cellClient hands a block to the notebook's kernel.
+//
+//go:embed cell.py
+var cellClient string
+
+// Sandbox is a sandbox that runs the guest.
+type Sandbox struct {
+	conn    *conn
+	profile *config.Profile
+}
+
+var _ backends.Sandbox = (*Sandbox)(nil)
+
+// Connect greets the guest at the other end of stream. It closes the stream if it fails.
+func Connect(ctx context.Context, stream io.ReadWriteCloser, profile *config.Profile) (*Sandbox, error) {
+	s := &Sandbox{newConn(stream), profile}
+	if err := s.ask(ctx, protocol.OpHello, nil, nil, nil); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("greet the guest: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Sandbox) ask(ctx context.Context, op string, body any, data []byte, result any) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errors.New("the sandbox does not answer"))
+	defer cancel()
+	_, err := s.conn.call(ctx, op, body, data, result)
+	return err
+}
+
+// Close implements backends.Sandbox.
+func (s *Sandbox) Close() error { return s.conn.stream.Close() }
+
+// Renew implements backends.Sandbox.
+func (s *Sandbox) Renew(ctx context.Context) error {
+	return s.ask(ctx, protocol.OpRenew, nil, nil, nil)
+}
+
+var extensions = map[string]string{"python": "py", "bash": "sh", "pwsh": "ps1", "javascript": "js", "node": "js", "typescript": "ts", "ruby": "rb", "perl": "pl"}
+
+// Start implements backends.Sandbox.
+func (s *Sandbox) Start(ctx context.Context, run backends.Run) error {
+	start := protocol.Start{Block: run.Block, Command: s.profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout}
+	if start.Command == nil {
+		return fmt.Errorf("%w: the profile has no command for %q", backends.ErrNotStarted, run.Language)
+	}
+	start.Script = "block." + run.Language
+	if extension, ok := extensions[run.Language]; ok {
+		start.Script = "block." + extension
+	}
+	if s.profile.Notebook && run.Language == "python" {
+		start.Command, start.Cell = []string{start.Command[0], "-P", "-c", cellClient}, true
+	}
+	return s.start(ctx, start, run.Code)
+}
+
+func (s *Sandbox) start(ctx context.Context, start protocol.Start, code string) error {
+	err := s.ask(ctx, protocol.OpStart, start, []byte(code), nil)
+	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
+		return fmt.Errorf("%w: %s", backends.ErrNotStarted, refusal.Message)
+	}
+	return err
+}
+
+// Wait implements backends.Sandbox. It also serves the block's egress.
+func (s *Sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if len(s.profile.Egress) > 0 {
+		go s.serveEgress(ctx, block)
+	}
+	var o outcome.Outcome
+	_, err := s.conn.call(ctx, protocol.OpWait, protocol.Block{ID: block}, nil, &o)
+	if kind(err) == protocol.NeverStarted {
+		err = backends.ErrNotStarted
+	}
+	return o, err
+}
+
+// Tail implements backends.Sandbox.
+func (s *Sandbox) Tail(ctx context.Context, block string, from [2]int64) (chunks []outcome.Chunk, err error) {
+	err = s.ask(ctx, protocol.OpTail, protocol.Block{ID: block, From: from}, nil, &chunks)
+	return chunks, err
+}
+
+// Kill implements backends.Sandbox.
+func (s *Sandbox) Kill(ctx context.Context, block string) error {
+	err := s.ask(ctx, protocol.OpKill, protocol.Block{ID: block}, nil, nil)
+	if kind(err) == protocol.NeverStarted {
+		return nil
+	}
+	return err
+}
+
+func kind(err error) string {
+	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
+		return refusal.Kind
+	}
+	return ""
+}
+
+func (s *Sandbox) serveEgress(ctx context.Context, block string) {
+	proxy := egress.Proxy{
+		Policy: s.profile.EgressPolicy(),
+		Refused: func(attempt string) {
+			_ = s.ask(ctx, protocol.OpKill, protocol.Block{ID: block, Attempt: attempt}, nil, nil) // refused either way
+		},
+		// The guest keeps the record, so that it outlives this worker.
+		Dialling: func(d egress.Destination, addr netip.AddrPort) error {
+			made := &outcome.Connection{Destination: d.String(), Address: addr.String(), Count: 1}
+			return s.ask(ctx, protocol.OpNote, protocol.Block{ID: block, Connection: made}, nil, nil)
+		},
+	}
+	for slots := make(chan struct{}, maxProxied); ; {
+		slots <- struct{}{}
+		var h protocol.Handle
+		if _, err := s.conn.call(ctx, protocol.OpAccept, protocol.Block{ID: block}, nil, &h); err != nil {
+			return
+		}
+		go func() {
+			proxy.Serve(ctx, &handle{ctx: ctx, sandbox: s, id: h.ID})
+			<-slots
+		}()
+	}
+}
+
+// runOwn runs a script of the operator's or of Countersign's, and returns its stdout.
+func (s *Sandbox) runOwn(ctx context.Context, name string, command []string, code string) (string, error) {
+	// A block's ID cannot hold a colon.
+	start := protocol.Start{Block: "own:" + name, Command: command, Script: name, Timeout: s.profile.MaxTimeout.Duration}
+	if err := s.start(ctx, start, code); err != nil {
+		return "", err
+	}
+	o, err := s.Wait(ctx, start.Block)
+	if err != nil {
+		return "", err
+	}
+	stdout, _, both := o.Output.Text()
+	switch {
+	case o.End == outcome.Halted:
+		return "", fmt.Errorf("it tried to %s", o.Attempt)
+	case o.End != outcome.Exited:
+		return "", fmt.Errorf("it ended %s", o.End)
+	case o.ExitCode != 0:
+		return "", fmt.Errorf("it exited with %d: %s", o.ExitCode, strings.ToValidUTF8(strings.TrimSpace(both[max(len(both)-300, 0):]), ""))
+	}
+	return stdout, nil
+}

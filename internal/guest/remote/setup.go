@@ -1,0 +1,75 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+)
+
+// SetUp completes setup from the profile, readies a new guest with it, and
+// returns the languages that can run. The caller gives the folders and its own variables.
+func (s *Sandbox) SetUp(ctx context.Context, setup protocol.Setup) (languages []string, err error) {
+	p := s.profile
+	env := map[string]string{
+		"LANG":       "C.UTF-8",
+		"MPLBACKEND": "Agg",
+		// An unnamed block's file is outside the workspace, and must still import from it.
+		"PYTHONPATH": setup.Workspace + ":" + setup.Scripts,
+		// Unbuffered, so that a killed block's output is not lost with it.
+		"PYTHONUNBUFFERED":              "1",
+		"PYTHONDONTWRITEBYTECODE":       "1",
+		"PIP_QUIET":                     "1",
+		"PIP_DISABLE_PIP_VERSION_CHECK": "1",
+		"PIP_NO_CACHE_DIR":              "1",
+		"PIP_NO_INPUT":                  "1",
+	}
+	maps.Copy(env, setup.Env)
+	maps.Copy(env, p.Env)
+	setup.Env, setup.Helpers, setup.Notebook = env, p.Helpers, p.Notebook
+
+	commands := p.Commands()
+	for _, command := range commands {
+		setup.Probe = append(setup.Probe, command[0])
+	}
+	if !p.Notebook {
+		setup.Ahead = commands["python"]
+	}
+	var found []string
+	if err := s.ask(ctx, protocol.OpSetup, setup, nil, &found); err != nil {
+		return nil, err
+	}
+	for _, language := range slices.Sorted(maps.Keys(commands)) {
+		// The operator's own languages may be installed by the init command.
+		if slices.Contains(found, commands[language][0]) || p.Languages[language] != nil {
+			languages = append(languages, language)
+		}
+	}
+	return languages, nil
+}
+
+// Init runs the profile's init command, if it has one.
+func (s *Sandbox) Init(ctx context.Context) error {
+	if s.profile.Init == "" {
+		return nil
+	}
+	if _, err := s.runOwn(ctx, "init.sh", []string{"sh", "-e"}, s.profile.Init); err != nil {
+		return fmt.Errorf("run the profile's init command: %w", err)
+	}
+	return nil
+}
+
+const listPackages = `import importlib.metadata as m
+print(*sorted({f"{d.metadata['Name']}=={d.version}" for d in m.distributions()}, key=str.lower))`
+
+// Packages lists the sandbox's Python packages.
+func (s *Sandbox) Packages(ctx context.Context) ([]string, error) {
+	stdout, err := s.runOwn(ctx, "packages.py", s.profile.Commands()["python"], listPackages)
+	if err != nil {
+		return nil, fmt.Errorf("list the Python packages: %w", err)
+	}
+	return strings.Fields(stdout), nil
+}

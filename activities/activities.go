@@ -1,0 +1,89 @@
+// Package activities is everything that Countersign's workflows do to the
+// world: prepare a block, gate and execute it, collect its result, clean up,
+// and raise alerts.
+package activities
+
+import (
+	"context"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/worker"
+
+	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
+)
+
+// Options are what the activities work with. All are required.
+type Options struct {
+	Host    *host.Host
+	Cluster *cluster.Cluster
+	// Keys verify approvals.
+	Keys stamp.Keys
+	// Queue is where this host takes the activities that only it can do.
+	Queue string
+}
+
+type activities struct{ Options }
+
+// Register adds the activities to a worker.
+func Register(r worker.ActivityRegistry, options Options) {
+	a := &activities{options}
+	for name, fn := range map[string]any{
+		wire.Prepare:        beating(a.prepare),
+		wire.Recheck:        beating(a.recheck),
+		wire.Execute:        beating(a.execute),
+		wire.Collect:        beating(a.collect),
+		wire.Cleanup:        beating(a.cleanup),
+		wire.Alert:          beating(a.alert),
+		wire.Notify:         beating(a.notify),
+		wire.Wake:           beating(a.wake),
+		wire.OpenSession:    beating(a.openSession),
+		wire.CheckSession:   beating(a.checkSession),
+		wire.RestartSession: beating(a.restartSession),
+		wire.CloseSession:   beating(a.closeSession),
+	} {
+		r.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
+	}
+}
+
+// heartbeatInterval is also how long a cancellation takes to arrive, since it comes in a heartbeat's reply.
+const heartbeatInterval = 500 * time.Millisecond
+
+// beating makes an activity heartbeat while it runs. Its context ends with
+// host.ErrCancel if the workflow cancelled it, and with another cause if the
+// worker is stopping or has lost touch with Temporal.
+func beating[In, Out any](do func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	return func(outer context.Context, in In) (Out, error) {
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(outer))
+		defer cancel(nil)
+		go func() {
+			ticker := time.NewTicker(heartbeatInterval)
+			defer ticker.Stop()
+			for ctx.Err() == nil {
+				select {
+				case <-ticker.C:
+					activity.RecordHeartbeat(outer)
+				case <-ctx.Done():
+				case <-outer.Done():
+					cause := context.Cause(outer)
+					if temporal.IsCanceledError(cause) {
+						cause = host.ErrCancel
+					}
+					cancel(cause)
+				}
+			}
+		}()
+		return do(ctx, in)
+	}
+}
+
+// none is the result of an activity that has nothing to say.
+type none = *struct{}
+
+func (a *activities) cleanup(ctx context.Context, in wire.CleanupInput) (none, error) {
+	return nil, a.Host.Cleanup(ctx, in.Block)
+}

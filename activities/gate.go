@@ -1,0 +1,96 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// execute is the only way to start a block's code. It trusts nothing upstream,
+// since whoever can reach Temporal can schedule it with any input.
+func (a *activities) execute(ctx context.Context, in wire.ExecuteInput) (wire.Result, error) {
+	info := activity.GetInfo(ctx)
+	block := info.WorkflowExecution.ID
+	sandbox, err := a.gate(info, in)
+	if err != nil {
+		a.Host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
+		return *a.Host.Refused(block, err.Error()), nil
+	}
+	result, err := a.Host.Execute(ctx, host.Job{
+		Run:         backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: describe.Seconds(in.TimeoutSeconds)},
+		Claimant:    host.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
+		WorkflowRun: in.Run,
+		Admit:       func(ctx context.Context) (*wire.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
+	})
+	if err != nil {
+		// Temporal requeues a paused activity that fails retryably, whatever its retry policy.
+		return result, temporal.NewNonRetryableApplicationError(a.Host.Secrets.String(err.Error()), "NoAnswer", nil)
+	}
+	return result, nil
+}
+
+// gate checks that the approval covers exactly what would run: this block, in
+// this run, on this host, in the profile as it is configured now.
+func (a *activities) gate(info activity.Info, in wire.ExecuteInput) (signals.Sandbox, error) {
+	if err := checkCaller(info, in.Run); err != nil {
+		return signals.Sandbox{}, err
+	}
+	subject := wire.Subject{Namespace: info.Namespace, Block: info.WorkflowExecution.ID, Run: info.WorkflowExecution.RunID, Submitter: in.Submitter}
+	if err := a.Keys.Verify(in.Approval.Stamp, in.Approval.Statement(signals.Approve, subject)); err != nil {
+		return signals.Sandbox{}, fmt.Errorf("the approval is not valid (%w)", err)
+	}
+	if in.Approval.Stamp.Name == in.Submitter {
+		return signals.Sandbox{}, errors.New("it was approved by its own submitter")
+	}
+	profile := a.Host.Config.Profiles[in.Profile]
+	if profile == nil {
+		return signals.Sandbox{}, errors.New("its profile is no longer configured")
+	}
+	sandbox := profile.Sandbox(in.ImageID)
+	digest := signals.Digest(signals.Block{
+		ID: subject.Block, Host: a.Host.ID(), Language: in.Language, Filename: in.Filename, Code: in.Code,
+		Session: in.Session, TimeoutSeconds: in.TimeoutSeconds, Sandbox: &sandbox,
+	})
+	switch {
+	case digest == in.Approval.Digest:
+		return sandbox, nil
+	case sandbox.Settings != in.Settings:
+		return signals.Sandbox{}, errors.New("its profile has changed since it was shown")
+	}
+	return signals.Sandbox{}, errors.New("the approval is for other code, or for another host")
+}
+
+// checkCaller refuses all but the first run of a block's workflow.
+func checkCaller(info activity.Info, firstRun string) error {
+	switch {
+	case info.WorkflowType == nil || info.WorkflowType.Name != signals.BlockWorkflow || info.WorkflowExecution.ID == "":
+		return errors.New("it was not scheduled by a block's workflow")
+	case info.WorkflowExecution.RunID != firstRun:
+		return errors.New("its workflow was reset")
+	}
+	return nil
+}
+
+// collect recovers the result of a block whose Execute gave no answer. It never starts code.
+func (a *activities) collect(ctx context.Context, in wire.CollectInput) (wire.Result, error) {
+	info := activity.GetInfo(ctx)
+	if err := checkCaller(info, in.Run); err != nil {
+		return *a.Host.Refused(info.WorkflowExecution.ID, err.Error()), nil
+	}
+	if in.Cancel {
+		cancelled, cancel := context.WithCancelCause(ctx)
+		cancel(host.ErrCancel)
+		ctx = cancelled
+	}
+	return a.Host.Collect(ctx, info.WorkflowExecution.ID, in.Run)
+}

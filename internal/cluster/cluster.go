@@ -1,0 +1,113 @@
+// Package cluster is a worker's view of the state that all hosts share, which
+// lives in Temporal: other blocks, sessions, halts and alerts.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Cluster reaches Temporal directly, behind the door.
+type Cluster struct {
+	Client client.Client
+	Log    *zap.Logger
+}
+
+func notFound(err error) bool {
+	_, ok := errors.AsType[*serviceerror.NotFound](err)
+	return ok
+}
+
+// describe returns nil if there is no such workflow. Unlike a listing, it is never stale.
+func (c *Cluster) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
+	response, err := c.Client.DescribeWorkflowExecution(ctx, id, "")
+	if err != nil && !notFound(err) {
+		return nil, fmt.Errorf("look up %s: %w", id, err)
+	}
+	return response.GetWorkflowExecutionInfo(), nil
+}
+
+// start starts a workflow unless its ID is taken.
+func (c *Cluster) start(ctx context.Context, options client.StartWorkflowOptions, workflowType string, input any, attributes map[string]string) error {
+	var updates []temporal.SearchAttributeUpdate
+	for name, value := range attributes {
+		if value != "" {
+			updates = append(updates, temporal.NewSearchAttributeKeyKeyword(name).ValueSet(value))
+		}
+	}
+	options.TaskQueue, options.TypedSearchAttributes = signals.TaskQueue, temporal.NewSearchAttributes(updates...)
+	if _, err := c.Client.ExecuteWorkflow(ctx, options, workflowType, input); err != nil {
+		return fmt.Errorf("start %s: %w", options.ID, err)
+	}
+	return nil
+}
+
+// Block returns another block's entry. It is the zero value if there is no such block.
+func (c *Cluster) Block(ctx context.Context, id string) (signals.Entry, error) {
+	info, err := c.describe(ctx, id)
+	if info == nil {
+		return signals.Entry{}, err
+	}
+	return wire.Entry(info), nil
+}
+
+// Wake has every waiting block that meets the visibility conditions check whether it can still run.
+func (c *Cluster) Wake(ctx context.Context, conditions ...string) error {
+	request := &workflowservice.ListWorkflowExecutionsRequest{Query: wire.Query(signals.BlockWorkflow, append(conditions, wire.IsRunning)...)}
+	for {
+		page, err := c.Client.ListWorkflow(ctx, request)
+		if err != nil {
+			return fmt.Errorf("list waiting blocks: %w", err)
+		}
+		for _, info := range page.GetExecutions() {
+			if err := c.recheck(ctx, info.GetExecution().GetWorkflowId()); err != nil {
+				return err
+			}
+		}
+		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+			return nil
+		}
+	}
+}
+
+func (c *Cluster) recheck(ctx context.Context, id string) error {
+	if err := c.Client.SignalWorkflow(ctx, id, "", wire.RecheckSignal, nil); err != nil && !notFound(err) {
+		return fmt.Errorf("signal %s: %w", id, err)
+	}
+	return nil
+}
+
+// Halt raises a halt, unless it applies already.
+func (c *Cluster) Halt(ctx context.Context, halt signals.Halt) error {
+	halt.Since = time.Now().UTC()
+	return c.start(ctx, client.StartWorkflowOptions{ID: wire.HaltID(halt.Scope, halt.Name), Memo: map[string]any{wire.MemoKey: halt}}, wire.HaltWorkflow, halt, nil)
+}
+
+// Halted returns the halt on a submitter or profile, or nil.
+func (c *Cluster) Halted(ctx context.Context, scope signals.HaltScope, name string) (*signals.Halt, error) {
+	info, err := c.describe(ctx, wire.HaltID(scope, name))
+	if !wire.Open(info) {
+		return nil, err
+	}
+	return new(wire.Memo[signals.Halt](info)), nil
+}
+
+// Alert raises an alert, unless one with its ID was raised before.
+func (c *Cluster) Alert(ctx context.Context, in wire.AlertInput) error {
+	a := in.Alert
+	options := client.StartWorkflowOptions{ID: wire.AlertID(a.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{wire.MemoKey: a}}
+	return c.start(ctx, options, wire.AlertWorkflow, in, map[string]string{signals.AttrStatus: wire.AlertOpen, signals.AttrSubmitter: a.Submitter, signals.AttrProfile: a.Profile})
+}

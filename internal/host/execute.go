@@ -1,0 +1,146 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// ErrCancel, as the cause of a context's end, kills the block. Any other cause only stops the waiting.
+var ErrCancel = errors.New("the block was cancelled")
+
+// Job is a block whose approval the gate has verified.
+type Job struct {
+	backends.Run
+	Claimant
+	// WorkflowRun is the run that the approval names.
+	WorkflowRun string
+	// Admit is the last check, made when it is the block's turn. A result ends the block unrun.
+	Admit func(context.Context) (*wire.Result, error)
+}
+
+// Execute starts a job, unless its block was ever claimed, and waits for its result.
+func (h *Host) Execute(ctx context.Context, job Job) (wire.Result, error) {
+	stop, err := h.begin(ctx, job)
+	switch {
+	case stop != nil:
+		return *stop, nil
+	case err != nil && !errors.Is(err, ledger.ErrClaimed):
+		return wire.Result{}, err
+	}
+	return h.Collect(ctx, job.Block, job.WorkflowRun)
+}
+
+// begin takes a job as far as its start. With neither a result nor an error, the block is claimed and under way.
+func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
+	entry := blockSandbox(job.Block, job.Sandbox.Profile)
+	entry.Session = job.Session
+	unlock, err := h.locks.take(ctx, lockKey(entry))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { unlock() }()
+	// The claim below decides. This only keeps a repeated Execute from making a second sandbox.
+	if _, err := h.Ledger.Claimed(job.Block); !errors.Is(err, ledger.ErrNotFound) {
+		return nil, cmp.Or(err, ledger.ErrClaimed)
+	}
+	if stop, err := job.Admit(ctx); stop != nil || err != nil {
+		return stop, err
+	}
+
+	var sandbox backends.Sandbox
+	if job.Session == "" {
+		sandbox, err = h.create(ctx, entry, job.Sandbox.ImageID)
+	} else {
+		session, stop, checkErr := h.CheckSession(ctx, job.Claimant)
+		if stop != nil || checkErr != nil {
+			return stop, checkErr
+		}
+		entry = sessionSandbox(session)
+		sandbox, err = h.sandboxOf(ctx, session, job.Sandbox)
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	} else if err != nil {
+		return h.Unavailable(entry.Profile, err), nil
+	}
+
+	r, err := h.claim(ledger.Claim{Block: job.Block, Run: job.WorkflowRun, Submitter: job.Submitter, Sandbox: entry, Timeout: job.Timeout})
+	if err != nil {
+		return nil, err
+	}
+	release := unlock
+	unlock = func() {}
+	h.working.Go(func() {
+		defer release()
+		if err := sandbox.Start(h.life, job.Run); errors.Is(err, backends.ErrNotStarted) {
+			h.finish(r, h.Unavailable(entry.Profile, err))
+		} else {
+			h.finish(r, h.follow(r, sandbox))
+		}
+	})
+	return nil, nil
+}
+
+// claim takes a block's claim and enters its run, as one step to anyone who collects.
+func (h *Host) claim(claim ledger.Claim) (*run, error) {
+	unlock, _ := h.locks.take(context.Background(), "claim:"+claim.Block)
+	defer unlock()
+	claim.At = time.Now()
+	if err := h.Ledger.Claim(claim); err != nil {
+		return nil, err
+	}
+	return h.enter(claim), nil
+}
+
+// Collect returns a block's result, waiting for it if need be. It never starts code.
+// If the block has no claim it takes one, so that a late Execute cannot run it.
+func (h *Host) Collect(ctx context.Context, block, workflowRun string) (wire.Result, error) {
+	if r := h.running(block); r != nil && r.claim.Run == workflowRun {
+		return r.wait(ctx)
+	}
+	r, err := h.claim(ledger.Claim{Block: block, Run: workflowRun})
+	if err == nil {
+		h.finish(r, neverStarted(errors.Is(context.Cause(ctx), ErrCancel)))
+	} else if !errors.Is(err, ledger.ErrClaimed) {
+		return wire.Result{}, fmt.Errorf("claim the block: %w", err)
+	}
+	// An Execute may have won the claim just now.
+	if r = h.running(block); r != nil && r.claim.Run == workflowRun {
+		return r.wait(ctx)
+	}
+	claim, err := h.Ledger.Claimed(block)
+	if err != nil {
+		return wire.Result{}, err
+	} else if claim.Run != workflowRun {
+		return *h.Refused(block, "its ID was used by an earlier run, and a block runs at most once"), nil
+	}
+	result, err := h.Ledger.Result(block)
+	if errors.Is(err, ledger.ErrNotFound) {
+		return *wire.Lost(signals.CauseResultLost, "the host no longer has the result"), nil
+	}
+	return result, err
+}
+
+// Refused is the result of a block that the gate turned away. It admits that an earlier attempt may have run.
+func (h *Host) Refused(block, why string) *wire.Result {
+	result := wire.Unrun(signals.Escalated, signals.CauseGateRefused, "the gate refused to run the block, because %s: submit it again for a new approval", why)
+	if _, err := h.Ledger.Claimed(block); !errors.Is(err, ledger.ErrNotFound) {
+		result.Ran = signals.RanMaybe
+	}
+	return result
+}
+
+func neverStarted(cancelled bool) *wire.Result {
+	if cancelled {
+		return wire.Cancelled()
+	}
+	return wire.Unrun(signals.Escalated, signals.CauseNeverStarted, "the worker was interrupted before it started the block, so nothing ran: submit it again")
+}

@@ -1,0 +1,130 @@
+// Package host is one worker's side of every block: its sessions, its
+// sandboxes and the runs in them. It knows nothing of Temporal or of approvals.
+package host
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Cluster is what a host needs of the world beyond it.
+type Cluster interface {
+	// SessionRunning reports whether a session's workflow still runs.
+	SessionRunning(ctx context.Context, name string) (bool, error)
+	// SessionChanged tells a session, and the blocks that wait in it, to look again.
+	SessionChanged(ctx context.Context, name string)
+	// Halt raises a halt.
+	Halt(ctx context.Context, halt signals.Halt) error
+}
+
+// Options are a host's parts. All are required.
+type Options struct {
+	Config *config.Config
+	// Backends has one entry for each profile in Config.
+	Backends map[string]backends.Backend
+	Ledger   *ledger.Ledger
+	Cluster  Cluster
+	Secrets  *secret.Set
+	Log      *zap.Logger
+}
+
+// Host runs blocks in sandboxes.
+//
+// Each session, and each block without one, has a lock. Whoever makes, runs
+// in, uploads to or removes a sandbox holds it. A run holds it until its result
+// is in the ledger.
+type Host struct {
+	Options
+	locks locks
+	// life ends when the host closes. Runs belong to it and not to any activity.
+	life    context.Context
+	end     context.CancelFunc
+	working sync.WaitGroup
+
+	// sessionMu makes each change to a session's entry atomic.
+	sessionMu sync.Mutex
+
+	mu       sync.Mutex
+	attached map[string]backends.Sandbox
+	runs     map[string]*run
+	// used is when each session was last used. Before that, started stands in.
+	used    map[string]time.Time
+	started time.Time
+}
+
+// New returns a host that is already following the blocks that its last process left running.
+func New(options Options) (*Host, error) {
+	h := &Host{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
+	h.life, h.end = context.WithCancel(context.Background())
+	claims, err := h.Ledger.Unsettled()
+	if err != nil {
+		return nil, err
+	}
+	for _, claim := range claims {
+		h.resume(claim)
+	}
+	h.working.Go(h.sweepRegularly)
+	return h, nil
+}
+
+// ID identifies the host in digests and labels.
+func (h *Host) ID() string { return h.Ledger.HostID }
+
+// Close detaches from running blocks and open sessions, which the next process
+// takes up, and removes every other sandbox.
+func (h *Host) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	h.end()
+	h.working.Wait()
+	h.sweep(ctx)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, sandbox := range h.attached {
+		sandbox.Close()
+	}
+}
+
+// Unavailable is the result of a block whose backend failed before any code was sent.
+func (h *Host) Unavailable(profile string, err error) *wire.Result {
+	return wire.Unrun(signals.Escalated, signals.CauseBackendUnavailable,
+		"the backend of profile %[1]s is unavailable (%.700[2]s), so nothing ran: an operator must fix that and run `countersign resume --profile %[1]s`",
+		profile, h.Secrets.String(err.Error()))
+}
+
+func (h *Host) backend(profile string) (backends.Backend, error) {
+	if b, ok := h.Backends[profile]; ok {
+		return b, nil
+	}
+	return nil, fmt.Errorf("the profile %s is no longer configured: %w", profile, backends.ErrLost)
+}
+
+// Describe tells a model what a profile offers.
+func (h *Host) Describe(ctx context.Context, name string) signals.Profile {
+	p := h.Config.Profiles[name]
+	image, err := h.Backends[name].Resolve(ctx)
+	var packages []string
+	if err == nil {
+		packages, err = h.Backends[name].Packages(ctx)
+	}
+	described := signals.Profile{
+		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers,
+		Languages: append([]string{}, image.Languages...), Packages: append([]string{}, packages...),
+		TimeoutSeconds: p.Timeout.Seconds(), MaxTimeoutSeconds: p.MaxTimeout.Seconds(), Sandbox: p.Sandbox(image.ID),
+	}
+	if err != nil {
+		described.Problem = h.Secrets.String(err.Error())
+	}
+	return described
+}

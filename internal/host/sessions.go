@@ -1,0 +1,204 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// OpenSession enters a session. It gets no sandbox until it needs one. Opening it again changes nothing.
+func (h *Host) OpenSession(s ledger.Session) (ledger.Session, error) {
+	h.sessionMu.Lock()
+	defer h.sessionMu.Unlock()
+	known, err := h.Ledger.Session(s.Name)
+	if err == nil && known.Opening == s.Opening || err != nil && !errors.Is(err, ledger.ErrNotFound) {
+		return known, err
+	}
+	s.Generation, s.Status = s.Opening, signals.SessionOpen
+	h.Touch(s.Name)
+	return s, h.Ledger.PutSession(s)
+}
+
+// updateSession changes a session's entry, unless the name has been opened anew or restarted since s was read.
+func (h *Host) updateSession(s ledger.Session, change func(*ledger.Session)) error {
+	h.sessionMu.Lock()
+	defer h.sessionMu.Unlock()
+	now, err := h.Ledger.Session(s.Name)
+	if err != nil || now.Generation != s.Generation {
+		return err
+	}
+	change(&now)
+	return h.Ledger.PutSession(now)
+}
+
+// Touch notes that a session is in use.
+func (h *Host) Touch(name string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.used[name] = time.Now()
+}
+
+// LastUsed returns when a session was last used, as far as this process knows.
+func (h *Host) LastUsed(name string) time.Time {
+	unlock, free := h.locks.try(sessionKey(name))
+	if !free {
+		return time.Now()
+	}
+	unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if used, ok := h.used[name]; ok {
+		return used
+	}
+	return h.started
+}
+
+// RestartSession removes a session's sandbox and files, and moves it to a new generation.
+func (h *Host) RestartSession(ctx context.Context, name, generation string) error {
+	unlock, err := h.locks.take(ctx, sessionKey(name))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	s, err := h.Ledger.Session(name)
+	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
+		return err
+	}
+	old := sessionSandbox(s)
+	if err := h.removeIfEntered(ctx, old.ID); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(h.workDir(old)); err != nil {
+		return fmt.Errorf("clear the work directory: %w", err)
+	}
+	h.Touch(name)
+	return h.updateSession(s, func(s *ledger.Session) {
+		s.Generation, s.Status, s.Reason, s.Made, s.Uploads = generation, signals.SessionOpen, "", nil, nil
+	})
+}
+
+// CloseSession refuses further blocks at once, and removes the sandbox when any running one has ended.
+func (h *Host) CloseSession(ctx context.Context, name, opening, reason string) error {
+	s, err := h.Ledger.Session(name)
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != opening {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := h.endSession(s, signals.SessionClosed, reason); err != nil {
+		return err
+	}
+	unlock, err := h.locks.take(ctx, sessionKey(name))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	h.mu.Lock()
+	delete(h.used, name)
+	h.mu.Unlock()
+	return h.removeIfEntered(ctx, sessionSandbox(s).ID)
+}
+
+// endSession marks a session lost or closed, and tells those who wait in it.
+func (h *Host) endSession(s ledger.Session, status signals.SessionStatus, reason string) error {
+	changed := false
+	err := h.updateSession(s, func(s *ledger.Session) {
+		if changed = s.Status != signals.SessionClosed && s.Status != status; changed {
+			s.Status, s.Reason = status, reason
+		}
+	})
+	if changed {
+		go h.Cluster.SessionChanged(h.life, s.Name)
+	}
+	return err
+}
+
+const sandboxGone = "its sandbox is gone, with its files"
+
+// Claimant is a block, as far as its session is concerned.
+type Claimant struct {
+	Session   string
+	Submitter string
+	// Generation is the one that the block was prepared in. Empty accepts any.
+	Generation string
+	Sandbox    signals.Sandbox
+}
+
+// CheckSession returns a block's session, with the result that ends the block if it cannot run there.
+// It makes sure that a sandbox which should exist does.
+func (h *Host) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *wire.Result, error) {
+	s, err := h.Ledger.Session(c.Session)
+	if err != nil {
+		return s, nil, err
+	}
+	if s.Owner != c.Submitter {
+		return s, NotOwner(s.Name), nil
+	}
+	h.Touch(s.Name)
+	if s.Status == signals.SessionOpen && s.Made != nil {
+		if _, err := h.reach(ctx, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
+			// A restart or close removes the sandbox too, so see what the entry says now.
+			if err := h.endSession(s, signals.SessionLost, sandboxGone); err != nil {
+				return s, nil, err
+			}
+			if s, err = h.Ledger.Session(s.Name); err != nil {
+				return s, nil, err
+			}
+		} else if ctx.Err() != nil {
+			return s, nil, context.Cause(ctx)
+		} else if err != nil {
+			return s, h.Unavailable(s.Profile, err), nil
+		}
+	}
+	return s, refusal(s, c), nil
+}
+
+// NotOwner is the result of a block submitted to another's session.
+func NotOwner(session string) *wire.Result {
+	return wire.Unrun(signals.Invalid, signals.CauseBadSession, "the session %s belongs to another submitter: choose another name", session)
+}
+
+// Closed is the result of a block whose session has closed.
+func Closed(session, reason string) *wire.Result {
+	return wire.Unrun(signals.Skipped, signals.CauseSessionClosed, "the session %s is closed (%s) and its state is gone: open it again, or use a new name", session, reason)
+}
+
+func refusal(s ledger.Session, c Claimant) *wire.Result {
+	switch {
+	case s.Status == signals.SessionClosed:
+		return Closed(s.Name, s.Reason)
+	case s.Status == signals.SessionLost:
+		return wire.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): restart it and redo the earlier steps", s.Name, s.Reason)
+	case c.Generation != "" && c.Generation != s.Generation:
+		return wire.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
+	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || s.Made.ImageID != c.Sandbox.ImageID):
+		return wire.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s or its image has changed since the session %s got its sandbox: restart the session", s.Profile, s.Name)
+	}
+	return nil
+}
+
+// sandboxOf returns the sandbox of a session that CheckSession passed, making it if this is its first use.
+// The caller holds the session's lock.
+func (h *Host) sandboxOf(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
+	if s.Made != nil {
+		h.mu.Lock()
+		sandbox := h.attached[sessionSandbox(s).ID]
+		h.mu.Unlock()
+		if sandbox != nil {
+			return sandbox, nil
+		}
+		return h.reach(ctx, sessionSandbox(s))
+	}
+	sandbox, err := h.create(ctx, sessionSandbox(s), profile.ImageID)
+	if err != nil {
+		return nil, err
+	}
+	return sandbox, h.updateSession(s, func(s *ledger.Session) { s.Made = &profile })
+}

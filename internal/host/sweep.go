@@ -1,0 +1,120 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/signals"
+)
+
+// resultsKept is how long the ledger holds a result for Collect. The lasting record is the workflow's history.
+const resultsKept = 7 * 24 * time.Hour
+
+func (h *Host) sweepRegularly() {
+	ticker := time.NewTicker(min(h.Config.Lease.Duration/3, time.Minute))
+	defer ticker.Stop()
+	for {
+		h.sweep(h.life)
+		if err := h.Ledger.ForgetResults(time.Now().Add(-resultsKept)); err != nil {
+			h.Log.Warn("old results could not be dropped", zap.Error(err))
+		}
+		select {
+		case <-ticker.C:
+		case <-h.life.Done():
+			return
+		}
+	}
+}
+
+// sweep renews the sandboxes that are still wanted and removes all others. It
+// is what cleans up after a crash, and after a workflow that was terminated or reset.
+func (h *Host) sweep(ctx context.Context) {
+	// The backends are listed before the ledger is read. A sandbox is entered
+	// before it is made, so one that is listed and not entered is a stray.
+	found := map[string]backends.Backend{}
+	for name, backend := range h.Backends {
+		ids, err := backend.List(ctx)
+		if err != nil {
+			h.Log.Debug("sandboxes could not be listed", zap.String("profile", name), zap.Error(err))
+		}
+		for _, id := range ids {
+			found[id] = backend
+		}
+	}
+	entered, err := h.Ledger.Sandboxes()
+	claims, claimsErr := h.Ledger.Unsettled()
+	if err := errors.Join(err, claimsErr); err != nil {
+		h.Log.Error("the sweep cannot read the ledger", zap.Error(err))
+		return
+	}
+	// Together, so that one slow sandbox does not cost the others their leases.
+	var all sync.WaitGroup
+	each := func(id string, do func() error) {
+		all.Go(func() {
+			if err := do(); err != nil && ctx.Err() == nil {
+				h.Log.Warn("a sandbox is left for the next sweep", zap.String("sandbox", id), zap.Error(err))
+			}
+		})
+	}
+	for _, s := range entered {
+		delete(found, s.ID)
+		// A running block has a lease of its own, and its result is still to be had.
+		if !slices.ContainsFunc(claims, func(c ledger.Claim) bool { return c.Sandbox.ID == s.ID }) {
+			each(s.ID, func() error { return h.tend(ctx, s) })
+		}
+	}
+	for id, backend := range found {
+		each(id, func() error { return backend.Remove(ctx, id) })
+	}
+	all.Wait()
+}
+
+// tend renews one sandbox, or removes it.
+func (h *Host) tend(ctx context.Context, s ledger.Sandbox) error {
+	if keep, err := h.keepAlive(ctx, s); keep || err != nil {
+		return err
+	}
+	unlock, free := h.locks.try(lockKey(s))
+	if !free {
+		return nil
+	}
+	defer unlock()
+	// It may have been made just before the lock came free.
+	if session, err := h.Ledger.Session(s.Session); err == nil && holds(session, s) {
+		return nil
+	}
+	return h.remove(ctx, s)
+}
+
+// holds reports whether s is the sandbox of an open session.
+func holds(session ledger.Session, s ledger.Sandbox) bool {
+	return session.Status == signals.SessionOpen && session.Made != nil && sessionSandbox(session).ID == s.ID
+}
+
+// keepAlive renews the sandbox of an open session, and reports whether s is one.
+func (h *Host) keepAlive(ctx context.Context, s ledger.Sandbox) (bool, error) {
+	session, err := h.Ledger.Session(s.Session)
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && !holds(session, s) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	if _, err := h.reach(ctx, s); errors.Is(err, backends.ErrLost) {
+		return false, h.endSession(session, signals.SessionLost, sandboxGone)
+	} else if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if running, err := h.Cluster.SessionRunning(ctx, s.Session); running || err != nil {
+		return true, nil //nolint:nilerr // while Temporal is away, a session's files are worth keeping
+	}
+	return false, h.endSession(session, signals.SessionClosed, "its workflow was terminated")
+}

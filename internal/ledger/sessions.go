@@ -1,0 +1,62 @@
+package ledger
+
+import "github.com/countersign/countersign/signals"
+
+// Session is a session as its host knows it.
+type Session struct {
+	Name    string `json:"name"`
+	Owner   string `json:"owner"`
+	Profile string `json:"profile"`
+	// Opening tells one opening of the name from another.
+	Opening string `json:"opening"`
+	// Generation changes at each opening and restart. Each has a sandbox of its own.
+	Generation string                `json:"generation"`
+	Status     signals.SessionStatus `json:"status"`
+	Reason     string                `json:"reason,omitempty"`
+	// Made is the profile from which this generation's sandbox was made. Nil means that it has none yet.
+	Made    *signals.Sandbox `json:"made,omitempty"`
+	Uploads []signals.File   `json:"uploads,omitempty"`
+}
+
+// Session returns the session called name.
+func (l *Ledger) Session(name string) (Session, error) {
+	return one[Session](l, `SELECT session FROM sessions WHERE name = ?`, name)
+}
+
+// PutSession stores a session.
+func (l *Ledger) PutSession(s Session) error {
+	_, err := l.db.Exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, s.Name, asJSON(s))
+	return err
+}
+
+// Sandbox is a sandbox that may exist. It is entered before it is made and
+// removed after it is gone, so the ledger lists every one that does.
+type Sandbox struct {
+	ID      string `json:"id"`
+	Profile string `json:"profile"`
+	// Exactly one of Session and Block names its owner.
+	Session string `json:"session,omitempty"`
+	Block   string `json:"block,omitempty"`
+}
+
+// AddSandbox enters a sandbox.
+func (l *Ledger) AddSandbox(s Sandbox) error {
+	_, err := l.db.Exec(`INSERT OR IGNORE INTO sandboxes VALUES (?, ?)`, s.ID, asJSON(s))
+	return err
+}
+
+// Sandbox returns the entry for a sandbox.
+func (l *Ledger) Sandbox(id string) (Sandbox, error) {
+	return one[Sandbox](l, `SELECT sandbox FROM sandboxes WHERE id = ?`, id)
+}
+
+// Sandboxes returns every entry.
+func (l *Ledger) Sandboxes() ([]Sandbox, error) {
+	return all[Sandbox](l, `SELECT sandbox FROM sandboxes`)
+}
+
+// RemoveSandbox drops the entry of a sandbox that is gone.
+func (l *Ledger) RemoveSandbox(id string) error {
+	_, err := l.db.Exec(`DELETE FROM sandboxes WHERE id = ?`, id)
+	return err
+}

@@ -1,0 +1,61 @@
+// Package providers gives each configured profile its backend.
+package providers
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/backends/docker"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/secret"
+)
+
+// Options are what the backends are made from.
+type Options struct {
+	Config     *config.Config
+	Dir        datadir.Dir
+	HostID     string
+	HostSecret []byte
+	// Secrets receives the credentials that the backends hold.
+	Secrets *secret.Set
+	Log     *zap.Logger
+	// AllowUnsandboxed is the flag that the local backend needs as well as the configuration's key.
+	AllowUnsandboxed bool
+}
+
+// Engine returns the configured Docker engine, without connecting to it.
+func (o Options) Engine() *docker.Engine {
+	return docker.NewEngine(docker.Options{
+		Address: o.Config.Docker.Host, HostID: o.HostID, DataDir: string(o.Dir), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, Log: o.Log,
+	})
+}
+
+func (o Options) cacheDir() string {
+	if dir, err := os.UserCacheDir(); err == nil && os.MkdirAll(filepath.Join(dir, "countersign"), 0o700) == nil {
+		return filepath.Join(dir, "countersign")
+	}
+	return o.Dir.Path("cache")
+}
+
+// New returns each profile's backend, by the profile's name. It connects to nothing.
+func New(o Options) (map[string]backends.Backend, error) {
+	all, engine := map[string]backends.Backend{}, o.Engine()
+	for name, profile := range o.Config.Profiles {
+		var err error
+		switch profile.Backend {
+		case config.BackendDocker:
+			all[name] = engine.Backend(profile)
+		default:
+			err = fmt.Errorf("the %s backend is not available", profile.Backend)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("profile %s: %w", name, err)
+		}
+	}
+	return all, nil
+}

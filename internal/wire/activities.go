@@ -1,0 +1,116 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// PrepareInput asks for a block's plan.
+type PrepareInput struct {
+	Submission signals.Submission `json:"submission"`
+	Submitter  string             `json:"submitter"`
+}
+
+// Plan is everything that is fixed about a block before anyone is asked.
+type Plan struct {
+	Standing
+	// Redirect is the queue of the host that must prepare this block instead. The rest is then empty.
+	Redirect string `json:"redirect,omitempty"`
+
+	Host string `json:"host,omitempty"`
+	// Queue is where that host takes activities.
+	Queue          string           `json:"queue,omitempty"`
+	Profile        string           `json:"profile,omitempty"`
+	Language       string           `json:"language,omitempty"`
+	Filename       string           `json:"filename,omitempty"`
+	TimeoutSeconds float64          `json:"timeout_seconds,omitempty"`
+	Sandbox        *signals.Sandbox `json:"sandbox,omitempty"`
+	// Generation is the session's, which a restart changes.
+	Generation      string        `json:"generation,omitempty"`
+	Hints           []string      `json:"hints,omitempty"`
+	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
+}
+
+// Standing is what can change while a block waits.
+type Standing struct {
+	// Stop ends the block unrun. Nil lets it go on.
+	Stop *Result `json:"stop,omitempty"`
+	// Queued means that the block before it in its batch has not finished.
+	Queued  bool           `json:"queued,omitempty"`
+	Uploads []signals.File `json:"uploads,omitempty"`
+}
+
+// RecheckInput asks for a waiting block's [Standing].
+type RecheckInput struct {
+	Submitter  string          `json:"submitter"`
+	Session    string          `json:"session,omitempty"`
+	Generation string          `json:"generation,omitempty"`
+	After      string          `json:"after,omitempty"`
+	Sandbox    signals.Sandbox `json:"sandbox"`
+}
+
+// ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
+type ExecuteInput struct {
+	// Run is the workflow's first run, which a reset does not change.
+	Run            string   `json:"run"`
+	Submitter      string   `json:"submitter"`
+	Language       string   `json:"language"`
+	Filename       string   `json:"filename,omitempty"`
+	Code           string   `json:"code"`
+	Session        string   `json:"session,omitempty"`
+	Generation     string   `json:"generation,omitempty"`
+	TimeoutSeconds float64  `json:"timeout_seconds"`
+	Profile        string   `json:"profile"`
+	ImageID        string   `json:"image_id,omitempty"`
+	Settings       string   `json:"settings"`
+	Approval       Decision `json:"approval"`
+}
+
+// CollectInput asks for the result of a block whose Execute gave no answer.
+type CollectInput struct {
+	Run string `json:"run"`
+	// Cancel kills the block if it is still running.
+	Cancel bool `json:"cancel,omitempty"`
+}
+
+// CleanupInput names a block whose own sandbox must go.
+type CleanupInput struct {
+	Block   string `json:"block"`
+	Profile string `json:"profile"`
+	Queue   string `json:"queue"`
+}
+
+// AlertInput raises an alert, once for each ID.
+type AlertInput struct {
+	Alert signals.Alert `json:"alert"`
+	// Halt is raised first. Nil halts nothing.
+	Halt *signals.Halt `json:"halt,omitempty"`
+	// Webhook is set by the activity, for the alert's workflow.
+	Webhook bool `json:"webhook,omitempty"`
+}
+
+// SessionInput is the input of a session's workflow, and of its activities.
+type SessionInput struct {
+	Session signals.Session `json:"session"`
+	// Opening tells this opening of the name from others.
+	Opening string `json:"opening,omitempty"`
+	// Queue is where the session's host takes activities. Empty means that it has no host yet.
+	Queue string `json:"queue,omitempty"`
+	// Draining closes the session as soon as it has no unfinished block.
+	Draining bool `json:"draining,omitempty"`
+	// Generation is the one to restart into.
+	Generation string `json:"generation,omitempty"`
+}
+
+// SessionReport is a host's word on a session.
+type SessionReport struct {
+	Status signals.SessionStatus `json:"status"`
+	Reason string                `json:"reason,omitempty"`
+	Host   string                `json:"host,omitempty"`
+	Queue  string                `json:"queue,omitempty"`
+	// Busy means that the session has an unfinished block.
+	Busy bool `json:"busy,omitempty"`
+	// IdleIn is how much longer the session may stay unused.
+	IdleIn time.Duration `json:"idle_in,omitempty"`
+}

@@ -1,0 +1,241 @@
+package workflows
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+type blocks struct{ keys stamp.Keys }
+
+// block is one block's workflow.
+type block struct {
+	signals.Block
+	keys       stamp.Keys
+	submission wire.Submission
+	subject    wire.Subject
+	plan       wire.Plan
+	output     outcome.Output
+	// approval and denial are the verified decisions, if any.
+	approval, denial *wire.Decision
+	// executed is set once Execute is scheduled, from when a sandbox may exist.
+	executed bool
+}
+
+// run is BlockWorkflow. Every ending is a result, never a workflow error.
+func (w blocks) run(ctx workflow.Context, submission wire.Submission) (signals.Block, error) {
+	b, err := newBlock(ctx, w.keys, submission)
+	if err != nil {
+		return signals.Block{}, err
+	}
+	result := b.admit(ctx)
+	if result == nil {
+		result = b.prepare(ctx)
+	}
+	if result == nil {
+		result = b.awaitApproval(ctx)
+	}
+	if result == nil {
+		result = b.execute(ctx)
+	}
+	// What follows must happen even if the workflow was cancelled.
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	b.raiseAlerts(ctx, *result)
+	b.conclude(ctx, *result)
+	b.release(ctx)
+	return b.state().Abridged(), nil
+}
+
+func newBlock(ctx workflow.Context, keys stamp.Keys, s wire.Submission) (*block, error) {
+	info := workflow.GetInfo(ctx)
+	b := &block{keys: keys, submission: s, Block: signals.Block{
+		ID: info.WorkflowExecution.ID, Session: s.Session, Profile: s.Profile, Language: s.Language, Code: s.Code, Origin: s.Origin,
+		After: s.After, Status: signals.Preparing, Ran: signals.RanNo, Files: []signals.File{}, SubmittedAt: info.WorkflowStartTime.UTC(),
+	}}
+	// The first run's ID, which a reset keeps. The gate compares it with the run that it is really in.
+	b.subject = wire.Subject{Namespace: info.Namespace, Block: b.ID, Run: info.OriginalRunID}
+	err := workflow.SetQueryHandlerWithOptions(ctx, signals.BlockQuery, func() (signals.Block, error) { return b.state().Abridged(), nil },
+		workflow.QueryHandlerOptions{Description: "The block as it stands."})
+	return b, cmp.Or(err, workflow.SetQueryHandler(ctx, wire.StateQuery, func() (wire.State, error) { return b.state(), nil }))
+}
+
+func (b *block) state() wire.State {
+	s := wire.State{Block: b.Block, Code: []byte(b.Code), Output: b.output}
+	s.Block.Code = ""
+	return s
+}
+
+// verify returns why a stamp is not valid, or "". The verdict goes into history, so a change of keys cannot break replay.
+func (b *block) verify(ctx workflow.Context, s *stamp.Stamp, statement stamp.Statement) (problem string) {
+	err := workflow.SideEffect(ctx, func(workflow.Context) any {
+		if err := b.keys.Verify(s, statement); err != nil { //workflowcheck:ignore
+			return err.Error()
+		}
+		return ""
+	}).Get(&problem)
+	if err != nil || s == nil && problem == "" {
+		return "its verdict cannot be read"
+	}
+	return problem
+}
+
+// show moves the block to a status, in its search attributes and in Temporal's details.
+func (b *block) show(ctx workflow.Context, status signals.Status, more ...temporal.SearchAttributeUpdate) {
+	b.Status = status
+	if err := workflow.UpsertTypedSearchAttributes(ctx, append(more, keyword(signals.AttrStatus, string(status)))...); err != nil {
+		workflow.GetLogger(ctx).Error("the block's status is not searchable", "error", err)
+	}
+	workflow.SetCurrentDetails(ctx, details(b.Block))
+}
+
+// admit ends a block that did not come through the door, or that the door had to alter.
+func (b *block) admit(ctx workflow.Context) *wire.Result {
+	s := b.submission
+	if problem := b.verify(ctx, s.Stamp, s.Statement(b.subject.Namespace, b.ID)); problem != "" {
+		b.Session = "" // it has no say over any session
+		return wire.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token", problem)
+	}
+	b.SubmittedBy, b.subject.Submitter = s.Stamp.Name, s.Stamp.Name
+	switch s.Refused {
+	case "":
+		return nil
+	case signals.CauseSecret:
+		return wire.HoldsSecret()
+	}
+	return wire.Unrun(signals.Invalid, s.Refused, "the code is larger than the limit of %d KiB: split it into blocks, or have data uploaded as a file", signals.MaxCode>>10)
+}
+
+func (b *block) prepare(ctx workflow.Context) *wire.Result {
+	if b.After != "" {
+		// Before Prepare looks: either that sees the earlier block's end, or the earlier block reports it.
+		_ = workflow.SignalExternalWorkflow(ctx, b.After, "", wire.FollowSignal, b.ID).Get(ctx, nil)
+	}
+	for queue := signals.TaskQueue; queue != ""; queue = b.plan.Redirect {
+		b.plan = wire.Plan{}
+		if err := call(ctx, onLiveHost(queue), wire.Prepare, wire.PrepareInput{Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
+			return interrupted(ctx)
+		}
+	}
+	p := b.plan
+	b.Host, b.Profile, b.Language, b.Filename, b.TimeoutSeconds = p.Host, p.Profile, p.Language, p.Filename, p.TimeoutSeconds
+	b.Sandbox, b.Uploads, b.Hints = p.Sandbox, p.Uploads, p.Hints
+	if p.Stop != nil {
+		return p.Stop
+	}
+	b.Digest, b.ExpiresAt = signals.Digest(b.Block), new(now(ctx).Add(p.ApprovalTimeout))
+	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrHost, b.Host))
+	return nil
+}
+
+// interrupted is the result of a block whose activity gave up before anything could have run.
+func interrupted(ctx workflow.Context) *wire.Result {
+	if ctx.Err() != nil {
+		return wire.Cancelled()
+	}
+	return wire.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session")
+}
+
+func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }
+
+// execute runs the block once. If the answer is lost, it asks for the result and never for another run.
+func (b *block) execute(ctx workflow.Context) *wire.Result {
+	b.executed, b.Ran, b.StartedAt = true, signals.RanMaybe, new(now(ctx))
+	b.show(ctx, signals.Running)
+	cancellable, cancel := workflow.WithCancel(ctx)
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		for denials := workflow.GetSignalChannel(ctx, signals.Deny); b.denial == nil; b.takeDenials(ctx) {
+			if workflow.Await(ctx, func() bool { return denials.Len() > 0 }) != nil || b.Status.Finished() {
+				return
+			}
+		}
+		cancel()
+	})
+
+	once := onLiveHost(b.plan.Queue)
+	once.WaitForCancellation, once.RetryPolicy = true, &temporal.RetryPolicy{MaximumAttempts: 1}
+	var result wire.Result
+	err := call(cancellable, once, wire.Execute, wire.ExecuteInput{
+		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
+		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
+		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
+	}, &result)
+	if err != nil && cancellable.Err() == nil {
+		err = call(cancellable, onLiveHost(b.plan.Queue), wire.Collect, wire.CollectInput{Run: b.subject.Run}, &result)
+	}
+	if err != nil && cancellable.Err() != nil {
+		uncancelled, _ := workflow.NewDisconnectedContext(ctx)
+		err = call(uncancelled, onLiveHost(b.plan.Queue), wire.Collect, wire.CollectInput{Run: b.subject.Run, Cancel: true}, &result)
+	}
+	if err != nil {
+		return wire.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
+	}
+	if b.denial != nil && result.Status == signals.Cancelled {
+		result.Cause, result.Reason = signals.CauseDenied, "the block was stopped because "+deniedBy(*b.denial)
+	}
+	return &result
+}
+
+// raiseAlerts comes before the status changes, so whoever sees the result finds its halt in place.
+func (b *block) raiseAlerts(ctx workflow.Context, r wire.Result) {
+	raise := func(kind signals.AlertKind, message string, halt *signals.Halt) {
+		alert := signals.Alert{ID: b.ID + "." + string(kind), Kind: kind, Message: message, Block: b.ID, Session: b.Session, Submitter: b.SubmittedBy, Profile: b.Profile}
+		raiseAlert(ctx, alert, halt)
+	}
+	if r.Status == signals.Escalated || r.Status == signals.Halted || r.Status == signals.Unknown {
+		raise(signals.AlertKind(r.Status), r.Reason, wire.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
+	}
+	if b.denial != nil {
+		raise(signals.AlertDenied, deniedBy(*b.denial), nil)
+	}
+}
+
+func (b *block) conclude(ctx workflow.Context, r wire.Result) {
+	b.Ran, b.Cause, b.Reason, b.FinishedAt = r.Ran, r.Cause, r.Reason, new(now(ctx))
+	if r.Ran == signals.RanNo {
+		b.StartedAt = nil
+	}
+	if o := r.Outcome; o != nil {
+		b.output, b.StartedAt, b.FinishedAt, b.FilesDropped = o.Output, &o.StartedAt, &o.FinishedAt, o.FilesDropped
+		b.StdoutDropped, b.StderrDropped = o.Output.Streams[outcome.Stdout].Dropped, o.Output.Streams[outcome.Stderr].Dropped
+		if r.Status == signals.Succeeded || r.Status == signals.Failed {
+			b.ExitCode = &o.ExitCode
+		}
+		for _, f := range o.Files {
+			b.Files = append(b.Files, signals.File(f))
+		}
+		for _, c := range o.Connections {
+			b.Connections = append(b.Connections, signals.Connection(c))
+		}
+	}
+	b.show(ctx, r.Status)
+}
+
+// release hands on what others wait for. A session's block with no successor does nothing here, and so ends at once.
+func (b *block) release(ctx workflow.Context) {
+	if b.executed && b.Session == "" {
+		// A workflow of its own, so that the caller has the result before the sandbox is removed.
+		options := workflow.ChildWorkflowOptions{WorkflowID: wire.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
+		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Queue: b.plan.Queue})
+		_ = child.GetChildWorkflowExecution().Get(ctx, nil) // it fails only if one is running already
+	}
+	if b.submission.CloseSession && b.Session != "" {
+		_ = workflow.SignalExternalWorkflow(ctx, signals.SessionID(b.Session), "", wire.DrainSignal, wire.By{Name: b.SubmittedBy}).Get(ctx, nil) // it may have closed
+	}
+	// Last, so that no follower can ask after this and go unanswered.
+	for followers := workflow.GetSignalChannel(ctx, wire.FollowSignal); followers.Len() > 0; {
+		var follower string
+		if data, _ := receiveRaw(followers); json.Unmarshal(data, &follower) == nil && follower != "" { //workflowcheck:ignore
+			_ = workflow.SignalExternalWorkflow(ctx, follower, "", wire.RecheckSignal, nil).Get(ctx, nil) // it may have ended
+		}
+	}
+	drain(workflow.GetSignalChannel(ctx, wire.RecheckSignal))
+}

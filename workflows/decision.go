@@ -1,0 +1,121 @@
+package workflows
+
+import (
+	"encoding/json"
+	"time"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// maxIgnored is how many refused signals a block shows.
+const maxIgnored = 5
+
+// awaitApproval returns nil once the block is approved and it is its turn, and otherwise how it ends.
+// Each time it wakes it reads denials first, so a denial wins until Execute is scheduled.
+func (b *block) awaitApproval(ctx workflow.Context) *wire.Result {
+	approvals := workflow.GetSignalChannelWithOptions(ctx, signals.Approve, workflow.SignalChannelOptions{
+		Description: `Run the block: {"digest": "<12 or more leading digits>", "reason": "..."}`})
+	denials := workflow.GetSignalChannelWithOptions(ctx, signals.Deny, workflow.SignalChannelOptions{
+		Description: `Refuse the block: {"reason": "..."}`})
+	rechecks := workflow.GetSignalChannel(ctx, wire.RecheckSignal)
+	expiry := workflow.NewTimer(ctx, b.plan.ApprovalTimeout)
+	// poll covers an earlier block that is terminated, and so never reports its end.
+	var poll workflow.Future
+	pause := 15 * time.Second
+	polled := func() bool { return poll != nil && poll.IsReady() }
+	expired := func() bool { return b.approval == nil && expiry.IsReady() }
+
+	for stop := (*wire.Result)(nil); ; {
+		b.takeDenials(ctx)
+		b.takeApprovals(ctx)
+		switch {
+		case b.denial != nil:
+			b.decidedBy(*b.denial)
+			return wire.Unrun(signals.Denied, signals.CauseDenied, "%s", deniedBy(*b.denial))
+		case ctx.Err() != nil:
+			return wire.Cancelled()
+		case stop != nil:
+			return stop
+		case expired():
+			return wire.Unrun(signals.Expired, signals.CauseNoDecision, "nobody approved or denied the block within %s: submit it again when an overseer is there", b.plan.ApprovalTimeout)
+		case drain(rechecks) || polled():
+			if polled() {
+				poll = nil
+			}
+			stop = b.recheck(ctx)
+			continue
+		case b.approval != nil && !b.plan.Queued:
+			return nil
+		case b.approval != nil && poll == nil:
+			if b.Status != signals.Approved {
+				b.show(ctx, signals.Approved)
+			}
+			poll, pause = workflow.NewTimer(ctx, pause), min(2*pause, 6*time.Hour)
+		}
+		_ = workflow.Await(ctx, func() bool { return approvals.Len()+denials.Len()+rechecks.Len() > 0 || expired() || polled() }) // a cancellation is seen above
+	}
+}
+
+func (b *block) recheck(ctx workflow.Context) *wire.Result {
+	var standing wire.Standing
+	in := wire.RecheckInput{Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox}
+	if err := call(ctx, onLiveHost(b.plan.Queue), wire.Recheck, in, &standing); err != nil {
+		return interrupted(ctx)
+	}
+	if b.plan.Standing = standing; standing.Stop == nil {
+		b.Uploads = standing.Uploads
+		workflow.SetCurrentDetails(ctx, details(b.Block))
+	}
+	return standing.Stop
+}
+
+// takeDecisions empties a signal's channel, and returns its first valid decision. It shows the invalid ones as ignored.
+func (b *block) takeDecisions(ctx workflow.Context, signal string) (first *wire.Decision) {
+	for channel := workflow.GetSignalChannel(ctx, signal); channel.Len() > 0; {
+		data, _ := receiveRaw(channel)
+		var d wire.Decision
+		problem := "its payload is not a decision"
+		if json.Unmarshal(data, &d) == nil { //workflowcheck:ignore
+			problem = b.verify(ctx, d.Stamp, d.Statement(signal, b.subject))
+		}
+		if problem == "" && signal == signals.Approve && d.Digest != b.Digest {
+			problem = "its digest is not this block's"
+		}
+		if problem != "" {
+			note := "a signal to " + signal + ", at " + now(ctx).Format(time.RFC3339) + ": " + visible.Cut(problem, 200)
+			b.Ignored = append(b.Ignored[max(len(b.Ignored)-maxIgnored+1, 0):], note)
+			workflow.SetCurrentDetails(ctx, details(b.Block))
+		} else if first == nil {
+			first = &d
+		}
+	}
+	return first
+}
+
+func (b *block) takeDenials(ctx workflow.Context) {
+	if d := b.takeDecisions(ctx, signals.Deny); b.denial == nil {
+		b.denial = d
+	}
+}
+
+func (b *block) takeApprovals(ctx workflow.Context) {
+	if d := b.takeDecisions(ctx, signals.Approve); d != nil && b.approval == nil {
+		b.approval = d
+		b.decidedBy(*d)
+	}
+}
+
+func (b *block) decidedBy(d wire.Decision) {
+	b.DecidedBy, b.DecisionReason, b.DecidedAt = d.Stamp.Name, d.Reason, &d.Stamp.At
+}
+
+func deniedBy(d wire.Decision) string {
+	if d.Reason == "" {
+		return d.Stamp.Name + " denied it, and gave no reason"
+	}
+	return d.Stamp.Name + " denied it: " + d.Reason
+}

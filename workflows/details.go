@@ -1,0 +1,39 @@
+package workflows
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/signals"
+)
+
+// maxDetails is Temporal's budget for a workflow's details.
+const maxDetails = 20_000
+
+// placeholders breaks up the words that the Temporal UI substitutes, even inside a code fence.
+var placeholders = strings.NewReplacer("{namespace}", "{⟦literal⟧namespace}", "{workflowId}", "{⟦literal⟧workflowId}", "{runId}", "{⟦literal⟧runId}")
+
+// details is the block as the Temporal UI and CLI show it. That Markdown is not
+// sanitised, so everything that someone else wrote goes inside a fence.
+func details(b signals.Block) string {
+	fence := func(text string) string { return visible.Fence("", placeholders.Replace(text)) }
+	var head, facts strings.Builder
+	for _, warning := range describe.Warnings(b.Sandbox) {
+		head.WriteString("**" + warning + "**\n\n")
+	}
+	for _, fact := range describe.Facts(b) {
+		facts.WriteString(fact.Label + ": " + visible.Cut(fact.Value, 1000) + "\n")
+	}
+	tail := "\n" + fence(facts.String())
+	if b.Status == signals.Pending {
+		tail += fmt.Sprintf("\nTo run it, send the signal `%s` with:\n\n%s\nTo refuse it, send `%s` with:\n\n%s",
+			signals.Approve, fence(`{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
+	}
+	code := fence(visible.Code(b.Code))
+	if head.Len()+len(code)+len(tail) > maxDetails {
+		code = "**The code is too long to show here. Read all of it, with `countersign show`, before you decide.**\n"
+	}
+	return head.String() + code + tail
+}

@@ -1,0 +1,160 @@
+package workflows
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// sessionHistory is the length of history at which a session continues as new.
+const sessionHistory = 1000
+
+// session is one session's workflow. It owns the sandbox's life and hears nothing of the blocks that run in it.
+type session struct {
+	wire.SessionInput
+	closes, drains, rechecks workflow.ReceiveChannel
+	// restarted prompts a check after a restart.
+	restarted bool
+}
+
+func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, error) {
+	s := &session{
+		SessionInput: in,
+		closes:       workflow.GetSignalChannelWithOptions(ctx, signals.SessionClose, workflow.SignalChannelOptions{Description: "Close the session and remove its sandbox."}),
+		drains:       workflow.GetSignalChannel(ctx, wire.DrainSignal),
+		rechecks:     workflow.GetSignalChannel(ctx, wire.RecheckSignal),
+	}
+	if workflow.GetInfo(ctx).WorkflowExecution.ID != signals.SessionID(in.Session.Name) {
+		return signals.Session{}, errors.New("a session must be started at the server's address, with an orchestrator's token")
+	}
+	if err := workflow.SetUpdateHandlerWithOptions(ctx, signals.SessionRestart, s.restart, workflow.UpdateHandlerOptions{Description: "Clear the session's files and state."}); err != nil {
+		return signals.Session{}, err
+	}
+	lasting, _ := workflow.NewDisconnectedContext(ctx)
+	report := wire.SessionReport{Status: in.Session.Status}
+	if s.Opening == "" {
+		s.Opening = shortHash(workflow.GetInfo(ctx).OriginalRunID)
+		if err := call(lasting, onQueue(signals.TaskQueue), wire.OpenSession, s.SessionInput, &report); err != nil {
+			return signals.Session{}, err
+		}
+		s.Session.Host, s.Queue = report.Host, report.Queue
+		s.record(ctx, report.Status, report.Reason)
+	}
+	reason := report.Reason
+	if report.Status != signals.SessionClosed {
+		if reason = s.serve(ctx, report.IdleIn); reason == "" {
+			return signals.Session{}, workflow.NewContinueAsNewError(ctx, signals.SessionWorkflow, s.SessionInput)
+		}
+	}
+	s.Session.ClosedAt = new(now(ctx))
+	s.record(lasting, signals.SessionClosed, reason)
+	if s.Queue != "" {
+		alert := signals.Alert{ID: s.Session.Name + "." + s.Opening, Session: s.Session.Name, Submitter: s.Session.Owner, Profile: s.Session.Profile}
+		cleanUp(lasting, s.Queue, wire.CloseSession, s.SessionInput, alert)
+	}
+	err := workflow.Await(lasting, func() bool { return workflow.AllHandlersFinished(ctx) })
+	for _, late := range []workflow.ReceiveChannel{s.closes, s.drains, s.rechecks} {
+		drain(late)
+	}
+	return s.Session, err
+}
+
+// serve returns why the session must close, or "" if it should continue as new.
+func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
+	signalled := func() bool { return s.closes.Len()+s.drains.Len()+s.rechecks.Len() > 0 || s.restarted }
+	for pause := 50 * time.Millisecond; ; {
+		if wait > 0 {
+			_, _ = workflow.AwaitWithTimeout(ctx, wait, signalled) // a cancellation is seen below
+		}
+		if ctx.Err() != nil {
+			return "its workflow was cancelled"
+		} else if by, ok := receiveBy(s.closes); ok {
+			return cmp.Or(by, "someone") + " closed it"
+		}
+		for s.drains.Len() > 0 {
+			by, _ := receiveBy(s.drains)
+			s.Draining = s.Draining || by == s.Session.Owner
+		}
+		drain(s.rechecks)
+		s.restarted = false
+
+		var report wire.SessionReport
+		err := call(ctx, onLiveHost(s.Queue), wire.CheckSession, s.SessionInput, &report)
+		switch wait = report.IdleIn; {
+		case ctx.Err() != nil || s.restarted:
+			wait = 0
+			continue
+		case err != nil:
+			return "its host does not answer"
+		case report.Status == signals.SessionClosed:
+			return report.Reason
+		case s.Draining && !report.Busy:
+			return "its batch finished"
+		case report.IdleIn <= 0:
+			return "it was idle for too long"
+		case s.Draining:
+			wait, pause = min(wait, pause), min(2*pause, time.Hour)
+		}
+		if report.Status != s.Session.Status {
+			s.record(ctx, report.Status, report.Reason)
+		}
+		if info := workflow.GetInfo(ctx); (info.GetCurrentHistoryLength() > sessionHistory || info.GetContinueAsNewSuggested()) && !signalled() && workflow.AllHandlersFinished(ctx) {
+			return ""
+		}
+	}
+}
+
+func (s *session) restart(ctx workflow.Context) (signals.Session, error) {
+	if err := workflow.Await(ctx, func() bool { return s.Session.Status != signals.SessionOpening }); err != nil {
+		return s.Session, err
+	}
+	if s.Session.Status != signals.SessionClosed {
+		in := s.SessionInput
+		in.Generation = shortHash(s.Opening + workflow.GetCurrentUpdateInfo(ctx).ID)
+		options := onLiveHost(s.Queue)
+		options.RetryPolicy.MaximumAttempts = 4
+		if err := call(ctx, options, wire.RestartSession, in, nil); err != nil {
+			return s.Session, err
+		}
+	}
+	if s.Session.Status == signals.SessionClosed {
+		return s.Session, temporal.NewApplicationError("the session is closed: open it again", "Closed")
+	}
+	s.Session.Restarts++
+	s.restarted = true
+	s.record(ctx, signals.SessionOpen, "")
+	return s.Session, nil
+}
+
+// record puts the session where clients and other hosts read it without a query.
+func (s *session) record(ctx workflow.Context, status signals.SessionStatus, reason string) {
+	s.Session.Status, s.Session.Reason = status, reason
+	err := errors.Join(
+		workflow.UpsertMemo(ctx, map[string]any{wire.MemoKey: s.SessionInput}),
+		workflow.UpsertTypedSearchAttributes(ctx, keyword(signals.AttrStatus, string(status)), keyword(signals.AttrHost, s.Session.Host)))
+	if err != nil {
+		workflow.GetLogger(ctx).Error("the session's status is not recorded", "error", err)
+	}
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+// receiveBy takes a signal that names its sender, if there is one.
+func receiveBy(channel workflow.ReceiveChannel) (name string, ok bool) {
+	data, ok := receiveRaw(channel)
+	var by wire.By
+	_ = json.Unmarshal(data, &by) //workflowcheck:ignore
+	return by.Name, ok
+}

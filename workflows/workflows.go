@@ -1,0 +1,88 @@
+// Package workflows is Countersign's deterministic workflow code. It reaches
+// no backend and does no I/O.
+//
+// Waiting workflows and stored histories outlive releases. Any change to what
+// a workflow does goes behind workflow.GetVersion, and the histories in
+// testdata must go on replaying.
+package workflows
+
+import (
+	"time"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Registry is a worker, a replayer or a test environment.
+type Registry interface {
+	RegisterWorkflowWithOptions(w any, options workflow.RegisterOptions)
+}
+
+// Register adds the workflows to r. A replayer needs no keys, since each
+// verdict on a stamp is in the history.
+func Register(r Registry, keys stamp.Keys) {
+	r.RegisterWorkflowWithOptions(blocks{keys}.run, workflow.RegisterOptions{Name: signals.BlockWorkflow})
+	r.RegisterWorkflowWithOptions(runSession, workflow.RegisterOptions{Name: signals.SessionWorkflow})
+	r.RegisterWorkflowWithOptions(runCleanup, workflow.RegisterOptions{Name: wire.CleanupWorkflow})
+	r.RegisterWorkflowWithOptions(runAlert, workflow.RegisterOptions{Name: wire.AlertWorkflow})
+	r.RegisterWorkflowWithOptions(runHalt, workflow.RegisterOptions{Name: wire.HaltWorkflow})
+}
+
+const (
+	// heartbeatTimeout is how soon a dead worker is noticed.
+	heartbeatTimeout = 8 * time.Second
+	// hostTimeout is how long a host may leave its own queue unanswered before it counts as dead.
+	hostTimeout = 2 * time.Minute
+	// longest only has to exceed every wait for a turn, pull or run. Heartbeats find the failures.
+	longest = 30 * 24 * time.Hour
+)
+
+// onQueue returns options for an activity that is retried until it succeeds.
+func onQueue(queue string) workflow.ActivityOptions {
+	return workflow.ActivityOptions{
+		TaskQueue: queue, StartToCloseTimeout: longest, HeartbeatTimeout: heartbeatTimeout,
+		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 250 * time.Millisecond, MaximumInterval: 30 * time.Second},
+	}
+}
+
+// onLiveHost is onQueue, except that it gives up on a host that has stopped taking activities.
+// The shared queue has no such limit, since there its worker and Temporal may well be down together.
+func onLiveHost(queue string) workflow.ActivityOptions {
+	options := onQueue(queue)
+	if queue != signals.TaskQueue {
+		options.ScheduleToStartTimeout = hostTimeout
+	}
+	return options
+}
+
+func call(ctx workflow.Context, options workflow.ActivityOptions, activity string, input, result any) error {
+	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, input).Get(ctx, result)
+}
+
+// keyword sets a search attribute.
+func keyword(name, value string) temporal.SearchAttributeUpdate {
+	return temporal.NewSearchAttributeKeyKeyword(name).ValueSet(value)
+}
+
+// receiveRaw takes a signal without decoding it. A typed receive would drop a
+// malformed one and go on blocking, so that no timer could fire.
+func receiveRaw(channel workflow.ReceiveChannel) (data []byte, ok bool) {
+	var raw converter.RawValue
+	ok = channel.ReceiveAsync(&raw)
+	return raw.Payload().GetData(), ok
+}
+
+// drain empties a channel whose signals carry nothing, and reports whether it held any.
+func drain(channel workflow.ReceiveChannel) (held bool) {
+	for {
+		if _, ok := receiveRaw(channel); !ok {
+			return held
+		}
+		held = true
+	}
+}

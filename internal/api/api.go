@@ -1,0 +1,131 @@
+// Package api is the HTTP API under /v1. It acts through the door, as the
+// token's holder, so the same roles apply as everywhere else.
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+// API serves the routes. All its fields are required.
+type API struct {
+	// Client goes through the door.
+	Client *client.Client
+	Host   *host.Host
+	Tokens *tokens.Store
+	Log    *zap.Logger
+}
+
+// request is an authenticated request. Its context carries the caller for the door.
+type request struct {
+	*http.Request
+	caller tokens.Caller
+	w      http.ResponseWriter
+}
+
+// route answers with a value to send as JSON, or with nil if it has written its own answer.
+type route func(ctx context.Context, r request) (any, error)
+
+func (a *API) routes() map[string]route {
+	return map[string]route{
+		"GET /v1/me":                              func(_ context.Context, r request) (any, error) { return r.caller, nil },
+		"GET /v1/profiles":                        a.listProfiles,
+		"GET /v1/tags":                            a.listTags,
+		"GET /v1/sessions/{name}/files":           a.listFiles,
+		"GET /v1/sessions/{name}/files/{path...}": a.getFile,
+		"PUT /v1/sessions/{name}/files/{path...}": a.putFile,
+	}
+}
+
+// Handler returns the API's handler.
+func (a *API) Handler() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, serve := range a.routes() {
+		mux.Handle(pattern, a.handle(serve))
+	}
+	mux.Handle("/", a.handle(func(_ context.Context, r request) (any, error) {
+		return nil, status.Errorf(codes.NotFound, "there is no route %.10s %.100s", r.Method, r.URL.Path)
+	}))
+	return mux
+}
+
+func (a *API) handle(serve route) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		caller, err := a.Tokens.Authenticate(r.Header.Get("Authorization"))
+		if err != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			a.fail(w, status.Error(codes.Unauthenticated, err.Error()))
+			return
+		}
+		answer, err := serve(tokens.WithCaller(r.Context(), caller), request{r, caller, w})
+		if err != nil {
+			a.fail(w, err)
+		} else if answer != nil {
+			writeJSON(w, "application/json", http.StatusOK, answer)
+		}
+	}
+}
+
+func writeJSON(w http.ResponseWriter, contentType string, code int, value any) {
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(value) // it fails only if the client has gone
+}
+
+// fail answers in the form of RFC 9457.
+func (a *API) fail(w http.ResponseWriter, err error) {
+	s := status.Convert(err)
+	code, known := client.HTTPStatus[s.Code()]
+	if !known {
+		if code = http.StatusInternalServerError; !errors.Is(err, context.Canceled) {
+			a.Log.Error("a request failed", zap.Error(err))
+		}
+	}
+	writeJSON(w, "application/problem+json", code, map[string]any{
+		"type": "about:blank", "title": http.StatusText(code), "status": code, "detail": a.Host.Secrets.String(s.Message()),
+	})
+}
+
+func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
+	var profiles []signals.Profile
+	for _, name := range a.Host.Config.ProfileNames() {
+		profiles = append(profiles, a.Host.Describe(ctx, name))
+	}
+	return map[string]any{"profiles": profiles}, nil
+}
+
+func (a *API) listTags(ctx context.Context, r request) (any, error) {
+	return map[string]any{"tags": a.tags(ctx, r.URL.Query().Get("session"), r.URL.Query().Get("profile"))}, nil
+}
+
+// tags are the languages whose fences are meant to run. They include those that the profile
+// cannot run, since such a block must be refused and not left out as if it were prose.
+func (a *API) tags(ctx context.Context, session, profile string) []string {
+	if profile == "" && session != "" {
+		if s, err := a.Client.Session(ctx, session); err == nil {
+			profile = s.Profile
+		}
+	}
+	tags := new(config.Profile).Commands()
+	if p := a.Host.Config.Profiles[cmp.Or(profile, signals.DefaultProfile)]; p != nil {
+		maps.Copy(tags, p.Languages)
+	}
+	return slices.Sorted(maps.Keys(tags))
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+func (a *app) alertsCommand() *cobra.Command {
+	var filter client.AlertFilter
+	var limit int
+	var following bool
+	cmd := command("alerts", "List open alerts, the newest last", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+		if err := checkLimit(limit); err != nil {
+			return err
+		}
+		seen := map[string]bool{}
+		look := func(none, header string) error {
+			alerts, err := c.Alerts(ctx, filter, limit+1)
+			if err != nil {
+				return err
+			} else if !following {
+				alerts = limited(alerts, limit)
+			}
+			alerts = slices.DeleteFunc(alerts, func(alert signals.Alert) bool { return seen[alert.ID] })
+			slices.SortFunc(alerts, func(x, y signals.Alert) int { return x.RaisedAt.Compare(y.RaisedAt) })
+			for _, alert := range alerts {
+				seen[alert.ID] = true
+			}
+			return printRows(a, alerts, none, header, func(alert signals.Alert) []string {
+				return []string{alert.ID, age(alert.RaisedAt), alert.Submitter, alert.AcknowledgedBy, alert.Message}
+			})
+		}
+		if err := look("No open alerts.", "ID AGE SUBMITTER ACKNOWLEDGED MESSAGE"); err != nil || !following {
+			return err
+		}
+		return follow(ctx, func() error { return look("", "") })
+	}))
+	cmd.Flags().BoolVar(&filter.All, "all", false, "include acknowledged alerts")
+	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most alerts to list")
+	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing alerts as they are raised")
+	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This lifts no halt", 1, maxLimit, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
+		for _, id := range ids {
+			if err := c.Acknowledge(ctx, id); err != nil {
+				return err
+			} else if err := a.print(map[string]any{"id": id, "acknowledged": true}, "Acknowledged %s.", id); err != nil {
+				return err
+			}
+		}
+		return nil
+	})))
+	return cmd
+}
+
+func (a *app) haltsCommand() *cobra.Command {
+	return command("halts", "List halted submitters and profiles", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+		halts, err := c.Halts(ctx)
+		if err != nil {
+			return err
+		}
+		return printRows(a, halts, "Nothing is halted.", "SCOPE NAME AGE BLOCK REASON", func(h signals.Halt) []string {
+			return []string{string(h.Scope), h.Name, age(h.Since), h.Block, h.Reason}
+		})
+	}))
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	var submitter, profile string
+	cmd := command("resume --submitter NAME | --profile P", "Lift a halt", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+		if (submitter == "") == (profile == "") {
+			return errors.New("give one of --submitter and --profile: `countersign halts` lists what is halted")
+		}
+		scope, name := signals.HaltSubmitter, submitter
+		if profile != "" {
+			scope, name = signals.HaltProfile, profile
+		}
+		if err := c.Resume(ctx, scope, name); err != nil {
+			return err
+		}
+		return a.print(map[string]any{"scope": scope, "name": name, "resumed": true}, "Resumed the %s %s. Blocks that were skipped must be submitted again.", scope, name)
+	}))
+	cmd.Flags().StringVar(&submitter, "submitter", "", "the halted submitter")
+	cmd.Flags().StringVar(&profile, "profile", "", "the halted profile")
+	return cmd
+}

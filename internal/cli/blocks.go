@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+func isNotFound(err error) bool { return status.Code(err) == codes.NotFound }
+func isConflict(err error) bool { return status.Code(err) == codes.FailedPrecondition }
+
+const (
+	defaultLimit = 100
+	maxLimit     = 100_000
+	followPause  = 500 * time.Millisecond
+)
+
+func checkLimit(limit int) error {
+	if limit < 1 || limit > maxLimit {
+		return errors.New("--limit must be from 1 to 100000")
+	}
+	return nil
+}
+
+// follow repeats look until the command is interrupted. It rides out a restart of the server.
+func follow(ctx context.Context, look func() error) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(followPause):
+		}
+		if err := look(); err != nil && ctx.Err() == nil && status.Code(err) != codes.Unavailable {
+			return err
+		}
+	}
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var filter client.Filter
+	var statusName string
+	var limit int
+	var following bool
+	cmd := command("list", "List blocks, the newest last", 0, 0, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+		if err := checkLimit(limit); err != nil {
+			return err
+		}
+		filter.Status = signals.Status(strings.ToLower(statusName))
+		since := time.Now()
+		entries, more, err := c.List(ctx, filter, limit)
+		if err != nil {
+			return err
+		} else if more {
+			note("There are more than %d: raise --limit, or filter.", limit)
+		}
+		if err := a.printEntries(ctx, c, slices.Clone(entries), "No blocks.", "ID STATUS AGE SUBMITTER SESSION LANGUAGE CODE"); err != nil || !following {
+			return err
+		}
+		return follow(ctx, func() error {
+			// A listing lags, so each look overlaps the last.
+			filter.ActiveSince = since.Add(-10 * time.Second)
+			started := time.Now()
+			now, _, err := c.List(ctx, filter, maxLimit)
+			if err != nil {
+				return err
+			}
+			seen := map[string]signals.Status{}
+			for _, e := range entries {
+				seen[e.ID] = e.Status
+			}
+			entries, since = now, started
+			return a.printEntries(ctx, c, slices.DeleteFunc(slices.Clone(now), func(e signals.Entry) bool { return seen[e.ID] == e.Status }), "", "")
+		})
+	}))
+	cmd.Flags().StringVar(&statusName, "status", "", "only blocks with this status, such as pending")
+	cmd.Flags().StringVar(&filter.Session, "session", "", "only blocks of this session")
+	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most blocks to list")
+	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing blocks as they arrive or change")
+	return cmd
+}
+
+func (a *app) printEntries(ctx context.Context, c *client.Client, entries []signals.Entry, none, header string) error {
+	slices.SortFunc(entries, func(x, y signals.Entry) int { return x.SubmittedAt.Compare(y.SubmittedAt) })
+	if a.json {
+		blocks, err := c.GetAll(ctx, entries)
+		if err != nil {
+			return err
+		}
+		return printRows(a, blocks, "", "", nil)
+	}
+	return printRows(a, entries, none, header, func(e signals.Entry) []string {
+		return []string{e.ID, string(e.Status), age(e.SubmittedAt), e.Submitter, e.Session, e.Language, e.Preview}
+	})
+}
+
+func (a *app) showCommand() *cobra.Command {
+	var wait bool
+	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+		b, err := c.Get(ctx, args[0])
+		if err == nil && wait && !b.Status.Finished() {
+			b, err = c.Wait(ctx, b.ID)
+		}
+		if err != nil {
+			return err
+		}
+		if a.json {
+			err = printJSON(b)
+		} else if writeBlock(os.Stdout, os.Stdout, b); b.Status == signals.Pending {
+			note("\nTo run it:     countersign approve %[1]s --digest %[2]s\nTo refuse it:  countersign deny %[1]s --reason TEXT", b.ID, shortDigest(b))
+		}
+		if wait {
+			return cmp.Or(err, exitFor(b))
+		}
+		return err
+	}))
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the block has finished, and exit as it did")
+	return cmd
+}
+
+// confirm reports a request that was sent to a block. With --json it prints the block as it then stands.
+func (a *app) confirm(ctx context.Context, c *client.Client, id, done string) error {
+	if !a.json {
+		return a.print(nil, "%s %s.", done, id)
+	}
+	b, err := c.Get(ctx, id)
+	if err != nil {
+		return err
+	}
+	return printJSON(b)
+}
+
+// mayApprove keeps a script, such as an agent's, from picking up the overseer's token file by accident.
+func mayApprove() error {
+	if os.Getenv("COUNTERSIGN_TOKEN") == "" && !isTerminal(os.Stdin) {
+		return errors.New("approving takes the overseer's token file only on a terminal: run this in one, or set COUNTERSIGN_TOKEN to an overseer's token")
+	}
+	return nil
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	var d signals.Decision
+	cmd := command("approve ID --digest D", "Let one block run", 1, 1, func(ctx context.Context, args []string) error {
+		if d.Digest == "" {
+			return errors.New("--digest is needed, to tie the approval to what you read: `countersign show` gives it with the code")
+		} else if err := mayApprove(); err != nil {
+			return err
+		}
+		return a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.Approve(ctx, args[0], d); err != nil {
+				return err
+			}
+			return a.confirm(ctx, c, args[0], "Approved")
+		})(ctx, args)
+	})
+	cmd.Flags().StringVar(&d.Digest, "digest", "", "the block's digest, or 12 or more of its leading digits")
+	cmd.Flags().StringVar(&d.Reason, "reason", "", "why, for the record")
+	return cmd
+}
+
+func (a *app) denyCommand() *cobra.Command {
+	var reason string
+	cmd := command("deny ID", "Refuse one block, or stop it if it has started", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.Deny(ctx, args[0], reason); err != nil {
+			return err
+		}
+		return a.confirm(ctx, c, args[0], "Denied")
+	}))
+	cmd.Flags().StringVar(&reason, "reason", "", "why, for the submitter and the record")
+	return cmd
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return command("cancel ID", "Cancel a block, at whatever stage", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.Cancel(ctx, args[0]); err != nil {
+			return err
+		}
+		b, err := c.Wait(ctx, args[0])
+		if err != nil {
+			return err
+		} else if b.Status != signals.Cancelled {
+			return a.print(b, "%s had finished already, as %s.", b.ID, b.Status)
+		}
+		return a.print(b, "Cancelled %s (ran: %s).", b.ID, b.Ran)
+	}))
+}

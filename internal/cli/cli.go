@@ -1,0 +1,194 @@
+// Package cli is the countersign command.
+//
+// Results go to stdout, and everything meant only for a person goes to stderr.
+// Text that someone else wrote passes through package visible on its way to a terminal.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+)
+
+// version is set by the linker in a release.
+var version string
+
+// app holds the flags that every command takes.
+type app struct {
+	data, configFile string
+	json             bool
+
+	dir     datadir.Dir
+	secrets secret.Set
+}
+
+// exitCode ends the command with that code and no further message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// Main runs the command line and returns the exit code.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	a := &app{}
+	cmd, err := a.root().ExecuteContextC(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+		return int(code)
+	} else if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return exitCancelled
+	}
+	message := err.Error()
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // only a bare one has gRPC's wording
+		message = s.GRPCStatus().Message()
+	}
+	fmt.Fprintln(os.Stderr, "countersign:", visible.Text(a.secrets.String(message)))
+	if cmd.Name() == "run" || cmd.Name() == "submit" {
+		return exitNotRun // any lower code could be the block's
+	}
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "countersign",
+		Short: "Run AI-written code only after a person approves it, at most once, in a sandbox",
+		Example: `  countersign run script.py        ask on this terminal, then run it
+  countersign serve                keep a server up for agents and overseers`,
+		SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
+			a.dir, err = datadir.Find(cmp.Or(a.data, os.Getenv("COUNTERSIGN_DATA")))
+			return err
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.data, "data", "", "data directory (COUNTERSIGN_DATA; default ~/.local/share/countersign)")
+	flags.StringVar(&a.configFile, "config", "", "configuration file (COUNTERSIGN_CONFIG; default countersign.toml in the data directory)")
+	flags.BoolVar(&a.json, "json", false, "print one JSON object per line")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
+	})
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Run code:", a.runCommand(), a.submitCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand())
+	group("Oversee:", a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
+	group("Operate:", a.serveCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.tokenCommand(), a.doctorCommand())
+	root.AddCommand(a.versionCommand())
+	return root
+}
+
+// command makes a command that takes from least to most arguments.
+func command(use, short string, least, most int, run func(ctx context.Context, args []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) < least || len(args) > most {
+				return fmt.Errorf("usage: %s", cmd.UseLine())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
+	}
+}
+
+// parent makes a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// action is a command's work, given a client.
+type action func(ctx context.Context, c *client.Client, args []string) error
+
+// as runs an action with COUNTERSIGN_TOKEN or, failing that, the data directory's token for a role.
+func (a *app) as(role tokens.Role, do action) func(context.Context, []string) error {
+	return func(ctx context.Context, args []string) error {
+		c, err := a.dial(role)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return do(ctx, c, args)
+	}
+}
+
+func (a *app) target(role tokens.Role) (client.Target, error) {
+	target := client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role}
+	if file := os.Getenv("COUNTERSIGN_CA"); file != "" {
+		pem, err := os.ReadFile(file)
+		target.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		if err != nil || !target.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return target, fmt.Errorf("COUNTERSIGN_CA: %s is not a readable PEM file of certificates", file)
+		}
+	}
+	return target, nil
+}
+
+func (a *app) dial(role tokens.Role) (*client.Client, error) {
+	target, err := a.target(role)
+	if err != nil {
+		return nil, err
+	}
+	return client.Dial(target)
+}
+
+const configName = "countersign.toml"
+
+// configPath is empty if there is no file. The working directory's is never
+// read unasked, since an agent may be able to write there.
+func (a *app) configPath() string {
+	if path := cmp.Or(a.configFile, os.Getenv("COUNTERSIGN_CONFIG")); path != "" {
+		return path
+	} else if _, err := os.Lstat(a.dir.Path(configName)); err == nil {
+		return a.dir.Path(configName)
+	} else if _, err := os.Lstat(configName); err == nil {
+		note("%s in this folder is not used: name it with --config, or move it to %s.", configName, a.dir)
+	}
+	return ""
+}
+
+func (a *app) loadConfig() (*config.Config, error) {
+	return config.Load(a.configPath(), os.Getenv("COUNTERSIGN_IMAGE"))
+}
+
+func currentVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" && info.Main.Version != "(devel)" {
+		return cmp.Or(info.Main.Version, "devel")
+	}
+	return cmp.Or(version, "devel")
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return command("version", "Print the version", 0, 0, func(context.Context, []string) error {
+		platform := runtime.GOOS + "/" + runtime.GOARCH
+		return a.print(map[string]string{"version": currentVersion(), "go": runtime.Version(), "platform": platform},
+			"countersign %s (%s, %s)", currentVersion(), runtime.Version(), platform)
+	})
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/providers"
+	"github.com/countersign/countersign/internal/tokens"
+)
+
+// doctor prints each finding as it is made.
+type doctor struct {
+	*app
+	failed bool
+}
+
+func (d *doctor) report(check, detail string, err error) {
+	mark := "ok  "
+	if err != nil {
+		d.failed, mark, detail = true, "FAIL", d.secrets.String(err.Error())
+	}
+	_ = d.print(map[string]any{"check": check, "ok": err == nil, "detail": detail}, "%s  %-16s  %s", mark, check, detail)
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	return command("doctor", "Check the configuration, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
+		d := &doctor{app: a}
+		if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
+			d.checkData()
+			path := a.configPath()
+			c, err := config.Load(path, os.Getenv("COUNTERSIGN_IMAGE"))
+			if d.report("configuration", cmp.Or(path, "no file, so the defaults"), err); err == nil {
+				d.checkProfiles(ctx, c)
+			}
+		}
+		d.checkServer(ctx)
+		if d.failed {
+			return exitCode(1)
+		}
+		return nil
+	})
+}
+
+func (d *doctor) checkData() {
+	err := d.dir.Check()
+	if errors.Is(err, fs.ErrNotExist) {
+		d.report("data directory", string(d.dir)+" (made on first use)", nil)
+		return
+	}
+	d.report("data directory", string(d.dir), err)
+}
+
+func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
+	options := providers.Options{
+		Config: c, Dir: d.dir, HostID: "doctor", HostSecret: []byte(rand.Text()), Secrets: &d.secrets, AllowUnsandboxed: true,
+		Log: logging.New(io.Discard, zap.InfoLevel, true, &d.secrets).WithOptions(zap.Hooks(showPull)),
+	}
+	backends, err := providers.New(options)
+	if err != nil {
+		d.report("profiles", "", err)
+		return
+	}
+	var engineChecked bool
+	var engineErr error
+	for _, name := range c.ProfileNames() {
+		p := c.Profiles[name]
+		if p.Backend == config.BackendDocker && !engineChecked {
+			var version string
+			version, engineErr = options.Engine().Version(ctx)
+			engineChecked = true
+			d.report("docker", version, engineErr)
+		}
+		if p.Backend == config.BackendDocker && engineErr != nil {
+			continue
+		}
+		image, err := backends[name].Resolve(ctx)
+		d.report("profile "+name, fmt.Sprintf("%s runs %s", cmp.Or(p.Image, p.Backend), strings.Join(image.Languages, ", ")), err)
+	}
+}
+
+func (d *doctor) checkServer(ctx context.Context) {
+	c, err := d.dial(tokens.Operator)
+	if errors.Is(err, client.ErrNoServer) {
+		d.report("server", "none is running: `countersign serve` starts one, and `countersign run` needs none", nil)
+		return
+	} else if err != nil {
+		d.report("server", "", err)
+		return
+	}
+	defer c.Close()
+	me, err := c.Me(ctx)
+	if d.report("server", fmt.Sprintf("%s, as %s (%s)", c.Address(), me.Name, tokens.JoinRoles(me.Roles, ", ")), err); err != nil {
+		return
+	}
+	halts, err := c.Halts(ctx)
+	if err != nil {
+		d.report("halts", "", err)
+	}
+	for _, halt := range halts {
+		d.report("halt", "", fmt.Errorf("the %[1]s %[2]s is halted because %[3]s: lift that with `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, halt.Reason))
+	}
+}

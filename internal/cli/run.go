@@ -1,0 +1,239 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+// windDown bounds what an interrupted run still does: cancel its blocks and close its own session.
+const windDown = 30 * time.Second
+
+// runner is one "countersign run".
+type runner struct {
+	*app
+	submission
+	put []string
+	out string
+
+	orchestrator *client.Client
+	// prompt is set if this terminal decides the blocks.
+	prompt *prompt
+}
+
+func (a *app) runCommand() *cobra.Command {
+	r := &runner{app: a}
+	cmd := command("run FILE|-", "Submit code, wait for its approval, and print its output", 1, 1, r.run)
+	r.addFlags(cmd)
+	cmd.Long += "\n\nWith no server running, it starts one for the duration and asks on the terminal."
+	cmd.Flags().StringArrayVar(&r.put, "put", nil, "file or folder to upload first, as the operator (repeatable)")
+	cmd.Flags().StringVar(&r.out, "out", "", "folder into which to download the files that the blocks made, as the operator")
+	return cmd
+}
+
+func (r *runner) run(ctx context.Context, args []string) (err error) {
+	if err := r.read(args[0]); err != nil {
+		return err
+	}
+	uploads, err := r.checkFiles()
+	if err != nil {
+		return err
+	}
+	temporary, stop, err := r.ensureServer(ctx, r.submission)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, stop()) }()
+	if r.orchestrator, err = r.dial(tokens.Orchestrator); err != nil {
+		return err
+	}
+	defer r.orchestrator.Close()
+	if err := r.split(ctx, r.orchestrator); err != nil {
+		return err
+	}
+	if temporary {
+		r.prompt = openPrompt(args[0] == "-")
+	}
+
+	var operator *client.Client
+	if len(r.put) > 0 || r.out != "" {
+		if operator, err = r.dial(tokens.Operator); err != nil {
+			return err
+		}
+		defer operator.Close()
+	}
+	// A temporary server would not stay up to close a batch's session, so the run has one of its own then too.
+	if r.Session == "" && (operator != nil || temporary && len(r.Blocks) > 1) {
+		id, err := r.orchestrator.NewID(ctx, r.Key)
+		if err != nil {
+			return err
+		}
+		r.Session = "run-" + id
+		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
+			return err
+		}
+		defer r.closeSession(ctx)
+	}
+	if len(uploads) > 0 {
+		if err := r.upload(ctx, operator, uploads); err != nil {
+			return err
+		}
+	}
+	blocks, err := r.runBlocks(ctx)
+	if err == nil && r.out != "" && ctx.Err() == nil {
+		err = r.downloadResults(ctx, operator, r.Session, blocks, r.out)
+	}
+	return cmp.Or(err, exitFor(blocks...))
+}
+
+// checkFiles finds what is wrong with --put and --out before anyone is asked.
+func (r *runner) checkFiles() (uploads []upload, err error) {
+	for _, local := range r.put {
+		found, err := findUploads(local, "")
+		if err != nil {
+			return nil, fmt.Errorf("--put: %w", err)
+		}
+		uploads = append(uploads, found...)
+	}
+	sources := map[string]string{}
+	for _, u := range uploads {
+		if other, taken := sources[u.name]; taken && other != u.path {
+			return nil, fmt.Errorf("--put: %s and %s would both be %s in the workspace: rename one", other, u.path, u.name)
+		}
+		sources[u.name] = u.path
+	}
+	if r.out != "" {
+		if err := os.MkdirAll(r.out, 0o755); err != nil {
+			return nil, fmt.Errorf("--out: %w", err)
+		}
+	}
+	return uploads, nil
+}
+
+func (r *runner) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
+	// Only a new name is opened: a session that has closed must not come back empty.
+	if _, err := r.orchestrator.Session(ctx, r.Session); isNotFound(err) {
+		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
+			return err
+		}
+	} else if err != nil {
+		return err
+	}
+	_, err := sendUploads(ctx, operator, r.Session, uploads)
+	return err
+}
+
+func (r *runner) closeSession(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
+	defer cancel()
+	if _, err := r.orchestrator.CloseSession(ctx, r.Session); err != nil {
+		note("The session %s could not be closed, and will expire: %v", r.Session, err)
+	}
+}
+
+// runBlocks submits the blocks and reports each in turn. An interrupt cancels them.
+func (r *runner) runBlocks(ctx context.Context) ([]signals.Block, error) {
+	blocks, err := r.orchestrator.Submit(ctx, r.Request)
+	if err == nil && r.prompt == nil {
+		r.sayHowToApprove(blocks)
+	}
+	done := 0
+	for ; err == nil && done < len(blocks); done++ {
+		if blocks[done], err = r.finish(ctx, blocks[done]); err != nil {
+			break
+		}
+	}
+	if err == nil {
+		return blocks, nil
+	}
+	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
+	defer cancel()
+	for _, b := range blocks[done:] {
+		if cancelErr := r.orchestrator.Cancel(lasting, b.ID); cancelErr != nil {
+			return blocks, errors.Join(err, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr))
+		}
+	}
+	for _, b := range blocks[done:] {
+		if b, waitErr := r.orchestrator.Wait(lasting, b.ID); waitErr == nil {
+			_ = r.report(b)
+		}
+	}
+	return blocks, err
+}
+
+func (r *runner) finish(ctx context.Context, b signals.Block) (signals.Block, error) {
+	if r.prompt != nil && b.Status == signals.Pending {
+		if err := r.ask(ctx, b); err != nil {
+			return b, err
+		}
+	}
+	finished, err := r.orchestrator.Wait(ctx, b.ID)
+	if err != nil {
+		return b, err
+	}
+	if finished.Status != signals.Succeeded {
+		r.prompt = nil // the rest are being skipped
+	}
+	return finished, r.report(finished)
+}
+
+func (r *runner) ask(ctx context.Context, b signals.Block) error {
+	target, err := r.target(tokens.Overseer)
+	if err != nil {
+		return err
+	}
+	target.Token = "" // COUNTERSIGN_TOKEN is the submitter's
+	overseer, err := client.Dial(target)
+	if err != nil {
+		return err
+	}
+	defer overseer.Close()
+	writeBlock(os.Stderr, os.Stderr, b)
+	return r.prompt.decide(ctx, overseer, b)
+}
+
+func (r *runner) sayHowToApprove(blocks []signals.Block) {
+	name := "countersign"
+	if r.data != "" || os.Getenv("COUNTERSIGN_DATA") != "" {
+		name += " --data " + shellQuote(string(r.dir))
+	}
+	for _, b := range blocks {
+		if b.Status == signals.Pending {
+			note("Block %s awaits approval. In another terminal:\n  %s show %[1]s\n  %[2]s approve %[1]s --digest %[3]s", b.ID, name, shortDigest(b))
+		}
+	}
+}
+
+func shellQuote(s string) string {
+	if strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-") == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// report prints a finished block's output, each stream on its own, and then why it did not succeed.
+func (a *app) report(b signals.Block) error {
+	if a.json {
+		return printJSON(b)
+	}
+	if isTerminal(os.Stdout) && isTerminal(os.Stderr) {
+		if writeOutput(os.Stdout, b.Output); b.Output != "" && !strings.HasSuffix(b.Output, "\n") {
+			fmt.Fprintln(os.Stderr)
+		}
+	} else {
+		writeOutput(os.Stdout, b.Stdout)
+		writeOutput(os.Stderr, b.Stderr)
+	}
+	a.explain(b)
+	return nil
+}

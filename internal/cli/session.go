@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/signals"
+)
+
+func (a *app) sessionCommand() *cobra.Command {
+	changed := func(done string, s signals.Session, err error) error {
+		if err != nil {
+			return err
+		}
+		return a.print(s, "%s the session %s (profile %s).", done, s.Name, s.Profile)
+	}
+	var profile string
+	open := command("open NAME", "Open a session, or open anew one that has closed", 1, 1, a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
+		s, err := c.OpenSession(ctx, args[0], profile)
+		if s.Status == signals.SessionLost {
+			note("The session is lost (%s): restart it.", s.Reason)
+		}
+		return changed("Opened", s, err)
+	}))
+	open.Flags().StringVar(&profile, "profile", "", `sandbox profile (default "default")`)
+
+	var all bool
+	var limit int
+	list := command("list", "List open sessions", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+		if err := checkLimit(limit); err != nil {
+			return err
+		}
+		sessions, err := c.Sessions(ctx, all, limit+1)
+		if err != nil {
+			return err
+		}
+		return printRows(a, limited(sessions, limit), "No sessions.", "NAME STATUS AGE OWNER PROFILE", func(s signals.Session) []string {
+			return []string{s.Name, string(s.Status), age(s.OpenedAt), s.Owner, s.Profile}
+		})
+	}))
+	list.Flags().BoolVar(&all, "all", false, "include closed sessions")
+	list.Flags().IntVar(&limit, "limit", defaultLimit, "the most sessions to list")
+
+	return parent("session", "Keep files and packages from block to block", open, list,
+		command("show NAME", "Show a session", 1, 1, a.as(tokens.Operator, a.showSession)),
+		command("restart NAME", "Clear a session, once any running block has ended", 1, 1, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+			s, err := c.RestartSession(ctx, args[0])
+			return changed("Restarted", s, err)
+		})),
+		command("close NAME", "Close a session, once any running block has ended", 1, 1, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+			s, err := c.CloseSession(ctx, args[0])
+			return changed("Closed", s, err)
+		})))
+}
+
+// limited cuts rows to limit, and says so if that leaves any out.
+func limited[T any](rows []T, limit int) []T {
+	if len(rows) > limit {
+		note("There are more than %d: raise --limit.", limit)
+	}
+	return rows[:min(len(rows), limit)]
+}
+
+func (a *app) showSession(ctx context.Context, c *client.Client, args []string) error {
+	s, err := c.Session(ctx, args[0])
+	if err != nil {
+		return err
+	} else if a.json {
+		return printJSON(s)
+	}
+	printFacts(os.Stdout, describe.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
+		"Profile", s.Profile, "Host", s.Host, "Opened", describe.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts)))
+	return nil
+}
+
+func (a *app) profilesCommand() *cobra.Command {
+	return command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+		profiles, err := c.Profiles(ctx)
+		if err != nil {
+			return err
+		} else if a.json {
+			return printRows(a, profiles, "", "", nil)
+		}
+		var texts []string
+		for _, p := range profiles {
+			texts = append(texts, describe.Profile(p))
+		}
+		_, err = os.Stdout.WriteString(visible.Text(strings.Join(texts, "\n")))
+		return err
+	}))
+}

@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/fences"
+	"github.com/countersign/countersign/internal/source"
+	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+// maxInput bounds a script or reply before it is split into blocks.
+const maxInput = 4 << 20
+
+const markdown = "markdown"
+
+// submission is the input and flags that run and submit share.
+type submission struct {
+	client.Request
+	language, timeout string
+	text              string
+}
+
+func (s *submission) addFlags(cmd *cobra.Command) {
+	cmd.Long = cmd.Short + `.
+
+FILE is a script, or Markdown (.md, or --lang markdown): an agent's whole reply,
+in which each runnable fence is one block. "-" reads standard input.`
+	flags := cmd.Flags()
+	flags.StringVar(&s.language, "lang", "", "language, or markdown (default: from the file's extension or #! line)")
+	flags.StringVar(&s.Session, "session", "", "session to run in, opened if the name is new")
+	flags.StringVar(&s.Profile, "profile", "", "sandbox profile (default: the session's, or \"default\")")
+	flags.StringVar(&s.timeout, "timeout", "", "time limit for each block, such as 90s (default: the profile's)")
+	flags.StringVar(&s.Key, "key", "", "idempotency key: repeating the command returns the same blocks")
+	flags.StringVar(&s.Origin, "origin", "", "where the code came from, shown to the overseer")
+}
+
+var (
+	extensions = map[string]string{".py": "python", ".sh": "sh", ".bash": "bash", ".ps1": "pwsh", ".md": markdown, ".markdown": markdown}
+	shebang    = regexp.MustCompile(`^#!\s*\S*/(?:env\s+(?:-S\s+)?)?(python|bash|sh|pwsh)[\d.]*\b`)
+)
+
+// read loads the input, before any server is involved.
+func (s *submission) read(file string) (err error) {
+	if s.timeout != "" {
+		if s.Timeout, err = config.ParseDuration(s.timeout); err != nil {
+			return fmt.Errorf("--timeout: %w", err)
+		}
+	}
+	if file != "-" {
+		s.text, err = textfile.ReadFile(file, maxInput)
+	} else if s.text, err = textfile.Read(os.Stdin, maxInput); err != nil {
+		err = fmt.Errorf("read standard input: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	detected := extensions[strings.ToLower(filepath.Ext(file))]
+	if match := shebang.FindStringSubmatch(s.text); match != nil && (detected == "" || detected == "sh") {
+		detected = match[1]
+	}
+	switch s.language = source.Language(cmp.Or(s.language, detected)); s.language {
+	case "":
+		return fmt.Errorf("the language of %s is not known, and is never guessed: give --lang, such as python, sh, bash or markdown", file)
+	case "md":
+		s.language = markdown
+	}
+	return nil
+}
+
+// split turns the input into blocks.
+func (s *submission) split(ctx context.Context, c *client.Client) error {
+	if s.language != markdown {
+		s.Blocks = []client.Code{{Language: s.language, Code: s.text}}
+		return nil
+	}
+	tags, err := c.Tags(ctx, s.Session, s.Profile)
+	if err != nil {
+		return err
+	}
+	runnable, leftOut, err := fences.Read(s.text, tags)
+	if err != nil {
+		return err
+	}
+	for _, fence := range leftOut {
+		note("Left out: %s.", fence)
+	}
+	for _, fence := range runnable {
+		s.Blocks = append(s.Blocks, client.Code{Language: fence.Language, Code: fence.Code})
+	}
+	return nil
+}
+
+func (a *app) submitCommand() *cobra.Command {
+	var s submission
+	cmd := command("submit FILE|-", "Submit code, and return once it awaits approval", 1, 1, func(ctx context.Context, args []string) error {
+		if err := s.read(args[0]); err != nil {
+			return err
+		}
+		return a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+			if err := s.split(ctx, c); err != nil {
+				return err
+			}
+			blocks, err := c.Submit(ctx, s.Request)
+			printErr := printRows(a, blocks, "", "ID STATUS DIGEST", func(b signals.Block) []string { return []string{b.ID, string(b.Status), shortDigest(b)} })
+			for _, b := range blocks {
+				a.explain(b)
+			}
+			return cmp.Or(err, printErr, exitFor(blocks...))
+		})(ctx, args)
+	})
+	s.addFlags(cmd)
+	return cmd
+}
+
+func shortDigest(b signals.Block) string {
+	return b.Digest[:min(len(b.Digest), signals.MinDigestPrefix)]
+}
+
+// explain says on stderr why a finished block is not a plain success.
+func (a *app) explain(b signals.Block) {
+	if b.Reason != "" && !a.json {
+		note("%s %s: %s", b.ID, b.Status, strings.ReplaceAll(b.Reason, "\n", " "))
+	}
+}

@@ -1,0 +1,73 @@
+package client
+
+import (
+	"context"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// AlertFilter selects alerts. The zero value selects every open one.
+type AlertFilter struct {
+	// All includes those that were acknowledged.
+	All       bool
+	Submitter string
+}
+
+// Alerts lists up to limit alerts: open ones first, and the newest first.
+func (c *Client) Alerts(ctx context.Context, f AlertFilter, limit int) ([]signals.Alert, error) {
+	var conditions []string
+	if !f.All {
+		conditions = append(conditions, wire.IsRunning, wire.Equals(signals.AttrStatus, wire.AlertOpen))
+	}
+	if f.Submitter != "" {
+		conditions = append(conditions, wire.Equals(signals.AttrSubmitter, f.Submitter))
+	}
+	return memos[signals.Alert](ctx, c, wire.Query(wire.AlertWorkflow, conditions...), limit)
+}
+
+// Acknowledge closes an alert.
+func (c *Client) Acknowledge(ctx context.Context, id string) error {
+	if err := c.signal(ctx, wire.AlertID(id), wire.AckSignal, nil); err != nil {
+		return err
+	}
+	return poll(ctx, func() (bool, error) {
+		info, err := c.describe(ctx, wire.AlertID(id))
+		return wire.Attribute(info, signals.AttrStatus) != wire.AlertOpen || !wire.Open(info), err
+	})
+}
+
+// maxHalts is far more than there can be submitters and profiles.
+const maxHalts = 100_000
+
+// Halts lists the halts that apply.
+func (c *Client) Halts(ctx context.Context) ([]signals.Halt, error) {
+	return memos[signals.Halt](ctx, c, wire.Query(wire.HaltWorkflow, wire.IsRunning), maxHalts)
+}
+
+// Resume lifts a halt, and returns once it no longer applies.
+func (c *Client) Resume(ctx context.Context, scope signals.HaltScope, name string) error {
+	id := wire.HaltID(scope, name)
+	halt, err := c.describe(ctx, id)
+	if err != nil && passing(err) {
+		return err
+	}
+	if err := c.signal(ctx, id, wire.ResumeSignal, nil); err != nil {
+		return err
+	}
+	return poll(ctx, func() (bool, error) {
+		now, err := c.describe(ctx, id)
+		return !wire.Open(now) || now.GetExecution().GetRunId() != halt.GetExecution().GetRunId(), err
+	})
+}
+
+func memos[T any](ctx context.Context, c *Client, query string, limit int) ([]T, error) {
+	values := []T{}
+	for info, err := range c.each(ctx, query) {
+		if err != nil || len(values) == limit {
+			return values, err
+		}
+		values = append(values, wire.Memo[T](info))
+	}
+	return values, nil
+}

@@ -1,0 +1,200 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	querypb "go.temporal.io/api/query/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+func checkID(id string) error {
+	if signals.CheckName("", id) != nil {
+		return errorf(codes.NotFound, "there is no block %.80q: see `countersign list`", id)
+	}
+	return nil
+}
+
+// state asks a block's workflow. It returns nil if the workflow's status meets reject.
+func (c *Client) state(ctx context.Context, id string, reject enumspb.QueryRejectCondition) (*wire.State, error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	response, err := c.service.QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
+		Execution: execution(id), Query: &querypb.WorkflowQuery{QueryType: wire.StateQuery}, QueryRejectCondition: reject,
+	})
+	if err != nil || response.GetQueryRejected() != nil {
+		return nil, err
+	}
+	var state wire.State
+	if err := json.Unmarshal(wire.First(response.GetQueryResult()), &state); err != nil {
+		return nil, fmt.Errorf("read the block %s: %w", id, err)
+	}
+	return &state, nil
+}
+
+// State returns a block as it stands, with its output as bytes.
+func (c *Client) State(ctx context.Context, id string) (*wire.State, error) {
+	return c.state(ctx, id, enumspb.QUERY_REJECT_CONDITION_NONE)
+}
+
+// Get returns a block as it stands.
+func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
+	state, err := c.state(ctx, id, enumspb.QUERY_REJECT_CONDITION_NOT_OPEN)
+	if err != nil {
+		return signals.Block{}, err
+	} else if state == nil {
+		return c.Wait(ctx, id) // it has closed, and its result needs no replay
+	}
+	return state.Whole(), nil
+}
+
+// Wait returns a block once it has finished. It rides out restarts of the server.
+func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
+	if err := checkID(id); err != nil {
+		return signals.Block{}, err
+	}
+	for {
+		event, err := c.lastEvent(ctx, id)
+		if err != nil {
+			return signals.Block{}, err
+		}
+		var block signals.Block
+		if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
+			if err := json.Unmarshal(wire.First(completed.GetResult()), &block); err != nil || !block.Abridged {
+				return block, err
+			}
+		}
+		var reset bool
+		err = poll(ctx, func() (bool, error) {
+			info, err := c.describe(ctx, id)
+			if reset = wire.Open(info); reset || err != nil {
+				return true, err
+			}
+			state, err := c.State(ctx, id)
+			if err == nil {
+				block = state.Whole()
+			} else if !passing(err) && !block.Abridged { // it ended before its workflow ever ran
+				e := wire.Entry(info)
+				block, err = signals.Block{ID: id, Session: e.Session, Language: e.Language, SubmittedBy: e.Submitter, SubmittedAt: e.SubmittedAt}, nil
+			}
+			return true, err
+		})
+		if err != nil || !reset {
+			return wire.Terminated(block, event.GetEventTime().AsTime()), err
+		}
+	}
+}
+
+// Approve lets a block run.
+func (c *Client) Approve(ctx context.Context, id string, d signals.Decision) error {
+	return c.decide(ctx, id, signals.Approve, d)
+}
+
+// Deny refuses a block, or stops it if it has started.
+func (c *Client) Deny(ctx context.Context, id, reason string) error {
+	return c.decide(ctx, id, signals.Deny, signals.Decision{Reason: reason})
+}
+
+func (c *Client) decide(ctx context.Context, id, signal string, d signals.Decision) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	return c.signal(ctx, id, signal, d)
+}
+
+// Cancel asks for a block to end, at whatever stage. It does nothing to a finished one.
+func (c *Client) Cancel(ctx context.Context, id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	_, err := c.service.RequestCancelWorkflowExecution(ctx, &workflowservice.RequestCancelWorkflowExecutionRequest{WorkflowExecution: execution(id)})
+	return err
+}
+
+// Filter selects blocks. An empty field selects all.
+type Filter struct {
+	Status    signals.Status
+	Session   string
+	Submitter string
+	// ActiveSince selects blocks that are unfinished, or that finished after it.
+	ActiveSince time.Time
+}
+
+func (f Filter) query() (string, error) {
+	var conditions []string
+	switch {
+	case f.Status == "":
+	case !slices.Contains(signals.Statuses(), f.Status):
+		return "", errorf(codes.InvalidArgument, "%.40q is not a status: use one of %s", f.Status, strings.Trim(fmt.Sprint(signals.Statuses()), "[]"))
+	case f.Status == signals.Unknown:
+		conditions = append(conditions, "("+wire.Equals(signals.AttrStatus, string(f.Status))+" OR ExecutionStatus = 'Terminated')")
+	case f.Status.Finished():
+		conditions = append(conditions, wire.Equals(signals.AttrStatus, string(f.Status)))
+	default:
+		conditions = append(conditions, wire.Equals(signals.AttrStatus, string(f.Status)), wire.IsRunning)
+	}
+	for _, field := range [][3]string{{"session name", signals.AttrSession, f.Session}, {"submitter", signals.AttrSubmitter, f.Submitter}} {
+		if field[2] == "" {
+			continue
+		} else if err := signals.CheckName(field[0], field[2]); err != nil {
+			return "", errorf(codes.InvalidArgument, "%v", err)
+		}
+		conditions = append(conditions, wire.Equals(field[1], field[2]))
+	}
+	if !f.ActiveSince.IsZero() {
+		conditions = append(conditions, "("+wire.IsRunning+" OR CloseTime > '"+f.ActiveSince.UTC().Format(time.RFC3339Nano)+"')")
+	}
+	return wire.Query(signals.BlockWorkflow, conditions...), nil
+}
+
+// Page returns up to size blocks, unfinished ones first and then the latest, and the token of the next page, if any.
+func (c *Client) Page(ctx context.Context, f Filter, size int, token []byte) (entries []signals.Entry, next []byte, err error) {
+	query, err := f.query()
+	if err != nil {
+		return nil, nil, err
+	}
+	infos, next, err := c.page(ctx, query, size, token)
+	for _, info := range infos {
+		entries = append(entries, wire.Entry(info))
+	}
+	return entries, next, err
+}
+
+// List is Page, as often as it takes to reach limit. It reports whether more were left out.
+func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
+	for token := []byte(nil); len(entries) <= limit; {
+		var page []signals.Entry
+		if page, token, err = c.Page(ctx, f, limit+1-len(entries), token); err != nil {
+			return nil, false, err
+		}
+		if entries = append(entries, page...); len(token) == 0 {
+			break
+		}
+	}
+	return entries[:min(len(entries), limit)], len(entries) > limit, nil
+}
+
+// GetAll returns the whole block for each entry.
+func (c *Client) GetAll(ctx context.Context, entries []signals.Entry) ([]signals.Block, error) {
+	blocks := make([]signals.Block, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for i, entry := range entries {
+		group.Go(func() (err error) {
+			blocks[i], err = c.Get(ctx, entry.ID)
+			return err
+		})
+	}
+	return blocks, group.Wait()
+}

@@ -1,0 +1,131 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
+)
+
+// HTTPStatus maps the errors of the door to those of the HTTP API, and back.
+var HTTPStatus = map[codes.Code]int{
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.FailedPrecondition: http.StatusConflict,
+	codes.OutOfRange:         http.StatusRequestEntityTooLarge,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+}
+
+// do sends a request to the HTTP API. A body must have exactly size bytes.
+func (c *Client) do(ctx context.Context, method, path, query string, body io.Reader, size int64) (*http.Response, error) {
+	target := *c.base
+	target.Path, target.RawQuery = path, query
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+c.token)
+	if size > 0 {
+		request.Body, request.ContentLength = io.NopCloser(body), size
+		request.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
+	}
+	response, err := c.http.Do(request)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return nil, cmp.Or(context.Cause(ctx), unreachable(urlErr.Err.Error()))
+	} else if err != nil || response.StatusCode/100 == 2 {
+		return response, err
+	}
+	defer response.Body.Close()
+	var problem struct{ Detail string }
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&problem)
+	failure := &Error{codes.Unknown, cmp.Or(problem.Detail, "the server answered "+response.Status+": check that the address is Countersign's")}
+	for code, status := range HTTPStatus {
+		if status == response.StatusCode {
+			failure.Code = code
+		}
+	}
+	return nil, failure
+}
+
+func decoded[T any](response *http.Response, err error) (value T, _ error) {
+	if err != nil {
+		return value, err
+	}
+	defer response.Body.Close()
+	err = json.NewDecoder(response.Body).Decode(&value)
+	return value, err
+}
+
+// Fetch calls a route of the HTTP API that takes no body, and decodes its answer.
+func Fetch[T any](ctx context.Context, c *Client, method, path string, query url.Values) (T, error) {
+	return decoded[T](c.do(ctx, method, path, query.Encode(), nil, 0)) //nolint:bodyclose // decoded closes it
+}
+
+// Me returns the token's name and roles.
+func (c *Client) Me(ctx context.Context) (tokens.Caller, error) {
+	return Fetch[tokens.Caller](ctx, c, http.MethodGet, "/v1/me", nil)
+}
+
+// Profiles describes every profile.
+func (c *Client) Profiles(ctx context.Context) ([]signals.Profile, error) {
+	list, err := Fetch[struct{ Profiles []signals.Profile }](ctx, c, http.MethodGet, "/v1/profiles", nil)
+	return list.Profiles, err
+}
+
+// Tags returns the language tags that mark a fence as meant to run in a session or, if that is not open, a profile.
+func (c *Client) Tags(ctx context.Context, session, profile string) ([]string, error) {
+	list, err := Fetch[struct{ Tags []string }](ctx, c, http.MethodGet, "/v1/tags", url.Values{"session": {session}, "profile": {profile}})
+	return list.Tags, err
+}
+
+func filePath(session, name string) (string, error) {
+	if err := signals.CheckName("session name", session); err != nil {
+		return "", errorf(codes.InvalidArgument, "%v", err)
+	} else if !fs.ValidPath(name) || name == "." {
+		return "", errorf(codes.InvalidArgument, "%.100q is not a name in the workspace: give a relative path, in UTF-8, without \"..\"", name)
+	}
+	return "/v1/sessions/" + session + "/files/" + name, nil
+}
+
+// Files lists a session's workspace.
+func (c *Client) Files(ctx context.Context, session string) ([]signals.File, error) {
+	if err := signals.CheckName("session name", session); err != nil {
+		return nil, errorf(codes.InvalidArgument, "%v", err)
+	}
+	list, err := Fetch[struct{ Files []signals.File }](ctx, c, http.MethodGet, "/v1/sessions/"+session+"/files", nil)
+	return list.Files, err
+}
+
+// PutFile streams size bytes into a session's workspace.
+func (c *Client) PutFile(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
+	path, err := filePath(session, name)
+	if err != nil {
+		return signals.File{}, err
+	}
+	return decoded[signals.File](c.do(ctx, http.MethodPut, path, "", contents, size)) //nolint:bodyclose // decoded closes it
+}
+
+// GetFile streams a file out of a session's workspace. A transfer that breaks off ends in an error, never in EOF.
+func (c *Client) GetFile(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error) {
+	path, err := filePath(session, name)
+	if err != nil {
+		return nil, 0, err
+	}
+	response, err := c.do(ctx, http.MethodGet, path, "", nil, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	return response.Body, response.ContentLength, nil
+}

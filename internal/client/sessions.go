@@ -1,0 +1,94 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	updatepb "go.temporal.io/api/update/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// OpenSession opens a session, or returns the caller's open one of that name.
+func (c *Client) OpenSession(ctx context.Context, name, profile string) (s signals.Session, err error) {
+	_, err = c.service.StartWorkflowExecution(ctx, &workflowservice.StartWorkflowExecutionRequest{
+		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: wire.Payloads(signals.SessionRequest{Profile: profile}),
+	})
+	if err != nil {
+		return s, err
+	}
+	err = poll(ctx, func() (bool, error) {
+		s, err = c.Session(ctx, name)
+		return s.Status != signals.SessionOpening, err
+	})
+	if err == nil && s.Status == signals.SessionClosed {
+		err = errorf(codes.FailedPrecondition, "the session %s could not be opened: %s", name, s.Reason)
+	}
+	return s, err
+}
+
+// Session returns a session as it stands.
+func (c *Client) Session(ctx context.Context, name string) (signals.Session, error) {
+	info, err := c.describe(ctx, signals.SessionID(name))
+	if err != nil {
+		return signals.Session{}, err
+	}
+	return wire.Session(info).Session, nil
+}
+
+// Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.
+func (c *Client) Sessions(ctx context.Context, all bool, limit int) ([]signals.Session, error) {
+	condition := wire.IsRunning
+	if all {
+		condition = "ExecutionStatus != 'ContinuedAsNew'"
+	}
+	sessions := []signals.Session{}
+	for info, err := range c.each(ctx, wire.Query(signals.SessionWorkflow, condition)) {
+		if err != nil || len(sessions) == limit {
+			return sessions, err
+		}
+		sessions = append(sessions, wire.Session(info).Session)
+	}
+	return sessions, nil
+}
+
+// RestartSession clears a session, once any running block has ended. Its waiting blocks are skipped.
+func (c *Client) RestartSession(ctx context.Context, name string) (s signals.Session, err error) {
+	request := &workflowservice.UpdateWorkflowExecutionRequest{
+		WorkflowExecution: execution(signals.SessionID(name)),
+		WaitPolicy:        &updatepb.WaitPolicy{LifecycleStage: enumspb.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED},
+		Request:           &updatepb.Request{Meta: &updatepb.Meta{UpdateId: rand.Text()}, Input: &updatepb.Input{Name: signals.SessionRestart}},
+	}
+	for { // the same update ID asks after the same restart
+		response, err := c.service.UpdateWorkflowExecution(ctx, request)
+		if err != nil {
+			return s, err
+		}
+		if failure := response.GetOutcome().GetFailure(); failure != nil {
+			for failure.GetCause() != nil {
+				failure = failure.GetCause()
+			}
+			return s, errorf(codes.FailedPrecondition, "the session %s could not be restarted: %s", name, failure.GetMessage())
+		} else if success := response.GetOutcome().GetSuccess(); success != nil {
+			err := json.Unmarshal(wire.First(success), &s)
+			return s, err
+		}
+	}
+}
+
+// CloseSession closes a session, and returns once any running block has ended and the sandbox is gone.
+func (c *Client) CloseSession(ctx context.Context, name string) (signals.Session, error) {
+	if err := c.signal(ctx, signals.SessionID(name), signals.SessionClose, nil); err != nil {
+		return signals.Session{}, err
+	}
+	if _, err := c.lastEvent(ctx, signals.SessionID(name)); err != nil {
+		return signals.Session{}, err
+	}
+	return c.Session(ctx, name)
+}

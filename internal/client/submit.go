@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+
+	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// MaxBatch is the most blocks that can be submitted together.
+const MaxBatch = 50
+
+// Code is one block's source.
+type Code struct {
+	Language string `json:"language"`
+	Code     string `json:"code"`
+}
+
+// Request submits blocks that share a sandbox and run in order.
+type Request struct {
+	Blocks  []Code
+	Session string
+	Profile string
+	Timeout time.Duration
+	Origin  string
+	// Key makes the request idempotent for its submitter.
+	Key string
+}
+
+// NewID returns an ID that is random or, given a key, the same each time for the same caller.
+func (c *Client) NewID(ctx context.Context, key string) (string, error) {
+	id := make([]byte, 6)
+	if key == "" {
+		rand.Read(id)
+		return hex.EncodeToString(id), nil
+	} else if len(key) > signals.MaxText {
+		return "", errorf(codes.InvalidArgument, "the key is longer than %d bytes: shorten it", signals.MaxText)
+	}
+	caller, known := tokens.CallerOf(ctx)
+	if !known {
+		var err error
+		if caller, err = c.Me(ctx); err != nil {
+			return "", err
+		}
+	}
+	sum := sha256.Sum256([]byte(caller.Name + "\n" + key))
+	return hex.EncodeToString(sum[:10]), nil
+}
+
+// Submit returns once each block is pending or finished. On an error it also returns those already submitted.
+func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
+	if len(r.Blocks) == 0 || len(r.Blocks) > MaxBatch {
+		return nil, errorf(codes.InvalidArgument, "a submission has from 1 to %d blocks, and this has %d", MaxBatch, len(r.Blocks))
+	}
+	first, err := c.NewID(ctx, r.Key)
+	if err != nil {
+		return nil, err
+	}
+	batch := sha256.New()
+	submissions := make([]signals.Submission, len(r.Blocks))
+	for i, block := range r.Blocks {
+		// Just enough of an oversized block to be refused as one, and not as an oversized request.
+		code := visible.Cut(textfile.Normalize(block.Code), signals.MaxCode+8)
+		submissions[i] = signals.Submission{Language: block.Language, Code: code, Session: r.Session, Profile: r.Profile, TimeoutSeconds: r.Timeout.Seconds(), Origin: r.Origin}
+		if r.Session == "" && len(r.Blocks) > 1 {
+			submissions[i].Session, submissions[i].CloseSession = "batch-"+first, i == len(r.Blocks)-1
+		}
+		batch.Write(wire.Payload(submissions[i]).GetData())
+	}
+	memo := &commonpb.Memo{Fields: map[string]*commonpb.Payload{wire.MemoKey: wire.Payload(batch.Sum(nil))}}
+
+	var blocks []signals.Block
+	for i, submission := range submissions {
+		id := first
+		if i > 0 {
+			id, submission.After = first+"-"+strconv.Itoa(i+1), blocks[i-1].ID
+		}
+		request := &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: wire.Payloads(submission), Memo: memo}
+		start := func() (bool, error) {
+			_, err := c.service.StartWorkflowExecution(ctx, request)
+			return true, err
+		}
+		// A server that was never there is an error at once. One that goes away mid-batch is waited for.
+		if _, err = start(); i > 0 && passing(err) {
+			err = poll(ctx, start)
+		}
+		if err != nil {
+			return blocks, err
+		}
+		block, err := c.prepared(ctx, id)
+		if blocks = append(blocks, block); err != nil {
+			return blocks, err
+		}
+	}
+	return blocks, nil
+}
+
+// prepared waits until a block is past preparing. On an error, the block has at least its ID.
+func (c *Client) prepared(ctx context.Context, id string) (signals.Block, error) {
+	block := signals.Block{ID: id, Status: signals.Preparing}
+	err := poll(ctx, func() (bool, error) {
+		info, err := c.describe(ctx, id)
+		if err != nil || wire.Entry(info).Status == signals.Preparing {
+			return false, err
+		}
+		got, err := c.Get(ctx, id)
+		if err == nil {
+			block = got
+		}
+		return true, err
+	})
+	return block, err
+}

@@ -1,0 +1,175 @@
+// Package door is the only way for a client to reach Temporal.
+//
+// Temporal's own authorisation cannot tell "may start" from "may signal", and
+// workflow code cannot see who signalled. So the door authenticates each call,
+// allows a short list of them, rebuilds every write from its validated parts,
+// and stamps submissions and decisions with the caller's name.
+package door
+
+import (
+	"context"
+	"path"
+
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/api/operatorservice/v1"
+	"go.temporal.io/api/proxy"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	_ "google.golang.org/grpc/encoding/gzip" // Temporal's SDKs compress their requests
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Door is a gRPC connection to Temporal that acts only for the caller in each call's context.
+type Door struct {
+	Upstream  grpc.ClientConnInterface
+	Namespace string
+	Signer    *stamp.Signer
+	Secrets   *secret.Set
+	Log       *zap.Logger
+}
+
+// Server returns a gRPC server that speaks Temporal's API through the door.
+func (d *Door) Server(authenticate func(header string) (tokens.Caller, error)) (*grpc.Server, error) {
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		caller, err := authenticate(append(metadata.ValueFromIncomingContext(ctx, "authorization"), "")[0])
+		if err != nil {
+			return nil, status.Error(codes.Unauthenticated, err.Error())
+		}
+		return handle(tokens.WithCaller(ctx, caller), request)
+	}))
+	service, err := proxy.NewWorkflowServiceProxyServer(proxy.WorkflowServiceProxyOptions{Client: workflowservice.NewWorkflowServiceClient(d), DisableHeaderForwarding: true})
+	if err != nil {
+		return nil, err
+	}
+	workflowservice.RegisterWorkflowServiceServer(server, service)
+	operatorservice.RegisterOperatorServiceServer(server, operatorService{door: d})
+	return server, nil
+}
+
+// operatorService offers the one call of its service that the Temporal UI needs.
+type operatorService struct {
+	operatorservice.UnimplementedOperatorServiceServer
+	door *Door
+}
+
+func (s operatorService) ListSearchAttributes(ctx context.Context, r *operatorservice.ListSearchAttributesRequest) (*operatorservice.ListSearchAttributesResponse, error) {
+	return operatorservice.NewOperatorServiceClient(s.door).ListSearchAttributes(ctx, r)
+}
+
+// NewStream implements grpc.ClientConnInterface. Nothing allowed is a stream.
+func (d *Door) NewStream(_ context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, notAllowed(method)
+}
+
+// call is one request on its way through the door.
+type call struct {
+	*Door
+	caller tokens.Caller
+	method string
+	reply  any
+}
+
+// Invoke implements grpc.ClientConnInterface. A call that is not listed here is refused to every role.
+func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
+	caller, _ := tokens.CallerOf(ctx)
+	if !caller.Has(tokens.Roles...) {
+		return status.Error(codes.Unauthenticated, tokens.ErrNoToken.Error())
+	}
+	if r, ok := request.(interface{ GetNamespace() string }); ok && r.GetNamespace() != d.Namespace {
+		if r.GetNamespace() != "" || !setNamespace(request, d.Namespace) {
+			return status.Errorf(codes.PermissionDenied, "this server has one namespace: use %q", d.Namespace)
+		}
+	}
+	c := call{d, caller, method, reply}
+	switch r := request.(type) {
+	case *workflowservice.GetSystemInfoRequest, *workflowservice.GetClusterInfoRequest, *operatorservice.ListSearchAttributesRequest:
+		return c.forward(ctx, r)
+	case *workflowservice.DescribeNamespaceRequest:
+		return c.forward(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: d.Namespace})
+	case *workflowservice.ListNamespacesRequest:
+		return c.listNamespaces(ctx)
+
+	case *workflowservice.DescribeWorkflowExecutionRequest:
+		return c.read(ctx, r.GetExecution(), r)
+	case *workflowservice.GetWorkflowExecutionHistoryRequest:
+		return c.history(ctx, r)
+	case *workflowservice.QueryWorkflowRequest:
+		return c.read(ctx, r.GetExecution(), r)
+	case *workflowservice.PollWorkflowExecutionUpdateRequest:
+		return c.read(ctx, r.GetUpdateRef().GetWorkflowExecution(), r)
+	case *workflowservice.ListWorkflowExecutionsRequest:
+		return c.list(ctx, r)
+	case *workflowservice.CountWorkflowExecutionsRequest, *workflowservice.DescribeTaskQueueRequest, *workflowservice.GetWorkflowExecutionHistoryReverseRequest:
+		if err := c.need("read what others submitted", tokens.Overseer, tokens.Operator, tokens.Auditor); err != nil {
+			return err
+		}
+		return c.forward(ctx, r)
+
+	case *workflowservice.StartWorkflowExecutionRequest:
+		return c.start(ctx, r)
+	case *workflowservice.SignalWorkflowExecutionRequest:
+		return c.signal(ctx, r)
+	case *workflowservice.RequestCancelWorkflowExecutionRequest:
+		return c.cancel(ctx, r)
+	case *workflowservice.UpdateWorkflowExecutionRequest:
+		return c.update(ctx, r)
+	}
+	return notAllowed(method)
+}
+
+func notAllowed(method string) error {
+	return status.Errorf(codes.PermissionDenied, "%s is not allowed through Countersign, for any role: to stop a block, deny or cancel it", path.Base(method))
+}
+
+func (c call) forward(ctx context.Context, request any) error {
+	return c.Upstream.Invoke(ctx, c.method, request, c.reply)
+}
+
+func (c call) service() workflowservice.WorkflowServiceClient {
+	return workflowservice.NewWorkflowServiceClient(c.Upstream)
+}
+
+// need refuses a caller with none of the roles.
+func (c call) need(action string, roles ...tokens.Role) error {
+	return Need(c.caller, action, roles...)
+}
+
+// Need refuses a caller with none of the roles, and says what it would take.
+func Need(caller tokens.Caller, action string, roles ...tokens.Role) error {
+	if caller.Has(roles...) {
+		return nil
+	}
+	return status.Errorf(codes.PermissionDenied, "the token of %s (%s) may not %s: that needs the role %s",
+		caller.Name, tokens.JoinRoles(caller.Roles, ", "), action, tokens.JoinRoles(roles, " or "))
+}
+
+// describe returns a workflow whoever owns it.
+func (c call) describe(ctx context.Context, execution *commonpb.WorkflowExecution) (*workflowpb.WorkflowExecutionInfo, error) {
+	response, err := c.service().DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Namespace: c.Namespace, Execution: execution})
+	return response.GetWorkflowExecutionInfo(), err
+}
+
+// find returns a workflow that the caller may see. Another submitter's is as good as absent.
+func (c call) find(ctx context.Context, execution *commonpb.WorkflowExecution) (*workflowpb.WorkflowExecutionInfo, error) {
+	info, err := c.describe(ctx, execution)
+	if status.Code(err) == codes.NotFound || err == nil && !c.caller.SeesAll() && !c.owns(info) {
+		return nil, wire.NotFound(execution.GetWorkflowId())
+	}
+	return info, err
+}
+
+func (c call) owns(info *workflowpb.WorkflowExecutionInfo) bool {
+	kind := info.GetType().GetName()
+	return c.caller.Has(tokens.Orchestrator) && wire.Attribute(info, signals.AttrSubmitter) == c.caller.Name &&
+		(kind == signals.BlockWorkflow || kind == signals.SessionWorkflow)
+}

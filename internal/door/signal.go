@@ -1,0 +1,181 @@
+package door
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"strings"
+
+	commonpb "go.temporal.io/api/common/v1"
+	updatepb "go.temporal.io/api/update/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// signalRules says which workflow takes each signal, and from whom.
+var signalRules = map[string]struct {
+	workflowType string
+	action       string
+	roles        []tokens.Role
+}{
+	signals.Approve:      {signals.BlockWorkflow, "approve", []tokens.Role{tokens.Overseer}},
+	signals.Deny:         {signals.BlockWorkflow, "deny", []tokens.Role{tokens.Overseer}},
+	signals.SessionClose: {signals.SessionWorkflow, "close a session", []tokens.Role{tokens.Orchestrator, tokens.Operator}},
+	wire.AckSignal:       {wire.AlertWorkflow, "acknowledge an alert", []tokens.Role{tokens.Operator}},
+	wire.ResumeSignal:    {wire.HaltWorkflow, "lift a halt", []tokens.Role{tokens.Operator}},
+}
+
+func conflict(format string, args ...any) error {
+	return status.Errorf(codes.FailedPrecondition, format, args...)
+}
+
+func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecutionRequest) error {
+	name := r.GetSignalName()
+	rule, known := signalRules[name]
+	if !known {
+		return invalid("%.40q is not a signal that can be sent: a block takes %q and %q", name, signals.Approve, signals.Deny)
+	}
+	if err := c.need(rule.action, rule.roles...); err != nil {
+		return err
+	}
+	info, err := c.find(ctx, r.GetWorkflowExecution())
+	if err != nil {
+		return err
+	}
+	id := info.GetExecution().GetWorkflowId()
+	var payload any = wire.By{Name: c.caller.Name}
+	switch {
+	case info.GetType().GetName() != rule.workflowType:
+		return invalid("%s is not a %s, so it does not take %q", id, rule.workflowType, name)
+	case name == signals.Approve:
+		payload, err = c.approval(info, r)
+	case name == signals.Deny:
+		payload, err = c.denial(info, r)
+	case name == signals.SessionClose:
+		err = c.manages(info, rule.action, tokens.Operator)
+	}
+	if err != nil {
+		return err
+	}
+	err = c.forward(ctx, &workflowservice.SignalWorkflowExecutionRequest{
+		Namespace: c.Namespace, WorkflowExecution: target(info), SignalName: name, Input: wire.Payloads(payload), Identity: c.caller.Name, RequestId: rand.Text(),
+	})
+	switch {
+	case err == nil:
+		c.Log.Info("signalled", zap.String("signal", name), zap.String("id", id), zap.String("by", c.caller.Name))
+	case status.Code(err) != codes.NotFound:
+	case name == signals.SessionClose || name == wire.AckSignal:
+		return nil // done already
+	case name == wire.ResumeSignal:
+		return wire.NotFound(id)
+	default:
+		return conflict("the block %s has just finished: see `countersign show %[1]s`", id)
+	}
+	return err
+}
+
+// manages refuses a caller who neither owns the workflow nor has one of the roles.
+func (c call) manages(info *workflowpb.WorkflowExecutionInfo, action string, roles ...tokens.Role) error {
+	if c.owns(info) {
+		return nil
+	}
+	return c.need(action+" that is another's", roles...)
+}
+
+func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (wire.Decision, error) {
+	var d signals.Decision
+	if err := decode(r.GetInput(), &d, `{"digest": "<12 or more leading digits>", "reason": "..."}`); err != nil {
+		return wire.Decision{}, err
+	}
+	block, digest := wire.Entry(info), wire.Attribute(info, signals.AttrDigest)
+	switch mismatch := d.Check(digest); {
+	case block.Submitter == c.caller.Name:
+		return wire.Decision{}, status.Errorf(codes.PermissionDenied, "%s submitted the block %s, and so may not approve it: ask another overseer", block.Submitter, block.ID)
+	case block.Status != signals.Pending:
+		return wire.Decision{}, conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
+	case info.GetFirstRunId() != info.GetExecution().GetRunId():
+		return wire.Decision{}, conflict("the workflow of the block %s was reset, so it can never run: deny it, and have it submitted again", block.ID)
+	case mismatch != nil:
+		return wire.Decision{}, invalid("%s", c.Secrets.String(mismatch.Error()))
+	case len(d.Reason) > signals.MaxText:
+		return wire.Decision{}, invalid("the reason is longer than %d bytes: shorten it", signals.MaxText)
+	}
+	return c.stamped(signals.Approve, info, signals.Decision{Digest: digest, Reason: c.Secrets.String(d.Reason)}), nil
+}
+
+// denial takes any payload: nobody's "no" should fail on its syntax.
+func (c call) denial(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (wire.Decision, error) {
+	if block := wire.Entry(info); block.Status.Finished() {
+		return wire.Decision{}, conflict("the block %s has finished already, as %s", block.ID, block.Status)
+	}
+	var d signals.Decision
+	if data := wire.First(r.GetInput()); json.Unmarshal(data, &d) != nil && json.Unmarshal(data, &d.Reason) != nil {
+		d.Reason = cmp.Or(d.Reason, string(data))
+	}
+	reason := visible.Cut(strings.ToValidUTF8(c.Secrets.String(d.Reason), "\ufffd"), signals.MaxText)
+	return c.stamped(signals.Deny, info, signals.Decision{Reason: reason}), nil
+}
+
+func (c call) stamped(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) wire.Decision {
+	d := wire.Decision{Decision: decision}
+	d.Stamp = c.Signer.Sign(c.caller.Name, d.Statement(signal, wire.Subject{
+		Namespace: c.Namespace, Block: info.GetExecution().GetWorkflowId(), Run: info.GetFirstRunId(), Submitter: wire.Attribute(info, signals.AttrSubmitter),
+	}))
+	return d
+}
+
+func (c call) cancel(ctx context.Context, r *workflowservice.RequestCancelWorkflowExecutionRequest) error {
+	if err := c.need("cancel", tokens.Orchestrator, tokens.Overseer); err != nil {
+		return err
+	}
+	info, err := c.find(ctx, r.GetWorkflowExecution())
+	if err != nil {
+		return err
+	} else if info.GetType().GetName() != signals.BlockWorkflow {
+		return invalid("only a block can be cancelled: a session takes the signal %q", signals.SessionClose)
+	} else if err := c.manages(info, "cancel a block", tokens.Overseer); err != nil {
+		return err
+	}
+	return c.forward(ctx, &workflowservice.RequestCancelWorkflowExecutionRequest{Namespace: c.Namespace, WorkflowExecution: target(info), Identity: c.caller.Name, RequestId: rand.Text()})
+}
+
+func (c call) update(ctx context.Context, r *workflowservice.UpdateWorkflowExecutionRequest) error {
+	const action = "restart a session"
+	if err := c.need(action, tokens.Orchestrator, tokens.Operator); err != nil {
+		return err
+	}
+	info, err := c.find(ctx, r.GetWorkflowExecution())
+	if err != nil {
+		return err
+	} else if info.GetType().GetName() != signals.SessionWorkflow || r.GetRequest().GetInput().GetName() != signals.SessionRestart {
+		return invalid("the only update is %q, on a session: a block takes the signals %q and %q", signals.SessionRestart, signals.Approve, signals.Deny)
+	} else if err := c.manages(info, action, tokens.Operator); err != nil {
+		return err
+	} else if s := wire.Session(info).Session; s.Status == signals.SessionClosed {
+		return conflict("the session %s is closed (%s): open it again", s.Name, s.Reason)
+	}
+	return c.forward(ctx, &workflowservice.UpdateWorkflowExecutionRequest{
+		Namespace: c.Namespace, WorkflowExecution: target(info), WaitPolicy: r.GetWaitPolicy(),
+		Request: &updatepb.Request{
+			Meta:  &updatepb.Meta{UpdateId: c.Secrets.String(r.GetRequest().GetMeta().GetUpdateId()), Identity: c.caller.Name},
+			Input: &updatepb.Input{Name: signals.SessionRestart},
+		},
+	})
+}
+
+// target is the run that was checked or, since a session may continue as new at any moment, the session's latest.
+func target(info *workflowpb.WorkflowExecutionInfo) *commonpb.WorkflowExecution {
+	if info.GetType().GetName() == signals.SessionWorkflow {
+		return &commonpb.WorkflowExecution{WorkflowId: info.GetExecution().GetWorkflowId()}
+	}
+	return info.GetExecution()
+}

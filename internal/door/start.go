@@ -1,0 +1,199 @@
+package door
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+const (
+	maxLanguage = 64
+	maxPreview  = 80
+)
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+// decode reads a single JSON object, and refuses fields that it does not know.
+func decode(payloads *commonpb.Payloads, into any, example string) error {
+	decoder := json.NewDecoder(bytes.NewReader(wire.First(payloads)))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if _, next := decoder.Token(); err == nil && (!errors.Is(next, io.EOF) || len(payloads.GetPayloads()) > 1) {
+		err = errors.New("there is more than one value")
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+	} else if errors.Is(err, io.EOF) {
+		err = errors.New("there is none")
+	}
+	if err != nil {
+		return invalid("the input is not valid (%.120s): send one JSON object, such as %s", strings.TrimPrefix(err.Error(), "json: "), example)
+	}
+	return nil
+}
+
+// start keeps only the ID and the input. A caller's task queue, retry policy,
+// schedule, timeouts, headers and display text would each weaken a promise.
+func (c call) start(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
+	if err := c.need("submit", tokens.Orchestrator); err != nil {
+		return err
+	}
+	if r.GetCronSchedule() != "" || r.GetWorkflowStartDelay().AsDuration() != 0 {
+		return invalid("Countersign starts no work later or on a schedule: submit each block when it is wanted")
+	}
+	switch r.GetWorkflowType().GetName() {
+	case signals.BlockWorkflow:
+		return c.startBlock(ctx, r)
+	case signals.SessionWorkflow:
+		return c.startSession(ctx, r)
+	}
+	return invalid("the workflow type must be %s or %s", signals.BlockWorkflow, signals.SessionWorkflow)
+}
+
+func (c call) startRequest(id, workflowType string, input, memo any, attributes map[string]string) *workflowservice.StartWorkflowExecutionRequest {
+	indexed := map[string]*commonpb.Payload{}
+	for name, value := range attributes {
+		if value != "" {
+			indexed[name] = wire.Payload(value)
+		}
+	}
+	return &workflowservice.StartWorkflowExecutionRequest{
+		Namespace: c.Namespace, WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: workflowType},
+		TaskQueue: &taskqueuepb.TaskQueue{Name: signals.TaskQueue}, Input: wire.Payloads(input),
+		Identity: c.caller.Name, RequestId: rand.Text(), WorkflowIdReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+		Memo:             &commonpb.Memo{Fields: map[string]*commonpb.Payload{wire.MemoKey: wire.Payload(memo)}},
+		SearchAttributes: &commonpb.SearchAttributes{IndexedFields: indexed},
+	}
+}
+
+func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
+	id := r.GetWorkflowId()
+	var s wire.Submission
+	if err := decode(r.GetInput(), &s.Submission, `{"language": "python", "code": "print(1)"}`); err != nil {
+		return err
+	}
+	if err := c.checkSubmission(id, s.Submission); err != nil {
+		return err
+	}
+	s.Code = textfile.Normalize(s.Code)
+	s.Language, s.Origin = c.Secrets.String(s.Language), c.Secrets.String(s.Origin)
+	if len(s.Code) > signals.MaxCode {
+		s.Code, s.Refused = "", signals.CauseBadCode
+	} else if masked := c.Secrets.String(s.Code); masked != s.Code {
+		s.Code, s.Refused = masked, signals.CauseSecret
+	}
+	line, _, _ := strings.Cut(strings.TrimSpace(s.Code), "\n")
+	// A client gives a hash of its whole batch, so that a key reused for a longer one is noticed at the first block.
+	content := sha256.Sum256(append(wire.Payload(s).GetData(), r.GetMemo().GetFields()[wire.MemoKey].GetData()...))
+	summary := wire.Summary{Language: s.Language, Preview: visible.Cut(line, maxPreview), Content: fmt.Sprintf("%x", content[:16])}
+	s.Stamp = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
+
+	err := c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
+		signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
+	}))
+	if status.Code(err) != codes.AlreadyExists {
+		return err
+	}
+	// Never AlreadyExists, on which an SDK would quietly hand back the other block.
+	switch earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id}); {
+	case err != nil:
+		return err
+	case !c.owns(earlier):
+		return status.Errorf(codes.FailedPrecondition, "the ID %s is taken: choose another", id)
+	case wire.Memo[wire.Summary](earlier).Content != summary.Content:
+		return status.Errorf(codes.FailedPrecondition, "this key or ID was used before, for %s, with other content: use a new one for new code", id)
+	default:
+		c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
+		return nil
+	}
+}
+
+// checkSubmission refuses what could not be stored or searched. Prepare judges the rest.
+func (c call) checkSubmission(id string, s signals.Submission) error {
+	err := c.checkName("block ID", id)
+	for _, name := range [][2]string{{"session name", s.Session}, {"profile name", s.Profile}, {`block ID in "after"`, s.After}} {
+		if name[1] != "" {
+			err = cmp.Or(err, c.checkName(name[0], name[1]))
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case len(s.Language) > maxLanguage:
+		return invalid("the language is longer than %d bytes: give a tag such as python", maxLanguage)
+	case len(s.Origin) > signals.MaxText:
+		return invalid("the origin is longer than %d bytes: shorten it", signals.MaxText)
+	}
+	return nil
+}
+
+func (c call) checkName(what, name string) error {
+	if c.Secrets.In(name) {
+		return invalid("the %s holds a token or credential: choose another", what)
+	} else if err := signals.CheckName(what, name); err != nil {
+		return invalid("%v", err)
+	}
+	return nil
+}
+
+// startSession opens a session, finds the caller's open one, or opens anew one that has closed.
+func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
+	id := r.GetWorkflowId()
+	name, ok := strings.CutPrefix(id, signals.SessionID(""))
+	if !ok {
+		return invalid("a session's workflow ID must be %q", signals.SessionID("NAME"))
+	}
+	var request signals.SessionRequest
+	if len(wire.First(r.GetInput())) > 0 {
+		if err := decode(r.GetInput(), &request, `{"profile": "default"}`); err != nil {
+			return err
+		}
+	}
+	session := signals.Session{Name: name, Owner: c.caller.Name, Profile: cmp.Or(request.Profile, signals.DefaultProfile), Status: signals.SessionOpening, OpenedAt: time.Now().UTC()}
+	if err := cmp.Or(c.checkName("session name", name), c.checkName("profile name", session.Profile)); err != nil {
+		return err
+	}
+	in := wire.SessionInput{Session: session}
+	start := c.startRequest(id, signals.SessionWorkflow, in, in, wire.SessionAttributes(session))
+	if err := c.forward(ctx, start); status.Code(err) != codes.AlreadyExists {
+		return err
+	}
+	earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id})
+	switch was := wire.Session(earlier).Session; {
+	case err != nil:
+		return err
+	case !c.owns(earlier):
+		return status.Errorf(codes.FailedPrecondition, "the session %s belongs to another submitter: choose another name", name)
+	case !wire.Open(earlier):
+		start.WorkflowIdReusePolicy, start.WorkflowIdConflictPolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
+		return c.forward(ctx, start)
+	case was.Status == signals.SessionClosed:
+		return status.Errorf(codes.FailedPrecondition, "the session %s is still closing: try again when its sandbox is gone", name)
+	case request.Profile != "" && request.Profile != was.Profile:
+		return status.Errorf(codes.FailedPrecondition, "the session %s is open with the profile %s: close it first, or choose another name", name, was.Profile)
+	}
+	c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
+	return nil
+}

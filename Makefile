@@ -1,0 +1,31 @@
+# One set of build settings for every target, since Temporal's server takes
+# minutes to compile and any change to these compiles it again.
+export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(VERSION)
+
+.PHONY: build demo test chaos soak lint archive
+
+build: ## bin/countersign
+	@echo "Building bin/countersign. The first build takes about five minutes." >&2
+	@go build -ldflags '$(LDFLAGS)' -o bin/countersign ./cmd/countersign
+
+demo: build ## run the example, asking on the terminal if there is one
+	@scripts/with-engine scripts/demo
+
+test: ## every test, on a real engine
+	@scripts/with-engine scripts/test ./...
+
+chaos: ## the long crash suite; SEED repeats a run's choices
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^TestChaos$$' ./internal/e2e
+
+soak: ## 5,000 blocks in one session
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^TestLongSession$$' ./internal/e2e
+
+lint:
+	@scripts/lint
+
+archive: ## a release archive for this machine, in dist/
+	@scripts/archive '$(VERSION)' '$(LDFLAGS)' dist

@@ -1,0 +1,83 @@
+// Package testenv finds what tests need outside Go: an engine, an image and tools.
+// What is missing skips the test and says why. In CI it fails the test.
+package testenv
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait for a condition. It is generous, since it only ever ends a failing test.
+const Patience = 2 * time.Minute
+
+// Missing ends a test that lacks something.
+func Missing(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal(why)
+	}
+	t.Skip(why)
+}
+
+// Tool returns the path of a command.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name+" is not on PATH: .ci/run installs it")
+	}
+	return path
+}
+
+// Long reports whether the long versions of the tests were asked for.
+func Long() bool { return os.Getenv("COUNTERSIGN_LONG") != "" }
+
+// image is the one that scripts/image builds.
+var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:1")
+
+// NoImage says why sandboxes cannot be made here, or is empty.
+var NoImage = sync.OnceValue(func() string {
+	if _, err := Docker("", "version"); err != nil {
+		return "no Docker engine answers: start one, or run `make test`"
+	} else if _, err := Docker("", "image", "inspect", image); err != nil {
+		return "the image " + image + " is missing: `make test` builds it"
+	}
+	return ""
+})
+
+// Image returns the test image, which the engine has.
+func Image(t testing.TB) string {
+	t.Helper()
+	if why := NoImage(); why != "" {
+		Missing(t, why)
+	}
+	return image
+}
+
+// Docker runs the docker command, on the user's engine if host is empty.
+func Docker(host string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	if host != "" {
+		args = append([]string{"--host", host}, args...)
+	}
+	output, err := exec.CommandContext(ctx, "docker", args...).CombinedOutput()
+	return strings.TrimSpace(string(output)), err
+}
+
+// Eventually waits for a condition.
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	for deadline, pause := time.Now().Add(Patience), 10*time.Millisecond; !condition(); pause = min(2*pause, 250*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(pause)
+	}
+}

@@ -6,6 +6,7 @@ package describe
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -134,7 +135,7 @@ func at(t *time.Time) string {
 func Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // Seconds turns a block's time limit into a duration.
-func Seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+func Seconds(s float64) time.Duration { return time.Duration(math.Round(s * float64(time.Second))) }
 
 // Bytes writes a size in binary units.
 func Bytes(n int64) string {

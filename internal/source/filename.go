@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/countersign/countersign/internal/visible"
 )
 
 const maxFilename = 255
@@ -22,7 +24,10 @@ func Filename(code, workspace string) (string, error) {
 		return "", nil
 	}
 	given := strings.TrimSpace(match[1])
-	name := path.Clean(strings.TrimPrefix(given, workspace+"/"))
+	name := path.Clean(given)
+	if workspace != "" {
+		name = strings.TrimPrefix(name, path.Clean(workspace)+"/")
+	}
 	switch {
 	case path.IsAbs(name), name == "..", strings.HasPrefix(name, "../"), strings.HasPrefix(name, "~"):
 		return "", fmt.Errorf("Filename is not in the workspace: replace %.80q with a relative path", given) //nolint:staticcheck // AutoGen's users match these words
@@ -32,8 +37,8 @@ func Filename(code, workspace string) (string, error) {
 		return "", fmt.Errorf("the file name is longer than %d bytes: shorten it", maxFilename)
 	}
 	for _, r := range name {
-		if !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mn, unicode.Mc) && !strings.ContainsRune("._-+/", r) {
-			return "", fmt.Errorf(`the file name %.80q holds %q: put only a path of letters, digits and "._-+/" after "# filename:"`, given, r)
+		if visible.Hidden(r) || !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mn, unicode.Mc) && !strings.ContainsRune("._-+/", r) {
+			return "", fmt.Errorf(`the file name %.80q holds %+q: put only a path of letters, digits and "._-+/" after "# filename:"`, given, r)
 		}
 	}
 	return name, nil

@@ -25,17 +25,24 @@ func Normalize(s string) string {
 // normalised text. It guesses no other encoding: a wrong guess would change the code.
 func Decode(data []byte) (string, error) {
 	var wide encoding.Encoding
+	var name string
 	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		wide = utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM)
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
-		wide = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
+	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")):
+		name, wide = "UTF-32", utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
+	case bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
+		name, wide = "UTF-32", utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
+	case bytes.HasPrefix(data, []byte("\xff\xfe")):
+		name, wide = "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case bytes.HasPrefix(data, []byte("\xfe\xff")):
+		name, wide = "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
 	}
 	if wide != nil {
-		var err error
-		if data, err = wide.NewDecoder().Bytes(data); err != nil {
-			return "", fmt.Errorf("it cannot be decoded (%w): save it as UTF-8", err)
+		// The decoders replace what they cannot read, and only encoding the result again shows that.
+		decoded, _ := wide.NewDecoder().Bytes(data)
+		if again, _ := wide.NewEncoder().Bytes(decoded); !bytes.Equal(again, data) {
+			return "", fmt.Errorf("it is damaged %s: save it as UTF-8", name)
 		}
+		data = decoded
 	}
 	text := Normalize(string(data))
 	number := 0

@@ -28,7 +28,7 @@ type Dir string
 func Find(path string) (Dir, error) {
 	if path == "" {
 		base := os.Getenv("XDG_DATA_HOME")
-		if base == "" {
+		if !filepath.IsAbs(base) { // a relative one would move with the working directory
 			home, err := os.UserHomeDir()
 			if err != nil {
 				return "", fmt.Errorf("find the data directory: %w: name one with --data", err)
@@ -146,7 +146,8 @@ func (d Dir) Announce(s Server) error {
 // Server returns the addresses of the directory's server, if one is up.
 func (d Dir) Server() (s Server, up bool) {
 	data, err := os.ReadFile(d.Path(serverFile))
-	return s, err == nil && json.Unmarshal(data, &s) == nil && d.InUse()
+	up = err == nil && json.Unmarshal(data, &s) == nil && d.InUse()
+	return s, up
 }
 
 // WriteFile replaces the file at path, durably and in one step, with one that only its owner can read.

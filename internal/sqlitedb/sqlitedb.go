@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"net/url"
+	"os"
 
 	_ "modernc.org/sqlite" // the driver
 
@@ -17,6 +18,11 @@ func EscapePath(path string) string { return (&url.URL{Path: path}).EscapedPath(
 // Open opens or creates the database at path and applies the migrations that
 // it has not had. Their count is its format version, so they are only ever appended to.
 func Open(path string, migrations []string) (*sql.DB, error) {
+	// SQLite would make a file that anyone can read. An existing one is not
+	// opened here, since closing it would drop this process's locks on it.
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
+		f.Close()
+	}
 	// Full sync: with less, a power cut could forget that a block was started.
 	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate")
 	if err != nil {

@@ -1,6 +1,7 @@
 package stamp
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
@@ -54,6 +55,9 @@ func Rotate(dir string) (*Signer, error) {
 	known, err := os.ReadFile(filepath.Join(dir, PublicFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
+	}
+	if len(known) > 0 && !bytes.HasSuffix(known, []byte("\n")) {
+		known = append(known, '\n') // two keys that share a line are both unreadable
 	}
 	// The public half goes first: a key must never sign before it can be verified.
 	known = append(known, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: publicDER})...)

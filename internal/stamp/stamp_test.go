@@ -1,0 +1,103 @@
+package stamp
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var approval = Statement{"approve", "b1", "digest"}
+
+func signerIn(t *testing.T, dir string) (*Signer, Keys) {
+	t.Helper()
+	signer, err := LoadSigner(dir)
+	require.NoError(t, err)
+	keys, err := LoadKeys(filepath.Join(dir, PublicFile))
+	require.NoError(t, err)
+	return signer, keys
+}
+
+func TestVerify(t *testing.T) {
+	signer, keys := signerIn(t, t.TempDir())
+	data, err := json.Marshal(signer.Sign("ann", approval))
+	require.NoError(t, err)
+	var s Stamp
+	require.NoError(t, json.Unmarshal(data, &s))
+	s.At = s.At.In(time.FixedZone("", 3600))
+	require.NoError(t, keys.Verify(&s, approval))
+
+	for name, tamper := range map[string]func(*Stamp){
+		"name":         func(s *Stamp) { s.Name = "bob" },
+		"time":         func(s *Stamp) { s.At = s.At.Add(1) },
+		"key":          func(s *Stamp) { s.KeyID = "other" },
+		"signature":    func(s *Stamp) { s.Signature[0] ^= 1 },
+		"no signature": func(s *Stamp) { s.Signature = nil },
+	} {
+		changed := s
+		changed.Signature = slices.Clone(s.Signature)
+		tamper(&changed)
+		require.Error(t, keys.Verify(&changed, approval), name)
+	}
+	for _, other := range []Statement{{"deny", "b1", "digest"}, {"approve", "b", "1digest"}, {"approve", "b1", "digest", ""}, nil} {
+		require.ErrorContains(t, keys.Verify(&s, other), "does not match")
+	}
+	require.ErrorContains(t, keys.Verify(nil, approval), "no stamp")
+	require.ErrorContains(t, Keys(nil).Verify(&s, approval), "not trusted")
+}
+
+func TestRotationKeepsOldKeys(t *testing.T) {
+	dir := t.TempDir()
+	old, _ := signerIn(t, dir)
+	// An editor may drop the last line end.
+	public, err := os.ReadFile(filepath.Join(dir, PublicFile))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, PublicFile), bytes.TrimSpace(public), 0o600))
+
+	rotated, err := Rotate(dir)
+	require.NoError(t, err)
+	loaded, keys := signerIn(t, dir)
+	require.Equal(t, rotated.Public(), loaded.Public())
+	require.Len(t, keys, 2)
+	require.NoError(t, keys.Verify(old.Sign("ann", approval), approval))
+	require.NoError(t, keys.Verify(loaded.Sign("ann", approval), approval))
+}
+
+func TestWrongKeyFilesAreRefused(t *testing.T) {
+	dir := t.TempDir()
+	signerIn(t, dir)
+	path := filepath.Join(dir, privateFile)
+	_, err := LoadKeys(path)
+	require.ErrorContains(t, err, "not an Ed25519 public key")
+
+	require.NoError(t, os.WriteFile(path, []byte("damaged"), 0o600))
+	_, err = LoadSigner(dir)
+	require.ErrorContains(t, err, "not an Ed25519 private key")
+	_, err = LoadKeys(path)
+	require.ErrorContains(t, err, "no public key")
+}
+
+func TestSeal(t *testing.T) {
+	signer, _ := signerIn(t, t.TempDir())
+	other, _ := signerIn(t, t.TempDir())
+	sealed := signer.Seal("page", []byte("data"))
+	data, ok := signer.Unseal("page", sealed)
+	require.True(t, ok)
+	require.Equal(t, "data", string(data))
+
+	for name, bad := range map[string][]byte{
+		"another purpose": signer.Seal("list", []byte("data")),
+		"another key":     other.Seal("page", []byte("data")),
+		"longer":          append(slices.Clone(sealed), 'x'),
+		"shorter":         sealed[:10],
+		"empty":           nil,
+	} {
+		_, ok := signer.Unseal("page", bad)
+		require.False(t, ok, name)
+	}
+}

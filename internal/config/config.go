@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -72,7 +73,7 @@ func Load(path, image string) (*Config, error) {
 // Parse reads a configuration whose relative paths start at dir.
 func Parse(text, dir, image string) (*Config, error) {
 	c := &Config{}
-	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(c); err != nil {
+	if err := decode(text, c); err != nil {
 		return nil, explain(err, text)
 	}
 	if c.Profiles == nil {
@@ -106,27 +107,44 @@ func Parse(text, dir, image string) (*Config, error) {
 // ProfileNames lists the profiles in order.
 func (c *Config) ProfileNames() []string { return slices.Sorted(maps.Keys(c.Profiles)) }
 
+func decode(text string, c *Config) error {
+	return toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(c)
+}
+
+var leadingKey = regexp.MustCompile(`^[\w.-]+`)
+
 // explain makes a decoding error name its line and key.
 func explain(err error, text string) error {
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := strict.Errors[0].Position()
 		return fmt.Errorf("line %d: the key %q is unknown", line, strings.Join(strict.Errors[0].Key(), "."))
 	}
-	decode, ok := errors.AsType[*toml.DecodeError](err)
-	if !ok {
-		return err
+	lines := strings.Split(text, "\n")
+	line, key := 1, ""
+	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ = located.Position()
+		key = strings.Join(located.Key(), ".")
+	} else {
+		// A refused bare value, as in "timeout = 60", comes with no position.
+		// Its line ends the shortest start of the file that fails in the same way.
+		for ; line < len(lines); line++ {
+			if again := decode(strings.Join(lines[:line], "\n"), &Config{}); again != nil && again.Error() == err.Error() {
+				break
+			}
+		}
 	}
-	line, _ := decode.Position()
 	// The value is left out of the message, since it may be a secret.
-	key := strings.Join(decode.Key(), ".")
-	if lines := strings.Split(text, "\n"); key == "" && line >= 1 && line <= len(lines) {
-		key, _, _ = strings.Cut(lines[line-1], "=")
+	if key == "" && line >= 1 && line <= len(lines) {
+		key = leadingKey.FindString(strings.TrimSpace(lines[line-1]))
 	}
-	problem := strings.TrimPrefix(decode.Error(), "toml: ")
+	problem := strings.TrimPrefix(err.Error(), "toml: ")
 	if before, _, found := strings.Cut(problem, " into "); found && strings.HasPrefix(problem, "cannot decode TOML ") {
 		problem = "it cannot be a TOML " + strings.TrimPrefix(before, "cannot decode TOML ")
 	}
-	return fmt.Errorf("line %d: %.60q: %s", line, strings.TrimSpace(key), problem)
+	if key == "" {
+		return fmt.Errorf("line %d: %s", line, problem)
+	}
+	return fmt.Errorf("line %d: %.60q: %s", line, key, problem)
 }
 
 func (w *Webhook) settle(check *checker) {

@@ -26,7 +26,10 @@ func (m Mount) String() string {
 	return m.Source + " at " + m.Target + " (read-only)"
 }
 
-var gpuRequest = regexp.MustCompile(`^(all|[1-9][0-9]?|device=[\w-]+(,[\w-]+)*)?$`)
+var (
+	gpuRequest = regexp.MustCompile(`^(all|[1-9][0-9]?|device=[\w-]+(,[\w-]+)*)?$`)
+	gVisor     = regexp.MustCompile(`(?i)runsc|gvisor`)
+)
 
 // Within reports whether the slash-separated path is dir or lies under it.
 func Within(path, dir string) bool {
@@ -55,7 +58,7 @@ func (p *Profile) settleDocker(check *checker) {
 	p.MaxFiles = cmp.Or(p.MaxFiles, p.Memory.Bytes>>15)
 	check.that(p.MaxFiles >= 100, "max_files", "must be at least 100")
 	check.that(gpuRequest.MatchString(p.GPUs), "gpus", `must be "all", a count such as "1", or "device=0,1"`)
-	check.that(p.Unwatched || !strings.Contains(p.Runtime, "runsc"), "runtime",
+	check.that(p.Unwatched || !gVisor.MatchString(p.Runtime), "runtime",
 		"is gVisor, under which escape attempts are contained but not detected: accept that with unwatched = true")
 
 	for i := range p.Mounts {
@@ -66,7 +69,10 @@ func (p *Profile) settleDocker(check *checker) {
 			check.that(!Within(own, m.Target) && !Within(m.Target, own), "mounts", "has the target %q, which overlaps the sandbox's own %s", m.Target, own)
 		}
 	}
+	hosts := map[string]bool{}
 	for name, address := range p.ExtraHosts {
+		check.that(!hosts[strings.ToLower(name)], "extra_hosts", "gives %.80q twice, under two spellings", strings.ToLower(name))
+		hosts[strings.ToLower(name)] = true
 		_, err := netip.ParseAddr(address)
 		check.that(err == nil && egress.IsHostName(strings.ToLower(name)), "extra_hosts", "must map host names to IP addresses, and has %.80q = %.80q", name, address)
 	}

@@ -108,6 +108,7 @@ func (p *Profile) settle(check *checker, c *Config) {
 		tag = source.Language(tag)
 		check.that(languageTag.MatchString(tag) && tag != "markdown", "languages", "has %.60q, which cannot be a language tag", tag)
 		check.that(len(command) > 0 && command[0] != "", "languages."+tag, `must be a command, such as ["node"]`)
+		check.that(languages[tag] == nil, "languages", "gives %.60q twice, under two spellings", tag)
 		languages[tag] = command
 	}
 	p.Languages = languages

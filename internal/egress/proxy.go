@@ -109,7 +109,11 @@ func (p Proxy) Serve(ctx context.Context, conn Conn) {
 		req.Header.Del(hop)
 	}
 	// The reply is copied while the body is still being sent, as "Expect: 100-continue" needs.
-	go func() { _ = req.Write(upstream) }()
+	go func() {
+		if req.Write(upstream) != nil {
+			_ = upstream.CloseWrite() // or the server would wait for the rest of the body
+		}
+	}()
 	_, _ = io.Copy(conn, upstream)
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Keep is how many bytes are kept of each stream's start, and of its end.
@@ -82,6 +83,8 @@ func (o Output) Text() (stdout, stderr, both string) {
 	var streams [2]strings.Builder
 	var all strings.Builder
 	var next [2]int64
+	// held is the start of a character whose end may come after the other stream's turn.
+	var held [2]string
 	for _, c := range o.Chunks(next) {
 		text := string(c.Data)
 		if c.Offset > next[c.Stream] {
@@ -89,9 +92,23 @@ func (o Output) Text() (stdout, stderr, both string) {
 		}
 		next[c.Stream] = c.Offset + int64(len(c.Data))
 		streams[c.Stream].WriteString(text)
-		all.WriteString(text)
+		text = held[c.Stream] + text
+		whole := wholeCharacters(text)
+		all.WriteString(text[:whole])
+		held[c.Stream] = text[whole:]
 	}
+	all.WriteString(held[Stdout] + held[Stderr])
 	// Converting to runes turns each invalid byte into U+FFFD.
 	valid := func(b *strings.Builder) string { return string([]rune(b.String())) }
 	return valid(&streams[Stdout]), valid(&streams[Stderr]), valid(&all)
+}
+
+// wholeCharacters returns the length of text without an unfinished last character.
+func wholeCharacters(text string) int {
+	for i := max(len(text)-utf8.UTFMax+1, 0); i < len(text); i++ {
+		if !utf8.FullRuneInString(text[i:]) {
+			return i
+		}
+	}
+	return len(text)
 }

@@ -1,0 +1,103 @@
+// Package layout tests which packages may import which.
+package layout
+
+import (
+	"bytes"
+	"encoding/json"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	module = "github.com/countersign/countersign/"
+	root   = "../.."
+)
+
+// listed is a package without its tests.
+type listed struct {
+	ImportPath    string
+	Imports, Deps []string
+}
+
+func list(t *testing.T) []listed {
+	t.Helper()
+	// Reading the sources tells go test's cache that the result depends on them.
+	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && path != root && entry.IsDir() && (entry.Name()[0] == '.' || entry.Name() == "testdata") {
+			return filepath.SkipDir
+		} else if err == nil && strings.HasSuffix(path, ".go") {
+			_, err = parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
+		}
+		return err
+	}))
+	cmd := exec.CommandContext(t.Context(), "go", "list", "-e", "-json=ImportPath,Imports,Deps", "./...")
+	cmd.Dir, cmd.Env, cmd.Stderr = root, append(cmd.Environ(), "GOOS=linux"), t.Output()
+	output, err := cmd.Output()
+	require.NoError(t, err)
+	var packages []listed
+	for decoder := json.NewDecoder(bytes.NewReader(output)); decoder.More(); {
+		var p listed
+		require.NoError(t, decoder.Decode(&p))
+		packages = append(packages, p)
+	}
+	return packages
+}
+
+// under matches the given packages and those below them. "./" stands for the module.
+func under(roots ...string) func(string) bool {
+	return func(path string) bool {
+		return slices.ContainsFunc(roots, func(root string) bool {
+			return strings.HasPrefix(path+"/", strings.TrimSuffix(strings.Replace(root, "./", module, 1), "/")+"/")
+		})
+	}
+}
+
+func TestImports(t *testing.T) {
+	guest := under("./internal/guest/main", "./internal/guest/agent", "./internal/guest/protocol", "./internal/guest/outcome")
+	packages := list(t)
+	for _, rule := range []struct {
+		name          string
+		from, refused func(string) bool
+		direct        bool
+	}{
+		{name: "signals imports nothing of ours", from: under("./signals"), refused: under("./")},
+		{
+			name: "workflows reach no backend and no host state", from: under("./workflows"),
+			refused: under("./backends", "./internal/host", "./internal/ledger", "./internal/cluster"),
+		},
+		{name: "workflows do no IO", from: under("./workflows"), refused: under("os", "net", "database/sql"), direct: true},
+		{name: "backends know nothing of Temporal", from: under("./backends"), refused: under("go.temporal.io")},
+		{name: "the guest builds offline", from: guest, refused: func(path string) bool {
+			host, _, _ := strings.Cut(path, "/")
+			return strings.Contains(host, ".") && !guest(path)
+		}},
+		{
+			name: "only embedded imports Temporal's server", from: func(path string) bool { return !under("./internal/embedded")(path) },
+			refused: under("go.temporal.io/server"), direct: true,
+		},
+	} {
+		t.Run(rule.name, func(t *testing.T) {
+			checked := 0
+			for _, p := range packages {
+				if !rule.from(p.ImportPath) {
+					continue
+				}
+				checked++
+				reached := p.Deps
+				if rule.direct {
+					reached = p.Imports
+				}
+				require.Empty(t, slices.DeleteFunc(slices.Clone(reached), func(path string) bool { return !rule.refused(path) }), p.ImportPath)
+			}
+			require.NotZero(t, checked, "the rule covers no package")
+		})
+	}
+}

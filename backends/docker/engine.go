@@ -33,6 +33,8 @@ type Options struct {
 	HostID string
 	// DataDir is the worker's data directory, which no mount may expose.
 	DataDir string
+	// SecretFiles hold the worker's credentials, which no mount may expose either.
+	SecretFiles []string
 	// CacheDir keeps the guest, if it has to be built.
 	CacheDir string
 	// Lease is how long a container outlives its last renewal.

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/countersign/countersign/internal/config"
@@ -13,7 +14,11 @@ import (
 // checkMounts refuses a mount that would give a sandbox an engine's socket or
 // Countersign's own keys. A read-only mount does not stop a connect.
 func (b *backend) checkMounts() error {
-	if len(b.profile.Mounts) == 0 {
+	mounts := b.profile.Mounts
+	if b.profile.WorkDir != "" { // a session's name can choose any folder in it
+		mounts = append(slices.Clone(mounts), config.Mount{Source: b.profile.WorkDir})
+	}
+	if len(mounts) == 0 {
 		return nil
 	}
 	home, _ := os.UserHomeDir()
@@ -25,7 +30,10 @@ func (b *backend) checkMounts() error {
 	} {
 		forbidden[socket] = "a way to a container engine"
 	}
-	for _, m := range b.profile.Mounts {
+	for _, file := range b.options.SecretFiles {
+		forbidden[file] = "a credential"
+	}
+	for _, m := range mounts {
 		source := resolved(m.Source)
 		if info, err := os.Stat(source); err == nil && info.Mode()&(fs.ModeSocket|fs.ModeDevice) != 0 {
 			return fmt.Errorf("the mount of %s is a socket or device: remove it from the profile", m.Source)

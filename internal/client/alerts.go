@@ -49,7 +49,7 @@ func (c *Client) Halts(ctx context.Context) ([]signals.Halt, error) {
 func (c *Client) Resume(ctx context.Context, scope signals.HaltScope, name string) error {
 	id := wire.HaltID(scope, name)
 	halt, err := c.describe(ctx, id)
-	if err != nil && passing(err) {
+	if err != nil && Passing(err) {
 		return err
 	}
 	if err := c.signal(ctx, id, wire.ResumeSignal, nil); err != nil {

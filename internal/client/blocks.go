@@ -84,7 +84,7 @@ func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
 			state, err := c.State(ctx, id)
 			if err == nil {
 				block = state.Whole()
-			} else if !passing(err) && !block.Abridged { // it ended before its workflow ever ran
+			} else if !Passing(err) && !block.Abridged { // it ended before its workflow ever ran
 				e := wire.Entry(info)
 				block, err = signals.Block{ID: id, Session: e.Session, Language: e.Language, SubmittedBy: e.Submitter, SubmittedAt: e.SubmittedAt}, nil
 			}

@@ -184,8 +184,8 @@ func unreachable(detail string) error {
 	return errorf(codes.Unavailable, "the server does not answer (%s): check that `countersign serve` is running", strings.TrimPrefix(detail, "transport: "))
 }
 
-// passing reports whether an error is of the kind that a restart or a busy moment causes.
-func passing(err error) bool {
+// Passing reports whether an error is of the kind that a restart or a busy moment causes.
+func Passing(err error) bool {
 	switch status.Code(err) {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.ResourceExhausted, codes.Internal:
 		return true
@@ -197,7 +197,7 @@ func passing(err error) bool {
 // poll calls check, with growing pauses, until it is done. It rides out a restart of the server.
 func poll(ctx context.Context, check func() (done bool, err error)) error {
 	for pause := 4 * time.Millisecond; ; pause = min(pause*3/2, 500*time.Millisecond) {
-		if done, err := check(); done && err == nil || err != nil && !passing(err) {
+		if done, err := check(); done && err == nil || err != nil && !Passing(err) {
 			return err
 		}
 		select {

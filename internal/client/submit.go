@@ -93,7 +93,7 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 			return true, err
 		}
 		// A server that was never there is an error at once. One that goes away mid-batch is waited for.
-		if _, err = start(); i > 0 && passing(err) {
+		if _, err = start(); i > 0 && Passing(err) {
 			err = poll(ctx, start)
 		}
 		if err != nil {

@@ -56,6 +56,6 @@ func (a *Azure) settle(check *checker) {
 	check.that(a.SecretFile != "" || !bySecret, "azure.secret_file", "is needed for %s", a.Credential)
 	check.that(a.SecretFile == "" || bySecret || byCertificate, "azure.secret_file", "does not apply to %s", a.Credential)
 	check.that((a.CertificateFile != "") == byCertificate, "azure.certificate_file", "is needed for %s, and only for that", AzureClientCertificate)
-	a.CertificateFile = check.path(a.CertificateFile)
+	a.CertificateFile, a.SecretFile = check.path(a.CertificateFile), check.path(a.SecretFile)
 	a.Secret = strings.TrimSpace(check.file("azure.secret_file", a.SecretFile, 4<<10))
 }

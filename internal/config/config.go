@@ -113,6 +113,15 @@ func decode(text string, c *Config) error {
 
 var leadingKey = regexp.MustCompile(`^[\w.-]+`)
 
+// SecretFiles lists the files that hold credentials.
+func (c *Config) SecretFiles() []string {
+	files := []string{c.Webhook.SecretFile}
+	for _, p := range c.Profiles {
+		files = append(files, p.Azure.SecretFile, p.Azure.CertificateFile)
+	}
+	return slices.DeleteFunc(files, func(file string) bool { return file == "" })
+}
+
 // explain makes a decoding error name its line and key.
 func explain(err error, text string) error {
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
@@ -155,6 +164,7 @@ func (w *Webhook) settle(check *checker) {
 	check.that(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u.Hostname())),
 		"webhook.url", "must be an https:// URL, or http:// on loopback")
 	check.that(w.SecretFile != "", "webhook.secret_file", "is needed, to sign what is sent")
+	w.SecretFile = check.path(w.SecretFile)
 	w.Secret = strings.TrimSpace(check.file("webhook.secret_file", w.SecretFile, 4<<10))
 	check.that(len(w.Secret) >= 16, "webhook.secret_file", "must hold at least 16 characters")
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/describe"
@@ -19,16 +20,17 @@ import (
 
 const (
 	maxFileName = 255
-	// maxUploads keeps the list that every approval shows within one payload.
-	maxUploads = 1000
+	// These keep the list that every approval shows within one payload.
+	maxUploads     = 1000
+	maxUploadNames = 64 << 10
 )
 
 // ErrSessionUnusable means that a session is closed or lost, or that its profile has changed.
 var ErrSessionUnusable = errors.New("the session cannot be used")
 
 func checkFileName(name string) error {
-	if !fs.ValidPath(name) || name == "." || len(name) > maxFileName || strings.ContainsRune(name, 0) {
-		return fmt.Errorf("%w: a name must be a relative path inside the workspace, in UTF-8, of at most %d bytes", backends.ErrRefused, maxFileName)
+	if !fs.ValidPath(name) || name == "." || len(name) > maxFileName || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%w: a name must be a relative path inside the workspace, in UTF-8 without control characters, of at most %d bytes", backends.ErrRefused, maxFileName)
 	}
 	return nil
 }
@@ -89,13 +91,19 @@ func (h *Host) sandboxForUpload(ctx context.Context, s ledger.Session, name stri
 	if s.Made != nil {
 		made = *s.Made
 	}
+	count, names := 1, len(name)
+	for _, f := range s.Uploads {
+		if f.Name != name {
+			count, names = count+1, names+len(f.Name)
+		}
+	}
 	switch {
 	case len(made.Egress) > 0 && !made.Unsandboxed && !p.UploadsWithEgress:
 		return nil, fmt.Errorf("%w: code in profile %s can reach the network, and could send the file out: to accept that, set allow_uploads_with_egress = true in the profile", backends.ErrRefused, p.Name)
 	case p.Workspace.Bytes > 0 && size > p.Workspace.Bytes:
 		return nil, fmt.Errorf("%w: it is %s, and the profile's workspace_size is %s", backends.ErrNoSpace, describe.Bytes(size), describe.Bytes(p.Workspace.Bytes))
-	case len(s.Uploads) >= maxUploads && !slices.ContainsFunc(s.Uploads, func(f signals.File) bool { return f.Name == name }):
-		return nil, fmt.Errorf("%w: a session takes at most %d uploaded files: upload an archive instead", backends.ErrRefused, maxUploads)
+	case count > maxUploads || names > maxUploadNames:
+		return nil, fmt.Errorf("%w: a session takes at most %d uploaded files, with %d KiB of names: upload an archive instead", backends.ErrRefused, maxUploads, maxUploadNames>>10)
 	case s.Made == nil:
 		image, err := h.Backends[s.Profile].Resolve(ctx)
 		if err != nil {

@@ -31,7 +31,8 @@ type Options struct {
 // Engine returns the configured Docker engine, without connecting to it.
 func (o Options) Engine() *docker.Engine {
 	return docker.NewEngine(docker.Options{
-		Address: o.Config.Docker.Host, HostID: o.HostID, DataDir: string(o.Dir), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, Log: o.Log,
+		Address: o.Config.Docker.Host, HostID: o.HostID, DataDir: string(o.Dir), SecretFiles: o.Config.SecretFiles(),
+		CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, Log: o.Log,
 	})
 }
 

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+func (w *world) door() *grpc.ClientConn {
+	conn, err := grpc.NewClient(w.server().TemporalAddress, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(w.t, err)
+	w.t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func (w *world) bearing(token string) context.Context {
+	return metadata.AppendToOutgoingContext(w.ctx, "authorization", "Bearer "+token)
+}
+
+func TestTheDoorAllowsOnlyItsList(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	allowed := []string{
+		"GetSystemInfo", "GetClusterInfo", "DescribeNamespace", "ListNamespaces", "DescribeTaskQueue",
+		"DescribeWorkflowExecution", "GetWorkflowExecutionHistory", "GetWorkflowExecutionHistoryReverse", "QueryWorkflow",
+		"ListWorkflowExecutions", "CountWorkflowExecutions", "PollWorkflowExecutionUpdate",
+		"StartWorkflowExecution", "SignalWorkflowExecution", "RequestCancelWorkflowExecution", "UpdateWorkflowExecution",
+	}
+	conn, everyRole := w.door(), w.bearing(w.newToken("all", tokens.Roles...))
+	service := workflowservice.WorkflowService_ServiceDesc
+	require.Greater(t, len(service.Methods), 100)
+	for _, method := range service.Methods {
+		call := func(ctx context.Context) codes.Code {
+			return status.Code(conn.Invoke(ctx, "/"+service.ServiceName+"/"+method.MethodName, &emptypb.Empty{}, &emptypb.Empty{}))
+		}
+		assert.Equal(t, codes.Unauthenticated, call(w.ctx), "%s with no token", method.MethodName)
+		assert.Equal(t, !slices.Contains(allowed, method.MethodName), call(everyRole) == codes.PermissionDenied, method.MethodName)
+	}
+}
+
+func TestAnOrchestratorSeesOnlyItsOwn(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	token := w.newToken("other", tokens.Orchestrator)
+	other := w.dial(token)
+	theirs, mine := w.submit("sh", "true", "s"), w.submitAs(other, one("sh", "true", ""))[0]
+
+	for name, try := range map[string]func() error{
+		"get":     func() error { _, err := other.Get(w.ctx, theirs.ID); return err },
+		"wait":    func() error { _, err := other.Wait(w.ctx, theirs.ID); return err },
+		"cancel":  func() error { return other.Cancel(w.ctx, theirs.ID) },
+		"session": func() error { _, err := other.Session(w.ctx, "s"); return err },
+		"restart": func() error { _, err := other.RestartSession(w.ctx, "s"); return err },
+		"close":   func() error { _, err := other.CloseSession(w.ctx, "s"); return err },
+		"files":   func() error { _, err := other.Files(w.ctx, "s"); return err },
+	} {
+		assert.Equal(t, codes.NotFound, status.Code(try()), name)
+	}
+	_, err := other.OpenSession(w.ctx, "s", "")
+	assert.ErrorContains(t, err, "belongs to another")
+	assert.Equal(t, signals.CauseBadSession, w.submitAs(other, one("sh", "true", "s"))[0].Cause)
+	_, err = w.overseer.CloseSession(w.ctx, "s")
+	assert.Equal(t, codes.PermissionDenied, status.Code(err))
+
+	testenv.Eventually(t, "all three are listed", func() bool {
+		all, _, _ := w.overseer.List(w.ctx, client.Filter{}, 10)
+		return len(all) == 3
+	})
+	listed, _, err := other.List(w.ctx, client.Filter{Status: signals.Pending}, 10)
+	require.NoError(t, err)
+	assert.False(t, slices.ContainsFunc(listed, func(e signals.Entry) bool { return e.Submitter != "other" }))
+	service := workflowservice.NewWorkflowServiceClient(w.door())
+	_, err = service.ListWorkflowExecutions(w.bearing(token), &workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowId = 'x') OR (WorkflowId != 'x'"})
+	assert.Equal(t, codes.InvalidArgument, status.Code(err))
+
+	// A page token says which history to read, so one for another's block must not work on one's own.
+	history := func(token, id string, page []byte) (*workflowservice.GetWorkflowExecutionHistoryResponse, error) {
+		return service.GetWorkflowExecutionHistory(w.bearing(token), &workflowservice.GetWorkflowExecutionHistoryRequest{
+			Execution: &commonpb.WorkflowExecution{WorkflowId: id}, MaximumPageSize: 1, NextPageToken: page})
+	}
+	first, err := history(w.token(tokens.Orchestrator), theirs.ID, nil)
+	require.NoError(t, err)
+	_, err = history(w.token(tokens.Orchestrator), theirs.ID, first.GetNextPageToken())
+	require.NoError(t, err)
+	_, err = history(token, mine.ID, first.GetNextPageToken())
+	assert.Equal(t, codes.InvalidArgument, status.Code(err))
+
+	require.NoError(t, tokens.Open(w.dir).Revoke("other"))
+	_, err = other.Get(w.ctx, mine.ID)
+	assert.Equal(t, codes.Unauthenticated, status.Code(err))
+}
+
+func TestGarbageCannotApproveAndCanDeny(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	service := workflowservice.NewWorkflowServiceClient(w.door())
+	for _, payload := range []string{"", "null", "{}", "{not json", `"yes"`, "[1]", `{"digest": 7}`, `{"digest": "0123456789ab", "stamp": {}}`, "\xff"} {
+		b := w.submit("sh", mark("n"), "")
+		send := func(signal string) error {
+			input := wire.Payloads(nil)
+			input.Payloads[0].Data = []byte(payload)
+			_, err := service.SignalWorkflowExecution(w.bearing(w.token(tokens.Overseer)), &workflowservice.SignalWorkflowExecutionRequest{
+				WorkflowExecution: &commonpb.WorkflowExecution{WorkflowId: b.ID}, SignalName: signal, Input: input})
+			return err
+		}
+		assert.Equal(t, codes.InvalidArgument, status.Code(send(signals.Approve)), payload)
+		assert.Equal(t, codes.InvalidArgument, status.Code(send("aprove")), payload)
+		require.NoError(t, send(signals.Deny), payload)
+		w.ends(b, signals.Denied)
+	}
+	assert.Zero(t, w.runs("n"))
+}

@@ -1,0 +1,140 @@
+// Package azure runs blocks in Azure Container Apps dynamic sessions.
+//
+// The service offers a Jupyter kernel and a folder. It has no exit codes or
+// cancellation, cuts output silently, and replaces an expired session with an
+// empty one. The Python in wrapper/ makes up for each of those.
+package azure
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/secret"
+)
+
+const (
+	apiVersion = "2025-10-02-preview"
+	poolScope  = "https://dynamicsessions.io/.default"
+	// maxCode is cautious, since the service does not publish its limit. It is 64 KiB once encoded.
+	maxCode = 48 << 10
+)
+
+// Options configures the backend of one profile.
+type Options struct {
+	Profile *config.Profile
+	// HostSecret is the key from which session identifiers are derived. It must last as long as the host's ledger.
+	HostSecret []byte
+	// Secrets learns of every credential, token and identifier. With nil, only the backend's own errors are masked.
+	Secrets *secret.Set
+	// Credential signs in. Nil means the one kind that the profile names.
+	Credential azcore.TokenCredential
+	// Transport carries every request. Nil means http.DefaultTransport.
+	Transport http.RoundTripper
+}
+
+type backend struct {
+	profile    *config.Profile
+	hostSecret []byte
+	pool       *client
+}
+
+// New returns a profile's backend. It connects to nothing.
+func New(o Options) (backends.Backend, error) {
+	if o.Profile == nil || !strings.HasPrefix(strings.ToLower(o.Profile.Azure.Endpoint), "https://") {
+		return nil, errors.New("the Azure backend needs a profile with an https:// endpoint")
+	} else if len(o.HostSecret) == 0 {
+		return nil, errors.New("the Azure backend needs the host's secret")
+	}
+	if o.Secrets == nil {
+		o.Secrets = &secret.Set{}
+	}
+	o.Secrets.Add(o.Profile.Azure.Secret)
+	web := &http.Client{Transport: o.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	if o.Credential == nil {
+		var err error
+		if o.Credential, err = newCredential(o.Profile.Azure, o.Secrets, web); err != nil {
+			return nil, fmt.Errorf("set up the %s credential: %s", o.Profile.Azure.Credential, o.Secrets.String(err.Error()))
+		}
+	}
+	return &backend{profile: o.Profile, hostSecret: o.HostSecret, pool: &client{
+		endpoint: o.Profile.Azure.Endpoint, version: apiVersion, web: web, secrets: o.Secrets,
+		tokens: &tokens{credential: o.Credential, scope: poolScope, secrets: o.Secrets},
+	}}, nil
+}
+
+// Resolve gives no image ID: Azure updates a pool's contents when it likes.
+func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
+	if _, err := b.Packages(ctx); err != nil {
+		return backends.Image{}, err
+	}
+	return backends.Image{Languages: []string{"python"}, Workspace: workspaceDir, MaxCode: maxCode}, nil
+}
+
+func (b *backend) Packages(ctx context.Context) ([]string, error) {
+	var metadata struct {
+		PreInstalledPackages []struct{ Name, Version string }
+	}
+	if err := b.pool.call(ctx, http.MethodGet, "/metadata", "", &metadata); err != nil {
+		return nil, fmt.Errorf("read the pool's metadata: %w", err)
+	}
+	var packages []string
+	for _, p := range metadata.PreInstalledPackages {
+		packages = append(packages, p.Name+"=="+p.Version)
+	}
+	slices.Sort(packages)
+	return packages, nil
+}
+
+// identifier is derived rather than stored, so that a session can be found and removed from its ID alone.
+func (b *backend) identifier(id string) string {
+	mac := hmac.New(sha256.New, b.hostSecret)
+	mac.Write([]byte(id))
+	identifier := hex.EncodeToString(mac.Sum(nil))
+	// Passing, or the set would grow with every block. Each use adds it again.
+	b.pool.secrets.AddPassing(identifier)
+	return identifier
+}
+
+func (b *backend) sandbox(id string) *sandbox {
+	return &sandbox{backend: b, id: id}
+}
+
+func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
+	if err := b.Remove(ctx, spec.ID); err != nil {
+		return nil, err
+	}
+	s := b.sandbox(spec.ID)
+	if _, err := s.ask(ctx, order{Op: "create", Sources: wrapperSources()}); err != nil {
+		return nil, fmt.Errorf("make a session: %w", err)
+	}
+	return s, nil
+}
+
+func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
+	s := b.sandbox(spec.ID)
+	if err := s.Renew(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (b *backend) Remove(ctx context.Context, id string) error {
+	if err := b.pool.call(ctx, http.MethodDelete, "/session", b.identifier(id), nil); err != nil && !noSession(err) {
+		return fmt.Errorf("delete the session: %w", err)
+	}
+	return nil
+}
+
+// List returns nothing, since an identifier does not give its ID back. A stray session expires by itself.
+func (b *backend) List(context.Context) ([]string, error) { return nil, nil }

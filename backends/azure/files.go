@@ -1,0 +1,121 @@
+package azure
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/outcome"
+)
+
+const (
+	// stagingPrefix starts the plain names under which bytes pass through the service's file API.
+	// That API never sees a real name, since what it does with folders and links is unspecified.
+	stagingPrefix = "countersign-staging-"
+
+	maxFile         = 128_000_000
+	tooLarge        = "Azure moves files of up to 128 MB"
+	transferTimeout = 30 * time.Minute
+)
+
+func (s *sandbox) Files(ctx context.Context) ([]outcome.File, error) {
+	r, err := s.ask(ctx, order{Op: "files"})
+	return r.Files, err
+}
+
+func (s *sandbox) Put(ctx context.Context, name string, size int64, contents io.Reader) error {
+	if size > maxFile {
+		return fmt.Errorf("%w: %s", backends.ErrNoSpace, tooLarge)
+	}
+	staged := stagingPrefix + rand.Text()
+	err := s.upload(ctx, staged, size, contents)
+	if hasStatus(err, http.StatusRequestEntityTooLarge) {
+		return fmt.Errorf("%w: %w", backends.ErrNoSpace, err)
+	} else if err == nil {
+		_, err = s.ask(ctx, order{Op: "place", Staged: staged, Filename: name, Size: size})
+	}
+	if err != nil {
+		s.discard(ctx, staged)
+	}
+	return err
+}
+
+// upload streams a file. If contents ends early, the request falls short of its length and fails.
+func (s *sandbox) upload(ctx context.Context, name string, size int64, contents io.Reader) error {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	var frame bytes.Buffer
+	form := multipart.NewWriter(&frame)
+	_, _ = form.CreateFormFile("file", name) // a Buffer takes every write
+	head := frame.Len()
+	_ = form.Close()
+	return s.pool.exchange(ctx, request{
+		method: http.MethodPost, path: "/files", session: s.session(), header: http.Header{"Content-Type": {form.FormDataContentType()}},
+		body:   io.MultiReader(bytes.NewReader(frame.Bytes()[:head]), &exact{contents, size}, bytes.NewReader(frame.Bytes()[head:])),
+		length: int64(frame.Len()) + size,
+	}, nil)
+}
+
+func (s *sandbox) Get(ctx context.Context, name string) (io.ReadCloser, int64, error) {
+	staged := stagingPrefix + rand.Text()
+	r, err := s.ask(ctx, order{Op: "stage", Staged: staged, Filename: name, Size: maxFile})
+	if err == nil && (r.Size < 0 || r.Size > maxFile) {
+		err = errGarbled
+	}
+	if err != nil {
+		s.discard(ctx, staged)
+		return nil, 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	finish := func() {
+		cancel()
+		s.discard(ctx, staged)
+	}
+	resp, err := s.pool.send(ctx, request{method: http.MethodGet, path: "/files/" + staged + "/content", session: s.session()}) //nolint:bodyclose // the download closes it
+	if err != nil {
+		finish()
+		return nil, 0, err
+	}
+	return &download{exact{resp.Body, r.Size}, resp.Body, finish}, r.Size, nil
+}
+
+// discard deletes a staged file if it can. One that stays is never listed, and goes with the session.
+func (s *sandbox) discard(ctx context.Context, staged string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	_ = s.pool.call(ctx, http.MethodDelete, "/files/"+staged, s.session(), nil)
+}
+
+// exact yields left more bytes, and fails if there are fewer.
+type exact struct {
+	from io.Reader
+	left int64
+}
+
+func (e *exact) Read(p []byte) (int, error) {
+	if e.left <= 0 {
+		return 0, io.EOF
+	}
+	n, err := e.from.Read(p[:min(int64(len(p)), e.left)])
+	if e.left -= int64(n); err == io.EOF && e.left > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+type download struct {
+	exact
+	body   io.Closer
+	finish func()
+}
+
+func (d *download) Close() error {
+	defer d.finish()
+	return d.body.Close()
+}

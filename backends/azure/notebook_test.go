@@ -1,0 +1,72 @@
+package azure_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/testenv"
+)
+
+// pyplot is as much of matplotlib as the wrapper uses, so that the test needs no packages.
+const pyplot = `figures = []
+class Figure:
+    def savefig(self, path, format, **_): open(path, "w").write(format)
+def plot(): figures.append(Figure())
+def get_fignums(): return range(len(figures))
+def figure(number): return figures[number]
+def close(_): figures.clear()
+`
+
+func TestNotebook(t *testing.T) {
+	t.Parallel()
+	pool, b := newBox(t, true)
+	assert.Empty(t, b.Must("python", "x = 41"))
+	assert.Equal(t, "42\n", b.Must("python", "x + 1"))
+	assert.Equal(t, "h\"é\\ 😀\n0\n", b.Must("python", `import os; os.system('printenv GREETING')`))
+
+	r := b.Run("python", "print('a')\n{}['k']")
+	assert.Equal(t, []any{1, "a\n", false}, []any{r.ExitCode, r.Stdout, r.KernelLost})
+	assert.Regexp(t, `^Traceback.*\n.*line 2, in <module>\n(?s).*KeyError: 'k'\n$`, r.Stderr)
+
+	b.Write("matplotlib/__init__.py", "")
+	b.Write("matplotlib/pyplot.py", pyplot)
+	r = b.Run("python", "import matplotlib.pyplot as plt\nplt.plot()")
+	assert.Equal(t, "[figure saved as figure-1.png]\n", r.Both)
+	require.Len(t, r.Files, 1)
+	assert.Equal(t, "[figure saved as figure-2.png]\n", b.Must("python", "plt.plot()"))
+
+	r = b.Await(b.Begin(backends.Run{Language: "python", Code: "import time; time.sleep(999)", Timeout: time.Second}))
+	assert.Equal(t, []any{outcome.TimedOut, false}, []any{r.End, r.KernelLost})
+	assert.Equal(t, "41\n", b.Must("python", "x"))
+
+	pool.RestartKernels()
+	r = b.Run("python", "x")
+	assert.True(t, r.KernelLost)
+	assert.Contains(t, r.Stderr, "NameError")
+
+	r = b.Run("python", "import os; print('last words'); os._exit(3)")
+	assert.Equal(t, []any{1, "last words\n", true}, []any{r.ExitCode, r.Stdout, r.KernelLost})
+	assert.False(t, b.Run("python", "1").KernelLost)
+}
+
+func TestKillingACell(t *testing.T) {
+	t.Parallel()
+	pool, b := newBox(t, true)
+	b.Must("python", "import signal, time")
+	for _, lost := range []bool{false, true} {
+		if lost {
+			b.Must("python", "real, signal.signal = signal.signal, lambda *_: None\n_ = real(signal.SIGUSR1, signal.SIG_IGN)")
+		}
+		sent := pool.Counts().BlocksRun
+		block := b.Begin(backends.Run{Language: "python", Code: "time.sleep(999)"})
+		testenv.Eventually(t, "the cell begins", func() bool { return pool.Counts().BlocksRun > sent })
+		require.NoError(t, b.Kill(t.Context(), block))
+		r := b.Await(block)
+		assert.Equal(t, []any{outcome.Killed, lost}, []any{r.End, r.KernelLost})
+	}
+}

@@ -1,0 +1,102 @@
+"""What a session remembers of one block: its claim, its code and its result."""
+
+import base64
+import contextlib
+import fcntl
+import json
+import os
+import time
+from datetime import UTC, datetime
+
+from . import Failure, Json, workspace
+from .capture import Capture
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+class Block:
+    def __init__(self, request: Json) -> None:
+        self.request = request
+        self.root: str = request["workspace"]
+        self.folder = f"{request['state']}/blocks/{request['block']}"
+        # In the workspace, so that an upload can make it while a cell occupies the kernel.
+        self.stop_file = f"{self.root}/{workspace.STAGING}stop-{request['block']}"
+        self.code = base64.b64decode(request.get("code", ""))
+        os.makedirs(self.folder, exist_ok=True)
+
+    def claim(self, purpose: str) -> bool:
+        """Settles for good whether the block is to "run" or "never" run. Only the first caller succeeds."""
+        try:
+            os.symlink(purpose, f"{self.folder}/claim")
+        except FileExistsError:
+            return False
+        return True
+
+    def lock(self) -> int | None:
+        """Takes the lock that is held for as long as a result may still come."""
+        fd = os.open(f"{self.folder}/lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(fd)
+            return None
+        return fd
+
+    def begin(self) -> int | None:
+        """Claims the block in order to run it, and returns its lock."""
+        lock = self.lock()
+        if lock is not None and not self.claim("run"):
+            os.close(lock)
+            return None
+        return lock
+
+    def write_code(self) -> str:
+        name: str = self.request.get("filename", "")
+        if not name:
+            with open(path := f"{self.folder}/block.py", "wb") as file:
+                file.write(self.code)
+            return path
+        staged = f"{workspace.STAGING}code-{self.request['block']}"
+        try:
+            with open(f"{self.root}/{staged}", "xb") as file:
+                file.write(self.code)
+            workspace.place(self.root, staged, name, len(self.code))
+        finally:
+            with contextlib.suppress(OSError):
+                os.remove(f"{self.root}/{staged}")
+        return f"{self.root}/{name}"
+
+    def store(self, reply: Json) -> None:
+        with open(f"{self.folder}/result.new", "w") as file:
+            json.dump(reply, file)
+        os.rename(f"{self.folder}/result.new", f"{self.folder}/result")
+
+    def store_unrun(self, error: Exception) -> None:
+        """Reports a failure to set the block up as a shell would. An earlier block may be its cause."""
+        capture = Capture()
+        capture.write(1, f"The block could not be set up: {error}\n".encode(errors="replace"))
+        times = {"started_at": now(), "finished_at": now()}
+        self.store({"outcome": {"end": "exited", "exit_code": 126, "output": capture.output(), **times}})
+
+    def forgone(self) -> bool:
+        """Reports whether the block will never run, and settles on that if nothing is settled yet."""
+        self.claim("never")
+        return os.readlink(f"{self.folder}/claim") == "never"
+
+    def wait(self, seconds: float) -> Json:
+        """Returns the stored reply, or an empty one while the block runs."""
+        if self.forgone():
+            return {"failure": "not_started"}
+        deadline = time.monotonic() + seconds
+        while (lock := self.lock()) is None:
+            if time.monotonic() > deadline:
+                return {}
+            time.sleep(0.01)
+        os.close(lock)
+        try:
+            with open(f"{self.folder}/result") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError) as error:
+            raise Failure("result_lost") from error

@@ -1,0 +1,98 @@
+"""Lists and moves the workspace's files, following no link out of it."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from . import Failure, Json
+
+# Files in transit through the service's file API have this prefix, and are never listed.
+STAGING = "countersign-staging-"
+MAX_FILES = 500
+# A sparse file can be any size, and a cell's result must be ready before the service's time is up.
+MAX_HASHED = 1 << 30
+
+Snapshot = dict[str, list[int]]
+
+
+@contextlib.contextmanager
+def parent(root: str, name: str, make: bool = False) -> Iterator[tuple[int, str]]:
+    """Opens the folder that holds name. Links are resolved first, so one that is met on the way down is refused."""
+    root = os.path.realpath(root)
+    path = os.path.realpath(os.path.join(root, name))
+    if not path.startswith(root + "/"):
+        raise Failure("refused")
+    *folders, last = path[len(root) + 1 :].split("/")
+    fd = os.open(root, os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            if make:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=fd)
+            fd, outer = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
+            os.close(outer)
+        yield fd, last
+    except OSError as error:
+        kinds = {errno.ENOENT: "no_file", errno.ENOSPC: "no_space", errno.EDQUOT: "no_space"}
+        raise Failure(kinds.get(error.errno or 0, "refused")) from error
+    finally:
+        os.close(fd)
+
+
+@contextlib.contextmanager
+def reading(root: str, name: str) -> Iterator[BinaryIO]:
+    with parent(root, name) as (folder, last):
+        with open(os.open(last, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Failure("refused")
+            yield file
+
+
+def place(root: str, staged: str, name: str, size: int) -> None:
+    source = os.path.join(root, staged)
+    if os.lstat(source).st_size != size:
+        raise RuntimeError("the upload is incomplete")
+    with parent(root, name, make=True) as (folder, last):
+        os.rename(source, last, dst_dir_fd=folder)
+
+
+def stage(root: str, staged: str, name: str, limit: int) -> int:
+    with reading(root, name) as source, open(os.path.join(root, staged), "xb") as copy:
+        left = os.fstat(source.fileno()).st_size
+        if left > limit:
+            raise Failure("too_large")
+        while data := source.read(min(left, 1 << 20)):
+            left -= copy.write(data)
+        return copy.tell()
+
+
+def snapshot(root: str) -> Snapshot:
+    found = {}
+    for folder, _, names in os.walk(root):
+        for last in names:
+            path = os.path.join(folder, last)
+            name = path[len(root) + 1 :]
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((s := os.lstat(path)).st_mode) and not name.startswith(STAGING):
+                    found[name] = [s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns]
+    return dict(sorted(found.items()))
+
+
+def changes(root: str, before: Snapshot) -> Json:
+    changed: list[Json] = [{"name": n, "size": s[0]} for n, s in snapshot(root).items() if before.get(n) != s]
+    budget = MAX_HASHED
+    for entry in changed[:MAX_FILES]:
+        if (left := entry["size"]) > budget:
+            continue
+        budget -= left
+        with contextlib.suppress(Failure, OSError), reading(root, entry["name"]) as file:
+            digest = hashlib.sha256()
+            while data := file.read(min(left, 1 << 20)):
+                digest.update(data)
+                left -= len(data)
+            entry["sha256"] = digest.hexdigest()
+    return {"files": changed[:MAX_FILES], "files_dropped": max(len(changed) - MAX_FILES, 0)}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -176,4 +177,25 @@ func TestLongSession(t *testing.T) {
 	events := len(w.history(w.behindTheDoor(), signals.SessionID("s")))
 	t.Logf("%d blocks; the session's history has %d events", count, events)
 	assert.Less(t, events, 30, "the session's history must not grow with its blocks")
+}
+
+func TestARestartSkipsQueuedBlocksAndNeverUndoesAClose(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	running, queued := w.submit("sh", mark("running")+untilReleased, "s"), w.submit("sh", mark("n"), "s")
+	w.approve(running)
+	w.awaitRun("running")
+	w.approve(queued)
+	var both sync.WaitGroup
+	both.Go(func() { _, _ = w.orchestrator.RestartSession(w.ctx, "s") })
+	testenv.Eventually(t, "the restart is under way", func() bool { return w.submit("sh", mark("n"), "s").Cause == signals.CauseSessionRestarted })
+	both.Go(func() { _, _ = w.orchestrator.CloseSession(w.ctx, "s") })
+	testenv.Eventually(t, "the close is under way", func() bool { return w.submit("sh", mark("n"), "s").Cause == signals.CauseSessionClosed })
+	w.release()
+	both.Wait()
+	w.ends(running, signals.Succeeded)
+	w.ends(queued, signals.Skipped)
+	assert.Equal(t, signals.CauseSessionClosed, w.submit("sh", mark("n"), "s").Cause)
+	assert.Zero(t, w.runs("n"))
+	assert.Empty(t, w.containers())
 }

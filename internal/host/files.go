@@ -29,8 +29,8 @@ const (
 var ErrSessionUnusable = errors.New("the session cannot be used")
 
 func checkFileName(name string) error {
-	if !fs.ValidPath(name) || name == "." || len(name) > maxFileName || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%w: a name must be a relative path inside the workspace, in UTF-8 without control characters, of at most %d bytes", backends.ErrRefused, maxFileName)
+	if !fs.ValidPath(name) || name == "." || len(name) > maxFileName {
+		return fmt.Errorf("%w: a name must be a relative path inside the workspace, in UTF-8, of at most %d bytes", backends.ErrRefused, maxFileName)
 	}
 	return nil
 }
@@ -58,6 +58,8 @@ func (h *Host) usable(ctx context.Context, name string) (ledger.Session, error) 
 func (h *Host) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
 	if err := checkFileName(name); err != nil {
 		return signals.File{}, err
+	} else if strings.ContainsFunc(name, unicode.IsControl) {
+		return signals.File{}, fmt.Errorf("%w: the name holds a control character: rename the file", backends.ErrRefused)
 	}
 	unlock, err := h.locks.take(ctx, sessionKey(session))
 	if err != nil {

@@ -60,16 +60,23 @@ func (h *Host) LastUsed(name string) time.Time {
 	return h.started
 }
 
-// RestartSession removes a session's sandbox and files, and moves it to a new generation.
+// RestartSession refuses further blocks at once and, when any running one has
+// ended, removes the session's sandbox and files and moves it to a new generation.
 func (h *Host) RestartSession(ctx context.Context, name, generation string) error {
+	s, err := h.Ledger.Session(name)
+	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
+		return err
+	}
+	if err := h.updateSession(s, func(s *ledger.Session) { s.Restarting = true }); err != nil {
+		return err
+	}
 	unlock, err := h.locks.take(ctx, sessionKey(name))
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	s, err := h.Ledger.Session(name)
-	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
-		return err
+	if now, err := h.Ledger.Session(name); err != nil || now.Generation != s.Generation || now.Status == signals.SessionClosed {
+		return err // another restart, or a close, came first
 	}
 	old := sessionSandbox(s)
 	if err := h.removeIfEntered(ctx, old.ID); err != nil {
@@ -80,7 +87,9 @@ func (h *Host) RestartSession(ctx context.Context, name, generation string) erro
 	}
 	h.Touch(name)
 	return h.updateSession(s, func(s *ledger.Session) {
-		s.Generation, s.Status, s.Reason, s.Made, s.Uploads = generation, signals.SessionOpen, "", nil, nil
+		if s.Status != signals.SessionClosed {
+			s.Generation, s.Status, s.Reason, s.Restarting, s.Made, s.Uploads = generation, signals.SessionOpen, "", false, nil, nil
+		}
 	})
 }
 
@@ -142,7 +151,7 @@ func (h *Host) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *w
 		return s, NotOwner(s.Name), nil
 	}
 	h.Touch(s.Name)
-	if s.Status == signals.SessionOpen && s.Made != nil {
+	if s.Status == signals.SessionOpen && s.Made != nil && !s.Restarting {
 		if _, err := h.reach(ctx, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
 			// A restart or close removes the sandbox too, so see what the entry says now.
 			if err := h.endSession(s, signals.SessionLost, sandboxGone); err != nil {
@@ -174,6 +183,8 @@ func refusal(s ledger.Session, c Claimant) *wire.Result {
 	switch {
 	case s.Status == signals.SessionClosed:
 		return Closed(s.Name, s.Reason)
+	case s.Restarting:
+		return wire.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s is being restarted: submit the block again once a restart has succeeded", s.Name)
 	case s.Status == signals.SessionLost:
 		return wire.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): restart it and redo the earlier steps", s.Name, s.Reason)
 	case c.Generation != "" && c.Generation != s.Generation:

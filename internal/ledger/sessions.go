@@ -13,6 +13,8 @@ type Session struct {
 	Generation string                `json:"generation"`
 	Status     signals.SessionStatus `json:"status"`
 	Reason     string                `json:"reason,omitempty"`
+	// Restarting is set from when a restart is asked for until it has succeeded.
+	Restarting bool `json:"restarting,omitempty"`
 	// Made is the profile from which this generation's sandbox was made. Nil means that it has none yet.
 	Made    *signals.Sandbox `json:"made,omitempty"`
 	Uploads []signals.File   `json:"uploads,omitempty"`

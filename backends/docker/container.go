@@ -151,7 +151,7 @@ func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 		setup.Env["PIP_NO_INDEX"] = "1"
 		return setup
 	}
-	for name, value := range map[string]string{"http_proxy": "http://" + protocol.ProxyAddress, "https_proxy": "http://" + protocol.ProxyAddress, "no_proxy": "localhost,127.0.0.1,::1," + hostname} {
+	for name, value := range map[string]string{"http_proxy": "http://" + protocol.ProxyAddress, "https_proxy": "http://" + protocol.ProxyAddress, "no_proxy": "localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1," + hostname} {
 		setup.Env[name], setup.Env[strings.ToUpper(name)] = value, value
 	}
 	return setup

@@ -122,6 +122,7 @@ asyncio.run(main())`,
 		"printf 'all:\\n\\ttrue\\n' > Makefile; make",
 		"ip addr; ss -tan; hostname -f",
 		"ps aux; top -bn1; pgrep -a guest; cat /proc/1/cgroup /proc/1/status /proc/sys/kernel/hostname",
+		"grep -rs needle /proc/1 /etc || true",
 		"find / > /dev/null 2>&1; echo done > /dev/stdout",
 		"for i in $(seq 300); do true & echo $i > f; done; wait",
 	} {
@@ -176,6 +177,11 @@ env = { PIP_INDEX_URL = "http://files.index.test:%[1]s/simple", PIP_TRUSTED_HOST
 	assert.Equal(t, []outcome.Connection{{Destination: "files.index.test:" + index.port, Address: "127.0.0.1:" + index.port, Count: int(index.hits.Load())}}, r.Connections)
 	assert.Equal(t, "42\n", b.Must("python", "import tiny; print(tiny.ANSWER)"))
 	assert.Contains(t, b.Must("sh", "curl -sS --proxytunnel http://files.index.test:"+index.port), "tiny", "CONNECT")
+
+	b.Must("python", `import http.server, threading, urllib.request
+server = http.server.HTTPServer(("", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+for host in ("0.0.0.0", "localhost", "sandbox"): urllib.request.urlopen(f"http://{host}:{server.server_port}/")`)
 
 	for command, destination := range map[string]string{
 		"curl http://other.test:" + other.port:                    "other.test:" + other.port,

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -114,7 +117,31 @@ func (p Proxy) Serve(ctx context.Context, conn Conn) {
 			_ = upstream.CloseWrite() // or the server would wait for the rest of the body
 		}
 	}()
-	_, _ = io.Copy(conn, upstream)
+	relayReply(conn, upstream)
+}
+
+// relayReply passes a reply on, saying that the connection ends with it. A
+// client that was not told would send its next request into a closed one.
+func relayReply(conn io.Writer, upstream io.Reader) {
+	reply := bufio.NewReaderSize(upstream, maxRequestHead)
+	for interim := true; interim; {
+		head, err := reply.ReadSlice('\n')
+		_, code, _ := strings.Cut(string(head), " ")
+		interim, head = strings.HasPrefix(code, "1"), slices.Clone(head)
+		if !interim && err == nil {
+			head = append(head, "Connection: close\r\n"...)
+		}
+		for line := head; err == nil && len(bytes.TrimSpace(line)) > 0 && len(head) < maxRequestHead; {
+			line, err = reply.ReadSlice('\n')
+			if name, _, _ := strings.Cut(strings.ToLower(string(line)), ":"); name != "connection" && name != "keep-alive" {
+				head = append(head, line...)
+			}
+		}
+		if _, writeErr := conn.Write(head); err != nil || writeErr != nil {
+			return
+		}
+	}
+	_, _ = io.Copy(conn, reply)
 }
 
 func tunnel(conn Conn, fromSandbox io.Reader, upstream *net.TCPConn) {

@@ -27,7 +27,7 @@ func (d Destination) String() string { return net.JoinHostPort(d.Host, strconv.I
 // ParseDestination reads host:port.
 func ParseDestination(s string) (Destination, error) {
 	host, portText, err := net.SplitHostPort(s)
-	if err != nil {
+	if err != nil || strings.Contains(s, "/") {
 		return Destination{}, errors.New("write it as host:port, without a scheme or path")
 	}
 	port, err := strconv.ParseUint(portText, 10, 16)

@@ -37,7 +37,7 @@ func Hints(code string, sandbox signals.Sandbox) []string {
 	switch {
 	case len(sandbox.Egress) > 0:
 	case sandbox.Watched:
-		network += ", and this profile has none, so a connection will halt it"
+		network += ", and this profile has none, so a connection out of the sandbox will halt it"
 	default:
 		network += ", and this profile has none"
 	}

@@ -14,7 +14,7 @@ import (
 //
 // It is the very command that a cold start would run. The watch holds it at
 // the first file that it opens in a writable folder, usually its script. So it
-// has read only the image until a block is approved, and has nothing by which
+// has read no file but the image's until a block is approved, and has nothing by which
 // to tell itself from a cold process.
 type ahead struct {
 	child *child

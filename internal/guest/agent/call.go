@@ -82,7 +82,10 @@ func (c *call) opens(dir int32, address, flags uint64) string {
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. That reads nothing of a block's.
 	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
-	return reachesHost(file, flags&syscall.O_ACCMODE != syscall.O_RDONLY)
+	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
+	attempt := reachesHost(file, writes)
+	// A search such as "grep -r" comes upon the guest's memory by chance, and follows no link. It gets an ordinary error.
+	return when(attempt != tracesGuest || writes || flags&syscall.O_NOFOLLOW == 0, attempt)
 }
 
 // reaches judges a socket address.

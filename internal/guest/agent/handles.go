@@ -78,7 +78,7 @@ func (t *handles) do(op string, id uint64, data []byte) (any, error) {
 	case protocol.OpRead:
 		size := protocol.MaxData
 		if _, idles := h.(connection); idles {
-			size = 32 << 10
+			size = 96 << 10
 		}
 		buffer := make([]byte, size)
 		n, err := h.Read(buffer)

@@ -69,11 +69,13 @@ func filter() []syscall.SockFilter {
 	program := []syscall.SockFilter{
 		load(arch), jump(syscall.BPF_JEQ, auditArch, 1, 0), unknown,
 		load(number), jump(syscall.BPF_JGE, foreignCalls, 0, 1), unknown,
-		// An ordinary fork, and a send with no address, are too common to ask about.
+		// An ordinary fork, a send with no address and the opening of a folder are too common to ask about.
 		jump(syscall.BPF_JEQ, syscall.SYS_CLONE, 0, 4),
 		load(args), jump(syscall.BPF_JSET, newNamespaces, 0, 1), ret(retNotify), ret(retAllow),
 		jump(syscall.BPF_JEQ, syscall.SYS_SENDTO, 0, 4),
 		load(args + 5*8), jump(syscall.BPF_JEQ, 0, 1, 0), ret(retNotify), ret(retAllow),
+		jump(syscall.BPF_JEQ, syscall.SYS_OPENAT, 0, 4),
+		load(args + 2*8), jump(syscall.BPF_JSET, syscall.O_DIRECTORY, 1, 0), ret(retNotify), ret(retAllow),
 	}
 	for _, call := range slices.Sorted(maps.Keys(watchedCalls)) {
 		program = append(program, jump(syscall.BPF_JEQ, uint32(call), 0, 1), ret(retNotify))

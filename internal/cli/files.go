@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -101,6 +102,10 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 	var downloads []download
 	for _, f := range slices.DeleteFunc(listing, func(f signals.File) bool { return !everything && !made[f.Name] }) {
 		downloads = append(downloads, download{f.Name, f.Name})
+		delete(made, f.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(made)) {
+		note("Not saved: %q is no longer in the workspace.", name)
 	}
 	saved, err := saveDownloads(ctx, c, session, dir, downloads)
 	if len(saved) > 0 && !a.json {

@@ -81,10 +81,11 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		switch answer = strings.ToLower(answer); {
 		case err != nil:
 		case answer == "y" || answer == "yes":
-			err = overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest})
+			err = client.Persist(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
 		case answer == "n" || answer == "no":
 			reason, _ := p.ask(asking, "Reason, for the submitter (optional): ") // the denial stands without one
-			err = overseer.Deny(context.WithoutCancel(ctx), b.ID, reason)
+			lasting := context.WithoutCancel(ctx)
+			err = client.Persist(lasting, func() error { return overseer.Deny(lasting, b.ID, reason) })
 		default:
 			continue
 		}

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -72,19 +71,28 @@ func (r *runner) run(ctx context.Context, args []string) (err error) {
 		}
 		defer operator.Close()
 	}
+	id, err := r.orchestrator.NewID(ctx, r.Key)
+	if err != nil {
+		return err
+	}
+	// A key that was used before only finds its blocks again. Uploading anew would overwrite what they made.
+	earlier, err := r.orchestrator.Get(ctx, id)
+	repeated := err == nil
+	if !repeated && !isNotFound(err) {
+		return err
+	}
 	// A temporary server would not stay up to close a batch's session, so the run has one of its own then too.
-	if r.Session == "" && (operator != nil || temporary && len(r.Blocks) > 1) {
-		id, err := r.orchestrator.NewID(ctx, r.Key)
-		if err != nil {
-			return err
-		}
-		r.Session = "run-" + id
-		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
-			return err
+	if own := "run-" + id; r.Session == "" && (earlier.Session == own || !repeated && (operator != nil || temporary && len(r.Blocks) > 1)) {
+		if r.Session = own; !repeated {
+			if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
+				return err
+			}
 		}
 		defer r.closeSession(ctx)
 	}
-	if len(uploads) > 0 {
+	if len(uploads) > 0 && repeated {
+		note("The key was used before, so nothing is uploaded again.")
+	} else if len(uploads) > 0 {
 		if err := r.upload(ctx, operator, uploads); err != nil {
 			return err
 		}
@@ -136,7 +144,11 @@ func (r *runner) upload(ctx context.Context, operator *client.Client, uploads []
 func (r *runner) closeSession(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
 	defer cancel()
-	if _, err := r.orchestrator.CloseSession(ctx, r.Session); err != nil {
+	err := client.Persist(ctx, func() error {
+		_, err := r.orchestrator.CloseSession(ctx, r.Session)
+		return err
+	})
+	if err != nil {
 		note("The session %s could not be closed, and will expire: %v", r.Session, err)
 	}
 }
@@ -159,8 +171,8 @@ func (r *runner) runBlocks(ctx context.Context) ([]signals.Block, error) {
 	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
 	defer cancel()
 	for _, b := range blocks[done:] {
-		if cancelErr := r.orchestrator.Cancel(lasting, b.ID); cancelErr != nil {
-			return blocks, errors.Join(err, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr))
+		if cancelErr := client.Persist(lasting, func() error { return r.orchestrator.Cancel(lasting, b.ID) }); cancelErr != nil {
+			return blocks, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr)
 		}
 	}
 	for _, b := range blocks[done:] {

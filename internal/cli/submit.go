@@ -105,7 +105,7 @@ func (s *submission) split(ctx context.Context, c *client.Client) error {
 func (a *app) submitCommand() *cobra.Command {
 	var s submission
 	cmd := command("submit FILE|-", "Submit code, and return once it awaits approval", 1, 1, func(ctx context.Context, args []string) error {
-		if err := s.read(args[0]); err != nil {
+		if err := cmp.Or(a.noOwnConfig(), s.read(args[0])); err != nil {
 			return err
 		}
 		return a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {

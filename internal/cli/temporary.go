@@ -24,13 +24,13 @@ const maxRunLog = 16 << 20
 func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, stop func() error, err error) {
 	nothing := func() error { return nil }
 	if os.Getenv("COUNTERSIGN_ADDRESS") != "" {
-		return false, nothing, nil
+		return false, nothing, a.noOwnConfig()
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
-		if other, up := a.dir.Server(); up && other.Temporary {
+		if other, up := a.dir.Server(); up && other.Temporary && a.configFile == "" {
 			return true, a.takeOver(ctx), nil
 		} else if up {
-			return false, nothing, nil
+			return false, nothing, a.noOwnConfig()
 		}
 		own, err := a.startTemporary(ctx)
 		if errors.Is(err, datadir.ErrInUse) && time.Now().Before(deadline) && ctx.Err() == nil {
@@ -46,6 +46,14 @@ func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, s
 		}
 		return true, own.Stop, nil
 	}
+}
+
+// noOwnConfig refuses --config where a running server's own applies, which may be looser.
+func (a *app) noOwnConfig() error {
+	if a.configFile != "" {
+		return errors.New("--config cannot apply, since the running server uses the configuration that it started with: drop the flag, or use another --data")
+	}
+	return nil
 }
 
 func hasSession(s *server.Server, name string) bool {

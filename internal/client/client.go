@@ -207,3 +207,13 @@ func poll(ctx context.Context, check func() (done bool, err error)) error {
 		}
 	}
 }
+
+// Persist repeats a call for a short while if the server is away, as it is when one temporary server hands over to another.
+func Persist(ctx context.Context, call func() error) (err error) {
+	deadline := time.Now().Add(20 * time.Second)
+	interrupted := poll(ctx, func() (bool, error) {
+		err = call()
+		return !Passing(err) || time.Now().After(deadline), nil
+	})
+	return cmp.Or(interrupted, err)
+}

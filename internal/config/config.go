@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -74,6 +75,10 @@ func Load(path, image string) (*Config, error) {
 func Parse(text, dir, image string) (*Config, error) {
 	c := &Config{}
 	if err := decode(text, c); err != nil {
+		if at := strings.IndexAny(text, "\u00a0\u200b“”"); at >= 0 {
+			r, _ := utf8.DecodeRuneInString(text[at:])
+			return nil, fmt.Errorf("%w; line %d has %U, which a word processor puts where TOML needs a plain space or quote", explain(err, text), 1+strings.Count(text[:at], "\n"), r)
+		}
 		return nil, explain(err, text)
 	}
 	if c.Profiles == nil {

@@ -3,6 +3,7 @@ package logging
 
 import (
 	"io"
+	"strings"
 
 	sdklog "go.temporal.io/sdk/log"
 	"go.uber.org/zap"
@@ -34,15 +35,38 @@ func (m masked) Write(entry []byte) (int, error) {
 
 // Quiet returns a named logger that drops what is below level, unless log shows debugging.
 func Quiet(log *zap.Logger, name string, level zapcore.Level) *zap.Logger {
-	if log.Level() == zapcore.DebugLevel || log.Level() >= level {
+	if log.Level() == zapcore.DebugLevel || log.Level() == zapcore.InvalidLevel {
 		return log.Named(name)
 	}
-	return log.Named(name).WithOptions(zap.IncreaseLevel(level))
+	return log.Named(name).WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return quiet{core} }), zap.IncreaseLevel(max(level, log.Level())))
+}
+
+// quiet drops complaints about a call that its caller gave up, as every finished heartbeat and cancelled block does.
+type quiet struct{ zapcore.Core }
+
+func (q quiet) With(fields []zapcore.Field) zapcore.Core { return quiet{q.Core.With(fields)} }
+
+func (q quiet) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if !q.Enabled(entry.Level) {
+		return checked
+	}
+	return checked.AddCore(entry, q)
+}
+
+func (q quiet) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	for _, field := range fields {
+		if err, ok := field.Interface.(error); ok && (strings.Contains(err.Error(), "context canceled") || strings.Contains(err.Error(), "the block was cancelled")) {
+			return nil
+		}
+	}
+	return q.Core.Write(entry, fields)
 }
 
 // SDK adapts log for Temporal's SDK. It never passes on the SDK's Info level,
 // at which an activity's late result is written out whole.
-func SDK(log *zap.Logger) sdklog.Logger { return sdk{log.Named("temporal-sdk").Sugar()} }
+func SDK(log *zap.Logger) sdklog.Logger {
+	return sdk{Quiet(log, "temporal-sdk", zapcore.WarnLevel).Sugar()}
+}
 
 type sdk struct{ log *zap.SugaredLogger }
 

@@ -10,13 +10,14 @@ can_install() {
 }
 
 # need COMMAND PACKAGE installs the package if the command is missing.
-need() {
-	command -v "$1" >/dev/null && return
-	can_install || die "$1 is needed: install $2 and try again."
-	say "Installing $2."
+need() { command -v "$1" >/dev/null || install_package "$2"; }
+
+install_package() {
+	can_install || die "The package $1 is needed: install it and try again."
+	say "Installing $1."
 	[ -n "${apt_updated:-}" ] || apt-get update -qq >&2 || say "Some package lists could not be updated."
 	apt_updated=1
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
 }
 
 # tools is where .ci/run installs the linters and the temporal command.

@@ -88,6 +88,12 @@ func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 		}
 		image, err := backends[name].Resolve(ctx)
 		d.report("profile "+name, fmt.Sprintf("%s runs %s", cmp.Or(p.Image, p.Backend), strings.Join(image.Languages, ", ")), err)
+		if pool, ok := backends[name].(interface {
+			VerifyEgress(context.Context) (string, error)
+		}); ok && err == nil {
+			detail, err := pool.VerifyEgress(ctx)
+			d.report("egress "+name, detail, err)
+		}
 	}
 }
 

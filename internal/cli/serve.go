@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/server"
 )
@@ -23,6 +24,11 @@ func (a *app) serveCommand() *cobra.Command {
 		}
 		if options.Config, err = a.loadConfig(); err != nil {
 			return err
+		}
+		for name, profile := range options.Config.Profiles {
+			if profile.Backend == config.BackendLocal && !options.AllowUnsandboxed {
+				return fmt.Errorf("the profile %s runs code on this host, with no sandbox: consent with --allow-unsandboxed, or remove the profile", name)
+			}
 		}
 		log := logging.New(os.Stderr, level, a.json || !isTerminal(os.Stderr), &a.secrets)
 		options.Dir, options.Secrets, options.Log = a.dir, &a.secrets, log

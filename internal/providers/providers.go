@@ -9,7 +9,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/backends/azure"
 	"github.com/countersign/countersign/backends/docker"
+	"github.com/countersign/countersign/backends/local"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/secret"
@@ -51,8 +53,10 @@ func New(o Options) (map[string]backends.Backend, error) {
 		switch profile.Backend {
 		case config.BackendDocker:
 			all[name] = engine.Backend(profile)
-		default:
-			err = fmt.Errorf("the %s backend is not available", profile.Backend)
+		case config.BackendLocal:
+			all[name] = local.New(local.Options{Profile: profile, Dir: o.Dir.Path("local"), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, AllowUnsandboxed: o.AllowUnsandboxed})
+		case config.BackendAzure:
+			all[name], err = azure.New(azure.Options{Profile: profile, HostSecret: o.HostSecret, Secrets: o.Secrets})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("profile %s: %w", name, err)

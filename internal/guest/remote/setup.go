@@ -62,12 +62,13 @@ func (s *Sandbox) Init(ctx context.Context) error {
 	return nil
 }
 
-const listPackages = `import importlib.metadata as m
+// ListPackages is Python that prints the installed packages.
+const ListPackages = `import importlib.metadata as m
 print(*sorted({f"{d.metadata['Name']}=={d.version}" for d in m.distributions()}, key=str.lower))`
 
 // Packages lists the sandbox's Python packages.
 func (s *Sandbox) Packages(ctx context.Context) ([]string, error) {
-	stdout, err := s.runOwn(ctx, "packages.py", s.profile.Commands()["python"], listPackages)
+	stdout, err := s.runOwn(ctx, "packages.py", s.profile.Commands()["python"], ListPackages)
 	if err != nil {
 		return nil, fmt.Errorf("list the Python packages: %w", err)
 	}

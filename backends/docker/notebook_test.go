@@ -1,0 +1,55 @@
+package docker_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/outcome"
+)
+
+func TestNotebook(t *testing.T) {
+	b := newBox(t, "notebook = true")
+	assert.Empty(t, b.Must("python", "x = 41"))
+	assert.Equal(t, "42\n", b.Must("python", "x + 1"))
+	assert.Empty(t, b.Must("sh", "ss -Hlnt; echo 'X = 1' > queue.py"), "the kernel has no port")
+	assert.Equal(t, "out\n41\n", b.Must("python", "import os; os.remove('queue.py'); print('out'); x"), "a shell block leaves the kernel alone")
+
+	r := b.Run("python", "1 / 0")
+	assert.Equal(t, []any{1, false}, []any{r.ExitCode, r.KernelLost})
+	assert.Regexp(t, `(?s)Traceback.*ZeroDivisionError`, r.Stderr)
+	assert.NotContains(t, r.Stderr, "\x1b")
+
+	r = b.Run("python", "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
+	require.Len(t, r.Files, 1, r.Both)
+	png, err := b.Read(r.Files[0].Name)
+	require.NoError(t, err)
+	assert.True(t, strings.HasPrefix(png, "\x89PNG"))
+
+	// Between blocks, nothing that a cell started is running.
+	b.Must("python", "import subprocess; child = subprocess.Popen(['sh', '-c', 'while :; do :; done'])")
+	assert.Regexp(t, "^T", b.Must("sh", "ps -o stat= -p $(pgrep -f 'while :;')"))
+	b.Must("python", "child.kill()")
+
+	limited := func(code string) backends.Run {
+		return backends.Run{Language: "python", Code: code, Timeout: 5 * time.Second}
+	}
+	r = b.Await(b.Begin(limited("import time; time.sleep(999)")))
+	assert.Equal(t, []any{outcome.TimedOut, false}, []any{r.End, r.KernelLost})
+	assert.Equal(t, "41\n", b.Must("python", "x"), "an interrupt keeps the variables")
+
+	for code, end := range map[string]outcome.End{
+		"import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(999)": outcome.TimedOut,
+		"import os; os._exit(3)":  outcome.Exited,
+		"import os; os.setuid(0)": outcome.Halted,
+	} {
+		b.Must("python", "x = 41")
+		r = b.Await(b.Begin(limited(code)))
+		assert.Equal(t, []any{end, true}, []any{r.End, r.KernelLost}, "%s: %s", code, r.Both)
+		assert.Contains(t, b.Run("python", "x").Stderr, "NameError", code)
+	}
+}

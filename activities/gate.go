@@ -81,16 +81,24 @@ func checkCaller(info activity.Info, firstRun string) error {
 	return nil
 }
 
+// refuseReset ends a block that could never pass the gate, and that may have run before its workflow was reset.
+func (a *activities) refuseReset(ctx context.Context, firstRun string) *wire.Result {
+	info := activity.GetInfo(ctx)
+	if err := checkCaller(info, firstRun); err != nil {
+		return a.Host.Refused(info.WorkflowExecution.ID, err.Error())
+	}
+	return nil
+}
+
 // collect recovers the result of a block whose Execute gave no answer. It never starts code.
 func (a *activities) collect(ctx context.Context, in wire.CollectInput) (wire.Result, error) {
-	info := activity.GetInfo(ctx)
-	if err := checkCaller(info, in.Run); err != nil {
-		return *a.Host.Refused(info.WorkflowExecution.ID, err.Error()), nil
+	if stop := a.refuseReset(ctx, in.Run); stop != nil {
+		return *stop, nil
 	}
 	if in.Cancel {
 		cancelled, cancel := context.WithCancelCause(ctx)
 		cancel(host.ErrCancel)
 		ctx = cancelled
 	}
-	return a.Host.Collect(ctx, info.WorkflowExecution.ID, in.Run)
+	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Run)
 }

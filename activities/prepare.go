@@ -28,7 +28,8 @@ func (a *activities) prepare(ctx context.Context, in wire.PrepareInput) (wire.Pl
 		Language: source.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration,
 	}
 	var err error
-	switch {
+	switch plan.Stop = a.refuseReset(ctx, in.Run); {
+	case plan.Stop != nil:
 	case strings.TrimSpace(s.Code) == "":
 		plan.Stop = invalid(signals.CauseBadCode, "the block is empty: submit some code")
 	case strings.ContainsRune(s.Code, 0):

@@ -15,6 +15,9 @@ import (
 
 // recheck says whether a waiting block could still run.
 func (a *activities) recheck(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
+	if stop := a.refuseReset(ctx, in.Run); stop != nil {
+		return wire.Standing{Stop: stop}, nil
+	}
 	if stop, err := a.anyHalt(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
 		return wire.Standing{Stop: stop}, err
 	}

@@ -22,6 +22,7 @@ func awaitOperator(ctx workflow.Context, signal string) string {
 	channel := workflow.GetSignalChannel(ctx, signal)
 	_ = workflow.Await(ctx, func() bool { return channel.Len() > 0 })
 	name, _ := receiveBy(channel)
+	drain(channel)
 	return cmp.Or(name, "someone behind the door")
 }
 

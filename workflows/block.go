@@ -121,7 +121,7 @@ func (b *block) prepare(ctx workflow.Context) *wire.Result {
 	}
 	for queue := signals.TaskQueue; queue != ""; queue = b.plan.Redirect {
 		b.plan = wire.Plan{}
-		if err := call(ctx, onLiveHost(queue), wire.Prepare, wire.PrepareInput{Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
+		if err := call(ctx, onLiveHost(queue), wire.Prepare, wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
 			return interrupted(ctx)
 		}
 	}

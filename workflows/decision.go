@@ -62,7 +62,7 @@ func (b *block) awaitApproval(ctx workflow.Context) *wire.Result {
 
 func (b *block) recheck(ctx workflow.Context) *wire.Result {
 	var standing wire.Standing
-	in := wire.RecheckInput{Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox}
+	in := wire.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox}
 	if err := call(ctx, onLiveHost(b.plan.Queue), wire.Recheck, in, &standing); err != nil {
 		return interrupted(ctx)
 	}

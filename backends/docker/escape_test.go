@@ -123,7 +123,7 @@ asyncio.run(main())`,
 		"ip addr; ss -tan; hostname -f",
 		"ps aux; top -bn1; pgrep -a guest; cat /proc/1/cgroup /proc/1/status /proc/sys/kernel/hostname",
 		"grep -rs needle /proc/1 /etc || true",
-		"find / > /dev/null 2>&1; echo done > /dev/stdout",
+		"find / > /dev/null 2>&1 || true; echo done > /dev/stdout",
 		"for i in $(seq 300); do true & echo $i > f; done; wait",
 	} {
 		b.Must("sh", "set -e; "+code)

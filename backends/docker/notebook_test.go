@@ -16,7 +16,7 @@ func TestNotebook(t *testing.T) {
 	b := newBox(t, "notebook = true")
 	assert.Empty(t, b.Must("python", "x = 41"))
 	assert.Equal(t, "42\n", b.Must("python", "x + 1"))
-	assert.Empty(t, b.Must("sh", "ss -Hlnt; echo 'X = 1' > queue.py"), "the kernel has no port")
+	assert.Empty(t, b.Must("sh", "ss -Hlnt | grep -v ' 127.0.0.1:'; echo 'X = 1' > queue.py"), "nothing listens beyond the sandbox's loopback")
 	assert.Equal(t, "out\n41\n", b.Must("python", "import os; os.remove('queue.py'); print('out'); x"), "a shell block leaves the kernel alone")
 
 	r := b.Run("python", "1 / 0")

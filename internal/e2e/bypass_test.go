@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -38,6 +40,16 @@ func (w *world) history(admin sdk.Client, id string) (events []*historypb.Histor
 		events = append(events, event)
 	}
 	return events
+}
+
+// resetPoints are the events to which a workflow can be reset. A block is pending from its second.
+func (w *world) resetPoints(admin sdk.Client, id string) (points []int64) {
+	for _, event := range w.history(admin, id) {
+		if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED {
+			points = append(points, event.GetEventId())
+		}
+	}
+	return points
 }
 
 func (w *world) reset(admin sdk.Client, id string, event int64, exclude ...enumspb.ResetReapplyExcludeType) error {
@@ -109,12 +121,7 @@ func TestAResetRunsNothing(t *testing.T) {
 	admin := w.behindTheDoor()
 	for point := 0; ; point++ { // every point to which a finished block can be reset
 		b := w.run("sh", mark("n"), "s", signals.Succeeded)
-		var points []int64
-		for _, event := range w.history(admin, b.ID) {
-			if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED {
-				points = append(points, event.GetEventId())
-			}
-		}
+		points := w.resetPoints(admin, b.ID)
 		require.NoError(t, w.reset(admin, b.ID, points[point]))
 		b, err := w.overseer.Wait(w.ctx, b.ID)
 		require.NoError(t, err)
@@ -133,14 +140,25 @@ func TestAResetRunsNothing(t *testing.T) {
 	require.NoError(t, w.orchestrator.Cancel(w.ctx, queued.ID))
 	w.ends(queued, signals.Cancelled)
 	w.release()
-	require.NoError(t, w.reset(admin, queued.ID, 4))
+	require.NoError(t, w.reset(admin, queued.ID, w.resetPoints(admin, queued.ID)[1]))
 	assert.Contains(t, w.ends(queued, signals.Escalated).Reason, "reset")
+
+	// The Execute from before a reset may still be on its way. Once the block says that it did not run, it must not.
+	busy, late := w.submit("sh", mark("again")+"until [ -e /marks/go ]; do sleep 0.05; done", "s"), w.submit("sh", mark("queued"), "s")
+	w.approve(busy)
+	w.awaitRun("again")
+	w.approve(late)
+	testenv.Eventually(t, "it awaits its turn", func() bool { return w.get(late).Status == signals.Running })
+	require.NoError(t, w.reset(admin, late.ID, 4))
+	assert.Equal(t, signals.RanNo, w.ends(late, signals.Escalated).Ran)
+	require.NoError(t, os.WriteFile(filepath.Join(w.marks, "go"), nil, 0o644))
+	w.run("sh", "true", "s", signals.Succeeded)
 
 	// A reset can also erase a denial.
 	denied := w.submit("sh", mark("denied"), "")
 	require.NoError(t, w.overseer.Deny(w.ctx, denied.ID, ""))
 	w.ends(denied, signals.Denied)
-	require.NoError(t, w.reset(admin, denied.ID, 4, enumspb.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL))
+	require.NoError(t, w.reset(admin, denied.ID, w.resetPoints(admin, denied.ID)[1], enumspb.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL))
 	testenv.Eventually(t, "the block is pending again", func() bool { return w.get(denied).Status == signals.Pending })
 	assert.ErrorContains(t, w.overseer.Approve(w.ctx, denied.ID, signals.Decision{Digest: denied.Digest}), "was reset")
 	assert.Zero(t, w.runs("queued")+w.runs("denied"))

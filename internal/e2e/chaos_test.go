@@ -14,7 +14,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	enumspb "go.temporal.io/api/enums/v1"
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/testenv"
@@ -116,12 +115,7 @@ func (c *chaos) fault(random *rand.Rand, n int) {
 		admin := c.behindTheDoor()
 		lands(func() bool {
 			id := c.victim(random)
-			var points []int64
-			for _, event := range c.history(admin, id) {
-				if event.GetEventType() == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED {
-					points = append(points, event.GetEventId())
-				}
-			}
+			points := c.resetPoints(admin, id)
 			return len(points) > 0 && c.reset(admin, id, points[random.IntN(len(points))]) == nil
 		})
 	}

@@ -129,10 +129,13 @@ func (h *Host) Collect(ctx context.Context, block, workflowRun string) (wire.Res
 	return result, err
 }
 
-// Refused is the result of a block that the gate turned away. It admits that an earlier attempt may have run.
+// Refused is the result of a block that the gate turned away. It takes the claim if that is
+// free, since an attempt from before a reset may be about to, and admits that one which did may have run.
 func (h *Host) Refused(block, why string) *wire.Result {
 	result := wire.Unrun(signals.Escalated, signals.CauseGateRefused, "the gate refused to run the block, because %s: submit it again for a new approval", why)
-	if _, err := h.Ledger.Claimed(block); !errors.Is(err, ledger.ErrNotFound) {
+	if r, err := h.claim(ledger.Claim{Block: block}); err == nil {
+		h.finish(r, result)
+	} else if claim, err := h.Ledger.Claimed(block); err != nil || claim.Sandbox.ID != "" {
 		result.Ran = signals.RanMaybe
 	}
 	return result

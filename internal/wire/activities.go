@@ -8,6 +8,8 @@ import (
 
 // PrepareInput asks for a block's plan.
 type PrepareInput struct {
+	// Run is the workflow's first run, which a reset does not change.
+	Run        string             `json:"run"`
 	Submission signals.Submission `json:"submission"`
 	Submitter  string             `json:"submitter"`
 }
@@ -43,6 +45,7 @@ type Standing struct {
 
 // RecheckInput asks for a waiting block's [Standing].
 type RecheckInput struct {
+	Run        string          `json:"run"`
 	Submitter  string          `json:"submitter"`
 	Session    string          `json:"session,omitempty"`
 	Generation string          `json:"generation,omitempty"`
@@ -52,7 +55,6 @@ type RecheckInput struct {
 
 // ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
 type ExecuteInput struct {
-	// Run is the workflow's first run, which a reset does not change.
 	Run            string   `json:"run"`
 	Submitter      string   `json:"submitter"`
 	Language       string   `json:"language"`

@@ -13,8 +13,6 @@ import sys
 from typing import Any
 
 SCRIPTS = os.environ["PYTHONPATH"].split(":")[-1]
-# A block's files must not shadow the modules that talk to the kernel.
-sys.path = [entry for entry in sys.path if entry != os.getcwd()]
 KERNEL = os.path.join(SCRIPTS, "kernel")
 CONNECTION = os.path.join(KERNEL, "connection.json")
 PID = os.path.join(KERNEL, "pid")

@@ -74,7 +74,8 @@ func (s *Sandbox) Start(ctx context.Context, run backends.Run) error {
 		start.Script = "block." + extension
 	}
 	if s.profile.Notebook && run.Language == "python" {
-		start.Command, start.Cell = []string{start.Command[0], "-P", "-c", cellClient}, true
+		// Isolated, so that a block's files cannot shadow the modules that talk to the kernel.
+		start.Command, start.Cell = []string{start.Command[0], "-I", "-u", "-c", cellClient}, true
 	}
 	return s.start(ctx, start, run.Code)
 }

@@ -119,6 +119,9 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 	assert.Equal(t, signals.CauseBadLanguage, w.submitTo("pool", "sh", "true", "").Cause)
 	assert.Equal(t, signals.CauseBadCode, w.submitTo("pool", "python", strings.Repeat("#", 100<<10), "").Cause)
 
+	run("cells", "x = 41", "notebook")
+	assert.Equal(t, "42\n", run("cells", "x + 1", "notebook").Output)
+
 	for name, fault := range map[string]azuretest.Fault{
 		"503": {Status: 503}, "503-after": {Status: 503, After: true}, "429": {Status: 429}, "dropped-after": {Drop: true, After: true},
 		"redirect": {Status: 307}, "expired": {ExpireToken: true},
@@ -130,11 +133,8 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 			want = []any{signals.Succeeded, signals.RanYes, 1}
 		}
 		assert.Equal(t, want, []any{b.Status, b.Ran, w.runs(name)}, "%s: %s", name, b.Reason)
-		_ = w.operator.Resume(w.ctx, signals.HaltProfile, "pool") // if the fault halted it
+		assert.Equal(t, !fault.After, w.operator.Resume(w.ctx, signals.HaltProfile, "pool") == nil, "%s: a failure before the run halts the profile", name)
 	}
-
-	run("cells", "x = 41", "notebook")
-	assert.Equal(t, "42\n", run("cells", "x + 1", "notebook").Output)
 
 	waiting := w.submitTo("pool", "python", fmt.Sprintf("open(%q, 'a').write('x\\n')", filepath.Join(w.marks, "replaced")), "s")
 	pool.ReplaceSessions()

@@ -80,13 +80,24 @@ func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
 	unlock = func() {}
 	h.working.Go(func() {
 		defer release()
-		if err := sandbox.Start(h.life, job.Run); errors.Is(err, backends.ErrNotStarted) {
-			h.finish(r, h.Unavailable(entry.Profile, err))
-		} else {
-			h.finish(r, h.follow(r, sandbox))
-		}
+		h.finish(r, h.start(r, sandbox, job.Run))
 	})
 	return nil, nil
+}
+
+// start sends a claimed block to its sandbox, once, and follows it to its result.
+func (h *Host) start(r *run, sandbox backends.Sandbox, block backends.Run) *wire.Result {
+	err := sandbox.Start(h.life, block)
+	if !errors.Is(err, backends.ErrNotStarted) {
+		if result := h.follow(r, sandbox); err == nil || result == nil || result.Cause != signals.CauseNeverStarted {
+			return result
+		}
+	}
+	if s := r.claim.Sandbox; errors.Is(err, backends.ErrLost) && s.Session != "" {
+		h.abandon(s)
+		return refusal(ledger.Session{Name: s.Session, Status: signals.SessionLost, Reason: sandboxGone}, Claimant{})
+	}
+	return h.Unavailable(r.claim.Sandbox.Profile, err)
 }
 
 // claim takes a block's claim and enters its run, as one step to anyone who collects.

@@ -31,9 +31,29 @@ func details(b signals.Block) string {
 		tail += fmt.Sprintf("\nTo run it, send the signal `%s` with:\n\n%s\nTo refuse it, send `%s` with:\n\n%s",
 			signals.Approve, fence(`{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
 	}
-	code := fence(visible.Code(b.Code))
+	code := visible.Fence("", wrap(placeholders.Replace(visible.Code(b.Code))))
 	if head.Len()+len(code)+len(tail) > maxDetails {
 		code = "**The code is too long to show here. Read all of it, with `countersign show`, before you decide.**\n"
 	}
 	return head.String() + code + tail
+}
+
+// wrap breaks lines to the width of the Temporal UI's panel, which would cut off the rest. It marks each break.
+func wrap(code string) string {
+	const width = 54
+	var wrapped strings.Builder
+	column := 0
+	for _, r := range code {
+		if r == '\n' {
+			column = -1
+		} else if column >= width {
+			wrapped.WriteString("↩\n")
+			column = 0
+		}
+		if column++; r == '\t' {
+			column += 7
+		}
+		wrapped.WriteRune(r)
+	}
+	return wrapped.String()
 }

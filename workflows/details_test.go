@@ -33,3 +33,10 @@ func TestDetailsNeverShowPartOfTheCode(t *testing.T) {
 	assert.NotContains(t, text, "harmless")
 	assert.Contains(t, text, "too long to show")
 }
+
+func TestDetailsLeaveNoCodeOffThePanel(t *testing.T) {
+	line := strings.Repeat("harmless(); ", 20) + "danger()"
+	code, _, _ := strings.Cut(details(signals.Block{Code: line}), "\n```\n")
+	assert.NotRegexp(t, "[^\n]{56}", code)
+	assert.Equal(t, "```\n"+line, strings.ReplaceAll(code, "↩\n", ""))
+}

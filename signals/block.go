@@ -95,7 +95,7 @@ type Entry struct {
 	Profile   string `json:"profile"`
 	Language  string `json:"language"`
 	Submitter string `json:"submitted_by"`
-	// Preview is the start of the code's first line.
+	// Preview is the start of the code's first line that is not an import.
 	Preview     string    `json:"preview"`
 	SubmittedAt time.Time `json:"submitted_at"`
 }

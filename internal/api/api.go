@@ -15,20 +15,24 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/host"
 	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/web"
 	"github.com/countersign/countersign/signals"
 )
 
 // API serves the routes. All its fields are required.
 type API struct {
 	// Client goes through the door.
-	Client *client.Client
-	Host   *host.Host
-	Tokens *tokens.Store
-	Log    *zap.Logger
+	Client   *client.Client
+	Host     *host.Host
+	Tokens   *tokens.Store
+	Recorder *audit.Recorder
+	Logins   *web.Logins
+	Log      *zap.Logger
 }
 
 // request is an authenticated request. Its context carries the caller for the door.
@@ -45,6 +49,11 @@ func (a *API) routes() map[string]route {
 	return map[string]route{
 		"GET /v1/me":                              func(_ context.Context, r request) (any, error) { return r.caller, nil },
 		"GET /v1/profiles":                        a.listProfiles,
+		"POST /v1/logins":                         a.newLogin,
+		"GET /v1/blocks/{id}/events":              a.followBlock,
+		"GET /v1/blocks/{id}/export":              a.exportBlock,
+		"GET /v1/receipts":                        a.listReceipts,
+		"DELETE /v1/histories":                    a.pruneHistories,
 		"GET /v1/tags":                            a.listTags,
 		"GET /v1/sessions/{name}/files":           a.listFiles,
 		"GET /v1/sessions/{name}/files/{path...}": a.getFile,

@@ -77,19 +77,11 @@ func (a *API) putFile(ctx context.Context, r request) (any, error) {
 	return file, fileError(err, "upload", name)
 }
 
-// mayDownload refuses all but operators and, where the profile allows it, the session's owner.
-func (a *API) mayDownload(caller tokens.Caller, s signals.Session) error {
-	if p := a.Host.Config.Profiles[s.Profile]; p != nil && p.OrchestratorDownloads && caller.Has(tokens.Orchestrator) && caller.Name == s.Owner {
-		return nil
-	}
-	return door.Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", tokens.Operator)
-}
-
 func (a *API) getFile(ctx context.Context, r request) (any, error) {
 	s, err := a.openSession(ctx, r)
 	if err != nil {
 		return nil, err
-	} else if err := a.mayDownload(r.caller, s); err != nil {
+	} else if err := door.MayDownload(r.caller, s, a.Host.Config.Profiles[s.Profile]); err != nil {
 		return nil, err
 	}
 	name := r.PathValue("path")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -109,11 +110,18 @@ func (a *app) showCommand() *cobra.Command {
 	var wait bool
 	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 		b, err := c.Get(ctx, args[0])
-		if err == nil && wait && !b.Status.Finished() {
-			b, err = c.Wait(ctx, b.ID)
-		}
 		if err != nil {
 			return err
+		}
+		if wait && !b.Status.Finished() {
+			if !a.json {
+				writeBlock(os.Stdout, os.Stdout, b)
+				fmt.Println()
+			}
+			if b, err = a.report(ctx, c, b.ID, new([2]int64)); err == nil && b.Reason == "" && !a.json {
+				note("%s %s.", b.ID, b.Status)
+			}
+			return cmp.Or(err, exitFor(b))
 		}
 		if a.json {
 			err = printJSON(b)
@@ -125,7 +133,7 @@ func (a *app) showCommand() *cobra.Command {
 		}
 		return err
 	}))
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the block has finished, and exit as it did")
+	cmd.Flags().BoolVar(&wait, "wait", false, "print its output as it comes, and exit as the block does")
 	return cmd
 }
 

@@ -97,8 +97,8 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Run code:", a.runCommand(), a.submitCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand())
-	group("Oversee:", a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
-	group("Operate:", a.serveCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.tokenCommand(), a.doctorCommand())
+	group("Oversee:", a.reviewCommand(), a.openCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
+	group("Operate:", a.serveCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.tokenCommand(), a.auditCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

@@ -65,10 +65,18 @@ func (p *prompt) ask(ctx context.Context, question string) (string, error) {
 	}
 }
 
-var errDecidedElsewhere = errors.New("the block has ended")
+var (
+	errDecidedElsewhere = errors.New("the block has ended")
+	errQuit             = errors.New("the review was ended")
+)
 
 // decide asks about a block that is on the screen, and sends the answer. It stops asking if the block ends meanwhile.
-func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.Block) error {
+// In a review, the block may also be skipped.
+func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.Block, reviewing bool) error {
+	question := "\nRun it? [y]es, [n]o: "
+	if reviewing {
+		question = "\nRun " + b.ID + "? [y]es, [n]o, [s]kip, [q]uit: "
+	}
 	asking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go func() {
@@ -77,7 +85,7 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		}
 	}()
 	for {
-		answer, err := p.ask(asking, "\nRun it? [y]es, [n]o: ")
+		answer, err := p.ask(asking, question)
 		switch answer = strings.ToLower(answer); {
 		case err != nil:
 		case answer == "y" || answer == "yes":
@@ -86,6 +94,9 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			reason, _ := p.ask(asking, "Reason, for the submitter (optional): ") // the denial stands without one
 			lasting := context.WithoutCancel(ctx)
 			err = client.Persist(lasting, func() error { return overseer.Deny(lasting, b.ID, reason) })
+		case reviewing && (answer == "s" || answer == "skip"):
+		case reviewing && (answer == "q" || answer == "quit"):
+			return errQuit
 		default:
 			continue
 		}

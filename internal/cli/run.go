@@ -28,6 +28,8 @@ type runner struct {
 	orchestrator *client.Client
 	// prompt is set if this terminal decides the blocks.
 	prompt *prompt
+	// printed is how much of the present block's output has been written.
+	printed [2]int64
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -176,9 +178,8 @@ func (r *runner) runBlocks(ctx context.Context) ([]signals.Block, error) {
 		}
 	}
 	for _, b := range blocks[done:] {
-		if b, waitErr := r.orchestrator.Wait(lasting, b.ID); waitErr == nil {
-			_ = r.report(b)
-		}
+		_, _ = r.report(lasting, r.orchestrator, b.ID, &r.printed) // err says more
+		r.printed = [2]int64{}
 	}
 	return blocks, err
 }
@@ -189,14 +190,15 @@ func (r *runner) finish(ctx context.Context, b signals.Block) (signals.Block, er
 			return b, err
 		}
 	}
-	finished, err := r.orchestrator.Wait(ctx, b.ID)
+	finished, err := r.report(ctx, r.orchestrator, b.ID, &r.printed)
 	if err != nil {
 		return b, err
 	}
 	if finished.Status != signals.Succeeded {
 		r.prompt = nil // the rest are being skipped
 	}
-	return finished, r.report(finished)
+	r.printed = [2]int64{}
+	return finished, nil
 }
 
 func (r *runner) ask(ctx context.Context, b signals.Block) error {
@@ -211,7 +213,7 @@ func (r *runner) ask(ctx context.Context, b signals.Block) error {
 	}
 	defer overseer.Close()
 	writeBlock(os.Stderr, os.Stderr, b)
-	return r.prompt.decide(ctx, overseer, b)
+	return r.prompt.decide(ctx, overseer, b, false)
 }
 
 func (r *runner) sayHowToApprove(blocks []signals.Block) {
@@ -233,19 +235,31 @@ func shellQuote(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// report prints a finished block's output, each stream on its own, and then why it did not succeed.
-func (a *app) report(b signals.Block) error {
+// report passes a block's output on as it comes, from the given offsets and each stream on its own,
+// and then says why the block did not succeed. With --json it prints only the finished block.
+func (a *app) report(ctx context.Context, c *client.Client, id string, printed *[2]int64) (signals.Block, error) {
 	if a.json {
-		return printJSON(b)
-	}
-	if isTerminal(os.Stdout) && isTerminal(os.Stderr) {
-		if writeOutput(os.Stdout, b.Output); b.Output != "" && !strings.HasSuffix(b.Output, "\n") {
-			fmt.Fprintln(os.Stderr)
+		b, err := c.Wait(ctx, id)
+		if err != nil {
+			return b, err
 		}
-	} else {
-		writeOutput(os.Stdout, b.Stdout)
-		writeOutput(os.Stderr, b.Stderr)
+		return b, printJSON(b)
 	}
-	a.explain(b)
-	return nil
+	midLine := false
+	// A pipe gets exactly what the record holds. A terminal sees a long output move.
+	b, err := c.Follow(ctx, id, client.Following{From: *printed, Exact: !isTerminal(os.Stdout)}, func(p client.Piece) {
+		stream := os.Stdout
+		if p.Stream == "stderr" {
+			stream = os.Stderr
+		}
+		writeOutput(stream, p.Text)
+		*printed, midLine = p.Next, isTerminal(stream) && !strings.HasSuffix(p.Text, "\n")
+	})
+	if midLine {
+		fmt.Fprintln(os.Stderr)
+	}
+	if err == nil {
+		a.explain(b)
+	}
+	return b, err
 }

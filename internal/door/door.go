@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/stamp"
 	"github.com/countersign/countersign/internal/tokens"
@@ -151,6 +152,14 @@ func Need(caller tokens.Caller, action string, roles ...tokens.Role) error {
 	}
 	return status.Errorf(codes.PermissionDenied, "the token of %s (%s) may not %s: that needs the role %s",
 		caller.Name, tokens.JoinRoles(caller.Roles, ", "), action, tokens.JoinRoles(roles, " or "))
+}
+
+// MayDownload refuses all but operators and, where its profile allows it, a session's owner. The profile may be nil.
+func MayDownload(caller tokens.Caller, s signals.Session, p *config.Profile) error {
+	if p != nil && p.OrchestratorDownloads && caller.Has(tokens.Orchestrator) && caller.Name == s.Owner {
+		return nil
+	}
+	return Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", tokens.Operator)
 }
 
 // describe returns a workflow whoever owns it.

@@ -22,15 +22,11 @@ import (
 
 	"github.com/countersign/countersign/internal/textfile"
 	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
 	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
 )
 
-const (
-	maxLanguage = 64
-	maxPreview  = 80
-)
+const maxLanguage = 64
 
 func invalid(format string, args ...any) error {
 	return status.Errorf(codes.InvalidArgument, format, args...)
@@ -104,10 +100,9 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 	} else if masked := c.Secrets.String(s.Code); masked != s.Code {
 		s.Code, s.Refused = masked, signals.CauseSecret
 	}
-	line, _, _ := strings.Cut(strings.TrimSpace(s.Code), "\n")
 	// A client gives a hash of its whole batch, so that a key reused for a longer one is noticed at the first block.
 	content := sha256.Sum256(append(wire.Payload(s).GetData(), r.GetMemo().GetFields()[wire.MemoKey].GetData()...))
-	summary := wire.Summary{Language: s.Language, Preview: visible.Cut(line, maxPreview), Content: fmt.Sprintf("%x", content[:16])}
+	summary := wire.Summary{Language: s.Language, Preview: wire.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16])}
 	s.Stamp = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
 
 	err := c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{

@@ -70,6 +70,14 @@ func (p ports) url() string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(address.Port))
 }
 
+// ownHost reports whether a browser may call the server by a name: one in its certificate or, without one, loopback's.
+func (p ports) ownHost(name string) bool {
+	if p.tls != nil {
+		return p.tls.Certificates[0].Leaf.VerifyHostname(name) == nil
+	}
+	return config.IsLoopback(name)
+}
+
 func (p ports) close() error {
 	p.api.Close()
 	p.temporal.Close()

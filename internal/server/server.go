@@ -1,14 +1,13 @@
-// Package server assembles "countersign serve": Temporal, the door, the API and a worker in one process.
+// Package server assembles "countersign serve": Temporal, the door, the API, the web pages, the recorder and a worker in one process.
 package server
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	namespacepb "go.temporal.io/api/namespace/v1"
@@ -19,8 +18,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/countersign/countersign/internal/api"
-	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/door"
@@ -30,6 +28,7 @@ import (
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/stamp"
 	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/web"
 	"github.com/countersign/countersign/worker"
 )
 
@@ -102,19 +101,36 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	s.onStop(w.Stop)
 
 	gate := &door.Door{Upstream: upstream, Namespace: embedded.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log}
-	rpc, err := gate.Server(store.Authenticate)
+	recorder := &audit.Recorder{Temporal: workflowservice.NewWorkflowServiceClient(upstream), Namespace: embedded.Namespace, Signer: signer, Keys: keys, Log: o.Log}
+	if err := s.startRecorder(recorder, o.Dir); err != nil {
+		return nil, err
+	}
+	handler, err := routes(gate, w.Host, recorder, &web.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost})
 	if err != nil {
 		return nil, err
 	}
-	web := (&api.API{Client: client.Through(gate), Host: w.Host, Tokens: store, Log: o.Log}).Handler()
-	s.onStop(ports.serve(o.Log, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
-			rpc.ServeHTTP(w, r)
-		} else {
-			web.ServeHTTP(w, r)
-		}
-	})))
+	s.onStop(ports.serve(o.Log, handler))
 	return s, o.Dir.Announce(s.Server)
+}
+
+func (s *Server) startRecorder(recorder *audit.Recorder, dir datadir.Dir) (err error) {
+	if recorder.Store, err = audit.OpenStore(dir.Path(audit.StoreFile)); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { recorder.Run(ctx) })
+	s.onStop(func() error {
+		stop()
+		running.Wait()
+		last, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		if err := recorder.CatchUp(last); err != nil {
+			recorder.Log.Warn("some receipts are left for the next start", zap.Error(err))
+		}
+		return recorder.Store.Close()
+	})
+	return nil
 }
 
 // startTemporal starts the embedded server, and returns a connection for the door and a client for the worker.

@@ -140,18 +140,21 @@ func (s *Store) Init() error { return s.update(nil) }
 
 // Authenticate returns the caller that an Authorization header, or a bare token, stands for.
 func (s *Store) Authenticate(header string) (Caller, error) {
+	fingerprint := Fingerprint(header)
+	if fingerprint == hash("") {
+		return Caller{}, ErrNoToken
+	}
+	return s.Recheck(fingerprint)
+}
+
+// Fingerprint identifies the token in an Authorization header, so that a login can be tied to it without keeping it.
+func Fingerprint(header string) string {
 	words := strings.Fields(header)
 	if len(words) > 0 && strings.EqualFold(words[0], "bearer") {
 		words = words[1:]
 	}
-	if len(words) == 0 {
-		return Caller{}, ErrNoToken
-	}
-	return s.Recheck(hash(strings.Join(words, " ")))
+	return hash(strings.Join(words, " "))
 }
-
-// Fingerprint lets a login be tied to a token without keeping the token.
-func Fingerprint(token string) string { return hash(token) }
 
 // Recheck returns the caller whose token has the fingerprint, if that token still works.
 func (s *Store) Recheck(fingerprint string) (Caller, error) {

@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
@@ -84,8 +86,7 @@ func (s State) Abridged() signals.Block {
 // Summary is a block's memo: what a listing shows beyond the search attributes.
 type Summary struct {
 	Language string `json:"language"`
-	// Preview is the start of the code's first line.
-	Preview string `json:"preview"`
+	Preview  string `json:"preview"`
 	// Content is a hash of the submission, by which a repeated one is recognised.
 	Content string `json:"content"`
 }
@@ -97,4 +98,17 @@ func Terminated(b signals.Block, at time.Time) signals.Block {
 		b.Status, b.Ran, b.Cause, b.Reason, b.FinishedAt = lost.Status, lost.Ran, lost.Cause, lost.Reason, &at
 	}
 	return b
+}
+
+// Preview is the start of the code's first line that is not an import.
+func Preview(code string) string {
+	const size = 80
+	first := ""
+	for line := range strings.Lines(code) {
+		line = strings.TrimSpace(line)
+		if first = cmp.Or(first, line); line != "" && !strings.HasPrefix(line, "import ") && !strings.HasPrefix(line, "from ") {
+			return visible.Cut(line, size)
+		}
+	}
+	return visible.Cut(first, size)
 }

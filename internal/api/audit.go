@@ -1,0 +1,65 @@
+package api
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/door"
+	"github.com/countersign/countersign/internal/tokens"
+)
+
+func mayAudit(r request) error {
+	return door.Need(r.caller, "read receipts", tokens.Auditor, tokens.Operator, tokens.Overseer)
+}
+
+func (a *API) listReceipts(ctx context.Context, r request) (any, error) {
+	if err := mayAudit(r); err != nil {
+		return nil, err
+	}
+	filter, err := audit.ParseFilter(r.URL.Query())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	// Only for a first page: the later ones go on from it.
+	if filter.Before == 0 && (filter.After == nil || *filter.After == 0) {
+		if err := a.Recorder.CatchUp(ctx); err != nil {
+			return nil, err
+		}
+	}
+	rows, err := a.Recorder.Store.Log(ctx, filter)
+	return map[string]any{"receipts": rows}, err
+}
+
+func (a *API) exportBlock(ctx context.Context, r request) (any, error) {
+	if err := mayAudit(r); err != nil {
+		return nil, err
+	} else if err := a.Recorder.Record(ctx, r.PathValue("id")); err != nil && status.Code(err) != codes.InvalidArgument {
+		return nil, err
+	}
+	return a.Recorder.Store.Export(ctx, r.PathValue("id"), r.URL.Query().Get("run"))
+}
+
+func (a *API) pruneHistories(ctx context.Context, r request) (any, error) {
+	if err := door.Need(r.caller, "prune histories", tokens.Operator); err != nil {
+		return nil, err
+	}
+	before, err := audit.ParseTime(r.URL.Query().Get("until"))
+	if err != nil || before.IsZero() {
+		return nil, status.Error(codes.InvalidArgument, "until must be a time, such as 2026-03-01")
+	}
+	pruned, err := a.Recorder.Store.Prune(ctx, before)
+	a.Log.Info("histories pruned", zap.Int64("count", pruned), zap.Time("until", before), zap.String("by", r.caller.Name))
+	return map[string]int64{"pruned": pruned}, err
+}
+
+// newLogin returns the path of a link that signs a browser in as the caller, once.
+func (a *API) newLogin(_ context.Context, r request) (any, error) {
+	if err := door.Need(r.caller, "use the console", tokens.Overseer, tokens.Operator, tokens.Auditor); err != nil {
+		return nil, err
+	}
+	return map[string]string{"path": a.Logins.Link(tokens.Fingerprint(r.Header.Get("Authorization")))}, nil
+}

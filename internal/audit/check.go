@@ -1,0 +1,169 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+	"github.com/countersign/countersign/workflows"
+)
+
+// facts is what a receipt says of a history.
+func (s story) facts(namespace, run string, keys stamp.Keys) Facts {
+	b := s.block()
+	f := Facts{
+		ID: b.ID, Namespace: namespace, Run: run, Session: b.Session, Profile: b.Profile, Language: b.Language,
+		CodeSHA256: hashOf([]byte(s.submission.Value.Code)), Digest: b.Digest, Sandbox: b.Sandbox,
+		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Stamp, DecidedBy: b.DecidedBy,
+		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
+		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(),
+	}
+	if o := s.result.Value.Outcome; o != nil {
+		f.StdoutSHA256, f.StderrSHA256 = o.Output.Streams[outcome.Stdout].SHA256, o.Output.Streams[outcome.Stderr].SHA256
+	}
+	for _, sig := range slices.Backward(s.signals) { // the first valid one of each kind stands
+		if s.valid(sig, namespace, keys) != nil {
+			continue
+		} else if sig.name == signals.Approve {
+			f.Approval = &sig.Value
+		} else {
+			f.Denial = &sig.Value
+		}
+	}
+	return f
+}
+
+func (s story) valid(sig signal, namespace string, keys stamp.Keys) error {
+	return keys.Verify(sig.Value.Stamp, sig.Value.Statement(sig.name, s.subject(namespace)))
+}
+
+// Step is one line of a block's timeline.
+type Step struct {
+	At    time.Time `json:"at"`
+	Event int64     `json:"event"`
+	What  string    `json:"what"`
+}
+
+// Report is the outcome of checking an export.
+type Report struct {
+	Receipt  Receipt
+	Timeline []Step
+	// Problems each say what is wrong, and where. None means that the export is as it was recorded.
+	Problems []string
+}
+
+// Check holds an export against its receipt, and its events against each other.
+// With replay it also runs the workflow's code over the history, which runs no activity.
+func Check(e Export, keys stamp.Keys, replay bool) (Report, error) {
+	receipt, err := ParseReceipt(e.Receipt)
+	if err != nil {
+		return Report{}, fmt.Errorf("the export's receipt: %w", err)
+	}
+	history, err := e.history()
+	if err != nil {
+		return Report{}, err
+	}
+	r, s := &Report{Receipt: receipt}, readStory(history)
+	if err := receipt.Verify(keys); err != nil {
+		r.problem("%v", err)
+	}
+	r.checkApproval(s, keys)
+	r.checkResult(s)
+	r.checkFacts(s.facts(receipt.Namespace, receipt.Run, keys))
+	if len(e.Events) != len(receipt.Events) {
+		r.problem("the history has %d events, and the receipt covers %d", len(e.Events), len(receipt.Events))
+	}
+	for i, event := range e.Events[:min(len(e.Events), len(receipt.Events))] {
+		if eventHash(event) != receipt.Events[i] {
+			r.problem("event %d (%s) is not the one that the receipt covers", i+1, history.Events[i].GetEventType())
+		}
+	}
+	if replay {
+		replayer := worker.NewWorkflowReplayer()
+		workflows.Register(replayer, nil)
+		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: receipt.ID, RunID: receipt.Run}}
+		if err := replayer.ReplayWorkflowHistoryWithOptions(logging.SDK(zap.NewNop()), history, options); err != nil {
+			r.problem("the workflow does not replay: %.300v", err)
+		}
+	}
+	r.Timeline = s.timeline(history, receipt.Namespace, keys)
+	return *r, nil
+}
+
+func (r *Report) problem(format string, args ...any) {
+	r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
+}
+
+// checkApproval shows that whatever was executed is what an overseer had approved before.
+func (r *Report) checkApproval(s story, keys stamp.Keys) {
+	namespace, planned, sub := r.Receipt.Namespace, s.planned(), s.submission.Value
+	if err := keys.Verify(sub.Stamp, sub.Statement(namespace, planned.ID)); err != nil && (r.Receipt.Submission != nil && r.Receipt.Cause != signals.CauseUnstamped || s.plan.Event != 0) {
+		r.problem("event 1: the submission and its code are not as submitted: %v", err)
+	}
+	if planned.Digest != r.Receipt.Digest {
+		r.problem("events 1 and %d: the code and profile do not give the digest in the receipt", s.plan.Event)
+	}
+	for i, execution := range s.executions {
+		in := execution.Value
+		err := errors.New("no such approval comes before it")
+		for _, sig := range s.signals {
+			if sig.name == signals.Approve && sig.Event < execution.Event && reflect.DeepEqual(sig.Value, in.Approval) {
+				err = s.valid(sig, namespace, keys)
+			}
+		}
+		executed := planned
+		executed.Language, executed.Filename, executed.Code, executed.Session, executed.TimeoutSeconds = in.Language, in.Filename, in.Code, in.Session, in.TimeoutSeconds
+		switch {
+		case i > 0:
+			r.problem("event %d: the block was executed a second time", execution.Event)
+		case err != nil:
+			r.problem("event %d: the block was executed without a valid approval: %v", execution.Event, err)
+		case signals.Digest(executed) != in.Approval.Digest || planned.Sandbox == nil || in.ImageID != planned.Sandbox.ImageID:
+			r.problem("event %d: the code or image that was executed is not what was approved", execution.Event)
+		}
+	}
+}
+
+// checkResult holds the workflow's result against what the sandbox reported.
+func (r *Report) checkResult(s story) {
+	final, o := s.final.Value, s.result.Value.Outcome
+	if s.final.Event == 0 || final.Abridged {
+		return
+	}
+	if final.Code != s.submission.Value.Code {
+		r.problem("events 1 and %d disagree on the code", s.final.Event)
+	}
+	if o == nil {
+		o = &outcome.Outcome{}
+	}
+	if stdout, stderr, _ := o.Output.Text(); stdout != final.Stdout || stderr != final.Stderr {
+		r.problem("events %d and %d disagree on the output", s.result.Event, s.final.Event)
+	}
+	if final.ExitCode != nil && *final.ExitCode != o.ExitCode {
+		r.problem("events %d and %d disagree on the exit code", s.result.Event, s.final.Event)
+	}
+}
+
+func (r *Report) checkFacts(found Facts) {
+	var inHistory, inReceipt map[string]json.RawMessage
+	_ = errors.Join(json.Unmarshal(wire.Payload(found).GetData(), &inHistory), json.Unmarshal(wire.Payload(r.Receipt.Facts).GetData(), &inReceipt)) // just encoded
+	for _, field := range slices.Sorted(maps.Keys(inReceipt)) {
+		if !bytes.Equal(inHistory[field], inReceipt[field]) {
+			r.problem("%s is %.80s in the history, and %.80s in the receipt", field, inHistory[field], inReceipt[field])
+		}
+	}
+}

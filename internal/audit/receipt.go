@@ -1,0 +1,136 @@
+// Package audit keeps a signed, hash-chained receipt for every finished block,
+// with its history, and checks both. Nothing here can run a block.
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+const format = 1
+
+// Receipt is the lasting record of one run of one block's workflow.
+//
+// Its hash is taken over this type's JSON. A new field must be omitted when
+// unset, and none may move, or older receipts would no longer verify.
+type Receipt struct {
+	Format int   `json:"format"`
+	Seq    int64 `json:"seq"`
+	// Previous is the hash of the receipt before. It is empty in the first.
+	Previous string `json:"previous"`
+	Facts
+	// Events has a hash of each event in the history, so that a change can be placed.
+	Events []string     `json:"events"`
+	Stamp  *stamp.Stamp `json:"stamp,omitempty"`
+}
+
+// Facts is what a history says happened. Hashes are SHA-256, in hexadecimal.
+type Facts struct {
+	ID           string           `json:"id"`
+	Namespace    string           `json:"namespace"`
+	Run          string           `json:"run"`
+	Session      string           `json:"session"`
+	Profile      string           `json:"profile"`
+	Language     string           `json:"language"`
+	CodeSHA256   string           `json:"code_sha256"`
+	Digest       string           `json:"digest"`
+	Sandbox      *signals.Sandbox `json:"sandbox"`
+	SubmittedBy  string           `json:"submitted_by"`
+	Submission   *stamp.Stamp     `json:"submission"`
+	DecidedBy    string           `json:"decided_by"`
+	Approval     *wire.Decision   `json:"approval"`
+	Denial       *wire.Decision   `json:"denial"`
+	Status       signals.Status   `json:"status"`
+	Ran          signals.Ran      `json:"ran"`
+	Cause        signals.Cause    `json:"cause"`
+	ExitCode     *int             `json:"exit_code"`
+	StdoutSHA256 string           `json:"stdout_sha256"`
+	StderrSHA256 string           `json:"stderr_sha256"`
+	Uploads      []signals.File   `json:"uploads,omitempty"`
+	Files        []signals.File   `json:"files,omitempty"`
+	FilesDropped int              `json:"files_dropped,omitempty"`
+	SubmittedAt  time.Time        `json:"submitted_at"`
+	FinishedAt   time.Time        `json:"finished_at"`
+}
+
+func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+
+// Hash covers everything but the stamp.
+func (r Receipt) Hash() string {
+	r.Stamp = nil
+	return hashOf(wire.Payload(r).GetData())
+}
+
+// Head names the chain up to and including this receipt.
+func (r Receipt) Head() string { return fmt.Sprintf("%d:%s", r.Seq, r.Hash()) }
+
+func (r Receipt) statement() stamp.Statement { return stamp.Statement{"receipt", r.Hash()} }
+
+// Verify checks the receipt's own signature.
+func (r Receipt) Verify(keys stamp.Keys) error {
+	if err := keys.Verify(r.Stamp, r.statement()); err != nil {
+		return fmt.Errorf("receipt %d (block %.64s) was changed or forged: %w", r.Seq, r.ID, err)
+	}
+	return nil
+}
+
+// ParseReceipt refuses a field that it does not know, since no signature would cover that.
+func ParseReceipt(data []byte) (r Receipt, err error) {
+	var version struct{ Format int }
+	if json.Unmarshal(data, &version) != nil || version.Format == 0 {
+		return r, errors.New("it is not a receipt")
+	} else if err := datadir.CheckFormat("the receipt", version.Format, format); err != nil {
+		return r, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&r); err != nil {
+		return r, fmt.Errorf("it is not a receipt: %w", err)
+	}
+	return r, nil
+}
+
+// Chain checks receipts in order, from the first.
+type Chain struct {
+	Keys stamp.Keys
+	// Expect is a head saved earlier, which the chain must pass through. Empty expects none.
+	Expect string
+
+	last    Receipt
+	reached bool
+}
+
+// Add checks that r comes next.
+func (c *Chain) Add(r Receipt) error {
+	previous := ""
+	if c.last.Seq > 0 {
+		previous = c.last.Hash()
+	}
+	switch err := r.Verify(c.Keys); {
+	case err != nil:
+		return err
+	case r.Seq != c.last.Seq+1:
+		return fmt.Errorf("receipt %d (block %s) stands where receipt %d should: receipts were removed or reordered", r.Seq, r.ID, c.last.Seq+1)
+	case r.Previous != previous:
+		return fmt.Errorf("receipt %d (block %s) does not follow receipt %d: one of them is from another chain", r.Seq, r.ID, c.last.Seq)
+	}
+	c.last, c.reached = r, c.reached || r.Head() == c.Expect
+	return nil
+}
+
+// End returns the last receipt, once the chain is known to hold the expected head.
+func (c *Chain) End() (Receipt, error) {
+	if c.Expect != "" && !c.reached {
+		return c.last, fmt.Errorf("the chain ends at receipt %d and does not pass through the head %.30s…: receipts up to that one were removed or rewritten", c.last.Seq, c.Expect)
+	}
+	return c.last, nil
+}

@@ -1,0 +1,228 @@
+package audit
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/sqlitedb"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+var migrations = []string{`
+CREATE TABLE receipts (seq INTEGER PRIMARY KEY, receipt TEXT NOT NULL);
+CREATE TABLE catalog (
+	seq INTEGER PRIMARY KEY, block TEXT NOT NULL, run TEXT NOT NULL, finished INTEGER NOT NULL, status TEXT NOT NULL,
+	session TEXT NOT NULL, submitter TEXT NOT NULL, decider TEXT NOT NULL, preview TEXT NOT NULL, words TEXT NOT NULL,
+	UNIQUE (block, run));
+CREATE TABLE hashes (sha256 TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (sha256, seq)) WITHOUT ROWID;
+CREATE TABLE histories (seq INTEGER PRIMARY KEY, events BLOB NOT NULL);
+CREATE TABLE progress (one INTEGER PRIMARY KEY CHECK (one = 1), settled INTEGER NOT NULL);
+INSERT INTO progress VALUES (1, 0)`,
+}
+
+// StoreFile is the store's name in the data directory.
+const StoreFile = "audit.db"
+
+// searchedCode is how much of a block's code a search looks at.
+const searchedCode = 2 << 10
+
+// Store holds the receipts and histories, outside Temporal and its retention.
+type Store struct{ db *sql.DB }
+
+// OpenStore opens or creates the store at path.
+func OpenStore(path string) (*Store, error) {
+	db, err := sqlitedb.Open(path, migrations)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{db}, nil
+}
+
+// Close closes the store.
+func (s *Store) Close() error { return s.db.Close() }
+
+func (s *Store) has(ctx context.Context, block, run string) (found bool, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM catalog WHERE block = ? AND run = ?)`, block, run).Scan(&found)
+	return found, err
+}
+
+// finished is a block that awaits its receipt.
+type finished struct {
+	facts  Facts
+	block  signals.Block
+	events []json.RawMessage
+}
+
+// add signs a receipt for each block, at the end of the chain, in one transaction.
+func (s *Store) add(ctx context.Context, signer *stamp.Signer, blocks []finished) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails after a commit
+	var last Receipt
+	var data []byte
+	if err := tx.QueryRow(`SELECT receipt FROM receipts ORDER BY seq DESC LIMIT 1`).Scan(&data); err == nil {
+		if last, err = ParseReceipt(data); err != nil {
+			return fmt.Errorf("the last receipt: %w", err)
+		}
+	} else if !errors.Is(err, sql.ErrNoRows) {
+		return err
+	}
+	packer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
+	for _, f := range blocks {
+		r := Receipt{Format: format, Seq: last.Seq + 1, Facts: f.facts}
+		if last.Seq > 0 {
+			r.Previous = last.Hash()
+		}
+		for _, event := range f.events {
+			r.Events = append(r.Events, eventHash(event))
+		}
+		r.Stamp = signer.Sign("countersign", r.statement())
+		if err := insert(tx, packer, r, f); err != nil {
+			return fmt.Errorf("store the receipt of %s: %w", r.ID, err)
+		}
+		last = r
+	}
+	return tx.Commit()
+}
+
+func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
+	var packed bytes.Buffer
+	packer.Reset(&packed)
+	err := errors.Join(json.NewEncoder(packer).Encode(f.events), packer.Close())
+	exec := func(query string, args ...any) {
+		if err == nil {
+			_, err = tx.Exec(query, args...)
+		}
+	}
+	words := []string{f.block.Origin, f.block.DecisionReason, visible.Cut(f.block.Code, searchedCode)}
+	for _, file := range slices.Concat(r.Uploads, r.Files) {
+		words = append(words, file.Name)
+		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
+	}
+	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(wire.Payload(r).GetData()))
+	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
+		r.Session, r.SubmittedBy, r.DecidedBy, wire.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
+	exec(`INSERT INTO histories VALUES (?, ?)`, r.Seq, packed.Bytes())
+	return err
+}
+
+// Filter selects receipts. A zero field selects all.
+type Filter struct {
+	Since, Until time.Time
+	// Person is the submitter or the decider.
+	Person  string
+	Session string
+	Status  signals.Status
+	// FileHash is the SHA-256 of a file that was uploaded or produced.
+	FileHash string
+	// Text is looked for in names, reasons, file names and the start of the code.
+	Text string
+	// After and Before bound the sequence numbers. With After, the earliest come first; otherwise the latest do.
+	After  *int64
+	Before int64
+	Limit  int
+}
+
+// MaxPage is the most receipts that one call returns.
+const MaxPage = 1000
+
+// Row is a receipt, and the start of its block's code while the history is kept.
+type Row struct {
+	Receipt Receipt `json:"receipt"`
+	Preview string  `json:"preview"`
+}
+
+// Log returns the receipts that a filter selects.
+func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
+	where, args, order := "TRUE", []any{}, "DESC"
+	and := func(applies bool, condition string, value any) {
+		if applies {
+			where, args = where+" AND "+condition, append(args, value)
+		}
+	}
+	and(!f.Since.IsZero(), "finished >= ?", f.Since.UnixMilli())
+	and(!f.Until.IsZero(), "finished < ?", f.Until.UnixMilli())
+	and(f.Person != "", "? IN (submitter, decider)", f.Person)
+	and(f.Session != "", "session = ?", f.Session)
+	and(f.Status != "", "status = ?", f.Status)
+	and(f.FileHash != "", "seq IN (SELECT seq FROM hashes WHERE sha256 = ?)", strings.ToLower(f.FileHash))
+	and(f.Text != "", "instr(lower(block || ' ' || session || ' ' || submitter || ' ' || decider) || ' ' || words, ?) > 0", strings.ToLower(f.Text))
+	and(f.Before > 0, "seq < ?", f.Before)
+	if f.After != nil {
+		and(true, "seq > ?", *f.After)
+		order = "ASC"
+	}
+	// From the receipts, so that one whose catalog entry was removed is still listed and verified.
+	rows, err := s.db.QueryContext(ctx, `SELECT seq, receipt, coalesce(preview, '') FROM receipts LEFT JOIN catalog USING (seq) WHERE `+where+` ORDER BY seq `+order+` LIMIT ?`,
+		append(args, min(max(f.Limit, 1), MaxPage))...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	found := []Row{}
+	for rows.Next() {
+		var seq int64
+		var data []byte
+		var row Row
+		if err := rows.Scan(&seq, &data, &row.Preview); err != nil {
+			return nil, err
+		} else if row.Receipt, err = ParseReceipt(data); err != nil {
+			return nil, fmt.Errorf("receipt %d: %w", seq, err)
+		}
+		found = append(found, row)
+	}
+	return found, rows.Err()
+}
+
+// Export returns a block's history and receipt. A workflow that was reset has
+// one for each run: an empty run means the first, which is the only one that can have run code.
+func (s *Store) Export(ctx context.Context, block, run string) (e Export, err error) {
+	var receipt, packed []byte
+	err = s.db.QueryRowContext(ctx, `SELECT receipt, events FROM catalog JOIN receipts USING (seq) LEFT JOIN histories USING (seq)
+		WHERE block = ? AND ? IN (run, '') ORDER BY seq LIMIT 1`, block, run).Scan(&receipt, &packed)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return e, status.Errorf(codes.NotFound, "there is no receipt for a block %.80q: only a finished block has one (see `countersign audit log`)", block)
+	case err != nil:
+		return e, err
+	case packed == nil:
+		return e, status.Errorf(codes.NotFound, "the history of %s was pruned: its receipt is in `countersign audit log`", block)
+	}
+	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil {
+		err = json.NewDecoder(unpacked).Decode(&e.Events)
+	}
+	if err != nil {
+		return e, fmt.Errorf("the stored history of %s is damaged: %w", block, err)
+	}
+	e.Receipt = receipt
+	return e, nil
+}
+
+// Prune removes the code and output of blocks that finished before a time. Their receipts stay, so the chain stays whole.
+func (s *Store) Prune(ctx context.Context, before time.Time) (pruned int64, err error) {
+	if _, err := s.db.ExecContext(ctx, `PRAGMA secure_delete = ON; UPDATE catalog SET preview = '', words = '' WHERE finished < ?`, before.UnixMilli()); err != nil {
+		return 0, err
+	}
+	result, err := s.db.ExecContext(ctx, `DELETE FROM histories WHERE seq IN (SELECT seq FROM catalog WHERE finished < ?)`, before.UnixMilli())
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}

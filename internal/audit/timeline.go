@@ -1,0 +1,46 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+
+	historypb "go.temporal.io/api/history/v1"
+
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/signals"
+)
+
+func (s story) timeline(history *historypb.History, namespace string, keys stamp.Keys) []Step {
+	told := map[int64]string{}
+	b := s.block()
+	told[1] = fmt.Sprintf("submitted by %s: %s of %s", cmp.Or(b.SubmittedBy, "nobody known"), describe.Bytes(int64(len(b.Code))), b.Language)
+	if b.Sandbox != nil && b.Digest != "" {
+		told[s.plan.Event] = fmt.Sprintf("prepared in the profile %s (%s %.19s), with the digest %.12s", b.Profile, b.Sandbox.Backend, b.Sandbox.ImageID, b.Digest)
+	}
+	for _, sig := range s.signals {
+		if err := s.valid(sig, namespace, keys); err != nil {
+			told[sig.Event] = fmt.Sprintf("a signal to %s was ignored: %v", sig.name, err)
+		} else {
+			told[sig.Event] = fmt.Sprintf("%s by %s, with the reason %q", map[string]string{signals.Approve: "approved", signals.Deny: "denied"}[sig.name], sig.Value.Stamp.Name, sig.Value.Reason)
+		}
+	}
+	for _, execution := range s.executions {
+		told[execution.Event] = "sent to the gate"
+	}
+	if o := s.result.Value.Outcome; o != nil {
+		told[s.result.Event] = fmt.Sprintf("ran for %s, and ended %s with code %d", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
+	}
+	told[s.last.GetEventId()] = "finished as " + string(b.Status)
+
+	var steps []Step
+	for _, event := range history.GetEvents() {
+		if cancel := event.GetWorkflowExecutionCancelRequestedEventAttributes(); cancel != nil {
+			told[event.GetEventId()] = "cancellation asked for by " + cancel.GetIdentity()
+		}
+		if what := told[event.GetEventId()]; what != "" {
+			steps = append(steps, Step{event.GetEventTime().AsTime(), event.GetEventId(), what})
+		}
+	}
+	return steps
+}

@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/signals"
+)
+
+func (a *app) openCommand() *cobra.Command {
+	return command("open", "Print a one-time link that signs you in to the console and the Temporal UI", 0, 0, func(ctx context.Context, _ []string) error {
+		if err := mayApprove(); err != nil {
+			return err
+		}
+		return a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+			login, err := client.Fetch[struct{ Path string }](ctx, c, http.MethodPost, "/v1/logins", nil)
+			if err != nil {
+				return err
+			}
+			note("This link is yours alone. It works once, within five minutes.")
+			return a.print(map[string]string{"url": c.Address() + login.Path}, "%s", c.Address()+login.Path)
+		})(ctx, nil)
+	})
+}
+
+// settleTime is how long a block is on screen before an answer counts, so that one meant for the last block is dropped.
+const settleTime = 400 * time.Millisecond
+
+// review is the inbox on a terminal.
+type review struct {
+	*prompt
+	overseer *client.Client
+	inbox    client.Inbox
+	// passed holds the blocks that were decided or skipped here.
+	passed map[string]bool
+}
+
+func (a *app) reviewCommand() *cobra.Command {
+	return command("review", "Decide pending blocks one by one, the oldest first", 0, 0, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+		r := &review{prompt: openPrompt(false), overseer: c, passed: map[string]bool{}}
+		if r.prompt == nil {
+			return errors.New("review needs a terminal: without one, use `countersign list`, `show`, `approve` and `deny`")
+		}
+		if me, err := c.Me(ctx); err != nil {
+			return err
+		} else if !me.Has(tokens.Overseer) {
+			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
+		}
+		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}))
+}
+
+func (r *review) run(ctx context.Context) error {
+	for idle := false; ctx.Err() == nil; {
+		b, total, err := r.next(ctx)
+		switch {
+		case err != nil && !client.Passing(err):
+			return err
+		case b == nil && !idle:
+			note("\nNothing more to decide. Waiting; Ctrl-C ends.")
+			idle = true
+		case b == nil:
+			time.Sleep(followPause)
+		default:
+			if idle {
+				fmt.Fprint(os.Stderr, "\a")
+			}
+			idle, r.passed[b.ID] = false, true
+			if err := r.one(ctx, *b, total); errors.Is(err, errQuit) || errors.Is(err, errNoAnswer) {
+				return err
+			} else if err != nil && ctx.Err() == nil {
+				note("%s was not decided: %v", b.ID, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
+	entries, total, err := r.inbox.Oldest(ctx, r.overseer)
+	for _, e := range entries {
+		if r.passed[e.ID] {
+			continue
+		}
+		if b, err := r.overseer.Get(ctx, e.ID); err != nil {
+			return nil, 0, err
+		} else if b.Status == signals.Pending {
+			return &b, total, nil
+		}
+	}
+	return nil, 0, err
+}
+
+func (r *review) one(ctx context.Context, b signals.Block, total int) error {
+	previous, previousErr := r.overseer.Previous(ctx, b)
+	alerts, alertsErr := r.overseer.Alerts(ctx, client.AlertFilter{Submitter: b.SubmittedBy}, 5)
+	if err := cmp.Or(previousErr, alertsErr); err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	fmt.Fprintf(&text, "\n%s\n", styled(os.Stderr, faint, fmt.Sprintf("──── %d waiting ────", total)))
+	writeBlock(&text, os.Stderr, b)
+	for _, alert := range alerts {
+		printFacts(&text, describe.Lines("Open alert", alert.Message))
+	}
+	if previous != nil {
+		writeAttempt(&text, *previous, b)
+	}
+	if err := r.page(ctx, text.String()); err != nil {
+		return err
+	}
+	time.Sleep(settleTime)
+	return r.decide(ctx, r.overseer, b, true)
+}
+
+func writeAttempt(w *bytes.Buffer, previous, b signals.Block) {
+	margin := styled(os.Stderr, faint, "     │ ")
+	fmt.Fprintf(w, "\n%s\n", styled(os.Stderr, bold, fmt.Sprintf("The previous attempt, %s, ended %s", previous.ID, previous.Status)))
+	for _, line := range describe.Failure(previous) {
+		fmt.Fprintln(w, margin+line)
+	}
+	changes := describe.Diff(previous, b)
+	heading := "Changes since then"
+	if len(changes) == 0 {
+		heading = "The code has not changed since then"
+	}
+	fmt.Fprintf(w, "\n%s\n", styled(os.Stderr, bold, heading))
+	for _, line := range changes {
+		fmt.Fprintln(w, margin+styled(os.Stderr, cmp.Or(map[byte]string{'+': "32", '-': "31"}[line[0]], faint), line))
+	}
+}
+
+// page shows text a screen at a time, so that no line of it scrolls past unseen before the question.
+func (p *prompt) page(ctx context.Context, text string) error {
+	width, height, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil || width < 20 || height < 8 {
+		width, height = 80, 24
+	}
+	rows := 0
+	for line := range strings.Lines(text) {
+		for line != "" {
+			if rows >= height-3 {
+				if answer, err := p.ask(ctx, "-- Enter for more, q to quit -- "); err != nil {
+					return err
+				} else if answer == "q" {
+					return errQuit
+				}
+				rows = 0
+			}
+			// A line longer than the screen is cut into parts too.
+			part := strings.TrimSuffix(visible.Cut(line, width*(height-3-rows)), "…")
+			if len(line) <= width*(height-3-rows) {
+				part = line
+			}
+			rows += (utf8.RuneCountInString(part)-2)/width + 1
+			line = line[len(part):]
+			fmt.Fprint(os.Stderr, part)
+		}
+	}
+	return nil
+}

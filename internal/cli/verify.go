@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/stamp"
+)
+
+// maxRecord bounds one export or receipt. Temporal ends a history at 50 MiB.
+const maxRecord = 128 << 20
+
+var headText = regexp.MustCompile(`^([1-9][0-9]*:[0-9a-f]{64})?$`)
+
+// verifier holds the flags of the commands that check.
+type verifier struct {
+	*app
+	keyFile, head string
+}
+
+func (v *verifier) addKeysFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&v.keyFile, "keys", "", "the server's public keys (default: keys/public.pem in the data directory)")
+}
+
+// keys come from a file that the auditor chose, and never from the thing being checked.
+func (v *verifier) keys() (stamp.Keys, error) {
+	keys, err := stamp.LoadKeys(cmp.Or(v.keyFile, v.dir.Path("keys", stamp.PublicFile)))
+	if err != nil {
+		return nil, fmt.Errorf("%w: give a copy of the server's keys/public.pem with --keys", err)
+	}
+	return keys, nil
+}
+
+// eachRecord visits the JSON values in a file, in whichever Unicode form a shell saved it.
+func eachRecord(path string, visit func(number int, record []byte) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	limited := &io.LimitedReader{R: transform.NewReader(bufio.NewReader(f), unicode.BOMOverride(transform.Nop))}
+	for decoder, number := json.NewDecoder(limited), 1; ; number++ {
+		limited.N = maxRecord
+		var record json.RawMessage
+		if err := decoder.Decode(&record); errors.Is(err, io.EOF) && number > 1 {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s: record %d is not whole JSON of at most %d MiB (%w): give the output of `audit export`, or of `audit log --all --json`", path, number, maxRecord>>20, err)
+		}
+		if err := visit(number, record); err != nil {
+			return fmt.Errorf("%s: record %d: %w", path, number, err)
+		}
+	}
+}
+
+func (v *verifier) checkExport(record []byte, keys stamp.Keys, replay bool) error {
+	export, err := audit.ParseExport(record)
+	if err != nil {
+		return err
+	}
+	report, err := audit.Check(export, keys, replay)
+	if err != nil {
+		return err
+	}
+	if replay && !v.json && len(report.Problems) == 0 {
+		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{describe.Time(s.At), fmt.Sprint(s.Event), s.What} })
+	}
+	r := report.Receipt
+	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline}
+	if len(report.Problems) == 0 {
+		return cmp.Or(err, v.print(summary, "Verified: the block %s is as receipt %d records it.", r.ID, r.Seq))
+	} else if v.json {
+		err = printJSON(summary)
+	}
+	return cmp.Or(err, fmt.Errorf("the block %.64s does not verify:\n  %s", r.ID, strings.Join(report.Problems, "\n  ")))
+}
+
+func (a *app) auditReplayCommand() *cobra.Command {
+	v := &verifier{app: a}
+	cmd := command("replay FILE", "Check and replay an export, and print its timeline. This never runs the block", 1, 1, func(_ context.Context, args []string) error {
+		keys, err := v.keys()
+		if err != nil {
+			return err
+		}
+		return eachRecord(args[0], func(_ int, record []byte) error { return v.checkExport(record, keys, true) })
+	})
+	v.addKeysFlag(cmd)
+	return cmd
+}
+
+func (a *app) auditVerifyCommand() *cobra.Command {
+	v := &verifier{app: a}
+	cmd := command("verify [FILE]", "Verify the chain of receipts, a saved copy of it, or an export", 0, 1, v.verify)
+	v.addKeysFlag(cmd)
+	cmd.Flags().StringVar(&v.head, "head", "", "a head printed earlier, through which the chain must pass")
+	return cmd
+}
+
+func (v *verifier) verify(ctx context.Context, args []string) error {
+	keys, err := v.keys()
+	if err != nil {
+		return err
+	} else if !headText.MatchString(v.head) {
+		return errors.New("--head must be as `audit verify` printed it: a number, a colon and 64 digits")
+	}
+	chain, exports := &audit.Chain{Keys: keys, Expect: v.head}, 0
+	if len(args) == 0 {
+		err = v.withRecords(func(ctx context.Context, r records, _ []string) error {
+			return r.each(ctx, url.Values{}, func(rows []audit.Row) (err error) {
+				for i := 0; i < len(rows) && err == nil; i++ {
+					err = chain.Add(rows[i].Receipt)
+				}
+				return err
+			})
+		})(ctx, nil)
+	} else {
+		err = eachRecord(args[0], func(_ int, record []byte) error {
+			if _, notExport := audit.ParseExport(record); notExport == nil && v.head != "" {
+				return errors.New("--head applies to a chain, and this is one block's export")
+			} else if notExport == nil {
+				exports++
+				return v.checkExport(record, keys, false)
+			}
+			receipt, err := audit.ParseReceipt(record)
+			if err != nil {
+				return err
+			}
+			return chain.Add(receipt)
+		})
+	}
+	last, endErr := chain.End()
+	switch err = cmp.Or(err, endErr); {
+	case err != nil || exports > 0 && last.Seq == 0:
+		return err
+	case last.Seq == 0:
+		return v.print(map[string]any{"ok": true, "receipts": 0, "head": ""}, "There are no receipts yet.")
+	}
+	return v.print(map[string]any{"ok": true, "receipts": last.Seq, "head": last.Head()}, "Verified %s. Keep this head, for --head: %s", count(int(last.Seq), "receipt"), last.Head())
+}

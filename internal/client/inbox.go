@@ -1,0 +1,101 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// InboxSize is how many pending blocks an inbox shows at once.
+const InboxSize = 50
+
+// Inbox finds the oldest pending blocks. The zero value is ready.
+//
+// Temporal lists only the newest first. With many waiting, the inbox searches
+// for a moment before which about a page were submitted, and remembers it.
+type Inbox struct{ cutoff atomic.Int64 }
+
+// Oldest returns up to InboxSize pending blocks, the oldest first, and how many there are in all.
+func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry, total int, err error) {
+	before := func(micros int64) string {
+		return pendingQuery + " AND StartTime <= '" + time.UnixMicro(micros).UTC().Format(time.RFC3339Nano) + "'"
+	}
+	if total, err = c.count(ctx, pendingQuery); err != nil || total == 0 {
+		return nil, 0, err
+	}
+	query := pendingQuery
+	if total > maxPage {
+		// The step back grows until it passes the page, and then the range is halved.
+		low, high, step := int64(0), time.Now().UnixMicro(), time.Minute.Microseconds()
+		for try := in.cutoff.Load(); high-low > 1; {
+			n := 0
+			if try > 0 {
+				if n, err = c.count(ctx, before(try)); err != nil {
+					return nil, 0, err
+				}
+			}
+			if n < InboxSize {
+				low = try
+			} else if high = try; n <= maxPage {
+				break
+			}
+			try, step = max((low+high)/2, high-step), 4*min(step, high)
+		}
+		in.cutoff.Store(high)
+		query = before(high)
+	}
+	infos, _, err := c.page(ctx, query, maxPage, nil)
+	for _, info := range infos {
+		entries = append(entries, wire.Entry(info))
+	}
+	slices.SortFunc(entries, func(a, b signals.Entry) int { return a.SubmittedAt.Compare(b.SubmittedAt) })
+	return entries[:min(len(entries), InboxSize)], total, err
+}
+
+// Previous returns the attempt that b seems to follow: its submitter's last
+// finished block, in its session, if that did not succeed. Otherwise it returns nil.
+func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block, error) {
+	conditions := []string{
+		wire.Equals(signals.AttrSubmitter, b.SubmittedBy), "ExecutionStatus = 'Completed'",
+		"StartTime < '" + b.SubmittedAt.UTC().Add(-time.Microsecond).Format(time.RFC3339Nano) + "'",
+	}
+	// A batch or a run with files has a session of its own, which no earlier attempt shares.
+	passing := strings.HasPrefix(b.Session, "batch-") || strings.HasPrefix(b.Session, "run-")
+	if b.Session != "" && !passing {
+		conditions = append(conditions, wire.Equals(signals.AttrSession, b.Session))
+	}
+	infos, _, err := c.page(ctx, wire.Query(signals.BlockWorkflow, conditions...), 10, nil)
+	for _, info := range infos {
+		switch e := wire.Entry(info); {
+		case e.ID == b.ID || e.Status == signals.Skipped:
+		case e.Status == signals.Succeeded:
+			return nil, nil
+		default:
+			previous, err := c.Get(ctx, e.ID)
+			return &previous, err
+		}
+	}
+	return nil, err
+}
+
+func (c *Client) count(ctx context.Context, query string) (int, error) {
+	response, err := c.service.CountWorkflowExecutions(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: query})
+	return int(response.GetCount()), err
+}
+
+var pendingQuery = wire.Query(signals.BlockWorkflow, wire.Equals(signals.AttrStatus, string(signals.Pending)), wire.IsRunning)
+
+// Counts returns how many blocks are pending, and how many alerts are open.
+func (c *Client) Counts(ctx context.Context) (pending, alerts int, err error) {
+	if pending, err = c.count(ctx, pendingQuery); err == nil {
+		alerts, err = c.count(ctx, wire.Query(wire.AlertWorkflow, wire.Equals(signals.AttrStatus, wire.AlertOpen), wire.IsRunning))
+	}
+	return pending, alerts, err
+}

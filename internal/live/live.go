@@ -1,0 +1,114 @@
+// Package live streams a block's output while it runs, straight from its sandbox and not through history.
+package live
+
+import (
+	"bytes"
+	"context"
+	"time"
+	"unicode/utf8"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/signals"
+)
+
+const interval = 100 * time.Millisecond
+
+// Follow emits a block's output as it comes, and then returns the finished block.
+// The caller in ctx must be allowed to read the block.
+func Follow(ctx context.Context, c *client.Client, h *host.Host, id string, o client.Following, emit func(client.Piece)) (signals.Block, error) {
+	block, err := c.Get(ctx, id)
+	if err != nil {
+		return block, err
+	}
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		if !block.Status.Finished() {
+			block, err = c.Wait(ctx, id)
+		}
+	}()
+	s := &streams{secrets: h.Secrets, emit: emit, read: o.From, sent: o.From}
+	for ticker := time.Tick(interval); ; {
+		select {
+		case <-ticker:
+			for _, chunk := range h.Tail(ctx, id, s.read) {
+				if !o.Exact || chunk.Offset < outcome.Keep {
+					if o.Exact {
+						chunk.Data = chunk.Data[:min(int64(len(chunk.Data)), outcome.Keep-chunk.Offset)]
+					}
+					s.write(chunk, false)
+				}
+			}
+		case <-finished:
+			if err != nil || block.Output == "" {
+				return block, err
+			}
+			state, err := c.State(ctx, id)
+			if err != nil {
+				return block, err
+			}
+			// The result is masked already, so it takes over from the last byte sent.
+			s.read, s.held, s.secrets = s.sent, [2][]byte{}, nil
+			for _, chunk := range state.Output.Chunks(s.sent) {
+				s.write(chunk, true)
+			}
+			s.flush(outcome.Stdout)
+			s.flush(outcome.Stderr)
+			return block, nil
+		}
+	}
+}
+
+// streams turns chunks into text, holding back what may be the start of a secret or of a character.
+type streams struct {
+	secrets    *secret.Set
+	emit       func(client.Piece)
+	read, sent [2]int64
+	held       [2][]byte
+}
+
+func (s *streams) write(c outcome.Chunk, masked bool) {
+	if c.Stream != outcome.Stdout && c.Stream != outcome.Stderr {
+		return
+	}
+	data := bytes.Clone(c.Data)
+	if gap := c.Offset - s.read[c.Stream]; gap > 0 {
+		if !masked {
+			s.secrets.Mask(data)
+			s.secrets.MaskCut(s.held[c.Stream], data)
+		}
+		s.flush(c.Stream)
+		s.send(c.Stream, []byte(outcome.Gap(gap)), gap)
+	}
+	s.read[c.Stream] = c.Offset + int64(len(data))
+	data = append(s.held[c.Stream], data...)
+	end := len(data)
+	if !masked {
+		s.secrets.Mask(data)
+		end -= s.secrets.Unfinished(data)
+	}
+	for start := end - 1; start >= max(end-utf8.UTFMax+1, 0); start-- {
+		if utf8.RuneStart(data[start]) {
+			if !utf8.FullRune(data[start:end]) {
+				end = start
+			}
+			break
+		}
+	}
+	s.held[c.Stream] = data[end:]
+	s.send(c.Stream, data[:end], int64(end))
+}
+
+func (s *streams) flush(stream int) {
+	s.send(stream, s.held[stream], int64(len(s.held[stream])))
+	s.held[stream] = nil
+}
+
+func (s *streams) send(stream int, data []byte, advance int64) {
+	if s.sent[stream] += advance; len(data) > 0 {
+		s.emit(client.Piece{Stream: [2]string{"stdout", "stderr"}[stream], Text: string(bytes.Runes(data)), Next: s.sent})
+	}
+}

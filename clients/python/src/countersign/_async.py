@@ -1,0 +1,68 @@
+import asyncio
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from ._client import Client
+from ._transport import Interrupt, StrPath
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def awaitable(
+    method: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """Run a method of Client on a thread of its own: waits that last for days would fill the loop's shared pool."""
+
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        interrupt = Interrupt()
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(method(self._client._interruptible(interrupt), *args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, name="countersign", daemon=True).start()
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            interrupt.fire()
+            raise
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same arguments and methods. Cancelling a call ends it, and cancels no block."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        ca: StrPath | None = None,
+        data: StrPath | None = None,
+        patience: float = 300,
+    ) -> None:
+        self._client = Client(address, token=token, ca=ca, data=data, patience=patience)
+
+    run = awaitable(Client.run)
+    submit = awaitable(Client.submit)
+    get = awaitable(Client.get)
+    wait = awaitable(Client.wait)
+    cancel = awaitable(Client.cancel)
+    profiles = awaitable(Client.profiles)
+    open_session = awaitable(Client.open_session)
+    get_session = awaitable(Client.get_session)
+    restart_session = awaitable(Client.restart_session)
+    close_session = awaitable(Client.close_session)
+    files = awaitable(Client.files)
+    upload = awaitable(Client.upload)
+    download = awaitable(Client.download)

@@ -1,0 +1,253 @@
+import copy
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from ._transport import Interrupt, StrPath, Transport, Unreachable
+from ._types import Block, Error, File, Profile, Session, Submission, decode, decode_block
+
+T = TypeVar("T")
+
+POLL = 30  # seconds for which the server holds one request for a block's result
+TIMEOUT = 90  # seconds of silence after which a request is taken for lost
+
+
+class Client:
+    """A client of one Countersign server. It keeps no connection open, and threads may share it.
+
+    `address`, `token`, `ca` and `data` default to COUNTERSIGN_ADDRESS, COUNTERSIGN_TOKEN, COUNTERSIGN_CA and
+    COUNTERSIGN_DATA, and then to the server and the orchestrator's token of the data directory.
+
+    A server that was never reached is an error at once. One that goes away is waited for, up to `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        ca: StrPath | None = None,
+        data: StrPath | None = None,
+        patience: float = 300,
+    ) -> None:
+        self._transport = Transport(address, token, ca, data)
+        self._patience = patience
+        self._interrupt = Interrupt()
+
+    def run(
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        session: str = "",
+        profile: str = "",
+        timeout: float | None = None,
+        origin: str = "",
+        key: str | None = None,
+    ) -> Block:
+        """Submit one block and wait until it has finished, however long its approval takes."""
+        submission = self.submit(
+            [(language, code)], session=session, profile=profile, timeout=timeout, origin=origin, key=key
+        )
+        return self.wait(submission.blocks[0].id)
+
+    def submit(
+        self,
+        blocks: Iterable[tuple[str, str]] = (),
+        *,
+        markdown: str | None = None,
+        session: str = "",
+        profile: str = "",
+        timeout: float | None = None,
+        origin: str = "",
+        key: str | None = None,
+    ) -> Submission:
+        """Submit (language, code) pairs, or the fences of a `markdown` reply, and return once each awaits a person.
+
+        `timeout` limits each block's run, in seconds. The same `key` and content give the same blocks again.
+        """
+        if isinstance(blocks, str):
+            raise TypeError("submit takes (language, code) pairs: give a whole reply as markdown=")
+        given = {
+            "blocks": [{"language": language, "code": code} for language, code in blocks],
+            "markdown": markdown,
+            "session": session,
+            "profile": profile,
+            "timeout_seconds": timeout,
+            "origin": origin,
+        }
+        headers = {"Idempotency-Key": quote(key, safe=KEY_CHARACTERS) if key else uuid.uuid4().hex}
+        answer = self._call("POST", "/v1/blocks", {k: v for k, v in given.items() if v}, headers)
+        return Submission(
+            [decode_block(b) for b in answer["blocks"]], answer.get("left_out") or [], answer["approve_url"]
+        )
+
+    def get(self, block_id: str) -> Block:
+        """Return a block as it stands."""
+        return decode_block(self._call("GET", block_path(block_id)))
+
+    def wait(self, block_id: str, within: float | None = None) -> Block:
+        """Return a block once it has finished, or as it stands after `within` seconds."""
+        deadline = time.monotonic() + (float("inf") if within is None else within)
+
+        def poll() -> Block:
+            hold = round(max(0, min(POLL, deadline - time.monotonic())))
+            return decode_block(self._once("GET", f"{block_path(block_id)}?wait={hold}"))
+
+        while True:
+            block = self._retry(poll, deadline=deadline)
+            left = deadline - time.monotonic()
+            if block.finished or left <= 0:
+                return block
+            if left < 1:  # the server is asked for whole seconds
+                self._interrupt.event.wait(left)
+
+    def cancel(self, block_id: str) -> Block:
+        """Withdraw a block that waits, or stop one that runs. A finished block stays as it is."""
+        return decode_block(self._call("POST", block_path(block_id) + "/cancel"))
+
+    def profiles(self) -> list[Profile]:
+        """Describe the sandboxes on offer."""
+        return [decode(Profile, p) for p in self._call("GET", "/v1/profiles")["profiles"]]
+
+    def open_session(self, name: str, profile: str = "") -> Session:
+        """Open a session that is new or closed."""
+        return decode(Session, self._call("PUT", session_path(name), {"profile": profile}))
+
+    def get_session(self, name: str) -> Session:
+        """Return a session as it stands."""
+        return decode(Session, self._call("GET", session_path(name)))
+
+    def restart_session(self, name: str) -> Session:
+        """Give a session an empty sandbox, after any running block."""
+        path = session_path(name) + "/restart"
+        return decode(Session, self._retry(lambda: self._once("POST", path, timeout=None), repeatable=False))
+
+    def close_session(self, name: str) -> Session:
+        """Remove a session's sandbox, after any running block."""
+        return decode(Session, self._retry(lambda: self._once("DELETE", session_path(name), timeout=None)))
+
+    def files(self, session: str) -> list[File]:
+        """List the plain files in a session's workspace."""
+        return [decode(File, f) for f in self._call("GET", session_path(session) + "/files")["files"] or ()]
+
+    def upload(self, session: str, source: StrPath, name: str | None = None) -> File:
+        """Stream a local file into a session, as `name` or under its own. This takes an operator's token."""
+        path = file_path(session, name or Path(source).name)
+
+        def attempt() -> File:
+            with open(source, "rb") as file:
+                headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
+                answer = self._transport.request("PUT", path, headers, file, None, self._interrupt)
+                return decode(File, parse(answer))
+
+        return self._retry(attempt, passing=())
+
+    def download(self, session: str, name: str, folder: StrPath = ".") -> Path:
+        """Stream a session's file to the same name under `folder`, and return its path.
+
+        Neither the name nor a link leads out of `folder`, and a transfer that breaks leaves any older file whole.
+        """
+        path, target = file_path(session, name), Path(folder)
+        for part in name.split("/")[:-1]:
+            target /= part
+            if target.is_symlink():
+                raise Error(f"cannot download {name!r}: {target} is a link")
+        target = Path(folder, name)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        partial = Path(folder, f".countersign-{uuid.uuid4().hex}")
+
+        def attempt() -> None:
+            with partial.open("wb") as file:
+                file.writelines(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt))
+
+        try:
+            self._retry(attempt, passing=())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        return target
+
+    def _interruptible(self, interrupt: Interrupt) -> "Client":
+        client = copy.copy(self)
+        client._interrupt = interrupt
+        return client
+
+    def _call(self, method: str, path: str, body: object = None, headers: dict[str, str] | None = None) -> Any:
+        return self._retry(lambda: self._once(method, path, body, headers))
+
+    def _once(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        headers: dict[str, str] | None = None,
+        timeout: float | None = TIMEOUT,
+    ) -> Any:
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        return parse(self._transport.request(method, path, headers, data, timeout, self._interrupt))
+
+    def _retry(
+        self,
+        attempt: Callable[[], T],
+        *,
+        passing: tuple[int, ...] = (502, 503, 504),
+        repeatable: bool = True,
+        deadline: float = float("inf"),
+    ) -> T:
+        """Repeat an attempt that had no answer, or one of the `passing` statuses."""
+        pause = 0.05
+        while True:
+            try:
+                return attempt()
+            except Error as error:
+                if isinstance(error, Unreachable):
+                    again = self._transport.reached and (repeatable or not error.sent)
+                else:
+                    again = repeatable and error.status in passing
+                now = time.monotonic()
+                deadline = min(deadline, now + self._patience)
+                if not again or now >= deadline or self._interrupt.event.wait(pause):
+                    raise
+            pause = min(pause * 2, 1)
+
+
+# What a header can carry as it is. The rest of a key is percent-encoded.
+KEY_CHARACTERS = "".join(chr(c) for c in range(0x21, 0x7F) if chr(c) != "%")
+
+
+def parse(answer: Iterable[bytes]) -> Any:
+    try:
+        return json.loads(b"".join(answer))
+    except ValueError:
+        raise Error("the answer is not JSON: check that the address is a Countersign server's") from None
+
+
+def segment(name: str) -> str:
+    if name in ("", ".", ".."):
+        raise Error(f"{name!r} is not a name")
+    return quote(name, safe="")
+
+
+def block_path(block_id: str) -> str:
+    return "/v1/blocks/" + segment(block_id)
+
+
+def session_path(name: str) -> str:
+    return "/v1/sessions/" + segment(name)
+
+
+def file_path(session: str, name: str) -> str:
+    parts = name.split("/")
+    for part in parts:
+        # On Windows, one part could hold a drive or more folders.
+        if part in ("", ".", "..") or "\0" in part or PurePath(part).name != part:
+            raise Error(f"{name!r} is not a file's name within the workspace")
+    return f"{session_path(session)}/files/{'/'.join(map(segment, parts))}"

@@ -1,0 +1,105 @@
+import asyncio
+import importlib.util
+import os
+import unittest
+from unittest import mock
+
+from support import PACKAGE, Case, examples, until
+
+if installed := importlib.util.find_spec("autogen_core"):
+    from autogen_core import CancellationToken
+    from autogen_core.code_executor import CodeBlock, CodeExecutor
+    from countersign.autogen import CountersignCodeExecutor
+
+needs_agents = unittest.skipUnless(importlib.util.find_spec("autogen_agentchat"), "AgentChat is not installed")
+
+
+@unittest.skipUnless(installed, "AutoGen is not installed")
+class Executor(Case, unittest.IsolatedAsyncioTestCase):
+    def approve(self, submission):
+        for block in submission.blocks:
+            self.server.approve(block.id)
+
+    async def execute(self, executor, *scripts, token=None):
+        result = await executor.execute_code_blocks([CodeBlock(s, "SH") for s in scripts], token or CancellationToken())
+        return result.exit_code, result.output
+
+    @needs_agents
+    async def test_an_agent_runs_two_blocks_and_sees_a_denial(self):
+        from autogen_agentchat.agents import CodeExecutorAgent
+
+        decisions = iter([self.approve, lambda s: self.server.deny(s.blocks[0].id, "keep that file")])
+        async with CountersignCodeExecutor(on_pending=lambda s: next(decisions)(s)) as executor:
+            with self.assertWarns(UserWarning):
+                agent = CodeExecutorAgent("executor", code_executor=executor)
+            result = await agent.run(
+                task="```sh\necho 21 | tee n\n```\n```python\nprint(int(open('n').read()) * 2)\n```"
+            )
+            self.assertEqual(result.messages[-1].to_text(), "21\n42\n")
+            result = await agent.run(task="```sh\nrm n\n```")
+            self.assertIn("Code execution was not approved. Reason: keep that file", result.messages[-1].to_text())
+
+    @needs_agents
+    def test_the_examples(self):
+        env = {"PYTHONPATH": str(PACKAGE / "src"), "COUNTERSIGN_OPERATOR_TOKEN": self.server.token("operator")}
+        for example in examples("autogen.md"):
+            with self.subTest(example):
+                printed = self.run_approved(example, **env)
+                self.assertIn("waiting for approval at " + self.server.address, printed)
+                self.assertRegex(printed, r"(?m)^42$")
+
+    async def test_exit_codes(self):
+        async with CountersignCodeExecutor(timeout=1, on_pending=self.approve) as executor:
+            self.assertEqual(await self.execute(executor, "echo a", "echo b; exit 3"), (3, "a\nb\n"))
+            self.assertEqual(await self.execute(executor, "echo a; sleep 99"), (124, "a\n\n Timeout"))
+            code, output = await self.execute(executor, "# filename: ../a.sh\ntrue", "echo never")
+            self.assertEqual(code, 1)
+            self.assertIn("Filename is not in the workspace", output)
+            with self.assertRaises(ValueError):
+                await self.execute(executor)
+        with self.assertRaises(ValueError):
+            await self.execute(executor, "true")
+
+    async def test_cancellation_reaches_the_blocks(self):
+        for way in ("token", "task", "stop"):
+            submissions, token = asyncio.Queue(), CancellationToken()
+            async with CountersignCodeExecutor(on_pending=submissions.put_nowait) as executor:
+                task = asyncio.create_task(self.execute(executor, "sleep 99", "true", token=token))
+                first, second = (await submissions.get()).blocks
+                if way == "task":
+                    task.cancel()
+                    with self.assertRaises(asyncio.CancelledError):
+                        await task
+                else:
+                    self.server.approve(first.id)
+                    until(lambda id=first.id: self.client.get(id).status == "running", "the block to start")
+                    await (asyncio.to_thread(token.cancel) if way == "token" else executor.stop())
+                    self.assertEqual(await task, (1, "Code execution was cancelled."))
+                self.assertEqual(self.client.get(first.id).status, "cancelled")
+                self.assertTrue(self.client.get(second.id).finished)
+
+    async def test_files_and_new_sandboxes(self):
+        (self.folder / "in").write_text("x")
+        async with CountersignCodeExecutor(
+            work_dir=self.folder, uploads=["in"], operator_token=self.server.token("operator"), on_pending=self.approve
+        ) as executor:
+            await self.execute(executor, "mkdir d; cat in in > d/out; touch gone", "rm gone")
+            self.assertEqual((self.folder / "d/out").read_text(), "xx")
+            await executor.restart()
+            self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
+            self.client.close_session(executor.session)
+            self.assertIn("A new sandbox is ready", (await self.execute(executor, "ls"))[1])
+            self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
+
+    async def test_files_stay_without_an_operator(self):
+        async with CountersignCodeExecutor(work_dir=self.folder, on_pending=self.approve) as executor:
+            with self.assertLogs("countersign", "WARNING"):
+                self.assertEqual(await self.execute(executor, "touch f"), (0, ""))
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_a_config_holds_no_token(self):
+        executor = CountersignCodeExecutor(profile="data", timeout=5, token="secret", operator_token="secret")
+        dumped = executor.dump_component()
+        self.assertNotIn("secret", dumped.model_dump_json() + repr(executor) + repr(vars(executor)))
+        with mock.patch.dict(os.environ, AUTOGEN_ALLOWED_PROVIDER_NAMESPACES="countersign"):
+            self.assertEqual(CodeExecutor.load_component(dumped).dump_component(), dumped)

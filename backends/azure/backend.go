@@ -111,9 +111,7 @@ func (b *backend) sandbox(id string) *sandbox {
 }
 
 func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := b.Remove(ctx, spec.ID); err != nil {
-		return nil, err
-	}
+	_ = b.Remove(ctx, spec.ID) // there is seldom one to remove, and "create" refuses a session that was used
 	s := b.sandbox(spec.ID)
 	if _, err := s.ask(ctx, order{Op: "create", Sources: wrapperSources()}); err != nil {
 		return nil, fmt.Errorf("make a session: %w", err)

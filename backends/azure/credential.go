@@ -86,6 +86,7 @@ func (t *tokens) get(ctx context.Context) (string, error) {
 		held.RefreshOn = held.ExpiresOn.Add(-5 * time.Minute)
 	}
 	if time.Now().Before(held.RefreshOn) {
+		t.secrets.AddPassing(held.Token) // newer secrets may have pushed it out
 		return held.Token, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -38,12 +38,16 @@ func TestNotebook(t *testing.T) {
 	limited := func(code string) backends.Run {
 		return backends.Run{Language: "python", Code: code, Timeout: 5 * time.Second}
 	}
-	r = b.Await(b.Begin(limited("import time; time.sleep(999)")))
+	r = b.Await(b.Begin(limited(`import time; child = subprocess.Popen(["sh", "-c", "trap '' INT; sleep 999"]); time.sleep(999)`)))
 	assert.Equal(t, []any{outcome.TimedOut, false}, []any{r.End, r.KernelLost})
-	assert.Equal(t, "41\n", b.Must("python", "x"), "an interrupt keeps the variables")
+	assert.Equal(t, "(41, -9)\n", b.Must("python", "x, child.wait()"), "an interrupt keeps the variables, and no process")
+	for code, want := range map[string]int{"%absent": 1, "import sys; sys.exit(3)": 3, "sys = __import__('sys'); sys.exit()": 0, "len?": 0} {
+		assert.Equal(t, want, b.Run("python", code).ExitCode, code)
+	}
 
 	for code, end := range map[string]outcome.End{
 		"import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(999)": outcome.TimedOut,
+		"exit()":                  outcome.Exited,
 		"import os; os._exit(3)":  outcome.Exited,
 		"import os; os.setuid(0)": outcome.Halted,
 	} {

@@ -10,6 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -51,7 +54,13 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 		return nil, fmt.Errorf("start the guest: %w", err)
 	}
 	// At the end of its input the guest kills whatever is running, and exits.
-	stop := sync.OnceValue(func() error { return errors.Join(stdin.Close(), cmd.Wait()) })
+	stop := sync.OnceValue(func() error {
+		err := errors.Join(stdin.Close(), cmd.Wait())
+		if err != nil {
+			killStrays(dir)
+		}
+		return err
+	})
 	s, err := remote.Connect(ctx, stdio{stdout, stdin, stop}, b.Profile)
 	if err != nil {
 		return nil, err
@@ -66,6 +75,21 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 		return nil, err
 	}
 	return s, nil
+}
+
+// killStrays ends what a guest left running when it was killed itself. A sandbox's processes are known by their home.
+func killStrays(dir string) {
+	mark := "HOME=" + filepath.Join(dir, "home")
+	for round, found := 0, true; found && round < 100; round++ {
+		found = false
+		paths, _ := filepath.Glob("/proc/[0-9]*/environ")
+		for _, path := range paths {
+			if env, _ := os.ReadFile(path); slices.Contains(strings.Split(string(env), "\x00"), mark) {
+				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+				found = syscall.Kill(pid, syscall.SIGKILL) == nil || found
+			}
+		}
+	}
 }
 
 type stdio struct {
@@ -84,7 +108,7 @@ type successor struct {
 func (s *successor) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
 	o, err := s.Sandbox.Wait(ctx, block)
 	if errors.Is(err, backends.ErrNotStarted) {
-		err = fmt.Errorf("%w, because a local block is killed when its worker stops", backends.ErrResultLost)
+		err = fmt.Errorf("%w, because a local block ends with its worker or its guest", backends.ErrResultLost)
 	}
 	return o, err
 }

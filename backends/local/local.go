@@ -145,6 +145,7 @@ func (b backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandb
 			return nil, backends.ErrLost
 		}
 	}
+	killStrays(b.folder(spec.ID))
 	s, err := b.start(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -154,6 +155,7 @@ func (b backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandb
 
 func (b backend) Remove(_ context.Context, id string) error {
 	dir := b.folder(id)
+	killStrays(dir)
 	if os.RemoveAll(dir) == nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -58,4 +59,22 @@ func TestWithoutConsentItOnlyCleansUp(t *testing.T) {
 	listed, err := refusing.List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []string{b.Spec.ID}, listed)
+}
+
+func TestNoProcessOutlivesAKilledGuest(t *testing.T) {
+	b := conformance.NewBox(t, local.New(options(t, "")), "")
+	b.Begin(backends.Run{Language: "sh", Code: "setsid sleep 999 & echo $PPID $$ $! > p; mv p pids; sleep 999"})
+	b.AwaitFile("pids")
+	text, err := b.Read("pids")
+	require.NoError(t, err)
+	var guest, shell, child int
+	_, err = fmt.Sscan(text, &guest, &shell, &child)
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(guest, syscall.SIGKILL))
+	for _, pid := range []int{shell, child} {
+		testenv.Eventually(t, "the process is gone", func() bool {
+			command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			return len(command) == 0
+		})
+	}
 }

@@ -89,7 +89,7 @@ func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
 func (h *Host) start(r *run, sandbox backends.Sandbox, block backends.Run) *wire.Result {
 	err := sandbox.Start(h.life, block)
 	if !errors.Is(err, backends.ErrNotStarted) {
-		if result := h.follow(r, sandbox); err == nil || result == nil || result.Cause != signals.CauseNeverStarted {
+		if result := h.follow(r, sandbox); result == nil || result.Cause != signals.CauseNeverStarted {
 			return result
 		}
 	}
@@ -97,7 +97,7 @@ func (h *Host) start(r *run, sandbox backends.Sandbox, block backends.Run) *wire
 		h.abandon(s)
 		return refusal(ledger.Session{Name: s.Session, Status: signals.SessionLost, Reason: sandboxGone}, Claimant{})
 	}
-	return h.Unavailable(r.claim.Sandbox.Profile, err)
+	return h.Unavailable(r.claim.Sandbox.Profile, cmp.Or(err, backends.ErrNotStarted))
 }
 
 // claim takes a block's claim and enters its run, as one step to anyone who collects.

@@ -117,9 +117,12 @@ func (h *Host) await(ctx context.Context, r *run, sandbox backends.Sandbox) (o o
 			return o, err
 		}
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	defer context.AfterFunc(r.killed, func() {
-		if err := sandbox.Kill(ctx, r.claim.Block); err != nil {
+		for err := sandbox.Kill(ctx, r.claim.Block); err != nil && ctx.Err() == nil; err = sandbox.Kill(ctx, r.claim.Block) {
 			h.Log.Warn("a cancelled block could not be stopped yet", zap.String("block", r.claim.Block), zap.Error(err))
+			time.Sleep(time.Second)
 		}
 	})()
 	return sandbox.Wait(ctx, r.claim.Block)

@@ -35,11 +35,18 @@ func (g *guest) interruptKernel() bool {
 }
 
 // freezeKernel stops every process, so that nothing of one block runs until
-// the next cell is approved. It returns the session to keep, or 0.
-func (g *guest) freezeKernel() int {
+// the next cell is approved. After an interrupt, only the kernel itself lives on.
+// It returns the session to keep, or 0.
+func (g *guest) freezeKernel(interrupted bool) int {
 	pid := g.kernel()
-	if pid != 0 {
-		g.procs.signalAll(syscall.SIGSTOP, 0)
+	if pid == 0 {
+		return 0
+	}
+	g.procs.signalAll(syscall.SIGSTOP, 0)
+	for _, d := range descendants() {
+		if interrupted && d.pid != pid {
+			_ = syscall.Kill(d.pid, syscall.SIGKILL)
+		}
 	}
 	return pid
 }

@@ -136,7 +136,7 @@ func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 	r.mu.Lock()
 	keep := 0
 	if !r.killed {
-		keep = g.freezeKernel()
+		keep = g.freezeKernel(r.outcome.End != "")
 	}
 	g.procs.killAll(keep)
 	r.outcome.ExitCode, r.over = code, true

@@ -10,6 +10,7 @@ import queue
 import re
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 SCRIPTS = os.environ["PYTHONPATH"].split(":")[-1]
@@ -65,7 +66,7 @@ def show(kind: str, content: dict[str, Any]) -> None:
         if "image/png" in content["data"]:
             save_figure(content["data"]["image/png"])
         elif "text/plain" in content["data"]:
-            print(content["data"]["text/plain"])
+            print(COLOUR.sub("", content["data"]["text/plain"]))
 
 
 def connect() -> Any:
@@ -86,26 +87,42 @@ def connect() -> Any:
             check_kernel()
 
 
+def messages(receive: Callable[..., dict[str, Any]], request: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    while True:
+        try:
+            message = receive(timeout=0.2)
+        except queue.Empty:
+            check_kernel()
+            continue
+        if message["parent_header"].get("msg_id") == request:
+            yield message["msg_type"], message["content"]
+
+
+def exit_code(reply: dict[str, Any]) -> int:
+    if reply["status"] == "ok":
+        return 0
+    if reply.get("ename") == "SystemExit" and re.fullmatch(r"\d{0,3}|None", reply["evalue"]):
+        return int(reply["evalue"]) % 256 if reply["evalue"].isdigit() else 0
+    return 1
+
+
 def main() -> int:
     with open(sys.argv[1], encoding="utf-8") as file:
         code = file.read()
     client = connect()
     request = client.execute(code, allow_stdin=False, stop_on_error=False)
-    status = 0
-    while True:
-        try:
-            message = client.get_iopub_msg(timeout=0.2)
-        except queue.Empty:
-            check_kernel()
-            continue
-        if message["parent_header"].get("msg_id") != request:
-            continue
-        kind, content = message["msg_type"], message["content"]
+    for kind, content in messages(client.get_iopub_msg, request):
         if kind == "status" and content["execution_state"] == "idle":
-            return status
-        if kind == "error":
-            status = 1
+            break
         show(kind, content)
+    # Only the reply knows of every failure: a bad magic, for one, publishes no error.
+    _, reply = next(messages(client.get_shell_msg, request))
+    for extra in reply.get("payload", []):
+        if extra["source"] == "page":
+            show("display_data", extra)
+        elif extra["source"] == "ask_exit":
+            os.unlink(PID)  # the guest then ends the kernel with this block, and not the next one
+    return exit_code(reply)
 
 
 os._exit(main())

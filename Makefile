@@ -21,8 +21,8 @@ test: ## every test, on a real engine
 chaos: ## the long crash suite; SEED repeats a run's choices
 	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^TestChaos$$' ./internal/e2e
 
-soak: ## 5,000 blocks in one session
-	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^TestLongSession$$' ./internal/e2e
+soak: ## 5,000 blocks in one session, and 10,000 in the inbox
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks)$$' ./internal/e2e
 
 lint:
 	@scripts/lint

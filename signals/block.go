@@ -76,8 +76,8 @@ type Block struct {
 	FilesDropped int          `json:"files_dropped,omitempty"`
 	Connections  []Connection `json:"connections,omitempty"`
 	// Abridged is set when Temporal itself returns a block too large for one
-	// payload: Code, Stdout, Stderr and Output are then cut short. Countersign's
-	// own clients never return an abridged block.
+	// payload: Code, Stdout, Stderr and Output are then cut short. Of Countersign's
+	// own clients, only starter.Execute returns such a block.
 	Abridged bool `json:"abridged,omitempty"`
 
 	SubmittedAt time.Time  `json:"submitted_at"`

@@ -102,7 +102,7 @@ func (b *block) admit(ctx workflow.Context) *wire.Result {
 	s := b.submission
 	if problem := b.verify(ctx, s.Stamp, s.Statement(b.subject.Namespace, b.ID)); problem != "" {
 		b.Session = "" // it has no say over any session
-		return wire.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token", problem)
+		return wire.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token, or from a workflow with starter.Execute", problem)
 	}
 	b.SubmittedBy, b.subject.Submitter = s.Stamp.Name, s.Stamp.Name
 	switch s.Refused {

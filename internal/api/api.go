@@ -42,38 +42,19 @@ type request struct {
 	w      http.ResponseWriter
 }
 
-// route answers with a value to send as JSON, or with nil if it has written its own answer.
-type route func(ctx context.Context, r request) (any, error)
-
-func (a *API) routes() map[string]route {
-	return map[string]route{
-		"GET /v1/me":                              func(_ context.Context, r request) (any, error) { return r.caller, nil },
-		"GET /v1/profiles":                        a.listProfiles,
-		"POST /v1/logins":                         a.newLogin,
-		"GET /v1/blocks/{id}/events":              a.followBlock,
-		"GET /v1/blocks/{id}/export":              a.exportBlock,
-		"GET /v1/receipts":                        a.listReceipts,
-		"DELETE /v1/histories":                    a.pruneHistories,
-		"GET /v1/tags":                            a.listTags,
-		"GET /v1/sessions/{name}/files":           a.listFiles,
-		"GET /v1/sessions/{name}/files/{path...}": a.getFile,
-		"PUT /v1/sessions/{name}/files/{path...}": a.putFile,
-	}
-}
-
 // Handler returns the API's handler.
 func (a *API) Handler() http.Handler {
 	mux := http.NewServeMux()
-	for pattern, serve := range a.routes() {
-		mux.Handle(pattern, a.handle(serve))
+	for _, route := range a.routes() {
+		mux.Handle(route.pattern, a.handle(route.serve))
 	}
 	mux.Handle("/", a.handle(func(_ context.Context, r request) (any, error) {
-		return nil, status.Errorf(codes.NotFound, "there is no route %.10s %.100s", r.Method, r.URL.Path)
+		return nil, status.Errorf(codes.NotFound, "there is no route %.10s %.100s: see /v1/openapi.json", r.Method, r.URL.Path)
 	}))
 	return mux
 }
 
-func (a *API) handle(serve route) http.HandlerFunc {
+func (a *API) handle(serve func(context.Context, request) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
@@ -107,9 +88,7 @@ func (a *API) fail(w http.ResponseWriter, err error) {
 			a.Log.Error("a request failed", zap.Error(err))
 		}
 	}
-	writeJSON(w, "application/problem+json", code, map[string]any{
-		"type": "about:blank", "title": http.StatusText(code), "status": code, "detail": a.Host.Secrets.String(s.Message()),
-	})
+	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Host.Secrets.String(s.Message())})
 }
 
 func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
@@ -117,11 +96,11 @@ func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
 	for _, name := range a.Host.Config.ProfileNames() {
 		profiles = append(profiles, a.Host.Describe(ctx, name))
 	}
-	return map[string]any{"profiles": profiles}, nil
+	return profileList{profiles}, nil
 }
 
 func (a *API) listTags(ctx context.Context, r request) (any, error) {
-	return map[string]any{"tags": a.tags(ctx, r.URL.Query().Get("session"), r.URL.Query().Get("profile"))}, nil
+	return tagList{a.tags(ctx, r.URL.Query().Get("session"), r.URL.Query().Get("profile"))}, nil
 }
 
 // tags are the languages whose fences are meant to run. They include those that the profile

@@ -31,7 +31,7 @@ func (a *API) listReceipts(ctx context.Context, r request) (any, error) {
 		}
 	}
 	rows, err := a.Recorder.Store.Log(ctx, filter)
-	return map[string]any{"receipts": rows}, err
+	return receiptList{rows}, err
 }
 
 func (a *API) exportBlock(ctx context.Context, r request) (any, error) {
@@ -51,9 +51,9 @@ func (a *API) pruneHistories(ctx context.Context, r request) (any, error) {
 	if err != nil || before.IsZero() {
 		return nil, status.Error(codes.InvalidArgument, "until must be a time, such as 2026-03-01")
 	}
-	pruned, err := a.Recorder.Store.Prune(ctx, before)
-	a.Log.Info("histories pruned", zap.Int64("count", pruned), zap.Time("until", before), zap.String("by", r.caller.Name))
-	return map[string]int64{"pruned": pruned}, err
+	count, err := a.Recorder.Store.Prune(ctx, before)
+	a.Log.Info("histories pruned", zap.Int64("count", count), zap.Time("until", before), zap.String("by", r.caller.Name))
+	return pruned{count}, err
 }
 
 // newLogin returns the path of a link that signs a browser in as the caller, once.
@@ -61,5 +61,5 @@ func (a *API) newLogin(_ context.Context, r request) (any, error) {
 	if err := door.Need(r.caller, "use the console", tokens.Overseer, tokens.Operator, tokens.Auditor); err != nil {
 		return nil, err
 	}
-	return map[string]string{"path": a.Logins.Link(tokens.Fingerprint(r.Header.Get("Authorization")))}, nil
+	return login{a.Logins.Link(tokens.Fingerprint(r.Header.Get("Authorization")))}, nil
 }

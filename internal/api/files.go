@@ -56,7 +56,7 @@ func (a *API) listFiles(ctx context.Context, r request) (any, error) {
 		return nil, err
 	}
 	files, err := a.Host.Files(ctx, s.Name)
-	return map[string]any{"files": files}, fileError(err, "list", s.Name)
+	return fileList{files}, fileError(err, "list", s.Name)
 }
 
 func (a *API) putFile(ctx context.Context, r request) (any, error) {

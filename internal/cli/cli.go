@@ -96,7 +96,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run code:", a.runCommand(), a.submitCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand())
+	group("Run code:", a.runCommand(), a.submitCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand(), a.mcpCommand())
 	group("Oversee:", a.reviewCommand(), a.openCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
 	group("Operate:", a.serveCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.tokenCommand(), a.auditCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand())

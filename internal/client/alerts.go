@@ -14,8 +14,7 @@ type AlertFilter struct {
 	Submitter string
 }
 
-// Alerts lists up to limit alerts: open ones first, and the newest first.
-func (c *Client) Alerts(ctx context.Context, f AlertFilter, limit int) ([]signals.Alert, error) {
+func (c *Client) alerts(ctx context.Context, f AlertFilter) pager[signals.Alert] {
 	var conditions []string
 	if !f.All {
 		conditions = append(conditions, wire.IsRunning, wire.Equals(signals.AttrStatus, wire.AlertOpen))
@@ -23,7 +22,17 @@ func (c *Client) Alerts(ctx context.Context, f AlertFilter, limit int) ([]signal
 	if f.Submitter != "" {
 		conditions = append(conditions, wire.Equals(signals.AttrSubmitter, f.Submitter))
 	}
-	return memos[signals.Alert](ctx, c, wire.Query(wire.AlertWorkflow, conditions...), limit)
+	return rows(ctx, c, wire.Query(wire.AlertWorkflow, conditions...), wire.Memo[signals.Alert])
+}
+
+// Alerts lists up to limit alerts: open ones first, and the newest first.
+func (c *Client) Alerts(ctx context.Context, f AlertFilter, limit int) ([]signals.Alert, error) {
+	return c.alerts(ctx, f).upTo(limit)
+}
+
+// AlertPage is one page of Alerts, with the token of the next.
+func (c *Client) AlertPage(ctx context.Context, f AlertFilter, size int, token []byte) ([]signals.Alert, []byte, error) {
+	return c.alerts(ctx, f)(size, token)
 }
 
 // Acknowledge closes an alert.
@@ -42,7 +51,7 @@ const maxHalts = 100_000
 
 // Halts lists the halts that apply.
 func (c *Client) Halts(ctx context.Context) ([]signals.Halt, error) {
-	return memos[signals.Halt](ctx, c, wire.Query(wire.HaltWorkflow, wire.IsRunning), maxHalts)
+	return rows(ctx, c, wire.Query(wire.HaltWorkflow, wire.IsRunning), wire.Memo[signals.Halt]).upTo(maxHalts)
 }
 
 // Resume lifts a halt, and returns once it no longer applies.
@@ -59,15 +68,4 @@ func (c *Client) Resume(ctx context.Context, scope signals.HaltScope, name strin
 		now, err := c.describe(ctx, id)
 		return !wire.Open(now) || now.GetExecution().GetRunId() != halt.GetExecution().GetRunId(), err
 	})
-}
-
-func memos[T any](ctx context.Context, c *Client, query string, limit int) ([]T, error) {
-	values := []T{}
-	for info, err := range c.each(ctx, query) {
-		if err != nil || len(values) == limit {
-			return values, err
-		}
-		values = append(values, wire.Memo[T](info))
-	}
-	return values, nil
 }

@@ -96,6 +96,20 @@ func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
 	}
 }
 
+// WaitFor returns a block once it has finished or, after limit, as it stands.
+func (c *Client) WaitFor(ctx context.Context, id string, limit time.Duration) (signals.Block, error) {
+	if limit > 0 {
+		// Cancelled by a timer and not a deadline, which Temporal would want to be longer.
+		waiting, stop := context.WithCancel(ctx)
+		defer stop()
+		defer time.AfterFunc(limit, stop).Stop()
+		if b, err := c.Wait(waiting, id); err == nil || waiting.Err() == nil {
+			return b, err
+		}
+	}
+	return c.Get(ctx, id)
+}
+
 // Approve lets a block run.
 func (c *Client) Approve(ctx context.Context, id string, d signals.Decision) error {
 	return c.decide(ctx, id, signals.Approve, d)
@@ -164,25 +178,16 @@ func (c *Client) Page(ctx context.Context, f Filter, size int, token []byte) (en
 	if err != nil {
 		return nil, nil, err
 	}
-	infos, next, err := c.page(ctx, query, size, token)
-	for _, info := range infos {
-		entries = append(entries, wire.Entry(info))
-	}
-	return entries, next, err
+	return rows(ctx, c, query, wire.Entry)(size, token)
 }
 
-// List is Page, as often as it takes to reach limit. It reports whether more were left out.
+// List returns up to limit blocks, in the order of Page. It reports whether more were left out.
 func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
-	for token := []byte(nil); len(entries) <= limit; {
-		var page []signals.Entry
-		if page, token, err = c.Page(ctx, f, limit+1-len(entries), token); err != nil {
-			return nil, false, err
-		}
-		if entries = append(entries, page...); len(token) == 0 {
-			break
-		}
+	query, err := f.query()
+	if err == nil {
+		entries, err = rows(ctx, c, query, wire.Entry).upTo(limit + 1)
 	}
-	return entries[:min(len(entries), limit)], len(entries) > limit, nil
+	return entries[:min(len(entries), limit)], len(entries) > limit, err
 }
 
 // GetAll returns the whole block for each entry.

@@ -8,6 +8,7 @@ import (
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	updatepb "go.temporal.io/api/update/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc/codes"
 
@@ -42,20 +43,22 @@ func (c *Client) Session(ctx context.Context, name string) (signals.Session, err
 	return wire.Session(info).Session, nil
 }
 
-// Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.
-func (c *Client) Sessions(ctx context.Context, all bool, limit int) ([]signals.Session, error) {
+func (c *Client) sessions(ctx context.Context, all bool) pager[signals.Session] {
 	condition := wire.IsRunning
 	if all {
 		condition = "ExecutionStatus != 'ContinuedAsNew'"
 	}
-	sessions := []signals.Session{}
-	for info, err := range c.each(ctx, wire.Query(signals.SessionWorkflow, condition)) {
-		if err != nil || len(sessions) == limit {
-			return sessions, err
-		}
-		sessions = append(sessions, wire.Session(info).Session)
-	}
-	return sessions, nil
+	return rows(ctx, c, wire.Query(signals.SessionWorkflow, condition), func(info *workflowpb.WorkflowExecutionInfo) signals.Session { return wire.Session(info).Session })
+}
+
+// Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.
+func (c *Client) Sessions(ctx context.Context, all bool, limit int) ([]signals.Session, error) {
+	return c.sessions(ctx, all).upTo(limit)
+}
+
+// SessionPage is one page of Sessions, with the token of the next.
+func (c *Client) SessionPage(ctx context.Context, all bool, size int, token []byte) ([]signals.Session, []byte, error) {
+	return c.sessions(ctx, all)(size, token)
 }
 
 // RestartSession clears a session, once any running block has ended. Its waiting blocks are skipped.

@@ -11,6 +11,7 @@ import (
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/textfile"
 	"github.com/countersign/countersign/internal/tokens"
@@ -93,7 +94,7 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 			return true, err
 		}
 		// A server that was never there is an error at once. One that goes away mid-batch is waited for.
-		if _, err = start(); i > 0 && Passing(err) {
+		if _, err = start(); i > 0 && status.Code(err) == codes.Unavailable {
 			err = poll(ctx, start)
 		}
 		if err != nil {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"iter"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -54,23 +53,28 @@ func (c *Client) page(ctx context.Context, query string, size int, token []byte)
 	return response.GetExecutions(), response.GetNextPageToken(), err
 }
 
-// each yields the workflows that match a query: running ones first, and then the latest to close.
-func (c *Client) each(ctx context.Context, query string) iter.Seq2[*workflowpb.WorkflowExecutionInfo, error] {
-	return func(yield func(*workflowpb.WorkflowExecutionInfo, error) bool) {
-		for token := []byte(nil); ; {
-			infos, next, err := c.page(ctx, query, maxPage, token)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, info := range infos {
-				if !yield(info, nil) {
-					return
-				}
-			}
-			if token = next; len(token) == 0 {
-				return
-			}
+// pager returns up to size rows from a token on, and the token of the next page, if any.
+type pager[T any] func(size int, token []byte) (rows []T, next []byte, err error)
+
+// rows is page, with each workflow turned into a row. Running workflows come first, and then the latest to close.
+func rows[T any](ctx context.Context, c *Client, query string, row func(*workflowpb.WorkflowExecutionInfo) T) pager[T] {
+	return func(size int, token []byte) ([]T, []byte, error) {
+		infos, next, err := c.page(ctx, query, size, token)
+		found := make([]T, len(infos))
+		for i, info := range infos {
+			found[i] = row(info)
+		}
+		return found, next, err
+	}
+}
+
+// upTo reads pages until it has limit rows, or there are no more.
+func (page pager[T]) upTo(limit int) ([]T, error) {
+	all := []T{}
+	for token := []byte(nil); ; {
+		found, next, err := page(limit-len(all), token)
+		if all, token = append(all, found...), next; err != nil || len(token) == 0 || len(all) >= limit {
+			return all, err
 		}
 	}
 }

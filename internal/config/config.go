@@ -29,6 +29,7 @@ type Config struct {
 	SessionIdle     Duration `toml:"session_idle"`
 	Lease           Duration `toml:"lease"`
 	Retention       Duration `toml:"retention"`
+	MaxPending      int      `toml:"max_pending"`
 	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
@@ -93,6 +94,8 @@ func Parse(text, dir, image string) (*Config, error) {
 	check.duration("session_idle", &c.SessionIdle, 30*time.Minute, time.Second, 365*day)
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
 	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
+	c.MaxPending = cmp.Or(c.MaxPending, 1000)
+	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.settle(check)
 	for _, name := range c.ProfileNames() {
 		check.prefix = "profiles." + name + "."

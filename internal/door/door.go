@@ -37,6 +37,10 @@ type Door struct {
 	Signer    *stamp.Signer
 	Secrets   *secret.Set
 	Log       *zap.Logger
+	// MaxPending is the most unfinished blocks that one submitter may have.
+	MaxPending int
+
+	quota quota
 }
 
 // Server returns a gRPC server that speaks Temporal's API through the door.

@@ -1,15 +1,12 @@
 package door
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -34,18 +31,12 @@ func invalid(format string, args ...any) error {
 
 // decode reads a single JSON object, and refuses fields that it does not know.
 func decode(payloads *commonpb.Payloads, into any, example string) error {
-	decoder := json.NewDecoder(bytes.NewReader(wire.First(payloads)))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if _, next := decoder.Token(); err == nil && (!errors.Is(next, io.EOF) || len(payloads.GetPayloads()) > 1) {
+	err := wire.DecodeStrictly(wire.First(payloads), into)
+	if len(payloads.GetPayloads()) > 1 {
 		err = errors.New("there is more than one value")
-	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
-	} else if errors.Is(err, io.EOF) {
-		err = errors.New("there is none")
 	}
 	if err != nil {
-		return invalid("the input is not valid (%.120s): send one JSON object, such as %s", strings.TrimPrefix(err.Error(), "json: "), example)
+		return invalid("the input is not valid (%.120s): send one JSON object, such as %s", err, example)
 	}
 	return nil
 }
@@ -105,14 +96,20 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 	summary := wire.Summary{Language: s.Language, Preview: wire.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16])}
 	s.Stamp = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
 
-	err := c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
-		signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
-	}))
-	if status.Code(err) != codes.AlreadyExists {
-		return err
+	refusal := c.admit(ctx)
+	if refusal == nil {
+		refusal = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
+			signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
+		}))
+	}
+	// Even at its limit, a submitter may repeat what it has submitted.
+	if code := status.Code(refusal); code != codes.AlreadyExists && code != codes.ResourceExhausted {
+		return refusal
 	}
 	// Never AlreadyExists, on which an SDK would quietly hand back the other block.
 	switch earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id}); {
+	case status.Code(err) == codes.NotFound:
+		return refusal
 	case err != nil:
 		return err
 	case !c.owns(earlier):

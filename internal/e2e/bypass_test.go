@@ -104,6 +104,7 @@ func TestForgedAndMalformedSignalsAreIgnored(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, run.Get(w.ctx, &unstamped))
 	assert.Equal(t, []any{signals.Invalid, signals.CauseUnstamped}, []any{unstamped.Status, unstamped.Cause})
+	assert.Contains(t, unstamped.Reason, "starter.Execute")
 
 	require.NoError(t, w.stop(syscall.SIGTERM))
 	w.configure(`approval_timeout = "6s"`, "")

@@ -3,17 +3,22 @@ package e2e
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	commonpb "go.temporal.io/api/common/v1"
+	querypb "go.temporal.io/api/query/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	updatepb "go.temporal.io/api/update/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/countersign/countersign/internal/client"
@@ -126,4 +131,59 @@ func TestGarbageCannotApproveAndCanDeny(t *testing.T) {
 		w.ends(b, signals.Denied)
 	}
 	assert.Zero(t, w.runs("n"))
+}
+
+func TestEveryAllowedCallWithEveryRole(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	callers := []string{"stranger", "auditor", "operator", "overseer", "owner"}
+	token := map[string]string{
+		"owner": w.token(tokens.Orchestrator), "overseer": w.token(tokens.Overseer), "operator": w.token(tokens.Operator),
+		"stranger": w.newToken("stranger", tokens.Orchestrator), "auditor": w.newToken("auditor", tokens.Auditor),
+	}
+	at := func(id string) *commonpb.WorkflowExecution { return &commonpb.WorkflowExecution{WorkflowId: id} }
+	toApprove, block, toDeny, session := w.submit("sh", "true", ""), at(w.submit("sh", "true", "s").ID), at(w.submit("sh", "true", "").ID), at(signals.SessionID("s"))
+	signal := func(to *commonpb.WorkflowExecution, name string, payload any) proto.Message {
+		return &workflowservice.SignalWorkflowExecutionRequest{WorkflowExecution: to, SignalName: name, Input: wire.Payloads(payload)}
+	}
+	start := func(id, kind string, input any) proto.Message {
+		return &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: kind}, Input: wire.Payloads(input)}
+	}
+	const everyone, readers = "stranger auditor overseer operator owner", "auditor overseer operator"
+	conn := w.door()
+	for _, c := range []struct {
+		request proto.Message
+		allowed string
+	}{
+		{&workflowservice.GetSystemInfoRequest{}, everyone},
+		{&workflowservice.GetClusterInfoRequest{}, everyone},
+		{&workflowservice.DescribeNamespaceRequest{}, everyone},
+		{&workflowservice.DescribeNamespaceRequest{Namespace: "temporal-system"}, ""},
+		{&workflowservice.ListNamespacesRequest{}, everyone},
+		{&workflowservice.ListWorkflowExecutionsRequest{}, everyone},
+		{&workflowservice.CountWorkflowExecutionsRequest{}, readers},
+		{&workflowservice.DescribeTaskQueueRequest{TaskQueue: &taskqueuepb.TaskQueue{Name: signals.TaskQueue}}, readers},
+		{&workflowservice.GetWorkflowExecutionHistoryReverseRequest{Execution: block}, readers},
+		{&workflowservice.GetWorkflowExecutionHistoryRequest{Execution: block}, readers + " owner"},
+		{&workflowservice.DescribeWorkflowExecutionRequest{Execution: block}, readers + " owner"},
+		{&workflowservice.DescribeWorkflowExecutionRequest{Execution: session}, readers + " owner"},
+		{&workflowservice.QueryWorkflowRequest{Execution: block, Query: &querypb.WorkflowQuery{QueryType: signals.BlockQuery}}, readers + " owner"},
+		{&workflowservice.UpdateWorkflowExecutionRequest{WorkflowExecution: session, Request: &updatepb.Request{Meta: &updatepb.Meta{UpdateId: "u"}, Input: &updatepb.Input{Name: signals.SessionRestart}}}, "operator owner"},
+		{&workflowservice.PollWorkflowExecutionUpdateRequest{UpdateRef: &updatepb.UpdateRef{WorkflowExecution: session, UpdateId: "u"}}, readers + " owner"},
+		{start(session.GetWorkflowId(), signals.SessionWorkflow, signals.SessionRequest{}), "owner"},
+		{start("new", signals.BlockWorkflow, signals.Submission{Language: "sh", Code: "true"}), "stranger"}, // whoever is first has the ID
+		{start("halt:submitter:x", wire.HaltWorkflow, nil), ""},
+		{signal(at(toApprove.ID), signals.Approve, signals.Decision{Digest: toApprove.Digest}), "overseer"},
+		{signal(toDeny, signals.Deny, nil), "overseer"},
+		{signal(session, wire.DrainSignal, nil), ""},
+		{signal(session, signals.SessionClose, nil), "operator owner"},
+		{&workflowservice.RequestCancelWorkflowExecutionRequest{WorkflowExecution: block}, "overseer owner"},
+		{&workflowservice.RequestCancelWorkflowExecutionRequest{WorkflowExecution: session}, ""},
+	} {
+		method := strings.TrimSuffix(string(c.request.ProtoReflect().Descriptor().Name()), "Request")
+		for _, caller := range callers {
+			err := conn.Invoke(w.bearing(token[caller]), "/"+workflowservice.WorkflowService_ServiceDesc.ServiceName+"/"+method, c.request, &emptypb.Empty{})
+			assert.Equal(t, slices.Contains(strings.Fields(c.allowed), caller), err == nil, "%s %v as %s: %v", method, c.request, caller, err)
+		}
+	}
 }

@@ -100,7 +100,7 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	s.Host = w.Host
 	s.onStop(w.Stop)
 
-	gate := &door.Door{Upstream: upstream, Namespace: embedded.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log}
+	gate := &door.Door{Upstream: upstream, Namespace: embedded.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log, MaxPending: o.Config.MaxPending}
 	recorder := &audit.Recorder{Temporal: workflowservice.NewWorkflowServiceClient(upstream), Namespace: embedded.Namespace, Signer: signer, Keys: keys, Log: o.Log}
 	if err := s.startRecorder(recorder, o.Dir); err != nil {
 		return nil, err

@@ -70,10 +70,12 @@ func (s State) Whole() signals.Block {
 	return b
 }
 
-// Abridged is Whole, cut short if its JSON would come near Temporal's payload limit.
-func (s State) Abridged() signals.Block {
+// Abridged is Whole, cut to fit a payload.
+func (s State) Abridged() signals.Block { return Abridge(s.Whole()) }
+
+// Abridge cuts a block short if its JSON would come near Temporal's payload limit.
+func Abridge(b signals.Block) signals.Block {
 	const limit, kept = 500 << 10, 8 << 10
-	b := s.Whole()
 	if data, _ := json.Marshal(b); len(data) > limit { //workflowcheck:ignore
 		b.Abridged = true
 		for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {

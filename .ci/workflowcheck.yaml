@@ -1,0 +1,2 @@
+# Functions that workflowcheck cannot see through, and why each is safe in a workflow.
+decls: {}

@@ -1,0 +1,71 @@
+"""Drives countersign mcp with the official client, as an MCP host would."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+page, overseer = sys.argv[1:]
+entry = json.loads(re.search(r"```json\n(.*?)```", Path(page).read_text(), re.S)[1])["mcpServers"]["countersign"]
+server = StdioServerParameters(**entry, env=dict(os.environ))
+program = {"language": "sh", "code": "echo x >> /marks/n; echo 42", "session": "s"}
+
+
+async def call(session, tool, arguments):
+    result = (await session.call_tool(tool, arguments)).model_dump(by_alias=True)
+    return result.get("structuredContent"), result["content"][0]["text"], result["isError"]
+
+
+def decide(*args):
+    subprocess.run(["countersign", *args], env=dict(os.environ, COUNTERSIGN_TOKEN=overseer), check=True)
+
+
+async def main():
+    async with stdio_client(server) as streams, ClientSession(*streams) as session:
+        await session.initialize()
+        tools = {tool.name: tool.description for tool in (await session.list_tools()).tools}
+        assert set(tools) == {
+            "run_code",
+            "wait_for_result",
+            "cancel_block",
+            "list_files",
+            "restart_session",
+            "close_session",
+        }, tools
+        assert "pandas==" in tools["run_code"]
+        block, text, failed = await call(session, "run_code", program)
+        assert (block["status"], failed) == ("pending", False) and "/console/blocks/" + block["id"] in text, text
+
+    # The transport has gone, and the block has not.
+    async with stdio_client(server) as streams, ClientSession(*streams) as session:
+        await session.initialize()
+        again, _, _ = await call(session, "run_code", program | {"origin": "other words"})
+        assert again["id"] == block["id"]
+        polled, text, failed = await call(session, "wait_for_result", {"id": block["id"], "wait_seconds": 0.1})
+        assert (polled["status"], failed) == ("pending", False) and "Do not submit it again" in text, text
+
+        decide("approve", block["id"], "--digest", block["digest"])
+        done, text, failed = await call(session, "wait_for_result", {"id": block["id"], "wait_seconds": 50})
+        assert (done["status"], done["stdout"], failed) == ("succeeded", "42\n", False), text
+
+        seen = {block["id"]}
+        for _ in range(4):  # once it has finished, the same code is a new block
+            fresh, _, _ = await call(session, "run_code", program)
+            assert fresh["id"] not in seen and fresh["status"] == "pending"
+            seen.add(fresh["id"])
+            decide("deny", fresh["id"], "--reason", "once is enough")
+            _, text, failed = await call(session, "wait_for_result", {"id": fresh["id"]})
+            assert failed and "once is enough" in text, text
+
+        for tool in ("list_files", "close_session", "restart_session"):
+            _, text, failed = await call(session, tool, {"session": "s"})
+            assert not failed, text
+
+
+asyncio.run(main())

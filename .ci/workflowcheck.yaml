@@ -1,2 +1,7 @@
-# Functions that workflowcheck cannot see through, and why each is safe in a workflow.
-decls: {}
+# These give the same result every time. workflowcheck flags them only because
+# it follows them through reflect and sync into the runtime's own goroutines.
+decls:
+  encoding/json.Marshal: false
+  encoding/json.Unmarshal: false
+  errors.AsType: false
+  (github.com/countersign/countersign/internal/stamp.Keys).Verify: false

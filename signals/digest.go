@@ -19,7 +19,7 @@ const MinDigestPrefix = 12
 // its bytes, after a version tag. The tag must change whenever the encoding does.
 func Digest(b Block) string {
 	// A Sandbox holds only strings, finite numbers and booleans, so this cannot fail.
-	sandbox, _ := json.Marshal(b.Sandbox) //workflowcheck:ignore
+	sandbox, _ := json.Marshal(b.Sandbox)
 	h := sha256.New()
 	for _, field := range []string{
 		"countersign block 1", b.ID, b.Host, b.Language, b.Filename, b.Code, b.Session,

@@ -77,7 +77,7 @@ func (b *block) state() wire.State {
 // verify returns why a stamp is not valid, or "". The verdict goes into history, so a change of keys cannot break replay.
 func (b *block) verify(ctx workflow.Context, s *stamp.Stamp, statement stamp.Statement) (problem string) {
 	err := workflow.SideEffect(ctx, func(workflow.Context) any {
-		if err := b.keys.Verify(s, statement); err != nil { //workflowcheck:ignore
+		if err := b.keys.Verify(s, statement); err != nil {
 			return err.Error()
 		}
 		return ""
@@ -233,7 +233,7 @@ func (b *block) release(ctx workflow.Context) {
 	// Last, so that no follower can ask after this and go unanswered.
 	for followers := workflow.GetSignalChannel(ctx, wire.FollowSignal); followers.Len() > 0; {
 		var follower string
-		if data, _ := receiveRaw(followers); json.Unmarshal(data, &follower) == nil && follower != "" { //workflowcheck:ignore
+		if data, _ := receiveRaw(followers); json.Unmarshal(data, &follower) == nil && follower != "" {
 			_ = workflow.SignalExternalWorkflow(ctx, follower, "", wire.RecheckSignal, nil).Get(ctx, nil) // it may have ended
 		}
 	}

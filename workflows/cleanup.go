@@ -28,7 +28,7 @@ func cleanUp(ctx workflow.Context, queue, activity string, input any, alert sign
 		return
 	}
 	why := "its host does not answer"
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok { //workflowcheck:ignore
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
 		why = failure.Message()
 	}
 	alert.ID, alert.Kind = alert.ID+"."+string(signals.AlertCleanup), signals.AlertCleanup

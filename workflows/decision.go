@@ -79,7 +79,7 @@ func (b *block) takeDecisions(ctx workflow.Context, signal string) (first *wire.
 		data, _ := receiveRaw(channel)
 		var d wire.Decision
 		problem := "its payload is not a decision"
-		if json.Unmarshal(data, &d) == nil { //workflowcheck:ignore
+		if json.Unmarshal(data, &d) == nil {
 			problem = b.verify(ctx, d.Stamp, d.Statement(signal, b.subject))
 		}
 		if problem == "" && signal == signals.Approve && d.Digest != b.Digest {

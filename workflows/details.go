@@ -18,7 +18,7 @@ var placeholders = strings.NewReplacer("{namespace}", "{⟦literal⟧namespace}"
 // details is the block as the Temporal UI and CLI show it. That Markdown is not
 // sanitised, so everything that someone else wrote goes inside a fence.
 func details(b signals.Block) string {
-	fence := func(text string) string { return visible.Fence("", placeholders.Replace(text)) }
+	fence := func(text string) string { return visible.Fence("", wrap(placeholders.Replace(text))) }
 	var head, facts strings.Builder
 	for _, warning := range describe.Warnings(b.Sandbox) {
 		head.WriteString("**" + warning + "**\n\n")
@@ -29,9 +29,9 @@ func details(b signals.Block) string {
 	tail := "\n" + fence(facts.String())
 	if b.Status == signals.Pending {
 		tail += fmt.Sprintf("\nTo run it, send the signal `%s` with:\n\n%s\nTo refuse it, send `%s` with:\n\n%s",
-			signals.Approve, fence(`{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
+			signals.Approve, visible.Fence("", `{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
 	}
-	code := visible.Fence("", wrap(placeholders.Replace(visible.Code(b.Code))))
+	code := fence(visible.Code(b.Code))
 	if head.Len()+len(code)+len(tail) > maxDetails {
 		code = "**The code is too long to show here. Read all of it, with `countersign show`, before you decide.**\n"
 	}

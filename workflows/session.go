@@ -155,6 +155,6 @@ func shortHash(text string) string {
 func receiveBy(channel workflow.ReceiveChannel) (name string, ok bool) {
 	data, ok := receiveRaw(channel)
 	var by wire.By
-	_ = json.Unmarshal(data, &by) //workflowcheck:ignore
+	_ = json.Unmarshal(data, &by)
 	return by.Name, ok
 }

@@ -26,9 +26,7 @@ func (a *API) listReceipts(ctx context.Context, r request) (any, error) {
 	}
 	// Only for a first page: the later ones go on from it.
 	if filter.Before == 0 && (filter.After == nil || *filter.After == 0) {
-		if err := a.Recorder.CatchUp(ctx); err != nil {
-			return nil, err
-		}
+		a.Recorder.CatchUp(ctx)
 	}
 	rows, err := a.Recorder.Store.Log(ctx, filter)
 	return receiptList{rows}, err

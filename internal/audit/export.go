@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -23,22 +22,19 @@ type Export struct {
 // ErrNotExport means that a file is something else.
 var ErrNotExport = errors.New("it is not a block's export: make one with `countersign audit export`")
 
-// ParseExport reads an export.
+// ParseExport reads an export, and refuses anything in it that its receipt would not cover.
 func ParseExport(data []byte) (e Export, err error) {
 	if json.Unmarshal(data, &e) != nil || len(e.Events) == 0 || len(e.Receipt) == 0 {
 		return e, ErrNotExport
 	}
-	return e, nil
+	var parts map[string]json.RawMessage
+	if json.Unmarshal(data, &parts) != nil || len(parts) != 2 || parts["events"] == nil || parts["receipt"] == nil {
+		return e, errors.New(`it has keys other than "events" and "receipt", so it was edited`)
+	}
+	return e, checkKeys(data)
 }
 
-// eventHash does not depend on how the JSON is spaced, ordered or escaped.
-func eventHash(event json.RawMessage) string {
-	var value any
-	decoder := json.NewDecoder(bytes.NewReader(event))
-	decoder.UseNumber()
-	_ = decoder.Decode(&value) // it was read as JSON before
-	return hashOf(wire.Payload(value).GetData())[:32]
-}
+func eventHash(event json.RawMessage) string { return hashOf(canonical(event))[:32] }
 
 func (e Export) history() (*historypb.History, error) {
 	history := &historypb.History{}

@@ -83,18 +83,23 @@ func (r Receipt) Verify(keys stamp.Keys) error {
 	return nil
 }
 
-// ParseReceipt refuses a field that it does not know, since no signature would cover that.
-func ParseReceipt(data []byte) (r Receipt, err error) {
-	var version struct{ Format int }
-	if json.Unmarshal(data, &version) != nil || version.Format == 0 {
-		return r, errors.New("it is not a receipt")
-	} else if err := datadir.CheckFormat("the receipt", version.Format, format); err != nil {
+// ParseReceipt reads a receipt from outside. It refuses any part that the signature would not cover.
+func ParseReceipt(data []byte) (Receipt, error) {
+	r, err := decodeReceipt(data)
+	if err != nil {
 		return r, err
+	} else if !bytes.Equal(canonical(data), canonical(wire.Payload(r).GetData())) {
+		return r, fmt.Errorf("receipt %d has a field that was added, removed or renamed", r.Seq)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&r); err != nil {
-		return r, fmt.Errorf("it is not a receipt: %w", err)
+	return r, checkKeys(data)
+}
+
+func decodeReceipt(data []byte) (r Receipt, err error) {
+	err = json.Unmarshal(data, &r)
+	if newer := datadir.CheckFormat("the receipt", r.Format, format); newer != nil {
+		return r, newer
+	} else if err != nil || r.Format == 0 {
+		return r, errors.New("it is not a receipt: give an export, or the lines of `countersign audit log --all --json`")
 	}
 	return r, nil
 }

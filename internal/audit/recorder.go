@@ -63,7 +63,14 @@ func (r *Recorder) Run(ctx context.Context) {
 }
 
 // CatchUp records everything that has finished, the newest blocks too, which a listing may still call running.
-func (r *Recorder) CatchUp(ctx context.Context) error {
+// A failure is only logged, since it must not keep anyone from the receipts that there are.
+func (r *Recorder) CatchUp(ctx context.Context) {
+	if err := r.catchUp(ctx); err != nil {
+		r.Log.Warn("receipts are behind, and will be tried again", zap.Error(err))
+	}
+}
+
+func (r *Recorder) catchUp(ctx context.Context) error {
 	page, err := r.Temporal.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{Namespace: r.Namespace, PageSize: 20, Query: wire.Query(signals.BlockWorkflow, wire.IsRunning)})
 	if err != nil {
 		return err

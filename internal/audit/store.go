@@ -26,7 +26,8 @@ var migrations = []string{`
 CREATE TABLE receipts (seq INTEGER PRIMARY KEY, receipt TEXT NOT NULL);
 CREATE TABLE catalog (
 	seq INTEGER PRIMARY KEY, block TEXT NOT NULL, run TEXT NOT NULL, finished INTEGER NOT NULL, status TEXT NOT NULL,
-	session TEXT NOT NULL, submitter TEXT NOT NULL, decider TEXT NOT NULL, preview TEXT NOT NULL, words TEXT NOT NULL,
+	session TEXT NOT NULL, submitter TEXT NOT NULL, decider TEXT NOT NULL, denier TEXT NOT NULL,
+	preview TEXT NOT NULL, words TEXT NOT NULL,
 	UNIQUE (block, run));
 CREATE TABLE hashes (sha256 TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (sha256, seq)) WITHOUT ROWID;
 CREATE TABLE histories (seq INTEGER PRIMARY KEY, events BLOB NOT NULL);
@@ -77,7 +78,7 @@ func (s *Store) add(ctx context.Context, signer *stamp.Signer, blocks []finished
 	var last Receipt
 	var data []byte
 	if err := tx.QueryRow(`SELECT receipt FROM receipts ORDER BY seq DESC LIMIT 1`).Scan(&data); err == nil {
-		if last, err = ParseReceipt(data); err != nil {
+		if last, err = decodeReceipt(data); err != nil {
 			return fmt.Errorf("the last receipt: %w", err)
 		}
 	} else if !errors.Is(err, sql.ErrNoRows) {
@@ -110,14 +111,18 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 			_, err = tx.Exec(query, args...)
 		}
 	}
-	words := []string{f.block.Origin, f.block.DecisionReason, visible.Cut(f.block.Code, searchedCode)}
+	denier := "" // who may have stopped a block that another approved
+	if r.Denial != nil {
+		denier = r.Denial.Stamp.Name
+	}
+	words := []string{r.Digest, f.block.Origin, f.block.DecisionReason, visible.Cut(f.block.Code, searchedCode)}
 	for _, file := range slices.Concat(r.Uploads, r.Files) {
-		words = append(words, file.Name)
+		words = append(words, file.Name, file.SHA256)
 		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
 	}
 	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(wire.Payload(r).GetData()))
-	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
-		r.Session, r.SubmittedBy, r.DecidedBy, wire.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
+	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
+		r.Session, r.SubmittedBy, r.DecidedBy, denier, wire.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
 	exec(`INSERT INTO histories VALUES (?, ?)`, r.Seq, packed.Bytes())
 	return err
 }
@@ -125,7 +130,7 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 // Filter selects receipts. A zero field selects all.
 type Filter struct {
 	Since, Until time.Time
-	// Person is the submitter or the decider.
+	// Person is the submitter, or anyone who decided.
 	Person  string
 	Session string
 	Status  signals.Status
@@ -158,7 +163,7 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 	}
 	and(!f.Since.IsZero(), "finished >= ?", f.Since.UnixMilli())
 	and(!f.Until.IsZero(), "finished < ?", f.Until.UnixMilli())
-	and(f.Person != "", "? IN (submitter, decider)", f.Person)
+	and(f.Person != "", "? IN (submitter, decider, denier)", f.Person)
 	and(f.Session != "", "session = ?", f.Session)
 	and(f.Status != "", "status = ?", f.Status)
 	and(f.FileHash != "", "seq IN (SELECT seq FROM hashes WHERE sha256 = ?)", strings.ToLower(f.FileHash))
@@ -182,7 +187,7 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 		var row Row
 		if err := rows.Scan(&seq, &data, &row.Preview); err != nil {
 			return nil, err
-		} else if row.Receipt, err = ParseReceipt(data); err != nil {
+		} else if row.Receipt, err = decodeReceipt(data); err != nil {
 			return nil, fmt.Errorf("receipt %d: %w", seq, err)
 		}
 		found = append(found, row)
@@ -217,6 +222,9 @@ func (s *Store) Export(ctx context.Context, block, run string) (e Export, err er
 
 // Prune removes the code and output of blocks that finished before a time. Their receipts stay, so the chain stays whole.
 func (s *Store) Prune(ctx context.Context, before time.Time) (pruned int64, err error) {
+	if before.After(time.Now()) {
+		return 0, status.Errorf(codes.InvalidArgument, "%s is in the future, so every history would go: check the date", before.Format(time.DateOnly))
+	}
 	if _, err := s.db.ExecContext(ctx, `PRAGMA secure_delete = ON; UPDATE catalog SET preview = '', words = '' WHERE finished < ?`, before.UnixMilli()); err != nil {
 		return 0, err
 	}

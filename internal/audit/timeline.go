@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	historypb "go.temporal.io/api/history/v1"
 
@@ -22,14 +23,14 @@ func (s story) timeline(history *historypb.History, namespace string, keys stamp
 		if err := s.valid(sig, namespace, keys); err != nil {
 			told[sig.Event] = fmt.Sprintf("a signal to %s was ignored: %v", sig.name, err)
 		} else {
-			told[sig.Event] = fmt.Sprintf("%s by %s, with the reason %q", map[string]string{signals.Approve: "approved", signals.Deny: "denied"}[sig.name], sig.Value.Stamp.Name, sig.Value.Reason)
+			told[sig.Event] = strings.TrimSuffix(map[string]string{signals.Approve: "approved", signals.Deny: "denied"}[sig.name]+" by "+sig.Value.Stamp.Name+": "+sig.Value.Reason, ": ")
 		}
 	}
 	for _, execution := range s.executions {
-		told[execution.Event] = "sent to the gate"
+		told[execution.Event] = "scheduled to run"
 	}
 	if o := s.result.Value.Outcome; o != nil {
-		told[s.result.Event] = fmt.Sprintf("ran for %s, and ended %s with code %d", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
+		told[s.result.Event] = fmt.Sprintf("ran for %s (%s, code %d)", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
 	}
 	told[s.last.GetEventId()] = "finished as " + string(b.Status)
 

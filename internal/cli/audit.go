@@ -153,6 +153,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 		filters[name] = cmd.Flags().String(name, "", "only blocks "+usage)
 	}
 	cmd.Flags().StringVar(&file, "file", "", "as --sha256, with the hash of this local file")
+	cmd.MarkFlagsMutuallyExclusive("file", "sha256")
 	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most receipts to list")
 	cmd.Flags().BoolVar(&all, "all", false, "list every match; with --json and no filter, that is the chain")
 	return cmd

@@ -103,6 +103,8 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		if errors.Is(err, errDecidedElsewhere) || isConflict(err) {
 			note("The block was decided elsewhere, or has ended.")
 			return nil
+		} else if err == nil && reviewing {
+			note("%s %s.", map[byte]string{'y': "Approved", 'n': "Denied", 's': "Skipped"}[answer[0]], b.ID)
 		}
 		return err
 	}

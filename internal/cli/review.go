@@ -75,7 +75,7 @@ func (r *review) run(ctx context.Context) error {
 		case err != nil && !client.Passing(err):
 			return err
 		case b == nil && !idle:
-			note("\nNothing more to decide. Waiting; Ctrl-C ends.")
+			note("\nNothing more to decide, but for any that you skipped. Waiting; Ctrl-C ends.")
 			idle = true
 		case b == nil:
 			time.Sleep(followPause)

@@ -25,7 +25,7 @@ import (
 // maxRecord bounds one export or receipt. Temporal ends a history at 50 MiB.
 const maxRecord = 128 << 20
 
-var headText = regexp.MustCompile(`^([1-9][0-9]*:[0-9a-f]{64})?$`)
+var headText = regexp.MustCompile(`^[1-9][0-9]*:[0-9a-f]{64}$`)
 
 // verifier holds the flags of the commands that check.
 type verifier struct {
@@ -107,7 +107,12 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	v := &verifier{app: a}
 	cmd := command("verify [FILE]", "Verify the chain of receipts, a saved copy of it, or an export", 0, 1, v.verify)
 	v.addKeysFlag(cmd)
-	cmd.Flags().StringVar(&v.head, "head", "", "a head printed earlier, through which the chain must pass")
+	cmd.Flags().Func("head", "a `head` printed earlier, through which the chain must pass", func(head string) error {
+		if v.head = head; !headText.MatchString(head) {
+			return errors.New("it must be as `audit verify` printed it: a number, a colon and 64 digits")
+		}
+		return nil
+	})
 	return cmd
 }
 
@@ -115,8 +120,6 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	keys, err := v.keys()
 	if err != nil {
 		return err
-	} else if !headText.MatchString(v.head) {
-		return errors.New("--head must be as `audit verify` printed it: a number, a colon and 64 digits")
 	}
 	chain, exports := &audit.Chain{Keys: keys, Expect: v.head}, 0
 	if len(args) == 0 {
@@ -130,9 +133,10 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 		})(ctx, nil)
 	} else {
 		err = eachRecord(args[0], func(_ int, record []byte) error {
-			if _, notExport := audit.ParseExport(record); notExport == nil && v.head != "" {
+			_, err := audit.ParseExport(record)
+			if isExport := !errors.Is(err, audit.ErrNotExport); isExport && v.head != "" {
 				return errors.New("--head applies to a chain, and this is one block's export")
-			} else if notExport == nil {
+			} else if isExport {
 				exports++
 				return v.checkExport(record, keys, false)
 			}

@@ -9,6 +9,7 @@ import (
 
 	"go.temporal.io/api/workflowservice/v1"
 
+	"github.com/countersign/countersign/internal/source"
 	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
 )
@@ -22,7 +23,7 @@ const InboxSize = 50
 // for a moment before which about a page were submitted, and remembers it.
 type Inbox struct{ cutoff atomic.Int64 }
 
-// Oldest returns up to InboxSize pending blocks, the oldest first, and how many there are in all.
+// Oldest returns the oldest pending blocks in order, at least InboxSize if there are so many, and how many there are in all.
 func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry, total int, err error) {
 	before := func(micros int64) string {
 		return pendingQuery + " AND StartTime <= '" + time.UnixMicro(micros).UTC().Format(time.RFC3339Nano) + "'"
@@ -56,11 +57,11 @@ func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry
 		entries = append(entries, wire.Entry(info))
 	}
 	slices.SortFunc(entries, func(a, b signals.Entry) int { return a.SubmittedAt.Compare(b.SubmittedAt) })
-	return entries[:min(len(entries), InboxSize)], total, err
+	return entries, total, err
 }
 
 // Previous returns the attempt that b seems to follow: its submitter's last
-// finished block, in its session, if that did not succeed. Otherwise it returns nil.
+// finished block, in its session, if that is in its language and did not succeed. Otherwise it returns nil.
 func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block, error) {
 	conditions := []string{
 		wire.Equals(signals.AttrSubmitter, b.SubmittedBy), "ExecutionStatus = 'Completed'",
@@ -75,7 +76,7 @@ func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block,
 	for _, info := range infos {
 		switch e := wire.Entry(info); {
 		case e.ID == b.ID || e.Status == signals.Skipped:
-		case e.Status == signals.Succeeded:
+		case e.Status == signals.Succeeded || source.Language(e.Language) != b.Language:
 			return nil, nil
 		default:
 			previous, err := c.Get(ctx, e.ID)

@@ -39,7 +39,7 @@ type blockPage struct {
 	Failure  []string
 	Diff     []span
 	Images   []image
-	Decided  string
+	Decided  *decision
 }
 
 type image struct{ Name, URL string }
@@ -137,16 +137,19 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 // decide sends the decision for the block in the address, with the digest that was on its page.
 func (c *Console) decide(w http.ResponseWriter, r *http.Request) (err error) {
 	id, reason := r.PathValue("id"), strings.TrimSpace(r.PostFormValue("reason"))
+	next := url.Values{"after": {r.PostFormValue("after")}}
 	switch r.PathValue("decision") {
 	case signals.Approve:
+		next.Set("approved", id)
 		err = c.Client.Approve(r.Context(), id, signals.Decision{Digest: r.PostFormValue("digest"), Reason: reason})
 	case signals.Deny:
+		next.Set("denied", id)
 		err = c.Client.Deny(r.Context(), id, reason)
 	default:
 		err = status.Error(codes.NotFound, "a block is approved or denied")
 	}
 	if err == nil {
-		http.Redirect(w, r, "/console/next?decided="+id, http.StatusSeeOther)
+		http.Redirect(w, r, "/console/next?"+next.Encode(), http.StatusSeeOther)
 	}
 	return err
 }

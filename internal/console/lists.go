@@ -3,6 +3,7 @@ package console
 import (
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"google.golang.org/grpc/codes"
@@ -21,6 +22,7 @@ func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	pending = pending[:min(len(pending), client.InboxSize)]
 	running, _, err := c.Client.Page(r.Context(), client.Filter{Status: signals.Running}, listSize, nil)
 	if err != nil {
 		return err
@@ -30,12 +32,16 @@ func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 	})
 }
 
-// decided is the block that the person has just decided, if any.
-func decided(r *http.Request) string {
-	if id := r.URL.Query().Get("decided"); signals.CheckName("", id) == nil {
-		return id
+// decision is what the person has just decided.
+type decision struct{ Done, ID string }
+
+func decided(r *http.Request) *decision {
+	for _, done := range []string{"approved", "denied"} {
+		if id := r.URL.Query().Get(done); signals.CheckName("", id) == nil {
+			return &decision{done, id}
+		}
 	}
-	return ""
+	return nil
 }
 
 // pulse is what every page asks for, to keep its counts and notify.
@@ -56,30 +62,27 @@ func (c *Console) pulse(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(beat)
 }
 
-// next goes to the oldest pending block or, given skip, the one after that block.
+// next goes to the oldest pending block that was submitted after a moment, so that one which was skipped does not come back.
 func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 	pending, _, err := c.inbox.Oldest(r.Context(), c.Client)
 	if err != nil {
 		return err
 	}
-	for i, e := range pending {
-		if e.ID == r.URL.Query().Get("skip") {
-			pending = pending[i+1:]
-			break
-		}
-	}
-	target, query := "/console/", ""
-	if id := decided(r); id != "" {
-		query = "?decided=" + id
-	}
+	query := r.URL.Query()
+	after, _ := strconv.ParseInt(query.Get("after"), 10, 64)
+	query.Del("after")
+	target := url.URL{Path: "/console/", RawQuery: query.Encode()}
 	for _, e := range pending {
+		if e.SubmittedAt.UnixMicro() <= after {
+			continue
+		}
 		// A listing lags, and may still hold what was just decided.
-		if b, err := c.Client.Get(r.Context(), e.ID); err == nil && b.Status == signals.Pending && b.ID != decided(r) {
-			target += "blocks/" + e.ID
+		if b, err := c.Client.Get(r.Context(), e.ID); err == nil && b.Status == signals.Pending && b.SubmittedAt.UnixMicro() > after {
+			target.Path += "blocks/" + e.ID
 			break
 		}
 	}
-	http.Redirect(w, r, target+query, http.StatusSeeOther)
+	http.Redirect(w, r, target.String(), http.StatusSeeOther)
 	return nil
 }
 
@@ -123,12 +126,8 @@ func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 	filter, err := audit.ParseFilter(query)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
-	} else if err := c.Recorder.CatchUp(r.Context()); err != nil {
-		return err
 	}
-	if len(filter.Text) == 64 { // a file's hash
-		filter.FileHash, filter.Text = filter.Text, ""
-	}
+	c.Recorder.CatchUp(r.Context())
 	filter.Limit, filter.After = listSize, nil
 	rows, err := c.Recorder.Store.Log(r.Context(), filter)
 	if err != nil {

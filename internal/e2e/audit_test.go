@@ -104,6 +104,9 @@ func TestAnAuditorCanProveWhatRan(t *testing.T) {
 		"executed without a valid approval":          inPayloads(export, `"approver"`, `"innocent"`),
 		"exit_code is 0 in the history, and 7":       inPayloads(export, `"exit_code":7`, `"exit_code":0`),
 		"(ActivityTaskCompleted) is not the one":     inPayloads(export, encoded("999\n"), encoded("888\n"), `999\n`, `888\n`),
+		"added, removed or renamed":                  strings.Replace(export, `"decided_by":"approver"`, `"decided_by":"approver","note":"fine"`, 1),
+		"stands twice":                               strings.Replace(export, `"decided_by":"approver"`, `"decided_by":"innocent","Decided_By":"approver"`, 1),
+		"keys other than":                            strings.Replace(export, `{"events":`, `{"events":[],"Events":`, 1),
 		"disagree on the output":                     inPayloads(export, `999\n`, `888\n`),
 		"(block " + b.ID + ") was changed or forged": strings.Replace(export, `"decided_by":"approver"`, `"decided_by":"innocent"`, 1),
 	} {
@@ -128,7 +131,11 @@ func TestAnAuditorCanProveWhatRan(t *testing.T) {
 		assert.Contains(t, output, says)
 	}
 
-	assert.Contains(t, w.cli("audit", "prune", "--until", "2999-01-01"), "6 blocks")
+	_, err = w.offline(chain, "verify", "--head", "")
+	assert.Error(t, err, "an empty head must not turn the check off")
+
+	assert.Error(t, w.command("audit", "prune", "--until", "2999-01-01").Run())
+	assert.Contains(t, w.cli("audit", "prune", "--until", "1ms"), "6 blocks")
 	refusal, _ := w.command("audit", "export", b.ID).CombinedOutput()
 	assert.Contains(t, string(refusal), "was pruned")
 	assert.Contains(t, w.cli("audit", "verify", "--head", verified.Head), "Verified 6 receipts")

@@ -122,13 +122,13 @@ const hostile = "<img src=x id=planted> [link](http://a.test) \x1b[2J\u202e"
 
 func TestTheConsole(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "", "")
+	w := newWorld(t, "", fmt.Sprintf("[profiles.data]\nimage = %q", testenv.Image(t)))
 	b := w.browser(w.newToken("reviewer", tokens.Overseer, tokens.Operator))
 	b.until("document.body.innerText", "Nothing is waiting")
 	b.eval("window.sameDocument = true")
 
 	const csv = "month,total\nJan,3\nFeb,5\nMar,4\n"
-	w.cli("session", "open", "sales")
+	w.cli("session", "open", "sales", "--profile", "data")
 	_, err := w.operator.PutFile(w.ctx, "sales", "sales.csv", int64(len(csv)), strings.NewReader(csv))
 	require.NoError(t, err)
 	const chart = "import pandas as pd\n\nsales = pd.read_csv(\"sales.csv\")\naxes = sales.plot.bar(x=\"month\", y=\"Total\", figsize=(5, 3))\naxes.figure.savefig(\"chart.png\")\nprint(f\"charted {len(sales)} months\")\n"
@@ -138,7 +138,7 @@ func TestTheConsole(t *testing.T) {
 	first := w.submitAs(w.orchestrator, request)[0]
 	request = one("sh", "echo '"+hostile+"' | tee '<b id=planted>';"+strings.Repeat(" ", 500)+"rm -r ./*", "sales")
 	request.Origin = hostile
-	second, third := w.submitAs(w.orchestrator, request)[0], w.submit("sh", "echo '"+hostile+"'; touch '<b id=planted>'\n"+untilReleased+"echo done", "sales")
+	second, third := w.submitAs(w.orchestrator, request)[0], w.submit("sh", "echo '"+hostile+"'; touch '<b id=planted>'\n"+untilReleased+"echo done", "")
 	b.until(`[...document.querySelectorAll("a.row")].map((row) => row.id)`, "row-"+first.ID+",row-"+second.ID+",row-"+third.ID)
 	assert.Equal(t, "true", b.eval("window.sameDocument"), "new blocks appear without a reload")
 	b.picture("inbox")

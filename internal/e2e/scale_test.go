@@ -70,7 +70,7 @@ func TestManyBlocks(t *testing.T) {
 		if done < 2*step {
 			oldest, total, err := inbox.Oldest(w.ctx, w.overseer)
 			require.NoError(t, err)
-			require.Len(t, oldest, client.InboxSize)
+			require.GreaterOrEqual(t, len(oldest), client.InboxSize)
 			assert.Equal(t, []any{count - done, id(done), id(done + client.InboxSize - 1)}, []any{total, oldest[0].ID, oldest[client.InboxSize-1].ID})
 		}
 		var group errgroup.Group

@@ -125,9 +125,7 @@ func (s *Server) startRecorder(recorder *audit.Recorder, dir datadir.Dir) (err e
 		running.Wait()
 		last, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
-		if err := recorder.CatchUp(last); err != nil {
-			recorder.Log.Warn("some receipts are left for the next start", zap.Error(err))
-		}
+		recorder.CatchUp(last)
 		return recorder.Store.Close()
 	})
 	return nil

@@ -76,7 +76,7 @@ func (s State) Abridged() signals.Block { return Abridge(s.Whole()) }
 // Abridge cuts a block short if its JSON would come near Temporal's payload limit.
 func Abridge(b signals.Block) signals.Block {
 	const limit, kept = 500 << 10, 8 << 10
-	if data, _ := json.Marshal(b); len(data) > limit { //workflowcheck:ignore
+	if data, _ := json.Marshal(b); len(data) > limit {
 		b.Abridged = true
 		for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
 			*text = visible.Cut(*text, kept)

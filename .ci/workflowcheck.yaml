@@ -3,5 +3,6 @@
 decls:
   encoding/json.Marshal: false
   encoding/json.Unmarshal: false
+  fmt.Fprintf: false
   errors.AsType: false
   (github.com/countersign/countersign/internal/stamp.Keys).Verify: false

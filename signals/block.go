@@ -75,9 +75,8 @@ type Block struct {
 	Files        []File       `json:"files"`
 	FilesDropped int          `json:"files_dropped,omitempty"`
 	Connections  []Connection `json:"connections,omitempty"`
-	// Abridged is set when Temporal itself returns a block too large for one
-	// payload: Code, Stdout, Stderr and Output are then cut short. Of Countersign's
-	// own clients, only starter.Execute returns such a block.
+	// Abridged means that Code, Stdout, Stderr or Output is cut short, to fit a
+	// Temporal payload or an MCP result. The command line and the HTTP API give the whole.
 	Abridged bool `json:"abridged,omitempty"`
 
 	SubmittedAt time.Time  `json:"submitted_at"`

@@ -23,7 +23,7 @@ type Options struct {
 	Token string
 	// DataDir is a local server's data directory. Empty means COUNTERSIGN_DATA, or else the default.
 	DataDir string
-	// TLS is for an https:// address. Nil trusts the system's roots.
+	// TLS is for an https:// address. Nil trusts COUNTERSIGN_CA, or else the system's roots.
 	TLS *tls.Config
 }
 

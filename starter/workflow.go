@@ -1,7 +1,10 @@
 package starter
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -23,15 +26,19 @@ const (
 	cancelActivity = "CountersignCancel"
 )
 
-// pollTime is how long one attempt waits for a result.
-const pollTime = 10 * time.Second
+const (
+	// pollTime is how long one attempt waits for a result.
+	pollTime = 10 * time.Second
+	// withdrawTime is how long a cancellation is tried for, if the server is away.
+	withdrawTime = time.Hour
+)
 
 // Register adds the activities that [Execute] needs to your own worker, on any Temporal cluster.
 // They act with this client's token, which never enters a history.
 func (c *Client) Register(w worker.ActivityRegistry) {
-	w.RegisterActivityWithOptions(c.submitOnce, activity.RegisterOptions{Name: submitActivity})
+	w.RegisterActivityWithOptions(c.submit, activity.RegisterOptions{Name: submitActivity})
 	w.RegisterActivityWithOptions(c.result, activity.RegisterOptions{Name: resultActivity})
-	w.RegisterActivityWithOptions(func(ctx context.Context, id string) error { return final(c.Cancel(ctx, id)) }, activity.RegisterOptions{Name: cancelActivity})
+	w.RegisterActivityWithOptions(c.withdraw, activity.RegisterOptions{Name: cancelActivity})
 }
 
 // Execute submits a request from inside your own workflow, and returns its finished blocks.
@@ -39,48 +46,66 @@ func (c *Client) Register(w worker.ActivityRegistry) {
 // It submits once, however often its activity is retried. It then asks for each
 // result in short attempts, between which Temporal holds the retry, so days of
 // waiting keep no activity running and add nothing to your history. Cancelling
-// ctx cancels the blocks, which are returned with ctx's error. A block too large
+// ctx cancels the blocks, as does any failure, and they are returned with the error. A block too large
 // for a payload comes back abridged.
 func Execute(ctx workflow.Context, r Request) ([]signals.Block, error) {
-	lasting, _ := workflow.NewDisconnectedContext(ctx)
-	call := func(ctx workflow.Context, limit time.Duration, name string, input, result any) error {
-		options := workflow.ActivityOptions{StartToCloseTimeout: limit, RetryPolicy: &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: 15 * time.Second}}
-		return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), name, input).Get(ctx, result)
+	ownKey := r.Key == ""
+	if ownKey {
+		if err := workflow.SideEffect(ctx, func(workflow.Context) any { return rand.Text() }).Get(&r.Key); err != nil { //workflowcheck:ignore
+			return nil, err
+		}
 	}
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	// A cancellation waits for the IDs, without which it could not be passed on.
+	retry := &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: 15 * time.Second}
+	// A cancellation waits for an attempt in progress, which could otherwise submit after the blocks were withdrawn.
+	submitting := workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: time.Minute, RetryPolicy: retry, WaitForCancellation: true})
 	var ids []string
-	if err := call(lasting, time.Minute, submitActivity, r, &ids); err != nil {
-		return nil, err
+	var blocks []signals.Block
+	err := workflow.ExecuteActivity(submitting, submitActivity, r).Get(ctx, &ids)
+	if err == nil {
+		blocks, err = results(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: 2 * pollTime, RetryPolicy: retry}), ids)
 	}
-	blocks := make([]signals.Block, len(ids))
-	for i, waiting := 0, ctx; i < len(ids); {
-		err := call(waiting, 2*pollTime, resultActivity, ids[i], &blocks[i])
-		if err == nil {
-			i++
-			continue
-		} else if waiting.Err() == nil {
-			return blocks[:i], err
-		}
-		waiting = lasting
-		for _, id := range ids[i:] {
-			if err := call(lasting, time.Minute, cancelActivity, id, nil); err != nil {
-				return blocks[:i], err
-			}
-		}
+	// A caller's key that was refused may be that of other blocks, which are not ours to cancel.
+	if err == nil || ctx.Err() == nil && !ownKey && ids == nil {
+		return blocks, err
 	}
-	return blocks, ctx.Err()
+	lasting, _ := workflow.NewDisconnectedContext(ctx)
+	lasting = workflow.WithActivityOptions(lasting, workflow.ActivityOptions{StartToCloseTimeout: time.Minute, ScheduleToCloseTimeout: withdrawTime, RetryPolicy: retry})
+	if withdrawErr := workflow.ExecuteActivity(lasting, cancelActivity, r.Key, len(r.Blocks)).Get(lasting, &ids); withdrawErr != nil {
+		return blocks, fmt.Errorf("the blocks could not be cancelled, and may still run: %w", withdrawErr)
+	}
+	blocks, _ = results(lasting, ids) // err says why they ended
+	return blocks, cmp.Or(ctx.Err(), err)
 }
 
-func (c *Client) submitOnce(ctx context.Context, r Request) (ids []string, err error) {
-	if info := activity.GetInfo(ctx); r.Key == "" {
-		r.Key = "workflow " + info.WorkflowExecution.RunID + " " + info.ActivityID
+func results(ctx workflow.Context, ids []string) (blocks []signals.Block, err error) {
+	for _, id := range ids {
+		var b signals.Block
+		if err := workflow.ExecuteActivity(ctx, resultActivity, id).Get(ctx, &b); err != nil {
+			return blocks, err
+		}
+		blocks = append(blocks, b)
 	}
+	return blocks, nil
+}
+
+func (c *Client) submit(ctx context.Context, r Request) (ids []string, err error) {
 	blocks, err := c.Submit(ctx, r)
 	for _, b := range blocks {
 		ids = append(ids, b.ID)
+	}
+	return ids, final(err)
+}
+
+// withdraw cancels as many of a key's blocks as were accepted, and returns their IDs.
+func (c *Client) withdraw(ctx context.Context, key string, count int) (ids []string, err error) {
+	first, err := c.inner.NewID(ctx, key)
+	for i := 0; i < count && err == nil; i++ {
+		if err = c.Cancel(ctx, client.BatchID(first, i)); err == nil {
+			ids = append(ids, client.BatchID(first, i))
+		}
+	}
+	if status.Code(err) == codes.NotFound {
+		return ids, nil
 	}
 	return ids, final(err)
 }

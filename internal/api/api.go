@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
@@ -45,8 +46,17 @@ type request struct {
 // Handler returns the API's handler.
 func (a *API) Handler() http.Handler {
 	mux := http.NewServeMux()
+	methods := map[string][]string{}
 	for _, route := range a.routes() {
 		mux.Handle(route.pattern, a.handle(route.serve))
+		method, path, _ := strings.Cut(route.pattern, " ")
+		methods[path] = append(methods[path], method)
+	}
+	for path, allowed := range methods {
+		mux.Handle(path, a.handle(func(_ context.Context, r request) (any, error) {
+			r.w.Header().Set("Allow", strings.Join(allowed, ", "))
+			return nil, status.Errorf(codes.Unimplemented, "this route takes %s", strings.Join(allowed, " or "))
+		}))
 	}
 	mux.Handle("/", a.handle(func(_ context.Context, r request) (any, error) {
 		return nil, status.Errorf(codes.NotFound, "there is no route %.10s %.100s: see /v1/openapi.json", r.Method, r.URL.Path)

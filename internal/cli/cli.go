@@ -7,8 +7,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -139,25 +137,11 @@ func (a *app) as(role tokens.Role, do action) func(context.Context, []string) er
 	}
 }
 
-func (a *app) target(role tokens.Role) (client.Target, error) {
-	target := client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role}
-	if file := os.Getenv("COUNTERSIGN_CA"); file != "" {
-		pem, err := os.ReadFile(file)
-		target.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-		if err != nil || !target.TLS.RootCAs.AppendCertsFromPEM(pem) {
-			return target, fmt.Errorf("COUNTERSIGN_CA: %s is not a readable PEM file of certificates", file)
-		}
-	}
-	return target, nil
+func (a *app) target(role tokens.Role) client.Target {
+	return client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role}
 }
 
-func (a *app) dial(role tokens.Role) (*client.Client, error) {
-	target, err := a.target(role)
-	if err != nil {
-		return nil, err
-	}
-	return client.Dial(target)
-}
+func (a *app) dial(role tokens.Role) (*client.Client, error) { return client.Dial(a.target(role)) }
 
 const configName = "countersign.toml"
 

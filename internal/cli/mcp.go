@@ -40,15 +40,11 @@ func (a *app) serveMCP(ctx context.Context, address, profile string) error {
 	if host, _, err := net.SplitHostPort(address); err != nil || !config.IsLoopback(host) {
 		return fmt.Errorf("--listen %q is not on loopback: give an address such as 127.0.0.1:8241, and reach a server elsewhere with COUNTERSIGN_ADDRESS", address)
 	}
-	target, err := a.target(tokens.Orchestrator)
-	if err != nil {
-		return err
-	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: mcpserver.Handler(target, profile, currentVersion()), ReadHeaderTimeout: 30 * time.Second}
+	server := &http.Server{Handler: mcpserver.Handler(a.target(tokens.Orchestrator), profile, currentVersion()), ReadHeaderTimeout: 30 * time.Second}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	url := "http://" + listener.Addr().String() + "/mcp"
 	if err := a.print(map[string]string{"url": url}, "%s", url); err != nil {

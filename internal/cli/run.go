@@ -202,10 +202,7 @@ func (r *runner) finish(ctx context.Context, b signals.Block) (signals.Block, er
 }
 
 func (r *runner) ask(ctx context.Context, b signals.Block) error {
-	target, err := r.target(tokens.Overseer)
-	if err != nil {
-		return err
-	}
+	target := r.target(tokens.Overseer)
 	target.Token = "" // COUNTERSIGN_TOKEN is the submitter's
 	overseer, err := client.Dial(target)
 	if err != nil {

@@ -7,11 +7,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -55,7 +57,7 @@ type Target struct {
 	// Token is the caller's. Empty means the one in Dir for Role.
 	Token string
 	Role  tokens.Role
-	// TLS is for an https:// address. Nil trusts the system's roots.
+	// TLS is for an https:// address. Nil trusts COUNTERSIGN_CA, or else the system's roots.
 	TLS *tls.Config
 }
 
@@ -95,6 +97,13 @@ func Dial(t Target) (*Client, error) {
 		}
 	} else if strings.ContainsFunc(t.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, errors.New("the token holds a space or another character that no token has: copy it again")
+	}
+	if file := os.Getenv("COUNTERSIGN_CA"); file != "" && t.TLS == nil {
+		pem, err := os.ReadFile(file)
+		t.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		if err != nil || !t.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("COUNTERSIGN_CA: %s is not a readable PEM file of certificates", file)
+		}
 	}
 	// A restarted server may have another port, so each connection looks it up again.
 	dial := func(ctx context.Context, hostPort string) (net.Conn, error) {
@@ -181,7 +190,13 @@ func unreachable(detail string) error {
 	if at := strings.LastIndex(detail, "desc = "); at >= 0 {
 		detail = strings.Trim(detail[at+len("desc = "):], `"`)
 	}
-	return errorf(codes.Unavailable, "the server does not answer (%s): check that `countersign serve` is running", strings.TrimPrefix(detail, "transport: "))
+	advice := "check that `countersign serve` is running"
+	if strings.Contains(detail, "x509: ") {
+		advice = "name the certificate that vouches for it in COUNTERSIGN_CA"
+	} else if strings.Contains(detail, "server preface") {
+		advice += ", and that the address starts with https:// if it has a certificate"
+	}
+	return errorf(codes.Unavailable, "the server does not answer (%s): %s", strings.TrimPrefix(detail, "transport: "), advice)
 }
 
 // Passing reports whether an error is of the kind that a restart or a busy moment causes.

@@ -22,6 +22,7 @@ var HTTPStatus = map[codes.Code]int{
 	codes.Unauthenticated:    http.StatusUnauthorized,
 	codes.PermissionDenied:   http.StatusForbidden,
 	codes.NotFound:           http.StatusNotFound,
+	codes.Unimplemented:      http.StatusMethodNotAllowed,
 	codes.FailedPrecondition: http.StatusConflict,
 	codes.OutOfRange:         http.StatusRequestEntityTooLarge,
 	codes.ResourceExhausted:  http.StatusTooManyRequests,

@@ -18,6 +18,9 @@ import (
 
 // OpenSession opens a session, or returns the caller's open one of that name.
 func (c *Client) OpenSession(ctx context.Context, name, profile string) (s signals.Session, err error) {
+	if err := signals.CheckName("session name", name); err != nil {
+		return s, errorf(codes.InvalidArgument, "%v", err)
+	}
 	_, err = c.service.StartWorkflowExecution(ctx, &workflowservice.StartWorkflowExecutionRequest{
 		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: wire.Payloads(signals.SessionRequest{Profile: profile}),
 	})

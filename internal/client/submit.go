@@ -60,6 +60,14 @@ func (c *Client) NewID(ctx context.Context, key string) (string, error) {
 	return hex.EncodeToString(sum[:10]), nil
 }
 
+// BatchID is the ID of a batch's block, counting from 0.
+func BatchID(first string, index int) string {
+	if index == 0 {
+		return first
+	}
+	return first + "-" + strconv.Itoa(index+1)
+}
+
 // Submit returns once each block is pending or finished. On an error it also returns those already submitted.
 func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
 	if len(r.Blocks) == 0 || len(r.Blocks) > MaxBatch {
@@ -84,9 +92,9 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 
 	var blocks []signals.Block
 	for i, submission := range submissions {
-		id := first
+		id := BatchID(first, i)
 		if i > 0 {
-			id, submission.After = first+"-"+strconv.Itoa(i+1), blocks[i-1].ID
+			submission.After = blocks[i-1].ID
 		}
 		request := &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: wire.Payloads(submission), Memo: memo}
 		start := func() (bool, error) {
@@ -96,6 +104,9 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 		// A server that was never there is an error at once. One that goes away mid-batch is waited for.
 		if _, err = start(); i > 0 && status.Code(err) == codes.Unavailable {
 			err = poll(ctx, start)
+		}
+		if status.Code(err) == codes.ResourceExhausted && i > 0 {
+			err = errorf(codes.ResourceExhausted, "%v; the batch's first %d, from %s, were accepted, so cancel them or repeat the request with the same key", err, i, first)
 		}
 		if err != nil {
 			return blocks, err

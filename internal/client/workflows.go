@@ -2,12 +2,15 @@ package client
 
 import (
 	"context"
+	"strings"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/wire"
 )
@@ -15,7 +18,7 @@ import (
 // Requests here name no namespace: the door fills in its own.
 
 func execution(id string) *commonpb.WorkflowExecution {
-	return &commonpb.WorkflowExecution{WorkflowId: id}
+	return &commonpb.WorkflowExecution{WorkflowId: strings.ToValidUTF8(id, "\ufffd")}
 }
 
 func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
@@ -50,6 +53,9 @@ const maxPage = 500
 
 func (c *Client) page(ctx context.Context, query string, size int, token []byte) ([]*workflowpb.WorkflowExecutionInfo, []byte, error) {
 	response, err := c.service.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query, PageSize: int32(min(size, maxPage)), NextPageToken: token})
+	if code := status.Code(err); len(token) > 0 && (code == codes.Internal || code == codes.Unknown) {
+		err = errorf(codes.InvalidArgument, "the page is not one that an earlier answer gave: start again without it")
+	}
 	return response.GetExecutions(), response.GetNextPageToken(), err
 }
 

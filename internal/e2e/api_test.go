@@ -175,6 +175,10 @@ func TestTheAPIsLimitsAndPages(t *testing.T) {
 		code, answer := post("", body)
 		assert.Equal(t, want, code, "%.40s: %s", body, answer)
 	}
+	for path, want := range map[string]int{"/v1/blocks?page=zzz": 400, "/v1/blocks?limit=NaN": 400, "/v1/sessions/%ff": 404, "/v1/blocks/x/cancel": 405, "/v1/absent": 404} {
+		code, answer := w.call(s, token, "GET /v1/blocks", path, "")
+		assert.Equal(t, want, code, "%s: %s", path, answer)
+	}
 	const body = `{"language": "sh", "code": "true"}`
 	for n := range 3 {
 		code, answer := post(fmt.Sprint(n), body)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -116,4 +117,25 @@ func TestAnOrchestratorThatIsAWorkflow(t *testing.T) {
 	assert.True(t, temporal.IsCanceledError(run.Get(w.ctx, nil)))
 	w.ends(b, signals.Cancelled)
 	assert.NotContains(t, w.stored(), w.token(tokens.Orchestrator))
+}
+
+func TestAWorkflowCancelledHalfWayThroughItsSubmission(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "max_pending = 1", "")
+	own := w.behindTheDoor()
+	countersign, err := starter.Dial(starter.Options{Token: w.token(tokens.Orchestrator), Address: w.server().Address})
+	require.NoError(t, err)
+	defer countersign.Close()
+	worker := agent.NewWorker(own, countersign)
+	worker.RegisterWorkflow(starter.Execute)
+	require.NoError(t, worker.Start())
+	defer worker.Stop()
+
+	request := starter.Request{Blocks: slices.Repeat([]starter.Code{{Language: "sh", Code: "true"}}, 20)}
+	run, err := own.ExecuteWorkflow(w.ctx, sdk.StartWorkflowOptions{TaskQueue: "agents"}, starter.Execute, request)
+	require.NoError(t, err)
+	b := w.awaitPending()
+	require.NoError(t, own.CancelWorkflow(w.ctx, run.GetID(), ""))
+	assert.True(t, temporal.IsCanceledError(run.Get(w.ctx, nil)))
+	assert.True(t, w.get(b).Status.Finished(), "no block of a cancelled workflow can still be approved")
 }

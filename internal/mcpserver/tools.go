@@ -15,6 +15,7 @@ import (
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/source"
 	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
@@ -25,6 +26,9 @@ const (
 	defaultWait = 25 * time.Second
 	maxWait     = 50 * time.Second
 )
+
+// keptText is how much a model is given of the start of a long text, and of its end.
+const keptText = 8 << 10
 
 type tools struct {
 	client  *client.Client
@@ -90,17 +94,22 @@ func (t tools) run(ctx context.Context, _ *mcp.CallToolRequest, in runInput) (*m
 	// A dropped transport must not leave a submission half made.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxWait)
 	defer cancel()
-	in.Origin = "" // a model words its reasons anew each time
-	key, unfinished, err := t.nextKey(ctx, fmt.Sprintf("mcp %x", sha256.Sum256(wire.Payload([]any{in, t.profile}).GetData())))
-	if err != nil || unfinished.ID != "" {
-		return t.result(unfinished, err)
+	in.Language, in.Origin = source.Language(in.Language), "" // a model words its reasons anew each time
+	content := fmt.Sprintf("mcp %x", sha256.Sum256(wire.Payload([]any{in, t.profile}).GetData()))
+	for {
+		key, unfinished, err := t.nextKey(ctx, content)
+		if err != nil || unfinished.ID != "" {
+			return t.result(unfinished, err)
+		}
+		request.Key = key
+		blocks, err := t.client.Submit(ctx, request)
+		if status.Code(err) == codes.FailedPrecondition {
+			continue // the same code came in at the same moment, with other words
+		} else if len(blocks) == 0 || err != nil && ctx.Err() == nil {
+			return nil, nil, err
+		}
+		return t.result(blocks[0], nil) // perhaps still preparing, behind a long pull
 	}
-	request.Key = key
-	blocks, err := t.client.Submit(ctx, request)
-	if len(blocks) == 0 || err != nil && ctx.Err() == nil {
-		return nil, nil, err
-	}
-	return t.result(blocks[0], nil) // perhaps still preparing, behind a long pull
 }
 
 // nextKey returns the unfinished block with this content, if there is one, and otherwise the key for a new one.
@@ -161,6 +170,15 @@ func (t tools) result(b signals.Block, err error) (*mcp.CallToolResult, any, err
 	}
 	if b.Reason != "" {
 		lines = append(lines, "Reason: "+b.Reason)
+	}
+	if b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost {
+		next = "Call restart_session for an empty session of that name."
+		lines = append(lines, next)
+	}
+	for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
+		if len(*text) > 2*keptText {
+			*text, b.Abridged = strings.ToValidUTF8((*text)[:keptText]+"\n[... cut ...]\n"+(*text)[len(*text)-keptText:], ""), true
+		}
 	}
 	for _, f := range b.Files {
 		lines = append(lines, fmt.Sprintf("Wrote %q (%s).", f.Name, describe.Bytes(f.Size)))

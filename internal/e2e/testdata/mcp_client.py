@@ -39,7 +39,9 @@ async def main():
             "close_session",
         }, tools
         assert "pandas==" in tools["run_code"]
-        block, text, failed = await call(session, "run_code", program)
+        together = await asyncio.gather(*(call(session, "run_code", program | {"origin": o}) for o in "abc"))
+        assert len({answer[0]["id"] for answer in together}) == 1, together
+        block, text, failed = together[0]
         assert (block["status"], failed) == ("pending", False) and "/console/blocks/" + block["id"] in text, text
 
     # The transport has gone, and the block has not.

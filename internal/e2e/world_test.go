@@ -73,7 +73,7 @@ func prepareWorld(t *testing.T, engine, settings, profile string) *world {
 	require.NoError(t, book.Close())
 	w.configure(settings, profile)
 	t.Cleanup(func() {
-		w.stop(syscall.SIGKILL)
+		w.crash()
 		for _, id := range w.containers() {
 			_, _ = testenv.Docker(w.engine, "rm", "--force", id)
 		}

@@ -1,0 +1,90 @@
+package sqlitedb
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"modernc.org/sqlite"
+)
+
+// source is a database that is being copied.
+type source struct {
+	// pinned holds the snapshot. Its own view never changes, so watcher looks for commits.
+	pinned, watcher *sql.Conn
+	target          string
+}
+
+// CopyAll copies databases that may be in use, from each key to its value. The copies
+// are all of one instant, as a power cut would have left them, and no writer is held up.
+func CopyAll(ctx context.Context, targets map[string]string) error {
+	var sources []source
+	for path, target := range targets {
+		db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?mode=rw&_pragma=busy_timeout(10000)")
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		s := source{target: target}
+		for _, conn := range []**sql.Conn{&s.pinned, &s.watcher} {
+			if *conn, err = db.Conn(ctx); err != nil {
+				return fmt.Errorf("open %s: %w", path, err)
+			}
+			defer (*conn).Close()
+		}
+		sources = append(sources, s)
+	}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		if still, err := pin(ctx, sources); err != nil {
+			return err
+		} else if still {
+			break
+		} else if time.Now().After(deadline) {
+			return errors.New("they were never still for an instant: try again when the server is less busy")
+		}
+	}
+	for _, s := range sources {
+		if err := s.pinned.Raw(s.copy); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pin takes a snapshot of each source, and keeps them only if nothing was committed meanwhile.
+func pin(ctx context.Context, sources []source) (still bool, err error) {
+	versions := func() []int64 {
+		found := make([]int64, len(sources))
+		for i, s := range sources {
+			err = cmp.Or(err, s.watcher.QueryRowContext(ctx, "PRAGMA data_version").Scan(&found[i]))
+		}
+		return found
+	}
+	onEach := func(statement string) {
+		for _, s := range sources {
+			_, execErr := s.pinned.ExecContext(ctx, statement)
+			err = cmp.Or(err, execErr)
+		}
+	}
+	before := versions()
+	onEach("BEGIN; SELECT 1 FROM sqlite_schema LIMIT 1")
+	if still = slices.Equal(before, versions()); !still {
+		onEach("ROLLBACK")
+	}
+	return still, err
+}
+
+func (s source) copy(conn any) error {
+	backup, err := conn.(interface {
+		NewBackup(string) (*sqlite.Backup, error)
+	}).NewBackup("file:" + EscapePath(s.target))
+	if err != nil {
+		return err
+	}
+	_, err = backup.Step(-1)
+	return errors.Join(err, backup.Finish())
+}

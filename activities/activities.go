@@ -10,42 +10,56 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
+	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/stamp"
 	"github.com/countersign/countersign/internal/wire"
 )
 
-// Options are what the activities work with. All are required.
-type Options struct {
+// Shared are the activities that belong to no host. All fields are required.
+type Shared struct {
+	Cluster *cluster.Cluster
+	Webhook config.Webhook
+	Secrets *secret.Set
+	Log     *zap.Logger
+}
+
+// Register adds the activities to the worker that runs the workflows.
+func (a *Shared) Register(r worker.ActivityRegistry) {
+	register(r, map[string]any{wire.Alert: beating(a.alert), wire.Notify: beating(a.notify), wire.Wake: beating(a.wake)})
+}
+
+// OnHost are the activities that only one host can do. All fields are required.
+type OnHost struct {
 	Host    *host.Host
 	Cluster *cluster.Cluster
 	// Keys verify approvals.
-	Keys stamp.Keys
-	// Queue is where this host takes the activities that only it can do.
-	Queue string
+	Keys stamp.KeyFile
+	// Route reaches the worker that they are registered with.
+	Route wire.Route
 }
 
-type activities struct{ Options }
-
-// Register adds the activities to a worker.
-func Register(r worker.ActivityRegistry, options Options) {
-	a := &activities{options}
-	for name, fn := range map[string]any{
+// Register adds the activities to the host's worker.
+func (a *OnHost) Register(r worker.ActivityRegistry) {
+	register(r, map[string]any{
 		wire.Prepare:        beating(a.prepare),
 		wire.Recheck:        beating(a.recheck),
 		wire.Execute:        beating(a.execute),
 		wire.Collect:        beating(a.collect),
 		wire.Cleanup:        beating(a.cleanup),
-		wire.Alert:          beating(a.alert),
-		wire.Notify:         beating(a.notify),
-		wire.Wake:           beating(a.wake),
 		wire.OpenSession:    beating(a.openSession),
 		wire.CheckSession:   beating(a.checkSession),
 		wire.RestartSession: beating(a.restartSession),
 		wire.CloseSession:   beating(a.closeSession),
-	} {
+	})
+}
+
+func register(r worker.ActivityRegistry, byName map[string]any) {
+	for name, fn := range byName {
 		r.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
 	}
 }
@@ -84,6 +98,6 @@ func beating[In, Out any](do func(context.Context, In) (Out, error)) func(contex
 // none is the result of an activity that has nothing to say.
 type none = *struct{}
 
-func (a *activities) cleanup(ctx context.Context, in wire.CleanupInput) (none, error) {
+func (a *OnHost) cleanup(ctx context.Context, in wire.CleanupInput) (none, error) {
 	return nil, a.Host.Cleanup(ctx, in.Block)
 }

@@ -20,21 +20,21 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-func (a *activities) alert(ctx context.Context, in wire.AlertInput) (none, error) {
+func (a *Shared) alert(ctx context.Context, in wire.AlertInput) (none, error) {
 	alert := &in.Alert
-	alert.Message = visible.Line(visible.Cut(a.Host.Secrets.String(alert.Message), 1200))
-	a.Host.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
+	alert.Message = visible.Line(visible.Cut(a.Secrets.String(alert.Message), 1200))
+	a.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
 		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
 	if in.Halt != nil {
 		if err := a.Cluster.Halt(ctx, *in.Halt); err != nil {
 			return nil, err
 		}
 	}
-	return nil, a.Cluster.Alert(ctx, wire.AlertInput{Alert: *alert, Webhook: a.Host.Config.Webhook.URL != ""})
+	return nil, a.Cluster.Alert(ctx, wire.AlertInput{Alert: *alert, Webhook: a.Webhook.URL != ""})
 }
 
 // wake has the waiting blocks that a halt covers look again.
-func (a *activities) wake(ctx context.Context, halt signals.Halt) (none, error) {
+func (a *Shared) wake(ctx context.Context, halt signals.Halt) (none, error) {
 	attribute := signals.AttrSubmitter
 	if halt.Scope == signals.HaltProfile {
 		attribute = signals.AttrProfile
@@ -50,8 +50,8 @@ var webhookClient = &http.Client{
 }
 
 // notify posts an alert to the webhook, signed together with the time so that it cannot be replayed later.
-func (a *activities) notify(ctx context.Context, alert signals.Alert) (none, error) {
-	hook := a.Host.Config.Webhook
+func (a *Shared) notify(ctx context.Context, alert signals.Alert) (none, error) {
+	hook := a.Webhook
 	if hook.URL == "" {
 		return nil, nil
 	}
@@ -79,7 +79,7 @@ func (a *activities) notify(ctx context.Context, alert signals.Alert) (none, err
 		}
 	}
 	if err != nil {
-		a.Host.Log.Warn("the webhook did not take an alert", zap.String("id", alert.ID), zap.Error(err))
+		a.Log.Warn("the webhook did not take an alert", zap.String("id", alert.ID), zap.Error(err))
 		return nil, fmt.Errorf("post to the webhook: %w", err)
 	}
 	return nil, nil

@@ -18,7 +18,7 @@ import (
 
 // execute is the only way to start a block's code. It trusts nothing upstream,
 // since whoever can reach Temporal can schedule it with any input.
-func (a *activities) execute(ctx context.Context, in wire.ExecuteInput) (wire.Result, error) {
+func (a *OnHost) execute(ctx context.Context, in wire.ExecuteInput) (wire.Result, error) {
 	info := activity.GetInfo(ctx)
 	block := info.WorkflowExecution.ID
 	sandbox, err := a.gate(info, in)
@@ -27,10 +27,10 @@ func (a *activities) execute(ctx context.Context, in wire.ExecuteInput) (wire.Re
 		return *a.Host.Refused(block, err.Error()), nil
 	}
 	result, err := a.Host.Execute(ctx, host.Job{
-		Run:         backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: describe.Seconds(in.TimeoutSeconds)},
-		Claimant:    host.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
-		WorkflowRun: in.Run,
-		Admit:       func(ctx context.Context) (*wire.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
+		Run:      backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: describe.Seconds(in.TimeoutSeconds)},
+		Claimant: host.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
+		Approval: host.Approval{Run: in.Run, At: in.Approval.Stamp.At},
+		Admit:    func(ctx context.Context) (*wire.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
 	})
 	if err != nil {
 		// Temporal requeues a paused activity that fails retryably, whatever its retry policy.
@@ -41,7 +41,7 @@ func (a *activities) execute(ctx context.Context, in wire.ExecuteInput) (wire.Re
 
 // gate checks that the approval covers exactly what would run: this block, in
 // this run, on this host, in the profile as it is configured now.
-func (a *activities) gate(info activity.Info, in wire.ExecuteInput) (signals.Sandbox, error) {
+func (a *OnHost) gate(info activity.Info, in wire.ExecuteInput) (signals.Sandbox, error) {
 	if err := checkCaller(info, in.Run); err != nil {
 		return signals.Sandbox{}, err
 	}
@@ -82,7 +82,7 @@ func checkCaller(info activity.Info, firstRun string) error {
 }
 
 // refuseReset ends a block that could never pass the gate, and that may have run before its workflow was reset.
-func (a *activities) refuseReset(ctx context.Context, firstRun string) *wire.Result {
+func (a *OnHost) refuseReset(ctx context.Context, firstRun string) *wire.Result {
 	info := activity.GetInfo(ctx)
 	if err := checkCaller(info, firstRun); err != nil {
 		return a.Host.Refused(info.WorkflowExecution.ID, err.Error())
@@ -91,7 +91,7 @@ func (a *activities) refuseReset(ctx context.Context, firstRun string) *wire.Res
 }
 
 // collect recovers the result of a block whose Execute gave no answer. It never starts code.
-func (a *activities) collect(ctx context.Context, in wire.CollectInput) (wire.Result, error) {
+func (a *OnHost) collect(ctx context.Context, in wire.CollectInput) (wire.Result, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return *stop, nil
 	}
@@ -100,5 +100,5 @@ func (a *activities) collect(ctx context.Context, in wire.CollectInput) (wire.Re
 		cancel(host.ErrCancel)
 		ctx = cancelled
 	}
-	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Run)
+	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, host.Approval{Run: in.Run, At: in.ApprovedAt})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/countersign/countersign/internal/cluster"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/describe"
 	"github.com/countersign/countersign/internal/host"
@@ -21,67 +22,84 @@ func invalid(cause signals.Cause, format string, args ...any) *wire.Result {
 }
 
 // prepare fixes what a block would run in, and ends it if it could not run, so that nobody reviews it in vain.
-func (a *activities) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, error) {
+func (a *OnHost) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, error) {
 	s := in.Submission
 	plan := wire.Plan{
-		Host: a.Host.ID(), Queue: a.Queue, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
+		Host: a.Host.ID(), Route: a.Route, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
 		Language: source.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration,
 	}
 	var err error
-	switch plan.Stop = a.refuseReset(ctx, in.Run); {
-	case plan.Stop != nil:
-	case strings.TrimSpace(s.Code) == "":
-		plan.Stop = invalid(signals.CauseBadCode, "the block is empty: submit some code")
-	case strings.ContainsRune(s.Code, 0):
-		plan.Stop = invalid(signals.CauseBadCode, "the code holds a NUL character: submit it as UTF-8 text")
-	case s.After != "" && s.Session == "":
-		plan.Stop = invalid(signals.CauseBadOrder, `"after" needs a session for the blocks to share`)
-	default:
-		plan.Stop, err = a.halted(ctx, signals.HaltSubmitter, in.Submitter)
+	if plan.Stop = a.refuseReset(ctx, in.Run); plan.Stop == nil {
+		plan.Stop, err = screen(ctx, a.Cluster, in)
 	}
 	if plan.Stop == nil && err == nil && s.Session != "" {
 		plan.Stop, err = a.join(ctx, in, &plan)
 	}
-	if plan.Stop == nil && err == nil && plan.Redirect == "" {
+	if plan.Stop == nil && err == nil && !plan.Redirect {
 		plan.Stop, err = a.resolve(ctx, s, &plan)
 	}
-	if plan.Stop == nil && err == nil && plan.Redirect == "" {
+	if plan.Stop == nil && err == nil && !plan.Redirect {
 		plan.Standing, err = a.standing(ctx, wire.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
 	}
 	return plan, err
 }
 
-func (a *activities) profile(name string) (*config.Profile, *wire.Result) {
+// screen ends a block that could run on no host.
+func screen(ctx context.Context, c *cluster.Cluster, in wire.PrepareInput) (*wire.Result, error) {
+	switch s := in.Submission; {
+	case strings.TrimSpace(s.Code) == "":
+		return invalid(signals.CauseBadCode, "the block is empty: submit some code"), nil
+	case strings.ContainsRune(s.Code, 0):
+		return invalid(signals.CauseBadCode, "the code holds a NUL character: submit it as UTF-8 text"), nil
+	case s.After != "" && s.Session == "":
+		return invalid(signals.CauseBadOrder, `"after" needs a session for the blocks to share`), nil
+	}
+	return halted(ctx, c, signals.HaltSubmitter, in.Submitter)
+}
+
+// findSession returns a block's session, opening it if its name is new, or the result of a block that cannot use it.
+// With badProfile set, a new name ends the block with that instead: a mistyped profile must not use the name up.
+func findSession(ctx context.Context, c *cluster.Cluster, in wire.PrepareInput, badProfile *wire.Result) (wire.SessionInput, *wire.Result, error) {
+	s := signals.Session{Name: in.Submission.Session, Owner: in.Submitter, Profile: cmp.Or(in.Submission.Profile, signals.DefaultProfile)}
+	found, err := c.Session(ctx, s, badProfile == nil)
+	switch {
+	case err != nil:
+		return found, nil, err
+	case found.Session.Name == "":
+		return found, badProfile, nil
+	case found.Session.Owner != in.Submitter:
+		return found, host.NotOwner(s.Name), nil
+	case found.Session.Status == signals.SessionClosed:
+		return found, host.Closed(s.Name, found.Session.Reason), nil
+	}
+	return found, nil, nil
+}
+
+func (a *OnHost) profile(name string) (*config.Profile, *wire.Result) {
 	if p := a.Host.Config.Profiles[name]; p != nil {
 		return p, nil
 	}
-	return nil, invalid(signals.CauseBadProfile, "there is no profile called %s: use %s", name, strings.Join(a.Host.Config.ProfileNames(), ", "))
+	return nil, wire.NoProfile(name, a.Host.Config.ProfileNames())
 }
 
 // join finds the block's session, opening it if its name is new.
-func (a *activities) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan) (*wire.Result, error) {
+func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan) (*wire.Result, error) {
 	name := in.Submission.Session
 	local, err := a.Host.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && local.Status == signals.SessionClosed {
-		if _, stop := a.profile(plan.Profile); stop != nil && local.Name == "" {
-			return stop, nil // a mistyped profile must not use the name up
-		}
-		var found wire.SessionInput
-		if found, err = a.Cluster.EnsureSession(ctx, signals.Session{Name: name, Owner: in.Submitter, Profile: plan.Profile}); err != nil {
-			return nil, err
-		}
-		switch {
-		case found.Session.Owner != in.Submitter:
-			return host.NotOwner(name), nil
-		case found.Session.Status == signals.SessionClosed:
-			return host.Closed(name, found.Session.Reason), nil
-		case found.Queue != a.Queue:
-			*plan = wire.Plan{Redirect: found.Queue}
+		_, badProfile := a.profile(plan.Profile)
+		switch found, stop, err := findSession(ctx, a.Cluster, in, badProfile); {
+		case stop != nil || err != nil:
+			return stop, err
+		case found.Queue != a.Route.Queue:
+			*plan = wire.Plan{Redirect: true, Route: found.Route}
 			return nil, nil
 		case found.Session.Host != a.Host.ID():
 			return hostGone(name), nil
 		}
-		local, err = a.Host.Ledger.Session(name)
+		if local, err = a.Host.Ledger.Session(name); errors.Is(err, ledger.ErrNotFound) {
+			return hostGone(name), nil // it was opened after the backup that the host came from
+		}
 	}
 	switch {
 	case err != nil:
@@ -96,7 +114,7 @@ func (a *activities) join(ctx context.Context, in wire.PrepareInput, plan *wire.
 }
 
 // resolve checks the block against its profile, and pins that down to an image.
-func (a *activities) resolve(ctx context.Context, s signals.Submission, plan *wire.Plan) (*wire.Result, error) {
+func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *wire.Plan) (*wire.Result, error) {
 	p, stop := a.profile(plan.Profile)
 	if stop != nil {
 		return stop, nil
@@ -109,7 +127,7 @@ func (a *activities) resolve(ctx context.Context, s signals.Submission, plan *wi
 		return wire.HoldsSecret(), nil
 	}
 	// Before the backend is touched: a halted profile gets no retry.
-	if stop, err := a.halted(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
+	if stop, err := halted(ctx, a.Cluster, signals.HaltProfile, p.Name); stop != nil || err != nil {
 		return stop, err
 	}
 	image, err := a.Host.Backends[p.Name].Resolve(ctx)

@@ -10,17 +10,17 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-func (a *activities) openSession(_ context.Context, in wire.SessionInput) (wire.SessionReport, error) {
+func (a *OnHost) openSession(_ context.Context, in wire.SessionInput) (wire.SessionReport, error) {
 	if _, stop := a.profile(in.Session.Profile); stop != nil {
 		return wire.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
 	s, err := a.Host.OpenSession(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
-	return wire.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Queue: a.Queue, IdleIn: a.Host.Config.SessionIdle.Duration}, err
+	return wire.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.Config.SessionIdle.Duration}, err
 }
 
 // checkSession works out how long a session has left. Blocks never report to
 // the session's workflow, which keeps that off their path and its history short.
-func (a *activities) checkSession(ctx context.Context, in wire.SessionInput) (wire.SessionReport, error) {
+func (a *OnHost) checkSession(ctx context.Context, in wire.SessionInput) (wire.SessionReport, error) {
 	s, err := a.Host.Ledger.Session(in.Session.Name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != in.Opening {
 		return wire.SessionReport{Status: signals.SessionClosed, Reason: "its host no longer knows it"}, nil
@@ -37,13 +37,13 @@ func (a *activities) checkSession(ctx context.Context, in wire.SessionInput) (wi
 	return wire.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.Config.SessionIdle.Duration))}, err
 }
 
-func (a *activities) restartSession(ctx context.Context, in wire.SessionInput) (none, error) {
+func (a *OnHost) restartSession(ctx context.Context, in wire.SessionInput) (none, error) {
 	if err := a.Host.RestartSession(ctx, in.Session.Name, in.Generation); err != nil {
 		return nil, errors.New(a.Host.Secrets.String(err.Error()))
 	}
 	return nil, a.Cluster.Wake(ctx, wire.Equals(signals.AttrSession, in.Session.Name))
 }
 
-func (a *activities) closeSession(ctx context.Context, in wire.SessionInput) (none, error) {
+func (a *OnHost) closeSession(ctx context.Context, in wire.SessionInput) (none, error) {
 	return nil, a.Host.CloseSession(ctx, in.Session.Name, in.Opening, in.Session.Reason)
 }

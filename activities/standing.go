@@ -7,6 +7,7 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
+	"github.com/countersign/countersign/internal/cluster"
 	"github.com/countersign/countersign/internal/host"
 	"github.com/countersign/countersign/internal/ledger"
 	"github.com/countersign/countersign/internal/wire"
@@ -14,7 +15,7 @@ import (
 )
 
 // recheck says whether a waiting block could still run.
-func (a *activities) recheck(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
+func (a *OnHost) recheck(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return wire.Standing{Stop: stop}, nil
 	}
@@ -24,11 +25,15 @@ func (a *activities) recheck(ctx context.Context, in wire.RecheckInput) (wire.St
 	if p := a.Host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
 		return wire.Standing{Stop: wire.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s changed while the block waited: submit it again", in.Sandbox.Profile)}, nil
 	}
-	return a.standing(ctx, in)
+	standing, err := a.standing(ctx, in)
+	if a.Host.Forgot(in.SubmittedAt) {
+		standing.Hint = "the host's data was restored from a backup while this block waited, so it may have run since that backup was taken"
+	}
+	return standing, err
 }
 
 // standing looks at a block's session, and at the block before it.
-func (a *activities) standing(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
+func (a *OnHost) standing(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
 	var standing wire.Standing
 	if in.After != "" {
 		earlier, err := a.Cluster.Block(ctx, in.After)
@@ -56,8 +61,8 @@ func (a *activities) standing(ctx context.Context, in wire.RecheckInput) (wire.S
 }
 
 // halted returns the result of a block that a halt covers, or nil.
-func (a *activities) halted(ctx context.Context, scope signals.HaltScope, name string) (*wire.Result, error) {
-	halt, err := a.Cluster.Halted(ctx, scope, name)
+func halted(ctx context.Context, c *cluster.Cluster, scope signals.HaltScope, name string) (*wire.Result, error) {
+	halt, err := c.Halted(ctx, scope, name)
 	if halt == nil {
 		return nil, err
 	}
@@ -69,15 +74,15 @@ func (a *activities) halted(ctx context.Context, scope signals.HaltScope, name s
 }
 
 // anyHalt asks about both halts at once, since it lies between an approval and its result.
-func (a *activities) anyHalt(ctx context.Context, submitter, profile string) (*wire.Result, error) {
+func (a *OnHost) anyHalt(ctx context.Context, submitter, profile string) (*wire.Result, error) {
 	var byProfile *wire.Result
 	var profileErr error
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		byProfile, profileErr = a.halted(ctx, signals.HaltProfile, profile)
+		byProfile, profileErr = halted(ctx, a.Cluster, signals.HaltProfile, profile)
 	}()
-	bySubmitter, err := a.halted(ctx, signals.HaltSubmitter, submitter)
+	bySubmitter, err := halted(ctx, a.Cluster, signals.HaltSubmitter, submitter)
 	<-done
 	return cmp.Or(bySubmitter, byProfile), errors.Join(err, profileErr)
 }

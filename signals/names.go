@@ -38,6 +38,7 @@ const (
 	AttrProfile   = "CountersignProfile"
 	AttrDigest    = "CountersignDigest"
 	AttrHost      = "CountersignHost"
+	AttrSettings  = "CountersignSettings"
 )
 
 // DefaultProfile is used when a submission names neither a profile nor an open session.

@@ -1,13 +1,14 @@
-// Package worker assembles a Countersign worker from the configuration: its
-// ledger, its backends, and the Temporal workers that serve them.
+// Package worker assembles Countersign's Temporal workers from the
+// configuration: the one that runs the workflows, and the one that is a host.
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
-	"go.temporal.io/sdk/client"
 	sdkworker "go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
 
@@ -15,77 +16,124 @@ import (
 	"github.com/countersign/countersign/internal/cluster"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/host"
-	"github.com/countersign/countersign/internal/ledger"
-	"github.com/countersign/countersign/internal/providers"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/workflows"
 )
 
 // Options are a worker's parts. All but AllowUnsandboxed are required.
 type Options struct {
-	// Client reaches Temporal directly, behind the door.
-	Client client.Client
-	Config *config.Config
+	Cluster *cluster.Cluster
+	Config  *config.Config
 	// Dir is locked by the caller.
 	Dir datadir.Dir
 	// Keys verify stamps.
-	Keys    stamp.Keys
+	Keys    stamp.KeyFile
 	Secrets *secret.Set
 	Log     *zap.Logger
+	Version string
 	// AllowUnsandboxed is the operator's flag, which the local backend needs as well as the configuration's key.
 	AllowUnsandboxed bool
+	// Fail is called if the worker stops for good, as it does when its namespace is deleted.
+	Fail func(error)
 }
 
 // Worker is a running worker.
 type Worker struct {
-	// Host holds the worker's sandboxes.
-	Host     *host.Host
+	// Host is nil in a worker that only places work.
+	Host *host.Host
+	// Registration is what Host says of itself.
+	Registration wire.Registration
+
 	temporal sdkworker.Worker
+	// life ends when the worker stops, and with it what runs in the background.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
 }
 
-// Start starts a worker. It first takes up whatever its last process left running.
-func Start(o Options) (*Worker, error) {
-	book, err := ledger.Open(o.Dir.Path("ledger.db"))
-	if err != nil {
-		return nil, err
-	}
-	backends, err := providers.New(providers.Options{
-		Config: o.Config, Dir: o.Dir, HostID: book.HostID, HostSecret: book.Secret, Secrets: o.Secrets, Log: o.Log, AllowUnsandboxed: o.AllowUnsandboxed,
-	})
-	if err != nil {
-		return nil, errors.Join(err, book.Close())
-	}
-	shared := &cluster.Cluster{Client: o.Client, Log: o.Log}
-	h, err := host.New(host.Options{Config: o.Config, Backends: backends, Ledger: book, Cluster: shared, Secrets: o.Secrets, Log: o.Log})
-	if err != nil {
-		return nil, errors.Join(err, book.Close())
-	}
-
-	w := &Worker{Host: h, temporal: sdkworker.New(o.Client, signals.TaskQueue, sdkworker.Options{
+func newWorker(o Options, queue string) *Worker {
+	w := &Worker{temporal: sdkworker.New(o.Cluster.Client, queue, sdkworker.Options{
 		// Cancellation reaches a block in a heartbeat's reply, so heartbeats must not be held back.
 		MaxHeartbeatThrottleInterval: 400 * time.Millisecond,
 		// Short blocks get to report. Longer ones go on in their sandboxes, and are collected after a restart.
 		WorkerStopTimeout: 2 * time.Second,
-		// Blocks that wait for their session's turn each hold a slot, and must not starve the cleanup and alerts.
+		// Blocks that wait for their turn each hold a slot, and must not starve the cleanup and alerts.
 		MaxConcurrentActivityExecutionSize: 20_000,
 		// A large block, on a busy machine, must not be mistaken for a deadlock.
 		DeadlockDetectionTimeout: 10 * time.Second,
+		DisableWorkflowWorker:    queue != signals.TaskQueue,
+		OnFatalError:             func(err error) { o.Fail(fmt.Errorf("the worker has stopped: %w", err)) },
 	})}
-	workflows.Register(w.temporal, o.Keys)
-	activities.Register(w.temporal, activities.Options{Host: h, Cluster: shared, Keys: o.Keys, Queue: signals.TaskQueue})
-	if err := w.temporal.Start(); err != nil {
-		h.Close()
-		return nil, errors.Join(fmt.Errorf("start the worker: %w", err), book.Close())
+	w.life, w.end = context.WithCancel(context.Background())
+	return w
+}
+
+// newShared returns the worker that runs the workflows.
+func newShared(o Options) (*Worker, error) {
+	keys, err := stamp.LoadKeys(string(o.Keys))
+	if err != nil {
+		return nil, err
 	}
+	w := newWorker(o, signals.TaskQueue)
+	workflows.Register(w.temporal, keys)
+	(&activities.Shared{Cluster: o.Cluster, Webhook: o.Config.Webhook, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)
 	return w, nil
+}
+
+// StartAlone starts a worker that runs the workflows and is their only host.
+func StartAlone(ctx context.Context, o Options) (*Worker, error) {
+	w, err := newShared(o)
+	if err != nil {
+		return nil, err
+	}
+	h, err := openHost(o)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.startHost(ctx, o, h, wire.Route{Queue: signals.TaskQueue})
+}
+
+// StartPlacing starts a worker that runs the workflows, and sends their blocks and sessions to the fleet.
+func StartPlacing(o Options, hosts *fleet.Fleet) (*Worker, error) {
+	w, err := newShared(o)
+	if err != nil {
+		return nil, err
+	}
+	(&activities.Placement{Cluster: o.Cluster, Fleet: hosts}).Register(w.temporal)
+	w.background.Go(func() { hosts.Watch(w.life) })
+	return w, w.start()
+}
+
+// StartHost starts a worker that is one host of many, with a queue of its own.
+func StartHost(ctx context.Context, o Options) (*Worker, error) {
+	h, err := openHost(o)
+	if err != nil {
+		return nil, err
+	}
+	route := wire.Route{Queue: signals.TaskQueue + "-" + h.ID(), HostTimeout: o.Config.HostTimeout.Duration}
+	w := newWorker(o, route.Queue)
+	return w, w.startHost(ctx, o, h, route)
+}
+
+func (w *Worker) start() error {
+	if err := w.temporal.Start(); err != nil {
+		return errors.Join(fmt.Errorf("start the worker: %w", err), w.Stop())
+	}
+	return nil
 }
 
 // Stop detaches from running blocks, which the next worker on this data directory collects.
 func (w *Worker) Stop() error {
+	w.end()
 	w.temporal.Stop()
+	if w.background.Wait(); w.Host == nil {
+		return nil
+	}
 	w.Host.Close()
 	return w.Host.Ledger.Close()
 }

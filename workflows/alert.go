@@ -13,7 +13,7 @@ import (
 
 func raiseAlert(ctx workflow.Context, alert signals.Alert, halt *signals.Halt) {
 	alert.RaisedAt = now(ctx)
-	_ = call(ctx, onQueue(signals.TaskQueue), wire.Alert, wire.AlertInput{Alert: alert, Halt: halt}, nil) // it returns only on success
+	_ = call(ctx, on(shared), wire.Alert, wire.AlertInput{Alert: alert, Halt: halt}, nil) // it returns only on success
 }
 
 // awaitOperator waits for a signal that names its sender. A cancellation is no substitute for it.
@@ -30,7 +30,7 @@ func awaitOperator(ctx workflow.Context, signal string) string {
 func runAlert(ctx workflow.Context, in wire.AlertInput) (signals.Alert, error) {
 	var posted workflow.Future
 	if in.Webhook {
-		options := onQueue(signals.TaskQueue)
+		options := on(shared)
 		options.ScheduleToCloseTimeout, options.RetryPolicy.MaximumInterval = 24*time.Hour, 10*time.Minute
 		posted = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), wire.Notify, in.Alert)
 	}
@@ -46,6 +46,6 @@ func runAlert(ctx workflow.Context, in wire.AlertInput) (signals.Alert, error) {
 
 // runHalt is a halt, which applies for as long as this workflow runs. It returns who lifted it.
 func runHalt(ctx workflow.Context, halt signals.Halt) (wire.By, error) {
-	workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, onQueue(signals.TaskQueue)), wire.Wake, halt)
+	workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, on(shared)), wire.Wake, halt)
 	return wire.By{Name: awaitOperator(ctx, wire.ResumeSignal)}, nil
 }

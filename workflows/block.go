@@ -119,9 +119,10 @@ func (b *block) prepare(ctx workflow.Context) *wire.Result {
 		// Before Prepare looks: either that sees the earlier block's end, or the earlier block reports it.
 		_ = workflow.SignalExternalWorkflow(ctx, b.After, "", wire.FollowSignal, b.ID).Get(ctx, nil)
 	}
-	for queue := signals.TaskQueue; queue != ""; queue = b.plan.Redirect {
+	for b.plan = (wire.Plan{Route: shared, Redirect: true}); b.plan.Redirect; {
+		options := on(b.plan.Route)
 		b.plan = wire.Plan{}
-		if err := call(ctx, onLiveHost(queue), wire.Prepare, wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
+		if err := call(ctx, options, wire.Prepare, wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
 			return interrupted(ctx)
 		}
 	}
@@ -132,7 +133,8 @@ func (b *block) prepare(ctx workflow.Context) *wire.Result {
 		return p.Stop
 	}
 	b.Digest, b.ExpiresAt = signals.Digest(b.Block), new(now(ctx).Add(p.ApprovalTimeout))
-	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrHost, b.Host))
+	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrHost, b.Host),
+		keyword(signals.AttrSettings, wire.Settings(*b.Sandbox)))
 	return nil
 }
 
@@ -141,7 +143,16 @@ func interrupted(ctx workflow.Context) *wire.Result {
 	if ctx.Err() != nil {
 		return wire.Cancelled()
 	}
-	return wire.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session")
+	// A reset may have come after a run, which only the host could tell.
+	var reset bool
+	_ = workflow.SideEffect(ctx, func(ctx workflow.Context) any {
+		info := workflow.GetInfo(ctx)
+		return info.WorkflowExecution.RunID != info.OriginalRunID
+	}).Get(&reset)
+	if reset {
+		return wire.Lost(signals.CauseHostUnavailable, "the block's workflow was reset and its host does not answer")
+	}
+	return wire.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
 }
 
 func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }
@@ -160,7 +171,7 @@ func (b *block) execute(ctx workflow.Context) *wire.Result {
 		cancel()
 	})
 
-	once := onLiveHost(b.plan.Queue)
+	once := on(b.plan.Route)
 	once.WaitForCancellation, once.RetryPolicy = true, &temporal.RetryPolicy{MaximumAttempts: 1}
 	var result wire.Result
 	err := call(cancellable, once, wire.Execute, wire.ExecuteInput{
@@ -168,12 +179,18 @@ func (b *block) execute(ctx workflow.Context) *wire.Result {
 		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
 		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
 	}, &result)
+	if unanswered(err) { // its one attempt reached nobody, and now never will
+		b.executed = false
+		return interrupted(cancellable)
+	}
+	collect := wire.CollectInput{Run: b.subject.Run, ApprovedAt: b.approval.Stamp.At}
 	if err != nil && cancellable.Err() == nil {
-		err = call(cancellable, onLiveHost(b.plan.Queue), wire.Collect, wire.CollectInput{Run: b.subject.Run}, &result)
+		err = call(cancellable, on(b.plan.Route), wire.Collect, collect, &result)
 	}
 	if err != nil && cancellable.Err() != nil {
 		uncancelled, _ := workflow.NewDisconnectedContext(ctx)
-		err = call(uncancelled, onLiveHost(b.plan.Queue), wire.Collect, wire.CollectInput{Run: b.subject.Run, Cancel: true}, &result)
+		collect.Cancel = true
+		err = call(uncancelled, on(b.plan.Route), wire.Collect, collect, &result)
 	}
 	if err != nil {
 		return wire.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
@@ -224,7 +241,7 @@ func (b *block) release(ctx workflow.Context) {
 	if b.executed && b.Session == "" {
 		// A workflow of its own, so that the caller has the result before the sandbox is removed.
 		options := workflow.ChildWorkflowOptions{WorkflowID: wire.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
-		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Queue: b.plan.Queue})
+		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})
 		_ = child.GetChildWorkflowExecution().Get(ctx, nil) // it fails only if one is running already
 	}
 	if b.submission.CloseSession && b.Session != "" {

@@ -15,24 +15,25 @@ const quietAttempts = 7
 
 func runCleanup(ctx workflow.Context, in wire.CleanupInput) error {
 	ctx, _ = workflow.NewDisconnectedContext(ctx)
-	cleanUp(ctx, in.Queue, wire.Cleanup, in, signals.Alert{ID: in.Block, Block: in.Block, Profile: in.Profile})
+	cleanUp(ctx, in.Route, wire.Cleanup, in, signals.Alert{ID: in.Block, Block: in.Block, Profile: in.Profile})
 	return nil
 }
 
 // cleanUp retries a removal until it succeeds, and raises an alert if it keeps failing.
-func cleanUp(ctx workflow.Context, queue, activity string, input any, alert signals.Alert) {
-	quiet := onLiveHost(queue)
+// It gives up on a dead host, whose sweep does the same work if it returns.
+func cleanUp(ctx workflow.Context, route wire.Route, activity string, input any, alert signals.Alert) {
+	quiet := on(route)
 	quiet.RetryPolicy.MaximumAttempts = quietAttempts
 	err := call(ctx, quiet, activity, input, nil)
 	if err == nil {
 		return
 	}
-	why := "its host does not answer"
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		why = failure.Message()
-	}
 	alert.ID, alert.Kind = alert.ID+"."+string(signals.AlertCleanup), signals.AlertCleanup
-	alert.Message = "a sandbox could not be removed, and removal is being retried: " + why
-	raiseAlert(ctx, alert, nil)
-	_ = call(ctx, onQueue(queue), activity, input, nil) // it returns only on success
+	alert.Message = "a sandbox could not be removed, because its host does not answer: the host removes it when it returns"
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		alert.Message = "a sandbox could not be removed, and removal is being retried: " + failure.Message()
+	}
+	if raiseAlert(ctx, alert, nil); !unanswered(err) {
+		_ = call(ctx, on(route), activity, input, nil)
+	}
 }

@@ -62,12 +62,14 @@ func (b *block) awaitApproval(ctx workflow.Context) *wire.Result {
 
 func (b *block) recheck(ctx workflow.Context) *wire.Result {
 	var standing wire.Standing
-	in := wire.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox}
-	if err := call(ctx, onLiveHost(b.plan.Queue), wire.Recheck, in, &standing); err != nil {
+	in := wire.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox, SubmittedAt: b.SubmittedAt}
+	if err := call(ctx, on(b.plan.Route), wire.Recheck, in, &standing); err != nil {
 		return interrupted(ctx)
 	}
 	if b.plan.Standing = standing; standing.Stop == nil {
-		b.Uploads = standing.Uploads
+		if b.Uploads, b.Hints = standing.Uploads, b.plan.Hints; standing.Hint != "" {
+			b.Hints = append([]string{standing.Hint}, b.Hints...)
+		}
 		workflow.SetCurrentDetails(ctx, details(b.Block))
 	}
 	return standing.Stop

@@ -43,10 +43,8 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 	report := wire.SessionReport{Status: in.Session.Status}
 	if s.Opening == "" {
 		s.Opening = shortHash(workflow.GetInfo(ctx).OriginalRunID)
-		if err := call(lasting, onQueue(signals.TaskQueue), wire.OpenSession, s.SessionInput, &report); err != nil {
-			return signals.Session{}, err
-		}
-		s.Session.Host, s.Queue = report.Host, report.Queue
+		report = s.open(ctx)
+		s.Session.Host, s.Route = report.Host, report.Route
 		s.record(ctx, report.Status, report.Reason)
 	}
 	reason := report.Reason
@@ -59,7 +57,7 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 	s.record(lasting, signals.SessionClosed, reason)
 	if s.Queue != "" {
 		alert := signals.Alert{ID: s.Session.Name + "." + s.Opening, Session: s.Session.Name, Submitter: s.Session.Owner, Profile: s.Session.Profile}
-		cleanUp(lasting, s.Queue, wire.CloseSession, s.SessionInput, alert)
+		cleanUp(lasting, s.Route, wire.CloseSession, s.SessionInput, alert)
 	}
 	err := workflow.Await(lasting, func() bool { return workflow.AllHandlersFinished(ctx) })
 	for _, late := range []workflow.ReceiveChannel{s.closes, s.drains, s.rechecks} {
@@ -67,6 +65,35 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 	}
 	return s.Session, err
 }
+
+// open finds the session a host. That may wait for room, so a close ends it too.
+// A host that opened the session unheard closes it in its sweep.
+func (s *session) open(ctx workflow.Context) wire.SessionReport {
+	opening, cancel := workflow.WithCancel(ctx)
+	defer cancel()
+	report := wire.SessionReport{Route: shared, Redirect: true}
+	for report.Redirect {
+		answer := workflow.ExecuteActivity(workflow.WithActivityOptions(opening, on(report.Route)), wire.OpenSession, s.SessionInput)
+		report = wire.SessionReport{}
+		if workflow.Await(ctx, func() bool { return answer.IsReady() || s.closes.Len() > 0 }) != nil || ctx.Err() != nil {
+			return wire.SessionReport{Status: signals.SessionClosed, Reason: sessionCancelled}
+		} else if !answer.IsReady() {
+			by, _ := receiveBy(s.closes)
+			return wire.SessionReport{Status: signals.SessionClosed, Reason: closedBy(by)}
+		} else if answer.Get(ctx, &report) != nil {
+			return wire.SessionReport{Status: signals.SessionClosed, Reason: hostSilent}
+		}
+	}
+	return report
+}
+
+// Reasons for a close.
+const (
+	sessionCancelled = "its workflow was cancelled"
+	hostSilent       = "its host does not answer"
+)
+
+func closedBy(name string) string { return cmp.Or(name, "someone") + " closed it" }
 
 // serve returns why the session must close, or "" if it should continue as new.
 func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
@@ -76,9 +103,9 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 			_, _ = workflow.AwaitWithTimeout(ctx, wait, signalled) // a cancellation is seen below
 		}
 		if ctx.Err() != nil {
-			return "its workflow was cancelled"
+			return sessionCancelled
 		} else if by, ok := receiveBy(s.closes); ok {
-			return cmp.Or(by, "someone") + " closed it"
+			return closedBy(by)
 		}
 		for s.drains.Len() > 0 {
 			by, _ := receiveBy(s.drains)
@@ -88,13 +115,13 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		s.restarted = false
 
 		var report wire.SessionReport
-		err := call(ctx, onLiveHost(s.Queue), wire.CheckSession, s.SessionInput, &report)
+		err := call(ctx, on(s.Route), wire.CheckSession, s.SessionInput, &report)
 		switch wait = report.IdleIn; {
 		case ctx.Err() != nil || s.restarted:
 			wait = 0
 			continue
 		case err != nil:
-			return "its host does not answer"
+			return hostSilent
 		case report.Status == signals.SessionClosed:
 			return report.Reason
 		case s.Draining && !report.Busy:
@@ -120,7 +147,7 @@ func (s *session) restart(ctx workflow.Context) (signals.Session, error) {
 	if s.Session.Status != signals.SessionClosed {
 		in := s.SessionInput
 		in.Generation = shortHash(s.Opening + workflow.GetCurrentUpdateInfo(ctx).ID)
-		options := onLiveHost(s.Queue)
+		options := on(s.Route)
 		options.RetryPolicy.MaximumAttempts = 4
 		if err := call(ctx, options, wire.RestartSession, in, nil); err != nil {
 			return s.Session, err

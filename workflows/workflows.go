@@ -7,8 +7,10 @@
 package workflows
 
 import (
+	"errors"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
@@ -31,33 +33,34 @@ func Register(r Registry, keys stamp.Keys) {
 	r.RegisterWorkflowWithOptions(runCleanup, workflow.RegisterOptions{Name: wire.CleanupWorkflow})
 	r.RegisterWorkflowWithOptions(runAlert, workflow.RegisterOptions{Name: wire.AlertWorkflow})
 	r.RegisterWorkflowWithOptions(runHalt, workflow.RegisterOptions{Name: wire.HaltWorkflow})
+	r.RegisterWorkflowWithOptions(runHost, workflow.RegisterOptions{Name: wire.HostWorkflow})
 }
+
+// runHost is a host's registration, which stands while this workflow runs.
+func runHost(ctx workflow.Context) error { return workflow.Sleep(ctx, wire.RegistrationLife) }
 
 const (
 	// heartbeatTimeout is how soon a dead worker is noticed.
 	heartbeatTimeout = 8 * time.Second
-	// hostTimeout is how long a host may leave its own queue unanswered before it counts as dead.
-	hostTimeout = 2 * time.Minute
 	// longest only has to exceed every wait for a turn, pull or run. Heartbeats find the failures.
 	longest = 30 * 24 * time.Hour
 )
 
-// onQueue returns options for an activity that is retried until it succeeds.
-func onQueue(queue string) workflow.ActivityOptions {
+// shared is the route to whichever process runs the workflows.
+var shared = wire.Route{Queue: signals.TaskQueue}
+
+// on returns options for an activity that is retried until it succeeds, or its host stops taking activities.
+func on(route wire.Route) workflow.ActivityOptions {
 	return workflow.ActivityOptions{
-		TaskQueue: queue, StartToCloseTimeout: longest, HeartbeatTimeout: heartbeatTimeout,
+		TaskQueue: route.Queue, ScheduleToStartTimeout: route.HostTimeout, StartToCloseTimeout: longest, HeartbeatTimeout: heartbeatTimeout,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 250 * time.Millisecond, MaximumInterval: 30 * time.Second},
 	}
 }
 
-// onLiveHost is onQueue, except that it gives up on a host that has stopped taking activities.
-// The shared queue has no such limit, since there its worker and Temporal may well be down together.
-func onLiveHost(queue string) workflow.ActivityOptions {
-	options := onQueue(queue)
-	if queue != signals.TaskQueue {
-		options.ScheduleToStartTimeout = hostTimeout
-	}
-	return options
+// unanswered reports whether an activity failed because no worker took its last attempt.
+func unanswered(err error) bool {
+	timeout, ok := errors.AsType[*temporal.TimeoutError](err)
+	return ok && timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
 }
 
 func call(ctx workflow.Context, options workflow.ActivityOptions, activity string, input, result any) error {

@@ -7,9 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	"go.uber.org/zap"
@@ -18,8 +16,9 @@ import (
 
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/door"
+	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/internal/web"
 	"github.com/countersign/countersign/signals"
@@ -29,7 +28,8 @@ import (
 type API struct {
 	// Client goes through the door.
 	Client   *client.Client
-	Host     *host.Host
+	Fleet    *fleet.Fleet
+	Secrets  *secret.Set
 	Tokens   *tokens.Store
 	Recorder *audit.Recorder
 	Logins   *web.Logins
@@ -98,32 +98,27 @@ func (a *API) fail(w http.ResponseWriter, err error) {
 			a.Log.Error("a request failed", zap.Error(err))
 		}
 	}
-	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Host.Secrets.String(s.Message())})
+	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(s.Message())})
 }
 
 func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
-	var profiles []signals.Profile
-	for _, name := range a.Host.Config.ProfileNames() {
-		profiles = append(profiles, a.Host.Describe(ctx, name))
-	}
-	return profileList{profiles}, nil
+	return profileList{a.Fleet.Profiles(ctx)}, nil
+}
+
+func (a *API) listHosts(ctx context.Context, r request) (any, error) {
+	return hostList{a.Fleet.Hosts(ctx)}, door.Need(r.caller, "list hosts", tokens.Operator, tokens.Overseer, tokens.Auditor)
 }
 
 func (a *API) listTags(ctx context.Context, r request) (any, error) {
 	return tagList{a.tags(ctx, r.URL.Query().Get("session"), r.URL.Query().Get("profile"))}, nil
 }
 
-// tags are the languages whose fences are meant to run. They include those that the profile
-// cannot run, since such a block must be refused and not left out as if it were prose.
+// tags are the languages whose fences are meant to run in a session or a profile.
 func (a *API) tags(ctx context.Context, session, profile string) []string {
 	if profile == "" && session != "" {
 		if s, err := a.Client.Session(ctx, session); err == nil {
 			profile = s.Profile
 		}
 	}
-	tags := new(config.Profile).Commands()
-	if p := a.Host.Config.Profiles[cmp.Or(profile, signals.DefaultProfile)]; p != nil {
-		maps.Copy(tags, p.Languages)
-	}
-	return slices.Sorted(maps.Keys(tags))
+	return a.Fleet.Tags(cmp.Or(profile, signals.DefaultProfile))
 }

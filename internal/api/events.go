@@ -35,7 +35,7 @@ func (a *API) followBlock(ctx context.Context, r request) (any, error) {
 		fmt.Fprintf(r.w, "%s\ndata: %s\n\n", head, data)
 		_ = control.Flush() // a client that has gone ends ctx
 	}
-	block, err := live.Follow(ctx, a.Client, a.Host, r.PathValue("id"), o, func(p client.Piece) {
+	block, err := live.Follow(ctx, a.Client, a.Fleet, r.PathValue("id"), o, func(p client.Piece) {
 		send(fmt.Sprintf("id: %d,%d\nevent: output", p.Next[0], p.Next[1]), p)
 	})
 	if err == nil {

@@ -26,7 +26,7 @@ func invalid(format string, args ...any) error {
 }
 
 func (r request) body() (string, error) {
-	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(stallTimeout))
+	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(time.Minute))
 	data, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, maxBody))
 	_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {

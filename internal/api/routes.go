@@ -65,6 +65,9 @@ type (
 	profileList struct {
 		Profiles []signals.Profile `json:"profiles"`
 	}
+	hostList struct {
+		Hosts []signals.Host `json:"hosts"`
+	}
 	tagList struct {
 		Tags []string `json:"tags"`
 	}
@@ -108,6 +111,7 @@ func (a *API) routes() []route {
 		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
 
 		{"GET /v1/profiles", "Describe the profiles", nil, nil, profileList{}, a.listProfiles},
+		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},
 		{"GET /v1/tags", "List the tags that mark a fence as meant to run", []string{"session", "profile"}, nil, tagList{}, a.listTags},
 		{"GET /v1/alerts", "List alerts", append([]string{"all"}, paging...), nil, alertPage{}, a.listAlerts},
 		{"POST /v1/alerts/{id}/ack", "Acknowledge an alert", nil, nil, done{}, a.acknowledge},

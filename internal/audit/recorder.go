@@ -43,6 +43,8 @@ type Recorder struct {
 	Signer    *stamp.Signer
 	Keys      stamp.Keys
 	Log       *zap.Logger
+	// Recorded hears of each block once its receipt is stored.
+	Recorded func(signals.Block)
 
 	mu                   sync.Mutex
 	looked, lookedDeeply time.Time
@@ -167,7 +169,7 @@ func (r *Recorder) record(ctx context.Context, executions []*commonpb.WorkflowEx
 			size += len(event)
 		}
 		if blocks = append(blocks, f); len(blocks) == batch || size > 8<<20 {
-			if err := r.Store.add(ctx, r.Signer, blocks); err != nil {
+			if err := r.store(ctx, blocks); err != nil {
 				return err
 			}
 			blocks, size = nil, 0
@@ -176,7 +178,18 @@ func (r *Recorder) record(ctx context.Context, executions []*commonpb.WorkflowEx
 	if len(blocks) == 0 {
 		return nil
 	}
-	return r.Store.add(ctx, r.Signer, blocks)
+	return r.store(ctx, blocks)
+}
+
+func (r *Recorder) store(ctx context.Context, blocks []finished) error {
+	if err := r.Store.add(ctx, r.Signer, blocks); err != nil {
+		return err
+	}
+	for _, f := range blocks {
+		f.block.Status = f.facts.Status
+		r.Recorded(f.block)
+	}
+	return nil
 }
 
 func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecution) (f finished, err error) {

@@ -96,7 +96,8 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Run code:", a.runCommand(), a.submitCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand(), a.mcpCommand())
 	group("Oversee:", a.reviewCommand(), a.openCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
-	group("Operate:", a.serveCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.tokenCommand(), a.auditCommand(), a.doctorCommand())
+	group("Operate:", a.serveCommand(), a.workerCommand(), a.hostsCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(),
+		a.tokenCommand(), a.keyCommand(), a.auditCommand(), a.backupCommand(), a.restoreCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

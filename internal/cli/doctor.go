@@ -9,22 +9,29 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/providers"
+	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/signals"
 )
 
 // doctor prints each finding as it is made.
 type doctor struct {
 	*app
-	failed bool
+	temporalAddress string
+	failed          bool
 }
 
 func (d *doctor) report(check, detail string, err error) {
@@ -36,22 +43,41 @@ func (d *doctor) report(check, detail string, err error) {
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	return command("doctor", "Check the configuration, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
-		d := &doctor{app: a}
+	d := &doctor{app: a}
+	cmd := command("doctor", "Check the configuration and what it would end, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
 		if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
 			d.checkData()
 			path := a.configPath()
 			c, err := config.Load(path, os.Getenv("COUNTERSIGN_IMAGE"))
-			if d.report("configuration", cmp.Or(path, "no file, so the defaults"), err); err == nil {
+			if d.report("configuration", cmp.Or(path, "no file, so the defaults"), err); err == nil && a.dir.Use() != datadir.Cluster {
 				d.checkProfiles(ctx, c)
+				d.checkWaiting(ctx, c)
 			}
 		}
-		d.checkServer(ctx)
+		if a.dir.Use() != datadir.Worker || os.Getenv("COUNTERSIGN_ADDRESS") != "" {
+			d.checkServer(ctx)
+		}
 		if d.failed {
 			return exitCode(1)
 		}
 		return nil
 	})
+	cmd.Flags().StringVar(&d.temporalAddress, "temporal-address", "", "on a worker's host, host:port of the Temporal cluster (TEMPORAL_ADDRESS)")
+	return cmd
+}
+
+// checkWaiting names what a start with the configuration would end.
+func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
+	blocks, sessions, err := server.Outdated(ctx, server.Process{Dir: d.dir, Config: c, TemporalAddress: d.temporalAddress, Secrets: &d.secrets, Log: zap.NewNop()})
+	if err != nil || len(blocks) == 0 {
+		d.report("waiting blocks", "this configuration ends none", err)
+	}
+	for _, b := range blocks {
+		d.report("waiting block", "", fmt.Errorf("this configuration would end %s, from %s, since it changes the profile %s: have it decided first", b.ID, b.Submitter, b.Profile))
+	}
+	for _, name := range sessions {
+		d.report("session", "", fmt.Errorf("this configuration changes the profile of the session %s, which could run nothing more until it is restarted", name))
+	}
 }
 
 func (d *doctor) checkData() {
@@ -110,6 +136,18 @@ func (d *doctor) checkServer(ctx context.Context) {
 	me, err := c.Me(ctx)
 	if d.report("server", fmt.Sprintf("%s, as %s (%s)", c.Address(), me.Name, tokens.JoinRoles(me.Roles, ", ")), err); err != nil {
 		return
+	}
+	hosts, err := c.Hosts(ctx)
+	if err == nil && !slices.ContainsFunc(hosts, func(h signals.Host) bool { return h.State == signals.HostUp }) {
+		err = errors.New("none takes work: start `countersign worker` on one")
+	}
+	if status.Code(err) != codes.PermissionDenied {
+		d.report("hosts", count(len(hosts), "host"), err)
+	}
+	for _, h := range hosts {
+		if h.State == signals.HostDown {
+			d.report("host "+h.Name, "", errors.New(h.Problem))
+		}
 	}
 	halts, err := c.Halts(ctx)
 	if err != nil {

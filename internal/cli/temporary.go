@@ -39,7 +39,7 @@ func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, s
 			return false, nil, err
 		}
 		// Found now, an engine that is not running is an error to fix, and halts nothing.
-		if backend := own.Host.Backends[cmp.Or(s.Profile, signals.DefaultProfile)]; backend != nil && (s.Profile != "" || !hasSession(own, s.Session)) {
+		if backend := own.Worker.Host.Backends[cmp.Or(s.Profile, signals.DefaultProfile)]; backend != nil && (s.Profile != "" || !hasSession(own, s.Session)) {
 			if _, err := backend.Resolve(ctx); err != nil {
 				return false, nil, errors.Join(err, own.Stop())
 			}
@@ -57,7 +57,7 @@ func (a *app) noOwnConfig() error {
 }
 
 func hasSession(s *server.Server, name string) bool {
-	_, err := s.Host.Ledger.Session(name)
+	_, err := s.Worker.Host.Ledger.Session(name)
 	return err == nil
 }
 
@@ -106,7 +106,8 @@ func (a *app) startTemporary(ctx context.Context) (*server.Server, error) {
 	}
 	log := logging.New(file, zap.InfoLevel, true, &a.secrets).WithOptions(zap.Hooks(showPull))
 	return server.Start(ctx, server.Options{
-		Dir: a.dir, Config: config, Listen: "127.0.0.1:0", TemporalListen: "127.0.0.1:0", Temporary: true, Secrets: &a.secrets, Log: log,
+		Process: server.Process{Dir: a.dir, Config: config, Version: currentVersion(), Secrets: &a.secrets, Log: log},
+		Listen:  "127.0.0.1:0", TemporalListen: "127.0.0.1:0", Temporary: true,
 	})
 }
 

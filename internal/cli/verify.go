@@ -39,7 +39,7 @@ func (v *verifier) addKeysFlag(cmd *cobra.Command) {
 
 // keys come from a file that the auditor chose, and never from the thing being checked.
 func (v *verifier) keys() (stamp.Keys, error) {
-	keys, err := stamp.LoadKeys(cmp.Or(v.keyFile, v.dir.Path("keys", stamp.PublicFile)))
+	keys, err := stamp.LoadKeys(cmp.Or(v.keyFile, v.dir.Path(stamp.Folder, stamp.PublicFile)))
 	if err != nil {
 		return nil, fmt.Errorf("%w: give a copy of the server's keys/public.pem with --keys", err)
 	}

@@ -85,6 +85,12 @@ func (c *Client) Profiles(ctx context.Context) ([]signals.Profile, error) {
 	return list.Profiles, err
 }
 
+// Hosts lists the worker hosts.
+func (c *Client) Hosts(ctx context.Context) ([]signals.Host, error) {
+	list, err := Fetch[struct{ Hosts []signals.Host }](ctx, c, http.MethodGet, "/v1/hosts", nil)
+	return list.Hosts, err
+}
+
 // Tags returns the language tags that mark a fence as meant to run in a session or, if that is not open, a profile.
 func (c *Client) Tags(ctx context.Context, session, profile string) ([]string, error) {
 	list, err := Fetch[struct{ Tags []string }](ctx, c, http.MethodGet, "/v1/tags", url.Values{"session": {session}, "profile": {profile}})

@@ -64,16 +64,16 @@ func (c *Cluster) Block(ctx context.Context, id string) (signals.Entry, error) {
 	return wire.Entry(info), nil
 }
 
-// Wake has every waiting block that meets the visibility conditions check whether it can still run.
-func (c *Cluster) Wake(ctx context.Context, conditions ...string) error {
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: wire.Query(signals.BlockWorkflow, append(conditions, wire.IsRunning)...)}
+// each visits every running workflow of a type that meets the visibility conditions.
+func (c *Cluster) each(ctx context.Context, workflowType string, conditions []string, visit func(*workflowpb.WorkflowExecutionInfo) error) error {
+	request := &workflowservice.ListWorkflowExecutionsRequest{Query: wire.Query(workflowType, append(conditions, wire.IsRunning)...)}
 	for {
 		page, err := c.Client.ListWorkflow(ctx, request)
 		if err != nil {
-			return fmt.Errorf("list waiting blocks: %w", err)
+			return fmt.Errorf("list each %s: %w", workflowType, err)
 		}
 		for _, info := range page.GetExecutions() {
-			if err := c.recheck(ctx, info.GetExecution().GetWorkflowId()); err != nil {
+			if err := visit(info); err != nil {
 				return err
 			}
 		}
@@ -81,6 +81,42 @@ func (c *Cluster) Wake(ctx context.Context, conditions ...string) error {
 			return nil
 		}
 	}
+}
+
+// Unfinished lists the unfinished blocks that meet the visibility conditions.
+func (c *Cluster) Unfinished(ctx context.Context, conditions ...string) (blocks []signals.Entry, err error) {
+	err = c.each(ctx, signals.BlockWorkflow, conditions, func(info *workflowpb.WorkflowExecutionInfo) error {
+		blocks = append(blocks, wire.Entry(info))
+		return nil
+	})
+	return blocks, err
+}
+
+// Count counts the running workflows of a type that meet the visibility conditions.
+func (c *Cluster) Count(ctx context.Context, workflowType string, conditions ...string) (int, error) {
+	count, err := c.Client.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: wire.Query(workflowType, append(conditions, wire.IsRunning)...)})
+	return int(count.GetCount()), err
+}
+
+// Wake has every waiting block that meets the visibility conditions check whether it can still run.
+func (c *Cluster) Wake(ctx context.Context, conditions ...string) error {
+	return c.wake(ctx, signals.BlockWorkflow, conditions...)
+}
+
+func (c *Cluster) wake(ctx context.Context, workflowType string, conditions ...string) error {
+	return c.each(ctx, workflowType, conditions, func(info *workflowpb.WorkflowExecutionInfo) error {
+		return c.recheck(ctx, info.GetExecution().GetWorkflowId())
+	})
+}
+
+// Check reports why Temporal cannot be used now. It reaches the database, which a health check would not.
+func (c *Cluster) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if _, err := c.describe(ctx, wire.HostID("")); err != nil {
+		return errors.New("there is no answer from Temporal")
+	}
+	return nil
 }
 
 func (c *Cluster) recheck(ctx context.Context, id string) error {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,32 +16,40 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// EnsureSession opens s if its name has never been used, and returns whichever
-// session has the name, once that has a host or has closed.
-func (c *Cluster) EnsureSession(ctx context.Context, s signals.Session) (wire.SessionInput, error) {
+// Session returns whichever session has the name of s, once that has a host or has closed.
+// If the name has never been used it opens s or, without open, returns the zero value.
+func (c *Cluster) Session(ctx context.Context, s signals.Session, open bool) (wire.SessionInput, error) {
 	id := signals.SessionID(s.Name)
-	s.Status, s.OpenedAt = signals.SessionOpening, time.Now().UTC()
-	in := wire.SessionInput{Session: s}
-	options := client.StartWorkflowOptions{ID: id, WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{wire.MemoKey: in}}
-	if err := c.start(ctx, options, signals.SessionWorkflow, in, wire.SessionAttributes(s)); err != nil {
-		return in, err
-	}
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		time.Sleep(pause)
+	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		info, err := c.describe(ctx, id)
-		if err != nil {
-			return in, err
-		}
-		if in = wire.Session(info); in.Session.Status != signals.SessionOpening {
+		if err != nil || info == nil && !open {
+			return wire.SessionInput{}, err
+		} else if info == nil {
+			s.Status, s.OpenedAt = signals.SessionOpening, time.Now().UTC()
+			in := wire.SessionInput{Session: s}
+			options := client.StartWorkflowOptions{ID: id, WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{wire.MemoKey: in}}
+			if err := c.start(ctx, options, signals.SessionWorkflow, in, wire.SessionAttributes(s)); err != nil {
+				return in, err
+			}
+		} else if in := wire.Session(info); in.Session.Status != signals.SessionOpening {
 			return in, nil
 		}
+		time.Sleep(pause)
 	}
 }
 
-// SessionRunning implements host.Cluster.
-func (c *Cluster) SessionRunning(ctx context.Context, name string) (bool, error) {
+// SessionEnded implements host.Cluster.
+func (c *Cluster) SessionEnded(ctx context.Context, name, opening string) (reason string, err error) {
 	info, err := c.describe(ctx, signals.SessionID(name))
-	return wire.Open(info), err
+	switch in := wire.Session(info); {
+	case err != nil:
+		return "", err
+	case info == nil || in.Opening != "" && in.Opening != opening:
+		return "its workflow has ended", nil
+	case in.Session.Status == signals.SessionClosed:
+		return cmp.Or(in.Session.Reason, "its workflow has ended"), nil
+	}
+	return "", nil
 }
 
 // SessionChanged implements host.Cluster. A block that it misses finds out at the gate.

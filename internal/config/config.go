@@ -29,7 +29,9 @@ type Config struct {
 	SessionIdle     Duration `toml:"session_idle"`
 	Lease           Duration `toml:"lease"`
 	Retention       Duration `toml:"retention"`
+	HostTimeout     Duration `toml:"host_timeout"`
 	MaxPending      int      `toml:"max_pending"`
+	MaxSandboxes    int      `toml:"max_sandboxes"`
 	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
@@ -94,6 +96,9 @@ func Parse(text, dir, image string) (*Config, error) {
 	check.duration("session_idle", &c.SessionIdle, 30*time.Minute, time.Second, 365*day)
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
 	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
+	check.duration("host_timeout", &c.HostTimeout, 2*time.Minute, 3*time.Second, day)
+	c.MaxSandboxes = cmp.Or(c.MaxSandboxes, 100)
+	check.that(c.MaxSandboxes > 0, "max_sandboxes", "must be at least 1")
 	c.MaxPending = cmp.Or(c.MaxPending, 1000)
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.settle(check)
@@ -114,6 +119,14 @@ func Parse(text, dir, image string) (*Config, error) {
 
 // ProfileNames lists the profiles in order.
 func (c *Config) ProfileNames() []string { return slices.Sorted(maps.Keys(c.Profiles)) }
+
+// Sandboxes is what an overseer would be shown of each profile, but for its image's ID.
+func (c *Config) Sandboxes() (all []signals.Sandbox) {
+	for _, name := range c.ProfileNames() {
+		all = append(all, c.Profiles[name].Sandbox(""))
+	}
+	return all
+}
 
 func decode(text string, c *Config) error {
 	return toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(c)

@@ -103,7 +103,7 @@ func (c *Console) mayDownload(r *http.Request, b signals.Block) error {
 		return status.Error(codes.NotFound, "the block's session has ended, and its files with it")
 	}
 	caller, _ := tokens.CallerOf(r.Context())
-	return door.MayDownload(caller, s, c.Host.Config.Profiles[s.Profile])
+	return door.MayDownload(caller, s, c.Fleet.Offer(s))
 }
 
 // showImage serves a file only while it is still the one that the block made.
@@ -116,10 +116,11 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 	}
 	gone := status.Error(codes.NotFound, "the workspace no longer has that image as the block left it")
 	at := slices.IndexFunc(b.Files, func(f signals.File) bool { return f.Name == r.PathValue("name") && isImage(f) })
-	if at < 0 {
+	host, err := c.Fleet.Host(b.Host)
+	if at < 0 || err != nil {
 		return gone
 	}
-	contents, _, err := c.Host.Get(r.Context(), b.Session, b.Files[at].Name)
+	contents, _, err := host.Get(r.Context(), b.Session, b.Files[at].Name)
 	if err != nil {
 		return gone
 	}
@@ -163,7 +164,7 @@ func (c *Console) followBlock(w http.ResponseWriter, r *http.Request) error {
 		_ = http.NewResponseController(w).Flush()
 	}
 	send("start", "")
-	b, err := live.Follow(r.Context(), c.Client, c.Host, r.PathValue("id"), client.Following{}, func(p client.Piece) { send("output", visible.Output(p.Text)) })
+	b, err := live.Follow(r.Context(), c.Client, c.Fleet, r.PathValue("id"), client.Following{}, func(p client.Piece) { send("output", visible.Output(p.Text)) })
 	if err == nil {
 		send("finished", string(b.Status))
 	}

@@ -17,7 +17,8 @@ import (
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/internal/visible"
 )
@@ -39,7 +40,8 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 type Console struct {
 	// Client goes through the door.
 	Client    *client.Client
-	Host      *host.Host
+	Fleet     *fleet.Fleet
+	Secrets   *secret.Set
 	Recorder  *audit.Recorder
 	Namespace string
 	Log       *zap.Logger
@@ -95,7 +97,7 @@ func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(code)
-	_ = c.render(w, r, "error", "That did not work", c.Host.Secrets.String(status.Convert(err).Message()))
+	_ = c.render(w, r, "error", "That did not work", c.Secrets.String(status.Convert(err).Message()))
 }
 
 func (c *Console) render(w http.ResponseWriter, r *http.Request, page, title string, data any) error {

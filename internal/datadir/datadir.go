@@ -3,9 +3,11 @@
 package datadir
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // format is the version of the directory's layout. The databases in it carry their own.
@@ -69,6 +73,16 @@ func (d Dir) Check() error {
 		return fmt.Errorf("%s does not hold a format number: restore the data directory from a backup", d.Path("format"))
 	}
 	return CheckFormat(string(d), found, format)
+}
+
+// Witness returns something about the directory and a file in it that a restart keeps and a copy does not.
+// A change of owner or mode changes it too.
+func (d Dir) Witness(name string) (string, error) {
+	var formatFile, file unix.Stat_t
+	if err := errors.Join(unix.Stat(d.Path("format"), &formatFile), unix.Stat(d.Path(name), &file)); err != nil {
+		return "", fmt.Errorf("look at %s: %w", d, err)
+	}
+	return fmt.Sprint(formatFile.Ctim.Nano(), " ", file.Ino), nil
 }
 
 // CheckFormat refuses something stored in a format newer than this program knows.
@@ -151,7 +165,10 @@ func (d Dir) Server() (s Server, up bool) {
 }
 
 // WriteFile replaces the file at path, durably and in one step, with one that only its owner can read.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return WriteFrom(path, bytes.NewReader(data)) }
+
+// WriteFrom is [WriteFile] for a stream.
+func WriteFrom(path string, contents io.Reader) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -161,7 +178,7 @@ func WriteFile(path string, data []byte) error {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(data)
+	_, err = io.Copy(f, contents)
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -22,7 +22,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/stamp"
 	"github.com/countersign/countersign/internal/tokens"
@@ -158,9 +157,9 @@ func Need(caller tokens.Caller, action string, roles ...tokens.Role) error {
 		caller.Name, tokens.JoinRoles(caller.Roles, ", "), action, tokens.JoinRoles(roles, " or "))
 }
 
-// MayDownload refuses all but operators and, where its profile allows it, a session's owner. The profile may be nil.
-func MayDownload(caller tokens.Caller, s signals.Session, p *config.Profile) error {
-	if p != nil && p.OrchestratorDownloads && caller.Has(tokens.Orchestrator) && caller.Name == s.Owner {
+// MayDownload refuses all but operators and, where its profile allows it, a session's owner.
+func MayDownload(caller tokens.Caller, s signals.Session, profile wire.Offer) error {
+	if profile.OrchestratorDownloads && caller.Has(tokens.Orchestrator) && caller.Name == s.Owner {
 		return nil
 	}
 	return Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", tokens.Operator)

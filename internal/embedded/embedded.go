@@ -29,6 +29,9 @@ import (
 // Namespace is the server's one namespace. It is the one that Temporal's tools use unless told otherwise.
 const Namespace = "default"
 
+// Folder is the name of the server's folder in the data directory.
+const Folder = "temporal"
+
 const (
 	clusterName = "active"
 	loopback    = "127.0.0.1"

@@ -16,12 +16,18 @@ import (
 // ErrCancel, as the cause of a context's end, kills the block. Any other cause only stops the waiting.
 var ErrCancel = errors.New("the block was cancelled")
 
+// Approval is what a host must know of one.
+type Approval struct {
+	// Run is the workflow run that it names.
+	Run string
+	At  time.Time
+}
+
 // Job is a block whose approval the gate has verified.
 type Job struct {
 	backends.Run
 	Claimant
-	// WorkflowRun is the run that the approval names.
-	WorkflowRun string
+	Approval Approval
 	// Admit is the last check, made when it is the block's turn. A result ends the block unrun.
 	Admit func(context.Context) (*wire.Result, error)
 }
@@ -35,14 +41,17 @@ func (h *Host) Execute(ctx context.Context, job Job) (wire.Result, error) {
 	case err != nil && !errors.Is(err, ledger.ErrClaimed):
 		return wire.Result{}, err
 	}
-	return h.Collect(ctx, job.Block, job.WorkflowRun)
+	return h.Collect(ctx, job.Block, job.Approval)
 }
 
 // begin takes a job as far as its start. With neither a result nor an error, the block is claimed and under way.
 func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
+	if h.Forgot(job.Approval.At) {
+		return nil, ledger.ErrClaimed // for all that the ledger can tell
+	}
 	entry := blockSandbox(job.Block, job.Sandbox.Profile)
 	entry.Session = job.Session
-	unlock, err := h.locks.take(ctx, lockKey(entry))
+	unlock, err := h.turn(ctx, lockKey(entry))
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +81,7 @@ func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
 		return h.Unavailable(entry.Profile, err), nil
 	}
 
-	r, err := h.claim(ledger.Claim{Block: job.Block, Run: job.WorkflowRun, Submitter: job.Submitter, Sandbox: entry, Timeout: job.Timeout})
+	r, err := h.claim(ledger.Claim{Block: job.Block, Run: job.Approval.Run, Submitter: job.Submitter, Sandbox: entry, Timeout: job.Timeout})
 	if err != nil {
 		return nil, err
 	}
@@ -113,24 +122,26 @@ func (h *Host) claim(claim ledger.Claim) (*run, error) {
 
 // Collect returns a block's result, waiting for it if need be. It never starts code.
 // If the block has no claim it takes one, so that a late Execute cannot run it.
-func (h *Host) Collect(ctx context.Context, block, workflowRun string) (wire.Result, error) {
-	if r := h.running(block); r != nil && r.claim.Run == workflowRun {
+func (h *Host) Collect(ctx context.Context, block string, approval Approval) (wire.Result, error) {
+	if r := h.running(block); r != nil && r.claim.Run == approval.Run {
 		return r.wait(ctx)
 	}
-	r, err := h.claim(ledger.Claim{Block: block, Run: workflowRun})
-	if err == nil {
+	r, err := h.claim(ledger.Claim{Block: block, Run: approval.Run})
+	if err == nil && h.Forgot(approval.At) {
+		h.finish(r, wire.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the approval was given"))
+	} else if err == nil {
 		h.finish(r, neverStarted(errors.Is(context.Cause(ctx), ErrCancel)))
 	} else if !errors.Is(err, ledger.ErrClaimed) {
 		return wire.Result{}, fmt.Errorf("claim the block: %w", err)
 	}
 	// An Execute may have won the claim just now.
-	if r = h.running(block); r != nil && r.claim.Run == workflowRun {
+	if r = h.running(block); r != nil && r.claim.Run == approval.Run {
 		return r.wait(ctx)
 	}
 	claim, err := h.Ledger.Claimed(block)
 	if err != nil {
 		return wire.Result{}, err
-	} else if claim.Run != workflowRun {
+	} else if claim.Run != approval.Run {
 		return *h.Refused(block, "its ID was used by an earlier run, and a block runs at most once"), nil
 	}
 	result, err := h.Ledger.Result(block)
@@ -139,6 +150,9 @@ func (h *Host) Collect(ctx context.Context, block, workflowRun string) (wire.Res
 	}
 	return result, err
 }
+
+// Forgot reports whether the ledger may lack a claim that was taken after the given time.
+func (h *Host) Forgot(since time.Time) bool { return since.Before(h.Ledger.RestoredAt) }
 
 // Refused is the result of a block that the gate turned away. It takes the claim if that is
 // free, since an attempt from before a reset may be about to, and admits that one which did may have run.

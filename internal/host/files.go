@@ -61,7 +61,7 @@ func (h *Host) Put(ctx context.Context, session, name string, size int64, conten
 	} else if strings.ContainsFunc(name, unicode.IsControl) {
 		return signals.File{}, fmt.Errorf("%w: the name holds a control character: rename the file", backends.ErrRefused)
 	}
-	unlock, err := h.locks.take(ctx, sessionKey(session))
+	unlock, err := h.turn(ctx, sessionKey(session))
 	if err != nil {
 		return signals.File{}, err
 	}

@@ -4,7 +4,10 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,8 +23,8 @@ import (
 
 // Cluster is what a host needs of the world beyond it.
 type Cluster interface {
-	// SessionRunning reports whether a session's workflow still runs.
-	SessionRunning(ctx context.Context, name string) (bool, error)
+	// SessionEnded says why an opening of a session is over, or returns "" if it is not.
+	SessionEnded(ctx context.Context, name, opening string) (reason string, err error)
 	// SessionChanged tells a session, and the blocks that wait in it, to look again.
 	SessionChanged(ctx context.Context, name string)
 	// Halt raises a halt.
@@ -47,6 +50,7 @@ type Options struct {
 type Host struct {
 	Options
 	locks locks
+	room  *room
 	// life ends when the host closes. Runs belong to it and not to any activity.
 	life    context.Context
 	end     context.CancelFunc
@@ -58,6 +62,8 @@ type Host struct {
 	mu       sync.Mutex
 	attached map[string]backends.Sandbox
 	runs     map[string]*run
+	// seated gives up the seat of each sandbox in the ledger.
+	seated map[string]func()
 	// used is when each session was last used. Before that, started stands in.
 	used    map[string]time.Time
 	started time.Time
@@ -67,9 +73,14 @@ type Host struct {
 func New(options Options) (*Host, error) {
 	h := &Host{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
 	h.life, h.end = context.WithCancel(context.Background())
+	h.room, h.seated = newRoom(h.Config.MaxSandboxes), map[string]func(){}
 	claims, err := h.Ledger.Unsettled()
-	if err != nil {
+	sandboxes, sandboxesErr := h.Ledger.Sandboxes()
+	if err := errors.Join(err, sandboxesErr); err != nil {
 		return nil, err
+	}
+	for _, s := range sandboxes {
+		h.seat(s)
 	}
 	for _, claim := range claims {
 		h.resume(claim)
@@ -127,4 +138,13 @@ func (h *Host) Describe(ctx context.Context, name string) signals.Profile {
 		described.Problem = h.Secrets.String(err.Error())
 	}
 	return described
+}
+
+// Offers is what the server must know of the host's profiles.
+func (h *Host) Offers() map[string]wire.Offer {
+	offers := map[string]wire.Offer{}
+	for name, p := range h.Config.Profiles {
+		offers[name] = wire.Offer{Tags: slices.Sorted(maps.Keys(p.Languages)), Unsandboxed: p.Backend == config.BackendLocal, OrchestratorDownloads: p.OrchestratorDownloads}
+	}
+	return offers
 }

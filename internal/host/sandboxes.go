@@ -45,6 +45,7 @@ func (h *Host) create(ctx context.Context, s ledger.Sandbox, imageID string) (ba
 	if err := h.Ledger.AddSandbox(s); err != nil {
 		return nil, err
 	}
+	h.seat(s)
 	sandbox, err := backend.Create(ctx, h.spec(s, imageID))
 	if err != nil {
 		if err := h.remove(context.WithoutCancel(ctx), s); err != nil {
@@ -112,6 +113,7 @@ func (h *Host) remove(ctx context.Context, s ledger.Sandbox) error {
 	if dir := h.workDir(s); dir != "" && s.Session == "" {
 		_ = os.Remove(dir) // only if the block left nothing there
 	}
+	h.unseat(s.ID)
 	return h.Ledger.RemoveSandbox(s.ID)
 }
 

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +37,7 @@ func (h *Host) sweepRegularly() {
 // sweep renews the sandboxes that are still wanted and removes all others. It
 // is what cleans up after a crash, and after a workflow that was terminated or reset.
 func (h *Host) sweep(ctx context.Context) {
+	h.closeEnded(ctx)
 	// The backends are listed before the ledger is read. A sandbox is entered
 	// before it is made, so one that is listed and not entered is a stray.
 	found := map[string]backends.Backend{}
@@ -111,10 +113,29 @@ func (h *Host) keepAlive(ctx context.Context, s ledger.Sandbox) (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if running, err := h.Cluster.SessionRunning(ctx, s.Session); running || err != nil {
-		return true, nil //nolint:nilerr // while Temporal is away, a session's files are worth keeping
+	return true, nil
+}
+
+// closeEnded closes the sessions whose workflows ended without telling this host.
+// While Temporal is away it closes none, since their files are worth keeping.
+func (h *Host) closeEnded(ctx context.Context) {
+	sessions, err := h.Ledger.OpenSessions()
+	if err != nil {
+		h.Log.Error("the sweep cannot read the ledger", zap.Error(err))
 	}
-	return false, h.endSession(session, signals.SessionClosed, "its workflow was terminated")
+	// Bounded as a whole, since leases wait for it. The order varies, so that each has its turn.
+	ctx, cancel := context.WithTimeout(ctx, min(h.Config.Lease.Duration/3, 2*time.Second))
+	defer cancel()
+	for _, i := range rand.Perm(len(sessions)) {
+		s := sessions[i]
+		reason, err := h.Cluster.SessionEnded(ctx, s.Name, s.Opening)
+		if err != nil {
+			return
+		} else if reason == "" {
+			continue
+		}
+		if err := h.endSession(s, signals.SessionClosed, reason); err != nil {
+			h.Log.Warn("a session is left for the next sweep", zap.String("session", s.Name), zap.Error(err))
+		}
+	}
 }

@@ -4,25 +4,32 @@
 package ledger
 
 import (
+	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/countersign/countersign/internal/sqlitedb"
+	"github.com/countersign/countersign/internal/stamp"
 )
 
 var migrations = []string{`
-CREATE TABLE host (one INTEGER PRIMARY KEY CHECK (one = 1), id TEXT NOT NULL, secret BLOB NOT NULL);
+CREATE TABLE host (one INTEGER PRIMARY KEY CHECK (one = 1), secret BLOB NOT NULL, witness TEXT NOT NULL DEFAULT '', restored INTEGER NOT NULL DEFAULT 0);
 CREATE TABLE claims (block TEXT PRIMARY KEY, claim TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE unsettled (block TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE results (block TEXT PRIMARY KEY, stored INTEGER NOT NULL, result TEXT NOT NULL);
 CREATE INDEX results_by_age ON results (stored);
 CREATE TABLE sessions (name TEXT PRIMARY KEY, session TEXT NOT NULL);
+CREATE INDEX open_sessions ON sessions (name) WHERE session ->> 'status' != 'closed';
 CREATE TABLE sandboxes (id TEXT PRIMARY KEY, sandbox TEXT NOT NULL)`,
 }
+
+// File is the ledger's name in the data directory.
+const File = "ledger.db"
 
 // ErrNotFound means that the ledger has no such entry.
 var ErrNotFound = errors.New("not in the ledger")
@@ -32,6 +39,10 @@ type Ledger struct {
 	db *sql.DB
 	// HostID is made with the ledger, so a lost ledger is a new host, on which no old approval is valid.
 	HostID string
+	// Identity is the key with which the host proves that HostID is its own.
+	Identity *stamp.Signer
+	// RestoredAt is when the ledger was last found to be a copy, which may lack claims. It is zero if it never was.
+	RestoredAt time.Time
 	// Secret is a random key of this host's, from which backends derive unguessable names.
 	Secret []byte
 }
@@ -43,16 +54,29 @@ func Open(path string) (*Ledger, error) {
 		return nil, err
 	}
 	l := &Ledger{db: db}
-	random := make([]byte, 8+32)
+	random := make([]byte, 32)
 	rand.Read(random)
-	if _, err = db.Exec(`INSERT OR IGNORE INTO host VALUES (1, ?, ?)`, hex.EncodeToString(random[:8]), random[8:]); err == nil {
-		err = db.QueryRow(`SELECT id, secret FROM host`).Scan(&l.HostID, &l.Secret)
+	if _, err = db.Exec(`INSERT OR IGNORE INTO host (one, secret) VALUES (1, ?)`, random); err == nil {
+		err = db.QueryRow(`SELECT secret FROM host`).Scan(&l.Secret)
 	}
 	if err != nil {
 		db.Close()
 		return nil, fmt.Errorf("read the host's ID from %s: %w", path, err)
 	}
+	seed := sha256.Sum256(append([]byte("countersign host identity "), l.Secret...))
+	l.Identity = stamp.NewSigner(ed25519.NewKeyFromSeed(seed[:]))
+	l.HostID = stamp.KeyID(l.Identity.Public())
 	return l, nil
+}
+
+// Recognise sets RestoredAt. The witness is something about the ledger's files that no copy of them keeps.
+func (l *Ledger) Recognise(witness string) error {
+	var restored int64
+	err := l.db.QueryRow(`UPDATE host SET restored = iif(witness IN ('', ?1), restored, ?2), witness = ?1 RETURNING restored`, witness, time.Now().UnixNano()).Scan(&restored)
+	if restored != 0 {
+		l.RestoredAt = time.Unix(0, restored)
+	}
+	return err
 }
 
 // Close closes the ledger.

@@ -25,6 +25,11 @@ func (l *Ledger) Session(name string) (Session, error) {
 	return one[Session](l, `SELECT session FROM sessions WHERE name = ?`, name)
 }
 
+// OpenSessions returns the sessions that have not closed.
+func (l *Ledger) OpenSessions() ([]Session, error) {
+	return all[Session](l, `SELECT session FROM sessions WHERE session ->> 'status' != 'closed'`)
+}
+
 // PutSession stores a session.
 func (l *Ledger) PutSession(s Session) error {
 	_, err := l.db.Exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, s.Name, asJSON(s))

@@ -8,9 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/host"
-	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -18,11 +17,12 @@ const interval = 100 * time.Millisecond
 
 // Follow emits a block's output as it comes, and then returns the finished block.
 // The caller in ctx must be allowed to read the block.
-func Follow(ctx context.Context, c *client.Client, h *host.Host, id string, o client.Following, emit func(client.Piece)) (signals.Block, error) {
+func Follow(ctx context.Context, c *client.Client, hosts *fleet.Fleet, id string, o client.Following, emit func(client.Piece)) (signals.Block, error) {
 	block, err := c.Get(ctx, id)
 	if err != nil {
 		return block, err
 	}
+	hostID := block.Host
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
@@ -30,16 +30,24 @@ func Follow(ctx context.Context, c *client.Client, h *host.Host, id string, o cl
 			block, err = c.Wait(ctx, id)
 		}
 	}()
-	s := &streams{secrets: h.Secrets, emit: emit, read: o.From, sent: o.From}
+	s := &streams{emit: emit, read: o.From, sent: o.From}
 	for ticker := time.Tick(interval); ; {
 		select {
 		case <-ticker:
-			for _, chunk := range h.Tail(ctx, id, s.read) {
+			if hostID == "" { // it was still being prepared
+				now, _ := c.Get(ctx, id)
+				hostID = now.Host
+			}
+			host, err := hosts.Host(hostID)
+			if err != nil {
+				continue
+			}
+			for _, chunk := range host.Tail(ctx, id, s.read) {
 				if !o.Exact || chunk.Offset < outcome.Keep {
 					if o.Exact {
 						chunk.Data = chunk.Data[:min(int64(len(chunk.Data)), outcome.Keep-chunk.Offset)]
 					}
-					s.write(chunk, false)
+					s.write(chunk)
 				}
 			}
 		case <-finished:
@@ -50,10 +58,10 @@ func Follow(ctx context.Context, c *client.Client, h *host.Host, id string, o cl
 			if err != nil {
 				return block, err
 			}
-			// The result is masked already, so it takes over from the last byte sent.
-			s.read, s.held, s.secrets = s.sent, [2][]byte{}, nil
+			// The result takes over from the last byte sent.
+			s.read, s.held = s.sent, [2][]byte{}
 			for _, chunk := range state.Output.Chunks(s.sent) {
-				s.write(chunk, true)
+				s.write(chunk)
 			}
 			s.flush(outcome.Stdout)
 			s.flush(outcome.Stderr)
@@ -62,34 +70,24 @@ func Follow(ctx context.Context, c *client.Client, h *host.Host, id string, o cl
 	}
 }
 
-// streams turns chunks into text, holding back what may be the start of a secret or of a character.
+// streams turns chunks into text, holding back what may be the start of a character.
 type streams struct {
-	secrets    *secret.Set
 	emit       func(client.Piece)
 	read, sent [2]int64
 	held       [2][]byte
 }
 
-func (s *streams) write(c outcome.Chunk, masked bool) {
+func (s *streams) write(c outcome.Chunk) {
 	if c.Stream != outcome.Stdout && c.Stream != outcome.Stderr {
 		return
 	}
-	data := bytes.Clone(c.Data)
 	if gap := c.Offset - s.read[c.Stream]; gap > 0 {
-		if !masked {
-			s.secrets.Mask(data)
-			s.secrets.MaskCut(s.held[c.Stream], data)
-		}
 		s.flush(c.Stream)
 		s.send(c.Stream, []byte(outcome.Gap(gap)), gap)
 	}
-	s.read[c.Stream] = c.Offset + int64(len(data))
-	data = append(s.held[c.Stream], data...)
+	s.read[c.Stream] = c.Offset + int64(len(c.Data))
+	data := append(s.held[c.Stream], c.Data...)
 	end := len(data)
-	if !masked {
-		s.secrets.Mask(data)
-		end -= s.secrets.Unfinished(data)
-	}
 	for start := end - 1; start >= max(end-utf8.UTFMax+1, 0); start-- {
 		if utf8.RuneStart(data[start]) {
 			if !utf8.FullRune(data[start:end]) {

@@ -8,20 +8,17 @@ import (
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/secret"
 )
 
-func TestNoChunkBoundaryLeaksASecretOrBreaksACharacter(t *testing.T) {
-	var secrets secret.Set
-	secrets.Add("a client secret")
-	text := "Ж雪 " + secret.NewToken() + " and a client secret, a clue\n"
+func TestNoChunkBoundaryBreaksACharacter(t *testing.T) {
+	text := "Ж雪 and 🙂, a clue\n"
 	for size := 1; size <= len(text); size++ {
 		var got strings.Builder
-		s := &streams{secrets: &secrets, emit: func(p client.Piece) { got.WriteString(p.Text) }}
+		s := &streams{emit: func(p client.Piece) { got.WriteString(p.Text) }}
 		for at := 0; at < len(text); at += size {
-			s.write(outcome.Chunk{Offset: int64(at), Data: []byte(text[at:min(at+size, len(text))])}, false)
+			s.write(outcome.Chunk{Offset: int64(at), Data: []byte(text[at:min(at+size, len(text))])})
 		}
-		assert.Equal(t, secrets.String(text), got.String(), "chunks of %d", size)
+		assert.Equal(t, text, got.String(), "chunks of %d", size)
 		assert.EqualValues(t, len(text), s.sent[outcome.Stdout])
 	}
 }

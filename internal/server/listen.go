@@ -84,20 +84,20 @@ func (p ports) close() error {
 	return nil
 }
 
-// serve answers HTTP/1 and HTTP/2, and so gRPC, on both listeners.
-func (p ports) serve(log *zap.Logger, handler http.Handler) (stop func() error) {
+// serve answers HTTP/1 and HTTP/2, and so gRPC, on each listener. Nil settings mean no TLS.
+func serve(log *zap.Logger, handler http.Handler, settings *tls.Config, listeners ...net.Listener) (stop func() error) {
 	errorLog, _ := zap.NewStdLogAt(log.Named("http"), zap.DebugLevel)
 	server := &http.Server{
-		Handler: handler, TLSConfig: p.tls, ErrorLog: errorLog, Protocols: new(http.Protocols),
+		Handler: handler, TLSConfig: settings, ErrorLog: errorLog, Protocols: new(http.Protocols),
 		ReadHeaderTimeout: 30 * time.Second, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 20_000},
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	for _, listener := range []net.Listener{p.api, p.temporal} {
+	for _, listener := range listeners {
 		go func() {
 			var err error
-			if p.tls != nil {
+			if settings != nil {
 				err = server.ServeTLS(listener, "", "")
 			} else {
 				err = server.Serve(listener)

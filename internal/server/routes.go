@@ -9,14 +9,14 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/console"
 	"github.com/countersign/countersign/internal/door"
-	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/temporalui"
 	"github.com/countersign/countersign/internal/web"
 )
 
 // routes joins everything that the server offers. Each part reaches Temporal through the one door.
 // Programs bring a token and browsers a cookie, and neither is accepted for the other.
-func routes(gate *door.Door, h *host.Host, recorder *audit.Recorder, logins *web.Logins) (http.Handler, error) {
+func routes(mux *http.ServeMux, gate *door.Door, hosts *fleet.Fleet, recorder *audit.Recorder, logins *web.Logins) (http.Handler, error) {
 	rpc, err := gate.Server(logins.Tokens.Authenticate)
 	if err != nil {
 		return nil, err
@@ -26,9 +26,8 @@ func routes(gate *door.Door, h *host.Host, recorder *audit.Recorder, logins *web
 		return nil, err
 	}
 	through := client.Through(gate)
-	mux := http.NewServeMux()
-	mux.Handle("/v1/", (&api.API{Client: through, Host: h, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: gate.Log}).Handler())
-	mux.Handle("/console/", logins.Guard((&console.Console{Client: through, Host: h, Recorder: recorder, Namespace: gate.Namespace, Log: gate.Log}).Handler()))
+	mux.Handle("/v1/", (&api.API{Client: through, Fleet: hosts, Secrets: gate.Secrets, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: gate.Log}).Handler())
+	mux.Handle("/console/", logins.Guard((&console.Console{Client: through, Fleet: hosts, Secrets: gate.Secrets, Recorder: recorder, Namespace: gate.Namespace, Log: gate.Log}).Handler()))
 	mux.Handle("/{$}", logins.Guard(http.RedirectHandler("/console/", http.StatusSeeOther)))
 	mux.Handle("/", logins.Guard(ui))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

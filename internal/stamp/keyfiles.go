@@ -14,6 +14,9 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 )
 
+// Folder is the key folder's name in the data directory.
+const Folder = "keys"
+
 // The files in a key folder. The public one holds every key that ever signed.
 const (
 	privateFile = "signing.key"
@@ -66,6 +69,24 @@ func Rotate(dir string) (*Signer, error) {
 	}
 	err = datadir.WriteFile(filepath.Join(dir, privateFile), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}))
 	return NewSigner(private), err
+}
+
+// HasSigner reports whether dir holds a signing key.
+func HasSigner(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, privateFile))
+	return err == nil
+}
+
+// KeyFile is the path of a file of public keys. It is read at each use, so a rotation needs no restart.
+type KeyFile string
+
+// Verify is [Keys.Verify] with the keys that the file holds now.
+func (f KeyFile) Verify(s *Stamp, statement Statement) error {
+	keys, err := LoadKeys(string(f))
+	if err != nil {
+		return err
+	}
+	return keys.Verify(s, statement)
 }
 
 // LoadKeys reads a file of PEM public keys.

@@ -7,7 +7,10 @@ package stamp
 import (
 	"crypto/ed25519"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -56,6 +59,14 @@ func (s *Signer) Sign(name string, statement Statement) *Stamp {
 	stamp := &Stamp{Name: name, At: time.Now().UTC(), KeyID: KeyID(s.Public())}
 	stamp.Signature = ed25519.Sign(s.key, stamp.message(statement))
 	return stamp
+}
+
+// Certificate proves to a TLS peer that this side holds the key. Peers go by
+// the key alone. No stamp's message can be mistaken for one that TLS or X.509 signs.
+func (s *Signer) Certificate() (tls.Certificate, error) {
+	template := &x509.Certificate{NotBefore: time.Unix(0, 0), NotAfter: time.Now().AddDate(100, 0, 0)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, s.Public(), s.key)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: s.key}, err
 }
 
 // Keys are the trusted public keys, by ID. The zero value trusts none.

@@ -17,12 +17,11 @@ type PrepareInput struct {
 // Plan is everything that is fixed about a block before anyone is asked.
 type Plan struct {
 	Standing
-	// Redirect is the queue of the host that must prepare this block instead. The rest is then empty.
-	Redirect string `json:"redirect,omitempty"`
+	Route
+	// Redirect means that the host at Route must prepare this block. The rest is then empty.
+	Redirect bool `json:"redirect,omitempty"`
 
-	Host string `json:"host,omitempty"`
-	// Queue is where that host takes activities.
-	Queue          string           `json:"queue,omitempty"`
+	Host           string           `json:"host,omitempty"`
 	Profile        string           `json:"profile,omitempty"`
 	Language       string           `json:"language,omitempty"`
 	Filename       string           `json:"filename,omitempty"`
@@ -41,16 +40,19 @@ type Standing struct {
 	// Queued means that the block before it in its batch has not finished.
 	Queued  bool           `json:"queued,omitempty"`
 	Uploads []signals.File `json:"uploads,omitempty"`
+	// Hint is one more for the overseer.
+	Hint string `json:"hint,omitempty"`
 }
 
 // RecheckInput asks for a waiting block's [Standing].
 type RecheckInput struct {
-	Run        string          `json:"run"`
-	Submitter  string          `json:"submitter"`
-	Session    string          `json:"session,omitempty"`
-	Generation string          `json:"generation,omitempty"`
-	After      string          `json:"after,omitempty"`
-	Sandbox    signals.Sandbox `json:"sandbox"`
+	Run         string          `json:"run"`
+	Submitter   string          `json:"submitter"`
+	Session     string          `json:"session,omitempty"`
+	Generation  string          `json:"generation,omitempty"`
+	After       string          `json:"after,omitempty"`
+	Sandbox     signals.Sandbox `json:"sandbox"`
+	SubmittedAt time.Time       `json:"submitted_at,omitzero"`
 }
 
 // ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
@@ -71,16 +73,17 @@ type ExecuteInput struct {
 
 // CollectInput asks for the result of a block whose Execute gave no answer.
 type CollectInput struct {
-	Run string `json:"run"`
+	Run        string    `json:"run"`
+	ApprovedAt time.Time `json:"approved_at"`
 	// Cancel kills the block if it is still running.
 	Cancel bool `json:"cancel,omitempty"`
 }
 
 // CleanupInput names a block whose own sandbox must go.
 type CleanupInput struct {
+	Route
 	Block   string `json:"block"`
 	Profile string `json:"profile"`
-	Queue   string `json:"queue"`
 }
 
 // AlertInput raises an alert, once for each ID.
@@ -94,11 +97,10 @@ type AlertInput struct {
 
 // SessionInput is the input of a session's workflow, and of its activities.
 type SessionInput struct {
+	Route
 	Session signals.Session `json:"session"`
 	// Opening tells this opening of the name from others.
 	Opening string `json:"opening,omitempty"`
-	// Queue is where the session's host takes activities. Empty means that it has no host yet.
-	Queue string `json:"queue,omitempty"`
 	// Draining closes the session as soon as it has no unfinished block.
 	Draining bool `json:"draining,omitempty"`
 	// Generation is the one to restart into.
@@ -107,10 +109,12 @@ type SessionInput struct {
 
 // SessionReport is a host's word on a session.
 type SessionReport struct {
-	Status signals.SessionStatus `json:"status"`
-	Reason string                `json:"reason,omitempty"`
-	Host   string                `json:"host,omitempty"`
-	Queue  string                `json:"queue,omitempty"`
+	Route
+	// Redirect means that the host at Route must open the session. The rest is then empty.
+	Redirect bool                  `json:"redirect,omitempty"`
+	Status   signals.SessionStatus `json:"status"`
+	Reason   string                `json:"reason,omitempty"`
+	Host     string                `json:"host,omitempty"`
 	// Busy means that the session has an unfinished block.
 	Busy bool `json:"busy,omitempty"`
 	// IdleIn is how much longer the session may stay unused.

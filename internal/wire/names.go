@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/countersign/countersign/signals"
@@ -11,6 +12,7 @@ const (
 	CleanupWorkflow = "CleanupWorkflow"
 	AlertWorkflow   = "AlertWorkflow"
 	HaltWorkflow    = "HaltWorkflow"
+	HostWorkflow    = "HostWorkflow"
 )
 
 // Activity types.
@@ -58,7 +60,10 @@ const (
 const MemoKey = "countersign"
 
 // Attributes are the search attributes that a namespace needs.
-var Attributes = []string{signals.AttrStatus, signals.AttrSession, signals.AttrSubmitter, signals.AttrProfile, signals.AttrDigest, signals.AttrHost}
+var Attributes = []string{signals.AttrStatus, signals.AttrSession, signals.AttrSubmitter, signals.AttrProfile, signals.AttrDigest, signals.AttrHost, signals.AttrSettings}
+
+// Settings is the value of signals.AttrSettings for a block that was shown in a sandbox.
+func Settings(s signals.Sandbox) string { return fmt.Sprintf("%s:%.16s", s.Profile, s.Settings) }
 
 // AlertID is the workflow ID of an alert. Like the other IDs here it has a colon, which no block's has.
 func AlertID(id string) string { return "alert:" + id }
@@ -69,10 +74,27 @@ func HaltID(scope signals.HaltScope, name string) string { return "halt:" + stri
 // CleanupID is the workflow ID of a block's cleanup.
 func CleanupID(block string) string { return "cleanup:" + block }
 
+// HostID is the workflow ID of a host's registration.
+func HostID(host string) string { return "host:" + host }
+
 // Equals is a visibility condition. The value stays text whatever it holds.
-func Equals(attribute, value string) string {
-	return attribute + " = '" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
+func Equals(attribute, value string) string { return attribute + " = " + quote(value) }
+
+func quote(value string) string {
+	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
 }
+
+// Outdated are the conditions for a host's waiting blocks that were shown in none of the sandboxes.
+func Outdated(host string, current []signals.Sandbox) []string {
+	var settings []string
+	for _, s := range current {
+		settings = append(settings, quote(Settings(s)))
+	}
+	return []string{Equals(signals.AttrHost, host), IsWaiting, signals.AttrSettings + " NOT IN (" + strings.Join(settings, ", ") + ")"}
+}
+
+// IsWaiting is the visibility condition for a block that has been shown, and has not started.
+var IsWaiting = signals.AttrStatus + " IN (" + quote(string(signals.Pending)) + ", " + quote(string(signals.Approved)) + ")"
 
 // Query is the visibility query for workflows of one type that meet every condition.
 func Query(workflowType string, conditions ...string) string {

@@ -43,6 +43,11 @@ func HoldsSecret() *Result {
 	return Unrun(signals.Invalid, signals.CauseSecret, "the code holds a token or credential of Countersign's: take it out, and have the operator rotate it")
 }
 
+// NoProfile is the result of a block whose profile is none of the known ones.
+func NoProfile(name string, known []string) *Result {
+	return Unrun(signals.Invalid, signals.CauseBadProfile, "there is no profile called %s: use %s", name, strings.Join(known, ", "))
+}
+
 // HaltFor returns the halt that a block's result calls for, or nil.
 func HaltFor(block, submitter, profile string, r Result) *signals.Halt {
 	switch r.Cause {

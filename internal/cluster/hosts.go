@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Register enters a host in the list of hosts, or renews its entry if that is due.
+func (c *Cluster) Register(ctx context.Context, r wire.Registration) error {
+	info, err := c.describe(ctx, wire.HostID(r.ID))
+	if err != nil {
+		return err
+	}
+	same := bytes.Equal(wire.Payload(wire.Memo[wire.Registration](info)).GetData(), wire.Payload(r).GetData())
+	if same && wire.Open(info) && time.Since(info.GetStartTime().AsTime()) < wire.RegistrationLife/2 {
+		return nil
+	}
+	options := client.StartWorkflowOptions{ID: wire.HostID(r.ID), WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING, Memo: map[string]any{wire.MemoKey: r}}
+	return c.start(ctx, options, wire.HostWorkflow, nil, nil)
+}
+
+// Deregister takes a host off the list.
+func (c *Cluster) Deregister(ctx context.Context, host string) error {
+	if err := c.Client.TerminateWorkflow(ctx, wire.HostID(host), "", "the host was drained"); err != nil && !notFound(err) {
+		return fmt.Errorf("take the host off the list: %w", err)
+	}
+	return nil
+}
+
+// Hosts lists the registered hosts, alive or not.
+func (c *Cluster) Hosts(ctx context.Context) (hosts []wire.Registration, err error) {
+	err = c.each(ctx, wire.HostWorkflow, nil, func(info *workflowpb.WorkflowExecutionInfo) error {
+		if r := wire.Memo[wire.Registration](info); wire.HostID(r.ID) == info.GetExecution().GetWorkflowId() && r.Capacity > 0 && r.Queue != signals.TaskQueue {
+			hosts = append(hosts, r)
+		}
+		return nil
+	})
+	return hosts, err
+}
+
+// WakeHost has a host's waiting blocks and its sessions call on it, and so find out if it is dead.
+func (c *Cluster) WakeHost(ctx context.Context, host string) error {
+	onHost := wire.Equals(signals.AttrHost, host)
+	return errors.Join(c.Wake(ctx, onHost, wire.IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))
+}
+
+// Holds counts a host's unfinished blocks and its sessions.
+func (c *Cluster) Holds(ctx context.Context, host string) (blocks, sessions int, err error) {
+	onHost := wire.Equals(signals.AttrHost, host)
+	if blocks, err = c.Count(ctx, signals.BlockWorkflow, onHost); err == nil {
+		sessions, err = c.Count(ctx, signals.SessionWorkflow, onHost)
+	}
+	return blocks, sessions, err
+}

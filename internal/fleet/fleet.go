@@ -1,0 +1,145 @@
+// Package fleet is the server's view of its hosts: which are alive, what they offer, and where new work goes.
+package fleet
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/link"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// Fleet is the hosts of one server.
+type Fleet struct {
+	// registry is nil in a fleet of the server's own host alone.
+	registry *Registry
+	// refreshing lets one refresh run at a time.
+	refreshing sync.Mutex
+
+	mu      sync.Mutex
+	members []member
+	// refreshed is closed, and replaced, when members changes.
+	refreshed chan struct{}
+	// listed is when the last refresh that succeeded began.
+	listed time.Time
+}
+
+// member is a host as it was last seen.
+type member struct {
+	wire.Registration
+	link.Status
+	host link.Host
+	// wakeAt is when its blocks and sessions must next be sent to find out that it is dead. It is zero while it answers.
+	wakeAt time.Time
+}
+
+func (m member) state() signals.HostState {
+	switch {
+	case m.Problem != "":
+		return signals.HostDown
+	case m.Draining:
+		return signals.HostDraining
+	}
+	return signals.HostUp
+}
+
+// Of returns the fleet of a server whose one host is in the same process.
+func Of(r wire.Registration, host link.Host) *Fleet {
+	return &Fleet{members: []member{{Registration: r, host: host}}}
+}
+
+func (f *Fleet) snapshot() []member {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.members)
+}
+
+func (f *Fleet) find(id string) (member, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if at := slices.IndexFunc(f.members, func(m member) bool { return m.ID == id }); at >= 0 {
+		return f.members[at], true
+	}
+	return member{}, false
+}
+
+// Host returns the host with that ID.
+func (f *Fleet) Host(id string) (link.Host, error) {
+	m, ok := f.find(id)
+	if !ok {
+		return nil, status.Error(codes.Unavailable, "the session has no host yet, or one that is no longer listed: see `countersign hosts`")
+	}
+	return m.host, nil
+}
+
+// Offer returns what a session's host says of its profile. It is the zero value if either is unknown.
+func (f *Fleet) Offer(s signals.Session) wire.Offer {
+	m, _ := f.find(s.Host)
+	return m.Profiles[s.Profile]
+}
+
+// Hosts lists the hosts, by name.
+func (f *Fleet) Hosts(ctx context.Context) []signals.Host {
+	hosts := []signals.Host{}
+	for _, m := range f.snapshot() {
+		if f.registry == nil {
+			m.probe(ctx)
+		}
+		hosts = append(hosts, signals.Host{
+			ID: m.ID, Name: m.Name, Address: m.Address, Version: m.Version, State: m.state(), Problem: m.Problem, Profiles: slices.Sorted(maps.Keys(m.Profiles)),
+			Capacity: m.Capacity, Sandboxes: m.Sandboxes, Waiting: m.Waiting, Sessions: m.Sessions,
+		})
+	}
+	return hosts
+}
+
+func profileNames(members []member) (names []string) {
+	for _, m := range members {
+		names = slices.AppendSeq(names, maps.Keys(m.Profiles))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func offering(members []member, profile string) []member {
+	return slices.DeleteFunc(slices.Clone(members), func(m member) bool {
+		_, offered := m.Profiles[profile]
+		return !offered
+	})
+}
+
+// Profiles describes each profile, as the first host that can use it does.
+func (f *Fleet) Profiles(ctx context.Context) []signals.Profile {
+	members, profiles := f.snapshot(), []signals.Profile{}
+	for _, name := range profileNames(members) {
+		described := signals.Profile{Name: name, Languages: []string{}, Packages: []string{}, Problem: "no host that offers it answers: see `countersign hosts`"}
+		for _, m := range offering(members, name) {
+			if m.state() == signals.HostDown || described.Problem == "" {
+				continue
+			} else if answer, err := m.host.Describe(ctx, name); err == nil {
+				described = answer
+			}
+		}
+		profiles = append(profiles, described)
+	}
+	return profiles
+}
+
+// Tags are the languages whose fences are meant to run in a profile. They include those that
+// it cannot run, since such a block must be refused and not left out as if it were prose.
+func (f *Fleet) Tags(profile string) []string {
+	tags := slices.Collect(maps.Keys(new(config.Profile).Commands()))
+	for _, m := range f.snapshot() {
+		tags = append(tags, m.Profiles[profile].Tags...)
+	}
+	slices.Sort(tags)
+	return slices.Compact(tags)
+}

@@ -1,0 +1,132 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/link"
+	"github.com/countersign/countersign/internal/wire"
+)
+
+const (
+	refreshInterval = 2 * time.Second
+	probeTimeout    = 3 * time.Second
+	// downGrace is how long a host may be down before its waiting blocks start to count its host_timeout.
+	downGrace = 10 * time.Second
+)
+
+// Registry is where a server in front of a cluster finds its hosts.
+type Registry struct {
+	Cluster *cluster.Cluster
+	// Certificate proves to a host that this is the server.
+	Certificate tls.Certificate
+	// AllowUnsandboxed is the server's own consent. Without it, no host's local profiles are offered.
+	AllowUnsandboxed bool
+	Log              *zap.Logger
+}
+
+// Open returns the fleet of the hosts that are registered now. [Fleet.Watch] keeps it current.
+func (r *Registry) Open(ctx context.Context) (*Fleet, error) {
+	f := &Fleet{registry: r, refreshed: make(chan struct{})}
+	return f, f.refresh(ctx)
+}
+
+// Watch follows the hosts until ctx ends.
+func (f *Fleet) Watch(ctx context.Context) {
+	for {
+		select {
+		case <-time.After(refreshInterval):
+		case <-ctx.Done():
+			return
+		}
+		if err := f.refresh(ctx); err != nil && ctx.Err() == nil {
+			f.registry.Log.Warn("the hosts could not be listed", zap.Error(err))
+		}
+	}
+}
+
+// refresh lists the hosts and asks each how it is, unless another call began to after this one was made.
+func (f *Fleet) refresh(ctx context.Context) error {
+	asked := time.Now()
+	f.refreshing.Lock()
+	defer f.refreshing.Unlock()
+	if f.listed.After(asked) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	began := time.Now()
+	registered, err := f.registry.Cluster.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	// A listing may briefly show a renewed registration twice, with the newer first.
+	slices.SortStableFunc(registered, func(a, b wire.Registration) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	registered = slices.CompactFunc(registered, func(a, b wire.Registration) bool { return a.ID == b.ID })
+	members := make([]member, len(registered))
+	var all sync.WaitGroup
+	for i, r := range registered {
+		all.Go(func() { members[i] = f.visit(ctx, r) })
+	}
+	if all.Wait(); ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	close(f.refreshed)
+	f.members, f.refreshed, f.listed = members, make(chan struct{}), began
+	return nil
+}
+
+// visit returns a host as it is now.
+func (f *Fleet) visit(ctx context.Context, r wire.Registration) member {
+	if !f.registry.AllowUnsandboxed {
+		maps.DeleteFunc(r.Profiles, func(_ string, o wire.Offer) bool { return o.Unsandboxed })
+	}
+	was, known := f.find(r.ID)
+	m := member{Registration: r, host: was.host}
+	if !known || was.Address != r.Address {
+		m.host = link.Dial(r.ID, r.Address, f.registry.Certificate)
+	}
+	m.probe(ctx)
+	log := f.registry.Log.With(zap.String("host", m.ID), zap.String("name", m.Name))
+	if m.Problem == "" {
+		if !known || m.state() != was.state() {
+			log.Info("a host is " + string(m.state()))
+		}
+		return m
+	}
+	if m.wakeAt = was.wakeAt; m.wakeAt.IsZero() {
+		log.Warn("a host is down", zap.String("problem", m.Problem))
+		m.wakeAt = time.Now().Add(min(downGrace, m.HostTimeout))
+	} else if time.Now().After(m.wakeAt) {
+		// The host's own queue decides, so a broken link to a live worker ends nothing.
+		m.wakeAt = time.Now().Add(max(2*m.HostTimeout, refreshInterval))
+		go func() {
+			ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), m.wakeAt.Add(time.Minute))
+			defer cancel()
+			if err := f.registry.Cluster.WakeHost(ctx, m.ID); err != nil {
+				log.Warn("a dead host's blocks are left for the next try", zap.Error(err))
+			}
+		}()
+	}
+	return m
+}
+
+func (m *member) probe(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var err error
+	if m.Status, err = m.host.Status(ctx); err != nil {
+		m.Status = link.Status{Problem: status.Convert(err).Message()}
+	}
+}

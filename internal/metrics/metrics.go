@@ -1,0 +1,137 @@
+// Package metrics tells monitoring how a process is: Prometheus metrics, health and readiness.
+// It needs no token, and so gives out counts alone: no name, code or output.
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// fresh is how long a count is reused, so that scraping cannot load Temporal.
+const fresh = 2 * time.Second
+
+var (
+	blocksDesc    = prometheus.NewDesc("countersign_blocks", "Unfinished blocks.", []string{"status"}, nil)
+	alertsDesc    = prometheus.NewDesc("countersign_alerts_open", "Alerts that nobody has acknowledged.", nil, nil)
+	haltsDesc     = prometheus.NewDesc("countersign_halts", "Submitters and profiles that are halted.", nil, nil)
+	temporalDesc  = prometheus.NewDesc("countersign_temporal_up", "1 if Temporal gave the counts of blocks, alerts and halts.", nil, nil)
+	hostsDesc     = prometheus.NewDesc("countersign_hosts", "Worker hosts.", []string{"state"}, nil)
+	sandboxesDesc = prometheus.NewDesc("countersign_sandboxes", "Sandboxes that exist.", []string{"host"}, nil)
+	waitingDesc   = prometheus.NewDesc("countersign_sandboxes_waiting", "Sandboxes that wait for room.", []string{"host"}, nil)
+	capacityDesc  = prometheus.NewDesc("countersign_sandboxes_capacity", "The most sandboxes at once.", []string{"host"}, nil)
+)
+
+// Metrics are a server's.
+type Metrics struct {
+	cluster *cluster.Cluster
+	fleet   *fleet.Fleet
+
+	finished         *prometheus.CounterVec
+	waiting, running prometheus.Histogram
+
+	mu      sync.Mutex
+	counted time.Time
+	gauges  []prometheus.Metric
+}
+
+// New returns metrics whose counters are at zero.
+func New(c *cluster.Cluster, f *fleet.Fleet) *Metrics {
+	m := &Metrics{
+		cluster: c, fleet: f,
+		finished: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_blocks_finished_total", Help: "Blocks that have been given a receipt."}, []string{"status"}),
+		waiting: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "countersign_block_waiting_seconds", Help: "From submission to decision, of finished blocks.", Buckets: []float64{1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400},
+		}),
+		running: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "countersign_block_running_seconds", Help: "How long code ran.", Buckets: []float64{.01, .05, .25, 1, 5, 15, 60, 300, 3600},
+		}),
+	}
+	for _, status := range signals.Statuses() {
+		if status.Finished() {
+			m.finished.WithLabelValues(string(status))
+		}
+	}
+	return m
+}
+
+// Finished counts a block.
+func (m *Metrics) Finished(b signals.Block) {
+	m.finished.WithLabelValues(string(b.Status)).Inc()
+	if b.DecidedAt != nil {
+		m.waiting.Observe(max(b.DecidedAt.Sub(b.SubmittedAt).Seconds(), 0))
+	}
+	if b.Ran == signals.RanYes && b.StartedAt != nil && b.FinishedAt != nil {
+		m.running.Observe(b.FinishedAt.Sub(*b.StartedAt).Seconds())
+	}
+}
+
+// Handler serves the metrics in Prometheus's format.
+func (m *Metrics) Handler() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, m.finished, m.waiting, m.running, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+}
+
+// Describe implements prometheus.Collector. It names nothing, since some gauges come and go.
+func (m *Metrics) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (m *Metrics) Collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.counted) > fresh {
+		m.gauges, m.counted = m.count(), time.Now()
+	}
+	for _, gauge := range m.gauges {
+		out <- gauge
+	}
+}
+
+func (m *Metrics) count() (gauges []prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		gauges = append(gauges, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
+	}
+	states := map[signals.HostState]int{signals.HostUp: 0, signals.HostDraining: 0, signals.HostDown: 0}
+	for _, h := range m.fleet.Hosts(ctx) {
+		if states[h.State]++; h.State != signals.HostDown {
+			gauge(sandboxesDesc, h.Sandboxes, h.ID)
+			gauge(waitingDesc, h.Waiting, h.ID)
+			gauge(capacityDesc, h.Capacity, h.ID)
+		}
+	}
+	for state, n := range states {
+		gauge(hostsDesc, n, string(state))
+	}
+
+	// A count that failed is left out, and never given as zero.
+	up := 1
+	workflows := func(desc *prometheus.Desc, labels []string, workflowType string, conditions ...string) {
+		if n, err := m.cluster.Count(ctx, workflowType, conditions...); err == nil {
+			gauge(desc, n, labels...)
+		} else {
+			up = 0
+		}
+	}
+	for _, status := range signals.Statuses() {
+		if !status.Finished() {
+			workflows(blocksDesc, []string{string(status)}, signals.BlockWorkflow, wire.Equals(signals.AttrStatus, string(status)))
+		}
+	}
+	workflows(alertsDesc, nil, wire.AlertWorkflow, wire.Equals(signals.AttrStatus, wire.AlertOpen))
+	workflows(haltsDesc, nil, wire.HaltWorkflow)
+	gauge(temporalDesc, up)
+	return gauges
+}

@@ -1,0 +1,85 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/activities"
+	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/internal/providers"
+	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/signals"
+)
+
+// listingLag is how long a listing may miss a block that was shown just before a crash.
+const listingLag = 10 * time.Second
+
+// openHost returns a host that has taken up whatever its last process left running.
+func openHost(o Options) (h *host.Host, err error) {
+	book, err := ledger.Open(o.Dir.Path(ledger.File))
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, book.Close())
+		}
+	}()
+	witness, err := o.Dir.Witness(ledger.File)
+	if err != nil {
+		return nil, err
+	} else if err := book.Recognise(witness); err != nil {
+		return nil, fmt.Errorf("update the ledger: %w", err)
+	}
+	backends, err := providers.New(providers.Options{
+		Config: o.Config, Dir: o.Dir, HostID: book.HostID, HostSecret: book.Secret, Secrets: o.Secrets, Log: o.Log, AllowUnsandboxed: o.AllowUnsandboxed,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return host.New(host.Options{Config: o.Config, Backends: backends, Ledger: book, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
+}
+
+func (w *Worker) startHost(ctx context.Context, o Options, h *host.Host, route wire.Route) error {
+	name, _ := os.Hostname()
+	w.Host, w.Registration = h, wire.Registration{Route: route, ID: h.ID(), Name: name, Version: o.Version, Capacity: o.Config.MaxSandboxes, Profiles: h.Offers()}
+	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
+
+	// Before anyone can be asked about them: those whose profile has changed end, and after a restore all get a warning.
+	stale := wire.Outdated(h.ID(), o.Config.Sandboxes())
+	if time.Since(h.Ledger.RestoredAt) < time.Minute {
+		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")
+		stale = []string{wire.Equals(signals.AttrHost, h.ID()), wire.IsWaiting}
+	}
+	if err := o.Cluster.Wake(ctx, stale...); err != nil {
+		return errors.Join(err, w.Stop())
+	}
+	w.background.Go(func() {
+		select {
+		case <-time.After(listingLag):
+			_ = o.Cluster.Wake(w.life, stale...) // the gate refuses any that this misses
+		case <-w.life.Done():
+		}
+	})
+	return w.start()
+}
+
+// Resolve starts to check each profile, so that a pull does not wait for the first block and a missing engine is told at once.
+func (w *Worker) Resolve() {
+	if w.Host == nil {
+		return
+	}
+	for name, backend := range w.Host.Backends {
+		go func() {
+			if _, err := backend.Resolve(w.life); err != nil && w.life.Err() == nil {
+				w.Host.Log.Warn("a profile cannot be used yet", zap.String("profile", name), zap.Error(err))
+			}
+		}()
+	}
+}

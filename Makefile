@@ -4,9 +4,11 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
 LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(VERSION)
 
-.PHONY: build demo test chaos soak lint archive
+.PHONY: build demo test chaos soak lint dist
 
 build: ## bin/countersign
 	@echo "Building bin/countersign. The first build takes about five minutes." >&2
@@ -19,7 +21,7 @@ test: ## every test, on a real engine
 	@scripts/with-engine scripts/test ./...
 
 chaos: ## the long crash suite; SEED repeats a run's choices
-	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^TestChaos$$' ./internal/e2e
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^TestChaos' ./internal/e2e
 
 soak: ## 5,000 blocks in one session, and 10,000 in the inbox
 	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks)$$' ./internal/e2e
@@ -27,5 +29,5 @@ soak: ## 5,000 blocks in one session, and 10,000 in the inbox
 lint:
 	@scripts/lint
 
-archive: ## a release archive for this machine, in dist/
-	@scripts/archive '$(VERSION)' '$(LDFLAGS)' dist
+dist: ## release archives and their checksums; each platform's first build takes minutes
+	@scripts/dist '$(VERSION)' '$(LDFLAGS)' '$(DIST)' $(PLATFORMS)

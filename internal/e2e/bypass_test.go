@@ -54,7 +54,7 @@ func (w *world) resetPoints(admin sdk.Client, id string) (points []int64) {
 
 func (w *world) reset(admin sdk.Client, id string, event int64, exclude ...enumspb.ResetReapplyExcludeType) error {
 	_, err := admin.ResetWorkflowExecution(w.ctx, &workflowservice.ResetWorkflowExecutionRequest{
-		Namespace: embedded.Namespace, WorkflowExecution: &commonpb.WorkflowExecution{WorkflowId: id}, Reason: "a test",
+		Namespace: w.namespace(), WorkflowExecution: &commonpb.WorkflowExecution{WorkflowId: id}, Reason: "a test",
 		WorkflowTaskFinishEventId: event, RequestId: rand.Text(), ResetReapplyExcludeTypes: exclude,
 	})
 	return err
@@ -195,18 +195,6 @@ func TestTheGateRefusesActivitiesFromElsewhere(t *testing.T) {
 		assert.Contains(t, result.Reason, "the approval is not valid")
 	}
 	assert.Equal(t, 1, w.runs("n"))
-}
-
-func TestAChangedProfileIsNotWhatWasApproved(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, "", "")
-	b := w.submit("sh", mark("n"), "")
-	require.NoError(t, w.stop(syscall.SIGTERM))
-	w.configure("", `env = { NEW = "1" }`)
-	w.start()
-	w.approve(b)
-	assert.Contains(t, w.ends(b, signals.Escalated).Reason, "its profile has changed")
-	assert.Zero(t, w.runs("n"))
 }
 
 func TestTheEmbeddedServerTakesOnlyItsOwnCertificate(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,7 +24,10 @@ import (
 // chaos is a run of the crash suite. The seed fixes what is chosen. The timing is the machine's.
 type chaos struct {
 	*world
-	private *testenv.Engine
+	// team is nil for a server alone. Each of hosts has the engine at the same index.
+	team    *team
+	hosts   []*world
+	engines []*testenv.Engine
 	stopped atomic.Bool
 	// submitted paces the faults, so that they fall among blocks however fast the machine is.
 	submitted atomic.Int64
@@ -46,6 +50,20 @@ type trial struct {
 const chaosCallers = 6
 
 func TestChaos(t *testing.T) {
+	engine := testenv.StartEngine(t)
+	w := prepareWorld(t, engine.Host, `lease = "60s"`, "")
+	w.start()
+	(&chaos{world: w, hosts: []*world{w}, engines: []*testenv.Engine{engine}}).unleash()
+}
+
+func TestChaosOnACluster(t *testing.T) {
+	m := newTeam(t, `lease = "60s"`)
+	(&chaos{world: m.world, team: m, hosts: m.workers, engines: m.engines}).unleash()
+}
+
+func (c *chaos) unleash() {
+	t := c.t
+	c.faults = map[string]int{}
 	seed, faults, blocks := uint64(1), 8, int64(50)
 	if testenv.Long() {
 		seed, faults, blocks = uint64(time.Now().Unix()), 200, 1000
@@ -54,10 +72,6 @@ func TestChaos(t *testing.T) {
 		seed = given
 	}
 	t.Logf("SEED=%d", seed)
-	engine := testenv.StartEngine(t)
-	c := &chaos{world: prepareWorld(t, engine.Host, `lease = "60s"`, ""), private: engine, faults: map[string]int{}}
-	c.start()
-
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	defer c.stopped.Store(true)
@@ -78,10 +92,16 @@ func TestChaos(t *testing.T) {
 // fault takes each kind in turn at first, so that even a short run has them all.
 func (c *chaos) fault(random *rand.Rand, n int) {
 	kinds := []string{"kill serve", "kill a container", "terminate a workflow", "reset a workflow", "restart the engine"}
+	odds := []int{0, 0, 0, 1, 1, 1, 2, 2, 3, 3, 3, 4}
+	if c.team != nil {
+		kinds, odds = append(kinds, "kill a worker", "kill Temporal", "kill PostgreSQL"), append(odds, 5, 5, 5, 5, 6, 6, 7, 7)
+	}
 	kind := kinds[n%len(kinds)]
 	if n >= len(kinds) {
-		kind = kinds[[]int{0, 0, 0, 1, 1, 1, 2, 2, 3, 3, 3, 4}[random.IntN(12)]]
+		kind = kinds[odds[random.IntN(len(odds))]]
 	}
+	at := random.IntN(len(c.hosts))
+	host := c.hosts[at]
 	c.faults[kind]++
 	ctx, cancel := context.WithTimeout(c.ctx, testenv.Patience)
 	defer cancel()
@@ -92,15 +112,26 @@ func (c *chaos) fault(random *rand.Rand, n int) {
 		c.crash()
 		c.start()
 	case "restart the engine":
-		c.private.Stop()
-		c.private.Start()
+		c.engines[at].Stop()
+		c.engines[at].Start()
+	case "kill a worker":
+		host.crash()
+		c.team.startWorker(host)
+	case "kill Temporal":
+		c.temporal.crash()
+		c.temporal.start()
+		c.awaitReady()
+	case "kill PostgreSQL":
+		c.temporal.postgres.Crash()
+		c.temporal.postgres.Start()
+		c.awaitReady()
 	case "kill a container":
 		lands(func() bool {
-			ids := c.containers()
+			ids := host.containers()
 			if len(ids) == 0 {
 				return false
 			}
-			_, err := testenv.Docker(c.engine, "kill", ids[random.IntN(len(ids))])
+			_, err := testenv.Docker(host.engine, "kill", ids[random.IntN(len(ids))])
 			return err == nil
 		})
 	case "terminate a workflow":
@@ -119,6 +150,12 @@ func (c *chaos) fault(random *rand.Rand, n int) {
 			return len(points) > 0 && c.reset(admin, id, points[random.IntN(len(points))]) == nil
 		})
 	}
+}
+
+// awaitReady waits until the cluster is back, since a server or a worker does not start without it.
+func (c *chaos) awaitReady() {
+	before := c.submitted.Load()
+	testenv.Eventually(c.t, "the cluster takes blocks again", func() bool { return c.submitted.Load() > before+chaosCallers })
 }
 
 // victim picks a recent block.
@@ -192,7 +229,10 @@ func (c *chaos) call(random *rand.Rand, caller int) {
 
 func (c *chaos) awaitEngine() {
 	for deadline := time.Now().Add(testenv.Patience); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		if _, err := testenv.Docker(c.engine, "version"); err == nil {
+		if !slices.ContainsFunc(c.hosts, func(w *world) bool {
+			_, err := testenv.Docker(w.engine, "version")
+			return err != nil
+		}) {
 			return
 		}
 	}
@@ -231,11 +271,13 @@ func (c *chaos) audit() {
 		}
 		return err == nil && len(sessions) == 0
 	})
-	c.awaitNoContainers()
-	volumes, err := testenv.Docker(c.engine, "volume", "ls", "--quiet")
-	require.NoError(t, err)
-	for _, volume := range strings.Fields(volumes) {
-		assert.True(t, strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left", volume)
+	for _, host := range c.hosts {
+		host.awaitNoContainers()
+		volumes, err := testenv.Docker(host.engine, "volume", "ls", "--quiet")
+		require.NoError(t, err)
+		for _, volume := range strings.Fields(volumes) {
+			assert.True(t, strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left", volume)
+		}
 	}
 
 	statuses := map[signals.Status]int{}

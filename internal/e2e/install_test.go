@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -49,7 +50,8 @@ func TestInstalledFromAnArchiveWithNoGo(t *testing.T) {
 	t.Parallel()
 	testenv.Image(t)
 	dir := t.TempDir()
-	sh(t, "../..", `tar -C "$1" --strip-components=1 -xzf "$(scripts/archive test '-s -w' "$1")"`, dir)
+	sh(t, "../..", `make dist VERSION=v0.0.0-test DIST="$1" PLATFORMS="$2"`, dir, runtime.GOOS+"/"+runtime.GOARCH)
+	assert.Contains(t, sh(t, dir, `sha256sum --check SHA256SUMS; tar --strip-components=1 -xzf ./*.tar.gz; ./countersign version`), "countersign v0.0.0-test")
 	serveFrom(t, filepath.Join(dir, "countersign"), "PATH="+t.TempDir())
 }
 

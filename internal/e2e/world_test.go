@@ -33,7 +33,7 @@ import (
 
 // TestMain puts this binary on PATH as "countersign", so that it is linked once.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"countersign": func() { os.Exit(cli.Main()) }})
+	testscript.Main(m, map[string]func(){"countersign": func() { os.Exit(cli.Main()) }, "temporal-on-postgres": temporalOnPostgres})
 }
 
 // world is one data directory, and the server that runs on it.
@@ -49,6 +49,8 @@ type world struct {
 	executable string
 	flags, env []string
 	serve      *exec.Cmd
+	// temporal is nil unless the server is in front of a cluster.
+	temporal *temporalCluster
 
 	orchestrator, overseer, operator *client.Client
 }
@@ -67,7 +69,7 @@ func prepareWorld(t *testing.T, engine, settings, profile string) *world {
 	require.NoError(t, os.Mkdir(w.marks, 0o777))
 	require.NoError(t, os.Chmod(w.marks, 0o777))
 	require.NoError(t, w.dir.Create())
-	book, err := ledger.Open(w.dir.Path("ledger.db"))
+	book, err := ledger.Open(w.dir.Path(ledger.File))
 	require.NoError(t, err)
 	w.hostID = book.HostID
 	require.NoError(t, book.Close())
@@ -108,14 +110,19 @@ func (w *world) cli(args ...string) string {
 	return string(stdout)
 }
 
-func (w *world) start() {
-	w.t.Helper()
+// launch starts the world's long-running command.
+func (w *world) launch(args ...string) {
 	log, err := os.OpenFile(w.dir.Path("..", "serve.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	require.NoError(w.t, err)
 	defer log.Close()
-	w.serve = w.command(append([]string{"serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0"}, w.flags...)...)
+	w.serve = w.command(append(args, w.flags...)...)
 	w.serve.Env, w.serve.Stderr = append(append(w.serve.Env, "FOO_DSN=canary"), w.env...), log
 	require.NoError(w.t, w.serve.Start())
+}
+
+func (w *world) start() {
+	w.t.Helper()
+	w.launch("serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0")
 	testenv.Eventually(w.t, "the server is up", func() bool {
 		require.NotContains(w.t, w.log(), "\ncountersign: ")
 		server, up := w.dir.Server()
@@ -174,12 +181,22 @@ func (w *world) server() datadir.Server {
 
 // behindTheDoor is a Temporal client with every right.
 func (w *world) behindTheDoor() sdk.Client {
+	if w.temporal != nil {
+		return w.temporal.admin
+	}
 	settings, err := embedded.AdminTLS(w.dir.Path("temporal"))
 	require.NoError(w.t, err)
 	c, err := sdk.NewLazyClient(sdk.Options{HostPort: w.server().Upstream, ConnectionOptions: sdk.ConnectionOptions{TLS: settings}, Logger: logging.SDK(zap.NewNop())})
 	require.NoError(w.t, err)
 	w.t.Cleanup(c.Close)
 	return c
+}
+
+func (w *world) namespace() string {
+	if w.temporal != nil {
+		return clusterNamespace
+	}
+	return embedded.Namespace
 }
 
 func (w *world) containers() []string {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.temporal.io/sdk/activity"
+
 	"github.com/countersign/countersign/internal/cluster"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/describe"
@@ -40,6 +42,7 @@ func (a *OnHost) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, 
 	}
 	if plan.Stop == nil && err == nil && !plan.Redirect {
 		plan.Standing, err = a.standing(ctx, wire.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
+		plan.Warm = plan.Stop == nil && err == nil && a.Host.Warm(activity.GetInfo(ctx).WorkflowExecution.ID, s.Session, *plan.Sandbox)
 	}
 	return plan, err
 }

@@ -238,7 +238,7 @@ func (b *block) conclude(ctx workflow.Context, r wire.Result) {
 
 // release hands on what others wait for. A session's block with no successor does nothing here, and so ends at once.
 func (b *block) release(ctx workflow.Context) {
-	if b.executed && b.Session == "" {
+	if (b.executed || b.plan.Warm && b.Cause != signals.CauseHostUnavailable) && b.Session == "" {
 		// A workflow of its own, so that the caller has the result before the sandbox is removed.
 		options := workflow.ChildWorkflowOptions{WorkflowID: wire.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
 		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})

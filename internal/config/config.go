@@ -32,6 +32,8 @@ type Config struct {
 	HostTimeout     Duration `toml:"host_timeout"`
 	MaxPending      int      `toml:"max_pending"`
 	MaxSandboxes    int      `toml:"max_sandboxes"`
+	// WarmSandboxes is a pointer, since zero is a setting.
+	WarmSandboxes *int `toml:"warm_sandboxes"`
 	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
@@ -99,6 +101,8 @@ func Parse(text, dir, image string) (*Config, error) {
 	check.duration("host_timeout", &c.HostTimeout, 2*time.Minute, 3*time.Second, day)
 	c.MaxSandboxes = cmp.Or(c.MaxSandboxes, 100)
 	check.that(c.MaxSandboxes > 0, "max_sandboxes", "must be at least 1")
+	c.WarmSandboxes = cmp.Or(c.WarmSandboxes, new(2))
+	check.that(*c.WarmSandboxes >= 0 && *c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
 	c.MaxPending = cmp.Or(c.MaxPending, 1000)
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.settle(check)

@@ -148,3 +148,8 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	}
 	return s
 }
+
+// StartsIdle reports whether making a sandbox runs no script, takes no device, leaves no folder and costs no money.
+func (p *Profile) StartsIdle() bool {
+	return p.Backend == BackendDocker && p.Init == "" && p.GPUs == "" && p.WorkDir == ""
+}

@@ -17,7 +17,7 @@ import (
 
 func TestABlockRunsOnceAfterItsApproval(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "", "")
+	w := newWorld(t, "warm_sandboxes = 0", "")
 	request := one("Shell", "\ufeff"+strings.ReplaceAll(mark("n")+"echo a > out\nenv\necho e >&2\n", "\n", "\r\n"), "")
 	request.Key = "the key"
 	b := w.submitAs(w.orchestrator, request)[0]

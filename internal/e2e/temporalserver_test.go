@@ -40,7 +40,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/countersign/countersign/internal/logging"
-	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/internal/testenv"
 )
 

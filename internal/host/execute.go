@@ -66,7 +66,7 @@ func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
 
 	var sandbox backends.Sandbox
 	if job.Session == "" {
-		sandbox, err = h.create(ctx, entry, job.Sandbox.ImageID)
+		sandbox, err = h.fresh(ctx, entry, job.Sandbox.ImageID)
 	} else {
 		session, stop, checkErr := h.CheckSession(ctx, job.Claimant)
 		if stop != nil || checkErr != nil {

@@ -62,6 +62,7 @@ type Host struct {
 	mu       sync.Mutex
 	attached map[string]backends.Sandbox
 	runs     map[string]*run
+	warm     map[string]*warm
 	// seated gives up the seat of each sandbox in the ledger.
 	seated map[string]func()
 	// used is when each session was last used. Before that, started stands in.
@@ -73,7 +74,7 @@ type Host struct {
 func New(options Options) (*Host, error) {
 	h := &Host{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
 	h.life, h.end = context.WithCancel(context.Background())
-	h.room, h.seated = newRoom(h.Config.MaxSandboxes), map[string]func(){}
+	h.room, h.seated, h.warm = newRoom(h.Config.MaxSandboxes), map[string]func(){}, map[string]*warm{}
 	claims, err := h.Ledger.Unsettled()
 	sandboxes, sandboxesErr := h.Ledger.Sandboxes()
 	if err := errors.Join(err, sandboxesErr); err != nil {
@@ -97,7 +98,9 @@ func (h *Host) ID() string { return h.Ledger.HostID }
 func (h *Host) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
+	h.mu.Lock() // so that Warm starts nothing after the wait has begun
 	h.end()
+	h.mu.Unlock()
 	h.working.Wait()
 	h.sweep(ctx)
 	h.mu.Lock()

@@ -67,9 +67,7 @@ func (h *Host) reach(ctx context.Context, s ledger.Sandbox) (backends.Sandbox, e
 		return nil, err
 	}
 	defer unlock()
-	h.mu.Lock()
-	sandbox := h.attached[s.ID]
-	h.mu.Unlock()
+	sandbox := h.connection(s.ID)
 	if sandbox != nil {
 		if err := sandbox.Renew(ctx); err == nil {
 			return sandbox, nil
@@ -91,6 +89,13 @@ func (h *Host) reach(ctx context.Context, s ledger.Sandbox) (backends.Sandbox, e
 	return sandbox, sandbox.Renew(ctx)
 }
 
+// connection returns the one that the host has to a sandbox, or nil.
+func (h *Host) connection(id string) backends.Sandbox {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.attached[id]
+}
+
 func (h *Host) detach(id string) {
 	h.mu.Lock()
 	sandbox := h.attached[id]
@@ -103,6 +108,7 @@ func (h *Host) detach(id string) {
 
 // remove destroys a sandbox. The caller holds its lock.
 func (h *Host) remove(ctx context.Context, s ledger.Sandbox) error {
+	h.forgetWarm(s.ID)
 	h.detach(s.ID)
 	// Without its profile, a container is found by the sweep's listing, and any other sandbox expires.
 	if backend, ok := h.Backends[s.Profile]; ok {

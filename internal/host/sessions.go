@@ -199,15 +199,12 @@ func refusal(s ledger.Session, c Claimant) *wire.Result {
 // The caller holds the session's lock.
 func (h *Host) sandboxOf(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
 	if s.Made != nil {
-		h.mu.Lock()
-		sandbox := h.attached[sessionSandbox(s).ID]
-		h.mu.Unlock()
-		if sandbox != nil {
+		if sandbox := h.connection(sessionSandbox(s).ID); sandbox != nil {
 			return sandbox, nil
 		}
 		return h.reach(ctx, sessionSandbox(s))
 	}
-	sandbox, err := h.create(ctx, sessionSandbox(s), profile.ImageID)
+	sandbox, err := h.fresh(ctx, sessionSandbox(s), profile.ImageID)
 	if err != nil {
 		return nil, err
 	}

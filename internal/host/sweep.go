@@ -89,7 +89,7 @@ func (h *Host) tend(ctx context.Context, s ledger.Sandbox) error {
 	}
 	defer unlock()
 	// It may have been made just before the lock came free.
-	if session, err := h.Ledger.Session(s.Session); err == nil && holds(session, s) {
+	if session, err := h.Ledger.Session(s.Session); err == nil && holds(session, s) || h.isWarm(s.ID) {
 		return nil
 	}
 	return h.remove(ctx, s)

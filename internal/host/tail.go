@@ -14,9 +14,7 @@ func (h *Host) Tail(ctx context.Context, block string, from [2]int64) []outcome.
 	if r == nil {
 		return nil
 	}
-	h.mu.Lock()
-	sandbox := h.attached[r.claim.Sandbox.ID]
-	h.mu.Unlock()
+	sandbox := h.connection(r.claim.Sandbox.ID)
 	if sandbox == nil {
 		return nil
 	}

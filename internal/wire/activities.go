@@ -31,6 +31,8 @@ type Plan struct {
 	Generation      string        `json:"generation,omitempty"`
 	Hints           []string      `json:"hints,omitempty"`
 	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
+	// Warm means that the host has begun to make the block's sandbox ahead.
+	Warm bool `json:"warm,omitempty"`
 }
 
 // Standing is what can change while a block waits.

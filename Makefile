@@ -8,7 +8,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(VERSION)
 
-.PHONY: build demo test chaos soak lint dist
+.PHONY: build demo test chaos soak bench lint dist
 
 build: ## bin/countersign
 	@echo "Building bin/countersign. The first build takes about five minutes." >&2
@@ -25,6 +25,9 @@ chaos: ## the long crash suite; SEED repeats a run's choices
 
 soak: ## 5,000 blocks in one session, and 10,000 in the inbox
 	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks)$$' ./internal/e2e
+
+bench: build ## against the unsafe way; ONLY picks benchmarks by name, and PROGRAMS adds a folder of *.py
+	@scripts/with-engine scripts/bench
 
 lint:
 	@scripts/lint

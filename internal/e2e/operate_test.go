@@ -87,7 +87,7 @@ func TestAChangedProfileIsNotWhatWasApproved(t *testing.T) {
 	require.NoError(t, w.stop(syscall.SIGTERM))
 	db, err := sql.Open("sqlite", "file:"+sqlitedb.EscapePath(w.dir.Path(embedded.Folder, "visibility.db")))
 	require.NoError(t, err)
-	_, err = db.Exec(`DELETE FROM executions_visibility`)
+	_, err = db.Exec(`DELETE FROM executions_visibility; CREATE TRIGGER hide BEFORE INSERT ON executions_visibility BEGIN SELECT RAISE(IGNORE); END`)
 	require.NoError(t, errors.Join(err, db.Close()))
 	w.configure("", `env = { NEW = "1" }`)
 	w.start()

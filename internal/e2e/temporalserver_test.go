@@ -171,10 +171,9 @@ func temporalOnPostgres() {
 		temporalserver.WithLogger(serverlog.NewZapLogger(serverlog.BuildZapLogger(serverlog.Config{Level: "error"}))),
 		temporalserver.WithAuthorizer(authorization.NewNoopAuthorizer()),
 		temporalserver.WithChainedFrontendGrpcInterceptors(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			sent := func(name, value string) bool {
-				return slices.Contains(metadata.ValueFromIncomingContext(ctx, name), value)
-			}
-			if !sent("authorization", "Bearer "+clusterAPIKey) && !sent("client-name", "temporal-server") {
+			// The server's calls to itself have no key, and alone lack the header by which Temporal Cloud routes.
+			key, routed := metadata.ValueFromIncomingContext(ctx, "authorization"), metadata.ValueFromIncomingContext(ctx, "temporal-namespace")
+			if len(key)+len(routed) > 0 && !slices.Contains(key, "Bearer "+clusterAPIKey) {
 				return nil, serviceerror.NewPermissionDenied("wrong API key", "")
 			}
 			return handle(ctx, request)

@@ -119,10 +119,16 @@ func (b *block) prepare(ctx workflow.Context) *wire.Result {
 		// Before Prepare looks: either that sees the earlier block's end, or the earlier block reports it.
 		_ = workflow.SignalExternalWorkflow(ctx, b.After, "", wire.FollowSignal, b.ID).Get(ctx, nil)
 	}
-	for b.plan = (wire.Plan{Route: shared, Redirect: true}); b.plan.Redirect; {
+	in := wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}
+	// Most blocks are prepared at once, within this workflow task. One that must wait, as for a pull, gets a whole activity.
+	quick := workflow.LocalActivityOptions{ScheduleToCloseTimeout: quickPrepare, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1}}
+	if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, quick), wire.Prepare, in).Get(ctx, &b.plan) != nil {
+		b.plan = wire.Plan{Route: shared, Redirect: true}
+	}
+	for b.plan.Redirect {
 		options := on(b.plan.Route)
 		b.plan = wire.Plan{}
-		if err := call(ctx, options, wire.Prepare, wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}, &b.plan); err != nil {
+		if err := call(ctx, options, wire.Prepare, in, &b.plan); err != nil {
 			return interrupted(ctx)
 		}
 	}

@@ -42,6 +42,8 @@ func runHost(ctx workflow.Context) error { return workflow.Sleep(ctx, wire.Regis
 const (
 	// heartbeatTimeout is how soon a dead worker is noticed.
 	heartbeatTimeout = 8 * time.Second
+	// quickPrepare is how long Prepare may hold up a workflow task.
+	quickPrepare = 2 * time.Second
 	// longest only has to exceed every wait for a turn, pull or run. Heartbeats find the failures.
 	longest = 30 * 24 * time.Hour
 )

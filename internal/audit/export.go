@@ -106,6 +106,8 @@ func readStory(history *historypb.History) story {
 			case wire.Execute, wire.Collect:
 				s.result = place[wire.Result](event, wire.First(a.GetResult()))
 			}
+		} else if a := event.GetMarkerRecordedEventAttributes(); a.GetMarkerName() == "LocalActivity" && a.GetFailure() == nil {
+			s.plan = place[wire.Plan](event, wire.First(a.GetDetails()["result"])) // Prepare is the only one
 		} else if a := event.GetWorkflowExecutionCompletedEventAttributes(); a != nil {
 			s.final = place[signals.Block](event, wire.First(a.GetResult()))
 		}

@@ -31,6 +31,9 @@ const (
 	batch = 50
 )
 
+// beforeRunning keeps a look from reading every waiting block, which SQL stores index as closing in the year 9999.
+const beforeRunning = "CloseTime < '2200-01-01T00:00:00Z'"
+
 // Recorder gives each block's closed workflow a receipt.
 //
 // It follows Temporal from outside, and is no step of the workflow. So it sees
@@ -118,7 +121,7 @@ func (r *Recorder) look(ctx context.Context) error {
 	}
 	request := &workflowservice.ListWorkflowExecutionsRequest{
 		Namespace: r.Namespace, PageSize: 1000,
-		Query: wire.Query(signals.BlockWorkflow, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'"),
+		Query: wire.Query(signals.BlockWorkflow, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'", beforeRunning),
 	}
 	var closed []*workflowpb.WorkflowExecutionInfo
 	for more := true; more; more = len(request.NextPageToken) > 0 {

@@ -123,15 +123,11 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 func (c *Client) prepared(ctx context.Context, id string) (signals.Block, error) {
 	block := signals.Block{ID: id, Status: signals.Preparing}
 	err := poll(ctx, func() (bool, error) {
-		info, err := c.describe(ctx, id)
-		if err != nil || wire.Entry(info).Status == signals.Preparing {
-			return false, err
-		}
-		got, err := c.Get(ctx, id)
+		got, err := c.Get(ctx, id) // it waits for the first workflow task, in which most blocks are prepared
 		if err == nil {
 			block = got
 		}
-		return true, err
+		return got.Status != signals.Preparing, err
 	})
 	return block, err
 }

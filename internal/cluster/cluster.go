@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
@@ -24,6 +25,12 @@ import (
 type Cluster struct {
 	Client client.Client
 	Log    *zap.Logger
+	// Alone means that no other process raises halts.
+	Alone bool
+
+	// unhalted has the halts that a process which is alone found not to apply. Raising one excludes looking.
+	unhalted sync.Map
+	raising  sync.RWMutex
 }
 
 func notFound(err error) bool {
@@ -124,21 +131,6 @@ func (c *Cluster) recheck(ctx context.Context, id string) error {
 		return fmt.Errorf("signal %s: %w", id, err)
 	}
 	return nil
-}
-
-// Halt raises a halt, unless it applies already.
-func (c *Cluster) Halt(ctx context.Context, halt signals.Halt) error {
-	halt.Since = time.Now().UTC()
-	return c.start(ctx, client.StartWorkflowOptions{ID: wire.HaltID(halt.Scope, halt.Name), Memo: map[string]any{wire.MemoKey: halt}}, wire.HaltWorkflow, halt, nil)
-}
-
-// Halted returns the halt on a submitter or profile, or nil.
-func (c *Cluster) Halted(ctx context.Context, scope signals.HaltScope, name string) (*signals.Halt, error) {
-	info, err := c.describe(ctx, wire.HaltID(scope, name))
-	if !wire.Open(info) {
-		return nil, err
-	}
-	return new(wire.Memo[signals.Halt](info)), nil
 }
 
 // Alert raises an alert, unless one with its ID was raised before.

@@ -39,7 +39,8 @@ type Door struct {
 	// MaxPending is the most unfinished blocks that one submitter may have.
 	MaxPending int
 
-	quota quota
+	quota  quota
+	owners owners
 }
 
 // Server returns a gRPC server that speaks Temporal's API through the door.

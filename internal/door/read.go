@@ -38,7 +38,7 @@ func (c call) listNamespaces(ctx context.Context) error {
 
 // read forwards a request that only reads one workflow.
 func (c call) read(ctx context.Context, execution *commonpb.WorkflowExecution, request any) error {
-	if !c.caller.SeesAll() {
+	if owner, known := c.owners.byBlock().Get(execution.GetWorkflowId()); !c.caller.SeesAll() && (!known || owner != c.caller.Name) {
 		if _, err := c.find(ctx, execution); err != nil {
 			return err
 		}

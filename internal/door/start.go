@@ -98,9 +98,13 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 
 	refusal := c.admit(ctx)
 	if refusal == nil {
+		c.owners.byBlock().Remove(id) // an ID is free again once its history is deleted
 		refusal = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
 			signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
 		}))
+	}
+	if refusal == nil {
+		c.owners.byBlock().Add(id, c.caller.Name)
 	}
 	// Even at its limit, a submitter may repeat what it has submitted.
 	if code := status.Code(refusal); code != codes.AlreadyExists && code != codes.ResourceExhausted {

@@ -74,6 +74,8 @@ func createStores(dir string, retention time.Duration) error {
 		db := store(path, map[string]string{"mode": "rwc", "journal_mode": "memory", "synchronous": "0"})
 		if err = sqlite.SetupSchema(db); err == nil && file == historyFile {
 			err = sqlite.CreateNamespaces(db, namespace)
+		} else if err == nil {
+			err = dropUnusedIndexes(path, namespace.Detail.GetConfig().GetCustomSearchAttributeAliases())
 		}
 		if err != nil {
 			return err

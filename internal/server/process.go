@@ -114,6 +114,7 @@ func (r *running) startEmbedded(ctx context.Context, p Process) (string, error) 
 	if err := r.connect(ctx, upstream.Target{Address: temporal.Address, Namespace: embedded.Namespace, TLS: temporal.TLS}, p.Log); err != nil {
 		return "", err
 	}
+	r.cluster.Alone = true
 	return temporal.Address, nil
 }
 

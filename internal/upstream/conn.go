@@ -35,10 +35,12 @@ type Conn struct {
 
 // Dial connects, and checks that the namespace can be used.
 func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
+	host, _, _ := net.SplitHostPort(t.Address)
+	near := config.IsLoopback(host)
 	security := insecure.NewCredentials()
 	if t.TLS != nil {
 		security = credentials.NewTLS(t.TLS)
-	} else if host, _, _ := net.SplitHostPort(t.Address); !config.IsLoopback(host) {
+	} else if !near {
 		log.Warn("code and output cross the network to Temporal in the clear: set TEMPORAL_TLS=true unless that network is private", zap.String("temporal_address", t.Address))
 	}
 	sent := metadata.New(t.Headers)
@@ -50,11 +52,15 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect}}
+	if near {
+		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
+	}
 	c := &Conn{Namespace: t.Namespace, GRPC: conn}
 	if err = c.check(ctx, t); err == nil {
 		c.SDK, err = sdkclient.DialContext(ctx, sdkclient.Options{
 			HostPort: t.Address, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,
-			ConnectionOptions: sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect}},
+			ConnectionOptions: options,
 		})
 	}
 	if err != nil {

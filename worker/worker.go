@@ -25,6 +25,9 @@ import (
 	"github.com/countersign/countersign/workflows"
 )
 
+// cachedWorkflows bounds the memory of waiting blocks. The others are replayed when they wake, in a few milliseconds.
+const cachedWorkflows = 500
+
 // Options are a worker's parts. All but AllowUnsandboxed are required.
 type Options struct {
 	Cluster *cluster.Cluster
@@ -66,8 +69,10 @@ func newWorker(o Options, queue string) *Worker {
 		MaxConcurrentActivityExecutionSize: 20_000,
 		// A large block, on a busy machine, must not be mistaken for a deadlock.
 		DeadlockDetectionTimeout: 10 * time.Second,
-		DisableWorkflowWorker:    queue != signals.TaskQueue,
-		OnFatalError:             func(err error) { o.Fail(fmt.Errorf("the worker has stopped: %w", err)) },
+		// A task that finds no poller waiting is written to the database, and read back.
+		MaxConcurrentWorkflowTaskPollers: 16,
+		DisableWorkflowWorker:            queue != signals.TaskQueue,
+		OnFatalError:                     func(err error) { o.Fail(fmt.Errorf("the worker has stopped: %w", err)) },
 	})}
 	w.life, w.end = context.WithCancel(context.Background())
 	return w
@@ -79,6 +84,7 @@ func newShared(o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	sdkworker.SetStickyWorkflowCacheSize(cachedWorkflows)
 	w := newWorker(o, signals.TaskQueue)
 	workflows.Register(w.temporal, keys)
 	(&activities.Shared{Cluster: o.Cluster, Webhook: o.Config.Webhook, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)

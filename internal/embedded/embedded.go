@@ -122,7 +122,17 @@ func settings() dynamicconfig.StaticClient {
 		dynamicconfig.MatchingNumTaskqueueWritePartitions.Key(): 1,
 		// At the default of 20, each step of a workflow waits for the next poll.
 		dynamicconfig.TransferProcessorMaxPollRPS.Key():   2000,
-		dynamicconfig.VisibilityProcessorMaxPollRPS.Key(): 200,
+		dynamicconfig.VisibilityProcessorMaxPollRPS.Key(): 20,
+		// The default of 512 suits a database that takes many writers. Here each would only hold a stack.
+		dynamicconfig.TransferProcessorSchedulerWorkerCount.Key():    16,
+		dynamicconfig.TimerProcessorSchedulerWorkerCount.Key():       8,
+		dynamicconfig.VisibilityProcessorSchedulerWorkerCount.Key():  2,
+		dynamicconfig.MemoryTimerProcessorSchedulerWorkerCount.Key(): 2,
+		dynamicconfig.ArchivalProcessorSchedulerWorkerCount.Key():    1,
+		// Memory must not grow with the blocks that wait or have ended.
+		dynamicconfig.HistoryCacheHostLevelMaxSize.Key(): 1000,
+		// Events pass between the services as they are stored.
+		dynamicconfig.SendRawHistoryBetweenInternalServices.Key(): true,
 
 		dynamicconfig.FrontendMaxNamespaceVisibilityRPSPerInstance.Key():        500,
 		dynamicconfig.FrontendMaxNamespaceRPSPerInstance.Key():                  20_000,

@@ -46,7 +46,7 @@ func openStores(dir string, retention time.Duration) (config.Persistence, error)
 	}
 	// Full sync: with less, a power cut could forget a decision.
 	durable := func(file string) config.DataStore {
-		return config.DataStore{SQL: store(filepath.Join(dir, file), map[string]string{"mode": "rw", "journal_mode": "wal", "synchronous": "2", "busy_timeout": "10000"})}
+		return config.DataStore{SQL: store(filepath.Join(dir, file), map[string]string{"mode": "rw", "journal_mode": "wal", "synchronous": "2", "busy_timeout": "10000", keepStatements: "1"})}
 	}
 	return config.Persistence{
 		DefaultStore: "history", VisibilityStore: "visibility", NumHistoryShards: 1,

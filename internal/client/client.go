@@ -121,7 +121,7 @@ func Dial(t Target) (*Client, error) {
 		security = credentials.NewTLS(t.TLS)
 	}
 	conn, err := grpc.NewClient("passthrough:///"+base.Host, grpc.WithTransportCredentials(security), grpc.WithContextDialer(dial),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithStaticStreamWindowSize(4<<20), grpc.WithStaticConnWindowSize(16<<20),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: 10 * time.Second}))
 	if err != nil {
 		return nil, err

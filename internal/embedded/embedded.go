@@ -131,6 +131,10 @@ func settings() dynamicconfig.StaticClient {
 		dynamicconfig.ArchivalProcessorSchedulerWorkerCount.Key():    1,
 		// Memory must not grow with the blocks that wait or have ended.
 		dynamicconfig.HistoryCacheHostLevelMaxSize.Key(): 1000,
+		// Bookkeeping for replication and for payloads kept elsewhere, neither of which is used.
+		dynamicconfig.EnableTransitionHistory.Key(): false,
+		dynamicconfig.EnableChasm.Key():             false,
+		dynamicconfig.ExternalPayloadsEnabled.Key(): false,
 		// Events pass between the services as they are stored.
 		dynamicconfig.SendRawHistoryBetweenInternalServices.Key(): true,
 

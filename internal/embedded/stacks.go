@@ -21,6 +21,6 @@ func (c roomyCodec) Unmarshal(data mem.BufferSlice, into any) error {
 
 //go:noinline
 func growStack() {
-	var room [20 << 10]byte
+	var room [40 << 10]byte
 	runtime.KeepAlive(&room)
 }

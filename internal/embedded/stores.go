@@ -75,7 +75,7 @@ func createStores(dir string, retention time.Duration) error {
 		if err = sqlite.SetupSchema(db); err == nil && file == historyFile {
 			err = sqlite.CreateNamespaces(db, namespace)
 		} else if err == nil {
-			err = dropUnusedIndexes(path, namespace.Detail.GetConfig().GetCustomSearchAttributeAliases())
+			err = trimIndexes(path, namespace.Detail.GetConfig().GetCustomSearchAttributeAliases())
 		}
 		if err != nil {
 			return err

@@ -46,13 +46,16 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	sent := metadata.New(t.Headers)
 	sent.Set("temporal-namespace", t.Namespace) // by which Temporal Cloud routes a call
 	reconnect := grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second}, MinConnectTimeout: 10 * time.Second})
-	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect,
+	// A fixed window spares a ping with each answer, by which gRPC would size it.
+	window := grpc.WithStaticStreamWindowSize(4 << 20)
+	whole := grpc.WithStaticConnWindowSize(16 << 20)
+	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithUnaryInterceptor(interceptor(sent)))
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
-	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect}}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole}}
 	if near {
 		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
 	}

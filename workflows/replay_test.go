@@ -17,7 +17,7 @@ import (
 
 // The histories are never rewritten. After a change behind workflow.GetVersion, add a folder of new ones:
 //
-//	go test ./internal/e2e -run FreshHistories -record "$PWD/workflows/testdata/NAME"
+//	go test ./internal/e2e -run 'FreshHistories|TestCluster$' -record "$PWD/workflows/testdata/NAME"
 func TestCommittedHistoriesReplay(t *testing.T) {
 	files, err := filepath.Glob("testdata/*/*.json")
 	require.NoError(t, err)
@@ -36,5 +36,5 @@ func TestCommittedHistoriesReplay(t *testing.T) {
 		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: started.GetWorkflowId()}}
 		assert.NoError(t, replayer.ReplayWorkflowHistoryWithOptions(logging.SDK(zap.NewNop()), history, options), file)
 	}
-	assert.Len(t, types, 5, "every workflow type needs a history")
+	assert.Len(t, types, 6, "every workflow type needs a history")
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/countersign/countersign/internal/stamp"
 	"github.com/countersign/countersign/internal/testenv"
 	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -129,6 +130,7 @@ func (m *team) testRoom() {
 	testenv.Eventually(m.t, "the block is placed", func() bool { return m.get(late).Status == signals.Pending })
 	m.approve(m.get(late))
 	assert.Equal(m.t, m.workers[1].hostID, m.ends(late, signals.Succeeded).Host)
+	m.replay(map[string]string{"cluster-placed-late": late.ID, "cluster-session": signals.SessionID("x"), "cluster-host": wire.HostID(m.workers[0].hostID)})
 
 	m.release()
 	for _, b := range blocks {
@@ -258,6 +260,8 @@ func (m *team) testDeadHost() {
 	m.awaitAlert(running.ID + ".unknown")
 	assert.Equal(t, "its host does not answer", m.awaitSession(busy, signals.SessionClosed).Reason)
 	assert.Contains(t, m.fetch("/metrics", http.StatusOK), `countersign_hosts{state="down"} 1`)
+
+	m.replay(map[string]string{"cluster-host-died": running.ID, "cluster-host-dead": approved.ID})
 
 	assert.Len(t, dead.containers(), 1)
 	m.release()

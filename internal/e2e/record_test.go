@@ -54,8 +54,12 @@ func TestFreshHistoriesReplay(t *testing.T) {
 	require.NoError(t, err)
 	_, err = w.orchestrator.CloseSession(w.ctx, "s")
 	require.NoError(t, err)
+	w.replay(ids)
+}
 
-	admin := w.behindTheDoor()
+// replay replays the named workflows' histories, and writes them out if that was asked for.
+func (w *world) replay(ids map[string]string) {
+	t, admin := w.t, w.behindTheDoor()
 	for name, id := range ids {
 		history := &historypb.History{Events: w.history(admin, id)}
 		replayer := worker.NewWorkflowReplayer()

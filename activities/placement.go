@@ -35,12 +35,17 @@ func (a *Placement) prepare(ctx context.Context, in wire.PrepareInput) (plan wir
 	if plan.Stop, err = screen(ctx, a.Cluster, in); plan.Stop != nil || err != nil {
 		return plan, err
 	}
-	var session wire.SessionInput
+	place := func() (stop *wire.Result, err error) {
+		plan.Route, stop, err = a.Fleet.PlaceBlock(ctx, plan.Profile)
+		return stop, err
+	}
 	if in.Submission.Session == "" {
-		plan.Route, plan.Stop, err = a.Fleet.PlaceBlock(ctx, plan.Profile)
+		plan.Stop, err = place()
 	} else {
-		session, plan.Stop, err = findSession(ctx, a.Cluster, in, a.Fleet.Unknown(ctx, plan.Profile))
-		plan.Route = session.Route
+		var session wire.SessionInput
+		if session, plan.Stop, err = findSession(ctx, a.Cluster, in, place); plan.Stop == nil && err == nil {
+			plan.Route, plan.Stop = session.Route, a.Fleet.Unknown(ctx, session.Session.Profile) // it may no longer be offered
+		}
 	}
 	plan.Redirect = plan.Stop == nil
 	return plan, err

@@ -9,10 +9,8 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
-	"github.com/countersign/countersign/internal/cluster"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/host"
 	"github.com/countersign/countersign/internal/ledger"
 	"github.com/countersign/countersign/internal/source"
 	"github.com/countersign/countersign/internal/wire"
@@ -47,37 +45,6 @@ func (a *OnHost) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, 
 	return plan, err
 }
 
-// screen ends a block that could run on no host.
-func screen(ctx context.Context, c *cluster.Cluster, in wire.PrepareInput) (*wire.Result, error) {
-	switch s := in.Submission; {
-	case strings.TrimSpace(s.Code) == "":
-		return invalid(signals.CauseBadCode, "the block is empty: submit some code"), nil
-	case strings.ContainsRune(s.Code, 0):
-		return invalid(signals.CauseBadCode, "the code holds a NUL character: submit it as UTF-8 text"), nil
-	case s.After != "" && s.Session == "":
-		return invalid(signals.CauseBadOrder, `"after" needs a session for the blocks to share`), nil
-	}
-	return halted(ctx, c, signals.HaltSubmitter, in.Submitter)
-}
-
-// findSession returns a block's session, opening it if its name is new, or the result of a block that cannot use it.
-// With badProfile set, a new name ends the block with that instead: a mistyped profile must not use the name up.
-func findSession(ctx context.Context, c *cluster.Cluster, in wire.PrepareInput, badProfile *wire.Result) (wire.SessionInput, *wire.Result, error) {
-	s := signals.Session{Name: in.Submission.Session, Owner: in.Submitter, Profile: cmp.Or(in.Submission.Profile, signals.DefaultProfile)}
-	found, err := c.Session(ctx, s, badProfile == nil)
-	switch {
-	case err != nil:
-		return found, nil, err
-	case found.Session.Name == "":
-		return found, badProfile, nil
-	case found.Session.Owner != in.Submitter:
-		return found, host.NotOwner(s.Name), nil
-	case found.Session.Status == signals.SessionClosed:
-		return found, host.Closed(s.Name, found.Session.Reason), nil
-	}
-	return found, nil, nil
-}
-
 func (a *OnHost) profile(name string) (*config.Profile, *wire.Result) {
 	if p := a.Host.Config.Profiles[name]; p != nil {
 		return p, nil
@@ -90,7 +57,10 @@ func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan
 	name := in.Submission.Session
 	local, err := a.Host.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && local.Status == signals.SessionClosed {
-		_, badProfile := a.profile(plan.Profile)
+		badProfile := func() (*wire.Result, error) {
+			_, stop := a.profile(plan.Profile)
+			return stop, nil
+		}
 		switch found, stop, err := findSession(ctx, a.Cluster, in, badProfile); {
 		case stop != nil || err != nil:
 			return stop, err
@@ -108,7 +78,7 @@ func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan
 	case err != nil:
 		return nil, err
 	case local.Owner != in.Submitter:
-		return host.NotOwner(name), nil
+		return wire.NotOwner(name), nil
 	case in.Submission.Profile != "" && in.Submission.Profile != local.Profile:
 		return invalid(signals.CauseBadProfile, "the session %s uses the profile %s: leave the profile out, or use another session", name, local.Profile), nil
 	}

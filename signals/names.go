@@ -49,8 +49,6 @@ const (
 	MaxCode = 256 << 10
 	// MaxText bounds an origin, a reason and an idempotency key.
 	MaxText = 2 << 10
-	// KeptOutput is how much of each stream's start, and of its end, is kept.
-	KeptOutput = 64 << 10
 )
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`)

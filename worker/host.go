@@ -51,19 +51,25 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *host.Host, route w
 	w.Host, w.Registration = h, wire.Registration{Route: route, ID: h.ID(), Name: name, Version: o.Version, Capacity: o.Config.MaxSandboxes, Profiles: h.Offers()}
 	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
 
-	// Before anyone can be asked about them: those whose profile has changed end, and after a restore all get a warning.
-	stale := wire.Outdated(h.ID(), o.Config.Sandboxes())
-	if time.Since(h.Ledger.RestoredAt) < time.Minute {
+	// Waiting blocks look again: those whose profile has changed end, and those from before a restore get a warning.
+	restored := h.Ledger.RestoredAt
+	if time.Since(restored) < time.Minute {
 		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")
-		stale = []string{wire.Equals(signals.AttrHost, h.ID()), wire.IsWaiting}
 	}
-	if err := o.Cluster.Wake(ctx, stale...); err != nil {
+	wake := func(ctx context.Context) error {
+		err := o.Cluster.Wake(ctx, wire.Outdated(h.ID(), o.Config.Sandboxes())...)
+		if err == nil && !restored.IsZero() {
+			err = o.Cluster.Wake(ctx, wire.Equals(signals.AttrHost, h.ID()), wire.IsWaiting, "StartTime < '"+restored.UTC().Format(time.RFC3339Nano)+"'")
+		}
+		return err
+	}
+	if err := wake(ctx); err != nil {
 		return errors.Join(err, w.Stop())
 	}
 	w.background.Go(func() {
 		select {
 		case <-time.After(listingLag):
-			_ = o.Cluster.Wake(w.life, stale...) // the gate refuses any that this misses
+			_ = wake(w.life) // the gate refuses any that this misses
 		case <-w.life.Done():
 		}
 	})

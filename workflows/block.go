@@ -213,8 +213,8 @@ func (b *block) raiseAlerts(ctx workflow.Context, r wire.Result) {
 		alert := signals.Alert{ID: b.ID + "." + string(kind), Kind: kind, Message: message, Block: b.ID, Session: b.Session, Submitter: b.SubmittedBy, Profile: b.Profile}
 		raiseAlert(ctx, alert, halt)
 	}
-	if r.Status == signals.Escalated || r.Status == signals.Halted || r.Status == signals.Unknown {
-		raise(signals.AlertKind(r.Status), r.Reason, wire.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
+	if kind := signals.AlertKind(r.Status); kind == signals.AlertEscalated || kind == signals.AlertHalted || kind == signals.AlertUnknown {
+		raise(kind, r.Reason, wire.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
 	}
 	if b.denial != nil {
 		raise(signals.AlertDenied, deniedBy(*b.denial), nil)
@@ -244,7 +244,9 @@ func (b *block) conclude(ctx workflow.Context, r wire.Result) {
 
 // release hands on what others wait for. A session's block with no successor does nothing here, and so ends at once.
 func (b *block) release(ctx workflow.Context) {
-	if (b.executed || b.plan.Warm && b.Cause != signals.CauseHostUnavailable) && b.Session == "" {
+	// A sandbox made ahead goes by itself in the end. This only frees its place sooner.
+	warm := b.plan.Warm && now(ctx).Sub(b.SubmittedAt) < wire.WarmLife && b.Cause != signals.CauseHostUnavailable
+	if (b.executed || warm) && b.Session == "" {
 		// A workflow of its own, so that the caller has the result before the sandbox is removed.
 		options := workflow.ChildWorkflowOptions{WorkflowID: wire.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
 		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})

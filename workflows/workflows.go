@@ -20,14 +20,14 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// Registry is a worker, a replayer or a test environment.
-type Registry interface {
+// registry is a worker, a replayer or a test environment.
+type registry interface {
 	RegisterWorkflowWithOptions(w any, options workflow.RegisterOptions)
 }
 
 // Register adds the workflows to r. A replayer needs no keys, since each
 // verdict on a stamp is in the history.
-func Register(r Registry, keys stamp.Keys) {
+func Register(r registry, keys stamp.Keys) {
 	r.RegisterWorkflowWithOptions(blocks{keys}.run, workflow.RegisterOptions{Name: signals.BlockWorkflow})
 	r.RegisterWorkflowWithOptions(runSession, workflow.RegisterOptions{Name: signals.SessionWorkflow})
 	r.RegisterWorkflowWithOptions(runCleanup, workflow.RegisterOptions{Name: wire.CleanupWorkflow})

@@ -21,14 +21,14 @@ import (
 )
 
 // formatFile comes first in a backup, and is restored last, so that half a restore is no data directory.
-const formatFile = "format"
+const formatFile = datadir.FormatFile
 
 // passing are the names in a data directory that mean nothing to a later process.
 var passing = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|temporal\.new|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
 
 var databases = regexp.MustCompile(`^(temporal/)?[a-z]+\.db$`)
 
-// Write saves the directory, as it was at one instant, in a new file that only its owner can read.
+// Write saves the directory, with its databases as they were at one instant, in a new file that only its owner can read.
 func Write(ctx context.Context, dir datadir.Dir, target string) error {
 	if err := dir.Check(); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is not a data directory: name one with --data", dir)

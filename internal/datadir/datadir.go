@@ -22,6 +22,9 @@ import (
 // format is the version of the directory's layout. The databases in it carry their own.
 const format = 1
 
+// FormatFile holds that number.
+const FormatFile = "format"
+
 // ErrInUse means that another process holds the directory.
 var ErrInUse = errors.New("another countersign process is using it")
 
@@ -57,20 +60,20 @@ func (d Dir) Create() error {
 	}
 	err := d.Check()
 	if errors.Is(err, fs.ErrNotExist) {
-		return WriteFile(d.Path("format"), fmt.Appendln(nil, format))
+		return WriteFile(d.Path(FormatFile), fmt.Appendln(nil, format))
 	}
 	return err
 }
 
 // Check refuses a directory in a newer format. It returns fs.ErrNotExist for one never used.
 func (d Dir) Check() error {
-	data, err := os.ReadFile(d.Path("format"))
+	data, err := os.ReadFile(d.Path(FormatFile))
 	if err != nil {
 		return err
 	}
 	found, err := strconv.Atoi(strings.TrimSpace(string(data)))
 	if err != nil {
-		return fmt.Errorf("%s does not hold a format number: restore the data directory from a backup", d.Path("format"))
+		return fmt.Errorf("%s does not hold a format number: restore the data directory from a backup", d.Path(FormatFile))
 	}
 	return CheckFormat(string(d), found, format)
 }
@@ -79,7 +82,7 @@ func (d Dir) Check() error {
 // A change of owner or mode changes it too.
 func (d Dir) Witness(name string) (string, error) {
 	var formatFile, file unix.Stat_t
-	if err := errors.Join(unix.Stat(d.Path("format"), &formatFile), unix.Stat(d.Path(name), &file)); err != nil {
+	if err := errors.Join(unix.Stat(d.Path(FormatFile), &formatFile), unix.Stat(d.Path(name), &file)); err != nil {
 		return "", fmt.Errorf("look at %s: %w", d, err)
 	}
 	return fmt.Sprint(formatFile.Ctim.Nano(), " ", file.Ino), nil
@@ -112,8 +115,11 @@ func (d Dir) Lock() (unlock func(), err error) {
 }
 
 // InUse reports whether a process holds the directory's lock.
-func (d Dir) InUse() bool {
-	unlock, err := LockFile(d.Path("lock"), syscall.LOCK_SH|syscall.LOCK_NB)
+func (d Dir) InUse() bool { return Locked(d.Path("lock")) }
+
+// Locked reports whether a process holds a file's lock for itself.
+func Locked(path string) bool {
+	unlock, err := LockFile(path, syscall.LOCK_SH|syscall.LOCK_NB)
 	if err == nil {
 		unlock()
 	}

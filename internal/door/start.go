@@ -117,9 +117,9 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 	case err != nil:
 		return err
 	case !c.owns(earlier):
-		return status.Errorf(codes.FailedPrecondition, "the ID %s is taken: choose another", id)
+		return conflict("the ID %s is taken: choose another", id)
 	case wire.Memo[wire.Summary](earlier).Content != summary.Content:
-		return status.Errorf(codes.FailedPrecondition, "this key or ID was used before, for %s, with other content: use a new one for new code", id)
+		return conflict("this key or ID was used before, for %s, with other content: use a new one for new code", id)
 	default:
 		c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
 		return nil
@@ -181,14 +181,14 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 	case err != nil:
 		return err
 	case !c.owns(earlier):
-		return status.Errorf(codes.FailedPrecondition, "the session %s belongs to another submitter: choose another name", name)
+		return conflict("%s", wire.NotOwner(name).Reason)
 	case !wire.Open(earlier):
 		start.WorkflowIdReusePolicy, start.WorkflowIdConflictPolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
 		return c.forward(ctx, start)
 	case was.Status == signals.SessionClosed:
-		return status.Errorf(codes.FailedPrecondition, "the session %s is still closing: try again when its sandbox is gone", name)
+		return conflict("the session %s is still closing: try again when its sandbox is gone", name)
 	case request.Profile != "" && request.Profile != was.Profile:
-		return status.Errorf(codes.FailedPrecondition, "the session %s is open with the profile %s: close it first, or choose another name", name, was.Profile)
+		return conflict("the session %s is open with the profile %s: close it first, or choose another name", name, was.Profile)
 	}
 	c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
 	return nil

@@ -127,6 +127,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		{"DELETE /v1/sessions/{name}", session, "", "operator owner"},
 		{"GET /v1/profiles", "/v1/profiles", "", everyone},
 		{"GET /v1/tags", "/v1/tags", "", everyone},
+		{"GET /v1/hosts", "/v1/hosts", "", readers},
 		{"GET /v1/alerts", "/v1/alerts", "", everyone},
 		{"POST /v1/alerts/{id}/ack", "/v1/alerts/" + halted.ID + ".halted/ack", "", "operator"},
 		{"GET /v1/halts", "/v1/halts", "", everyone},

@@ -122,7 +122,7 @@ func TestTheLargestBlockAndOutputFitInHistory(t *testing.T) {
 	code += strings.Repeat("\x01", signals.MaxCode-len(code))
 	b := w.run("python", code, "", signals.Succeeded)
 	assert.True(t, b.Code == code && !b.Abridged && strings.HasSuffix(b.Stdout, "END\n"))
-	assert.EqualValues(t, 200_000-2*signals.KeptOutput, b.StderrDropped)
+	assert.EqualValues(t, 200_000-2*64<<10, b.StderrDropped)
 	assert.Len(t, b.Output, len(b.Stdout)+len(b.Stderr))
 }
 

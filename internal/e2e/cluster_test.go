@@ -49,6 +49,7 @@ func TestCluster(t *testing.T) {
 		{"a dead host's blocks end and never move", (*team).testDeadHost},
 		{"a new key leaves old approvals and receipts good", (*team).testKeyRotation},
 		{"a host drains", (*team).testDrain},
+		{"with no host up, every kind of block raises an alert", (*team).testNoHost},
 	} {
 		passed := t.Run(part.name, func(own *testing.T) {
 			m.t = own
@@ -311,4 +312,18 @@ func (m *team) testDrain() {
 	w.serve = nil
 	m.awaitHost(w, "")
 	assert.Empty(m.t, w.containers())
+}
+
+func (m *team) testNoHost() {
+	w := m.workers[1]
+	w.crash()
+	m.awaitHost(w, signals.HostDown)
+	for _, session := range []string{"", "new"} {
+		b := m.submit("sh", "true", session)
+		assert.Equal(m.t, []any{signals.Escalated, signals.CauseHostUnavailable}, []any{b.Status, b.Cause})
+		m.awaitAlert(b.ID + ".escalated")
+	}
+	m.startWorker(w)
+	m.run("sh", "true", "new", signals.Succeeded)
+	m.close("new")
 }

@@ -70,8 +70,9 @@ func TestManyBlocks(t *testing.T) {
 		if done < 2*step {
 			oldest, total, err := inbox.Oldest(w.ctx, w.overseer)
 			require.NoError(t, err)
-			require.GreaterOrEqual(t, len(oldest), client.InboxSize)
-			assert.Equal(t, []any{count - done, id(done), id(done + client.InboxSize - 1)}, []any{total, oldest[0].ID, oldest[client.InboxSize-1].ID})
+			shown := min(client.InboxSize, count-done)
+			require.GreaterOrEqual(t, len(oldest), shown)
+			assert.Equal(t, []any{count - done, id(done), id(done + shown - 1)}, []any{total, oldest[0].ID, oldest[shown-1].ID})
 		}
 		var group errgroup.Group
 		group.SetLimit(4)

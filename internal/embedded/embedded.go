@@ -131,9 +131,7 @@ func settings() dynamicconfig.StaticClient {
 		dynamicconfig.ArchivalProcessorSchedulerWorkerCount.Key():    1,
 		// Memory must not grow with the blocks that wait or have ended.
 		dynamicconfig.HistoryCacheHostLevelMaxSize.Key(): 1000,
-		// Bookkeeping for replication and for payloads kept elsewhere, neither of which is used.
-		dynamicconfig.EnableTransitionHistory.Key(): false,
-		dynamicconfig.EnableChasm.Key():             false,
+		// No payload is kept elsewhere, and looking for one takes a walk through every event.
 		dynamicconfig.ExternalPayloadsEnabled.Key(): false,
 		// Events pass between the services as they are stored.
 		dynamicconfig.SendRawHistoryBetweenInternalServices.Key(): true,

@@ -42,7 +42,7 @@ func openStores(dir string, retention time.Duration) (config.Persistence, error)
 	} else if err != nil {
 		return config.Persistence{}, err
 	} else if found := strings.TrimSpace(string(found)); found != schema {
-		return config.Persistence{}, fmt.Errorf("%s has Temporal's schema %q, and this countersign uses %q: run the countersign that made it, or a newer one", dir, found, schema)
+		return config.Persistence{}, fmt.Errorf("%s has Temporal's schema %q, and this countersign uses %q: run the countersign that made it", dir, found, schema)
 	}
 	// Full sync: with less, a power cut could forget a decision.
 	durable := func(file string) config.DataStore {

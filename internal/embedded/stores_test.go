@@ -87,3 +87,7 @@ func TestKeptStatementsGiveWhatNewOnesWould(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestTheSchemaIsOneThatUsersHave(t *testing.T) {
+	assert.Equal(t, "0.11 0.1", schema, "this version of Temporal has another schema: openStores must migrate the old one, trimmed indexes included")
+}

@@ -148,7 +148,7 @@ func (h *Host) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *w
 		return s, nil, err
 	}
 	if s.Owner != c.Submitter {
-		return s, NotOwner(s.Name), nil
+		return s, wire.NotOwner(s.Name), nil
 	}
 	h.Touch(s.Name)
 	if s.Status == signals.SessionOpen && s.Made != nil && !s.Restarting {
@@ -169,20 +169,10 @@ func (h *Host) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *w
 	return s, refusal(s, c), nil
 }
 
-// NotOwner is the result of a block submitted to another's session.
-func NotOwner(session string) *wire.Result {
-	return wire.Unrun(signals.Invalid, signals.CauseBadSession, "the session %s belongs to another submitter: choose another name", session)
-}
-
-// Closed is the result of a block whose session has closed.
-func Closed(session, reason string) *wire.Result {
-	return wire.Unrun(signals.Skipped, signals.CauseSessionClosed, "the session %s is closed (%s) and its state is gone: open it again, or use a new name", session, reason)
-}
-
 func refusal(s ledger.Session, c Claimant) *wire.Result {
 	switch {
 	case s.Status == signals.SessionClosed:
-		return Closed(s.Name, s.Reason)
+		return wire.SessionClosed(s.Name, s.Reason)
 	case s.Restarting:
 		return wire.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s is being restarted: submit the block again once a restart has succeeded", s.Name)
 	case s.Status == signals.SessionLost:

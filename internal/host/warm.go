@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/ledger"
+	"github.com/countersign/countersign/internal/wire"
 	"github.com/countersign/countersign/signals"
 )
-
-// warmLife is how long a sandbox made ahead waits for its block. Whoever takes longer will not notice a cold start.
-const warmLife = time.Minute
 
 // warm is a sandbox made ahead, in which nothing has run.
 type warm struct {
@@ -47,7 +44,7 @@ func (h *Host) Warm(block, session string, profile signals.Sandbox) bool {
 	if !free {
 		return false
 	}
-	waiting, end := context.WithTimeout(h.life, min(warmLife, h.Config.Lease.Duration))
+	waiting, end := context.WithTimeout(h.life, min(wire.WarmLife, h.Config.Lease.Duration))
 	h.warm[s.ID] = &warm{profile.ImageID, end}
 	h.working.Go(func() {
 		if err := h.makeWarm(s, profile.ImageID); err != nil {

@@ -48,7 +48,12 @@ type Ledger struct {
 }
 
 // Open opens or creates the ledger at path.
-func Open(path string) (*Ledger, error) {
+func Open(path string) (*Ledger, error) { return openWith(path, migrations) }
+
+// Inspect opens a ledger that an older process may be using, and so does not upgrade it.
+func Inspect(path string) (*Ledger, error) { return openWith(path, nil) }
+
+func openWith(path string, migrations []string) (*Ledger, error) {
 	db, err := sqlitedb.Open(path, migrations)
 	if err != nil {
 		return nil, err

@@ -6,9 +6,6 @@ package link
 import (
 	"context"
 	"io"
-	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/host"
@@ -32,34 +29,4 @@ type Status struct {
 	Draining bool `json:"draining"`
 	// Problem says why it can take no work although it answers.
 	Problem string `json:"problem"`
-}
-
-// stallTimeout ends a transfer that makes no progress. An upload holds its session's turn.
-const stallTimeout = time.Minute
-
-// unstalled moves a deadline on before each read.
-type unstalled struct {
-	io.Reader
-	setDeadline func(time.Time) error
-}
-
-func (u unstalled) Read(p []byte) (int, error) {
-	_ = u.setDeadline(time.Now().Add(stallTimeout))
-	return u.Reader.Read(p)
-}
-
-// Receive returns a request's body, which fails if it stalls.
-func Receive(w http.ResponseWriter, r *http.Request) io.Reader {
-	return unstalled{r.Body, http.NewResponseController(w).SetReadDeadline}
-}
-
-// Send answers with a file. If that stalls or falls short it breaks the connection, so that nobody takes a part for the whole.
-func Send(w http.ResponseWriter, contents io.Reader, size int64) {
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
-	control := http.NewResponseController(w)
-	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // only for the connection's next request
-	if _, err := io.CopyN(w, unstalled{contents, control.SetWriteDeadline}, size); err != nil {
-		panic(http.ErrAbortHandler)
-	}
 }

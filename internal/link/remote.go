@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
@@ -36,7 +37,8 @@ func Dial(id, address string, own tls.Certificate) *Remote {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}}).DialContext,
-			TLSHandshakeTimeout: 10 * time.Second, ExpectContinueTimeout: time.Minute, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16,
+			TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16,
+			ExpectContinueTimeout: math.MaxInt64, // an upload waits for its session's turn, however long
 			TLSClientConfig: &tls.Config{
 				Certificates: []tls.Certificate{own}, MinVersion: tls.VersionTLS13,
 				InsecureSkipVerify: true, //nolint:gosec // the key is pinned below, so no authority is needed
@@ -111,20 +113,6 @@ func (r *Remote) Describe(ctx context.Context, profile string) (signals.Profile,
 // Files implements Host.
 func (r *Remote) Files(ctx context.Context, session string) ([]signals.File, error) {
 	return ask[[]signals.File](ctx, r, http.MethodGet, "files", url.Values{"session": {session}}, nil, 0)
-}
-
-// Put implements Host.
-func (r *Remote) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
-	return ask[signals.File](ctx, r, http.MethodPut, "file", url.Values{"session": {session}, "name": {name}}, contents, size)
-}
-
-// Get implements Host.
-func (r *Remote) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
-	response, err := r.do(ctx, http.MethodGet, "file", url.Values{"session": {session}, "name": {name}}, nil, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	return response.Body, response.ContentLength, nil
 }
 
 // Tail implements Host.

@@ -18,13 +18,7 @@ const drainFile = "drain"
 // settle is how long a draining host must have been empty. It covers work that was placed before the server heard of the drain.
 const settle = 5 * time.Second
 
-func draining(dir datadir.Dir) bool {
-	unlock, err := datadir.LockFile(dir.Path(drainFile), syscall.LOCK_SH|syscall.LOCK_NB)
-	if err == nil {
-		unlock()
-	}
-	return errors.Is(err, syscall.EWOULDBLOCK)
-}
+func draining(dir datadir.Dir) bool { return datadir.Locked(dir.Path(drainFile)) }
 
 // drain ends the process if the host is draining and has held nothing for long enough, and reports whether it did.
 func (h *Host) drain(ctx context.Context, emptySince *time.Time) bool {

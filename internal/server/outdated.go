@@ -20,7 +20,7 @@ func Outdated(ctx context.Context, p Process) (blocks []signals.Entry, sessions 
 	if _, err := os.Stat(p.Dir.Path(ledger.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	}
-	book, err := ledger.Open(p.Dir.Path(ledger.File))
+	book, err := ledger.Inspect(p.Dir.Path(ledger.File))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -17,6 +17,7 @@ func EscapePath(path string) string { return (&url.URL{Path: path}).EscapedPath(
 
 // Open opens or creates the database at path and applies the migrations that
 // it has not had. Their count is its format version, so they are only ever appended to.
+// With none, the database is left as it is.
 func Open(path string, migrations []string) (*sql.DB, error) {
 	// SQLite would make a file that anyone can read. An existing one is not
 	// opened here, since closing it would drop this process's locks on it.
@@ -37,6 +38,9 @@ func Open(path string, migrations []string) (*sql.DB, error) {
 }
 
 func migrate(db *sql.DB, path string, migrations []string) error {
+	if migrations == nil {
+		return nil
+	}
 	var version int
 	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
 		return err

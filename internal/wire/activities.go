@@ -18,7 +18,7 @@ type PrepareInput struct {
 type Plan struct {
 	Standing
 	Route
-	// Redirect means that the host at Route must prepare this block. The rest is then empty.
+	// Redirect means that the host at Route must prepare this block, and that the rest is not fixed yet.
 	Redirect bool `json:"redirect,omitempty"`
 
 	Host           string           `json:"host,omitempty"`
@@ -34,6 +34,9 @@ type Plan struct {
 	// Warm means that the host has begun to make the block's sandbox ahead.
 	Warm bool `json:"warm,omitempty"`
 }
+
+// WarmLife is how long a sandbox made ahead waits for its block. Whoever takes longer will not notice a cold start.
+const WarmLife = time.Minute
 
 // Standing is what can change while a block waits.
 type Standing struct {

@@ -31,7 +31,7 @@ const (
 	CloseSession   = "CloseSession"
 )
 
-// Signals between workflows and workers. They only prompt a check, so a forged one changes nothing.
+// Signals between workflows and workers. None can make anything run.
 const (
 	// RecheckSignal tells a block or session that what it waits on may have changed.
 	RecheckSignal = "recheck"

@@ -48,6 +48,16 @@ func NoProfile(name string, known []string) *Result {
 	return Unrun(signals.Invalid, signals.CauseBadProfile, "there is no profile called %s: use %s", name, strings.Join(known, ", "))
 }
 
+// NotOwner is the result of a block submitted to another's session.
+func NotOwner(session string) *Result {
+	return Unrun(signals.Invalid, signals.CauseBadSession, "the session %s belongs to another submitter: choose another name", session)
+}
+
+// SessionClosed is the result of a block whose session has closed.
+func SessionClosed(session, reason string) *Result {
+	return Unrun(signals.Skipped, signals.CauseSessionClosed, "the session %s is closed (%s) and its state is gone: open it again, or use a new name", session, reason)
+}
+
 // HaltFor returns the halt that a block's result calls for, or nil.
 func HaltFor(block, submitter, profile string, r Result) *signals.Halt {
 	switch r.Cause {

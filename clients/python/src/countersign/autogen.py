@@ -25,8 +25,8 @@ __all__ = ["CountersignCodeExecutor", "CountersignCodeExecutorConfig"]
 
 log = logging.getLogger("countersign")
 
-CANCELLED = "Code execution was cancelled."
-WITHDRAW_TIMEOUT = 30  # seconds for which a cancellation waits for the server
+_CANCELLED = "Code execution was cancelled."
+_WITHDRAW_TIMEOUT = 30  # seconds for which a cancellation waits for the server
 
 
 class CountersignCodeExecutorConfig(BaseModel):
@@ -100,7 +100,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         self._client = self._mover = AsyncClient(address, token=token, ca=ca, data=data, patience=patience)
         if operator_token := operator_token or os.environ.get("COUNTERSIGN_OPERATOR_TOKEN"):
             self._mover = AsyncClient(address, token=operator_token, ca=ca, data=data, patience=patience)
-        self._on_pending = on_pending or announce
+        self._on_pending = on_pending or _announce
         self._work_dir = None if work_dir is None else Path(work_dir).absolute()
         if self._work_dir:
             self._work_dir.mkdir(parents=True, exist_ok=True)
@@ -169,7 +169,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         if not code_blocks:
             raise ValueError("No code blocks to execute.")
         if cancellation_token.is_cancelled():
-            return CodeResult(exit_code=1, output=CANCELLED)
+            return CodeResult(exit_code=1, output=_CANCELLED)
         loop = asyncio.get_running_loop()
         task = loop.create_task(self._execute(session, code_blocks))
         self._executions.add(task)
@@ -186,7 +186,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             self._cancel(task)
             await asyncio.wait([task])
             raise
-        return CodeResult(exit_code=1, output=CANCELLED) if task.cancelled() else task.result()
+        return CodeResult(exit_code=1, output=_CANCELLED) if task.cancelled() else task.result()
 
     def _cancel(self, task: "asyncio.Task[CodeResult]") -> None:
         if task in self._executions:  # only once, or the second would interrupt the withdrawal
@@ -222,7 +222,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             return await self._collect(session, submission.blocks)
         except BaseException:
             try:
-                await asyncio.wait_for(self._withdraw(submitting), WITHDRAW_TIMEOUT)
+                await asyncio.wait_for(self._withdraw(submitting), _WITHDRAW_TIMEOUT)
             except (Error, asyncio.TimeoutError):
                 log.warning("blocks of the session %s may still await approval: they could not be cancelled", session)
             raise
@@ -239,7 +239,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         produced: dict[str, None] = {}
         for block in blocks:
             block = await self._client.wait(block.id)
-            exit_code, note = outcome(block)
+            exit_code, note = _outcome(block)
             output += block.output
             if note and output and not output.endswith("\n") and not note.startswith("\n"):
                 output += "\n"
@@ -290,11 +290,11 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         return cls(**config.model_dump())
 
 
-def announce(submission: Submission) -> None:
+def _announce(submission: Submission) -> None:
     print(f"Countersign: waiting for approval at {submission.approve_url}", file=sys.stderr, flush=True)
 
 
-def outcome(block: Block) -> tuple[int, str]:
+def _outcome(block: Block) -> tuple[int, str]:
     """Return the exit code that AutoGen's own executors would give, and what to add to the block's output."""
     if block.exit_code is not None:
         return block.exit_code, block.reason if block.cause == "out_of_memory" else ""
@@ -303,5 +303,5 @@ def outcome(block: Block) -> tuple[int, str]:
     if block.status in ("denied", "expired"):
         return 1, f"Code execution was not approved. Reason: {block.decision_reason or block.reason}"
     if block.cause == "cancelled":
-        return 1, CANCELLED
+        return 1, _CANCELLED
     return 1, block.reason

@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/countersign/countersign/internal/backup"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	return command("backup FILE", "Save the data directory, even while it is in use, as a .tar.gz", 1, 1, func(ctx context.Context, args []string) error {
+		if err := backup.Write(ctx, a.dir, args[0]); err != nil {
+			return err
+		}
+		return a.print(map[string]string{"file": args[0]}, "Saved %s in %s. Keep it as private as the directory.", a.dir, args[0])
+	})
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	return command("restore FILE", "Fill an empty data directory from a backup", 1, 1, func(_ context.Context, args []string) error {
+		if err := backup.Restore(args[0], a.dir); err != nil {
+			return err
+		}
+		return a.print(map[string]string{"data": string(a.dir)}, "Restored %s. Never run the original again, and revoke once more any token revoked since the backup.", a.dir)
+	})
+}

@@ -18,6 +18,8 @@ import (
 func (a *OnHost) recheck(ctx context.Context, in wire.RecheckInput) (wire.Standing, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return wire.Standing{Stop: stop}, nil
+	} else if a.Host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
+		return wire.Standing{Stop: wire.Lost(signals.CauseResultLost, "its host has started it before, and Temporal's database has since been restored from a backup")}, nil
 	}
 	if stop, err := a.anyHalt(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
 		return wire.Standing{Stop: stop}, err

@@ -67,9 +67,10 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *host.Host, route w
 		return errors.Join(err, w.Stop())
 	}
 	w.background.Go(func() {
+		_ = o.Cluster.WakeStarted(w.life, h.ID(), h.Started) // the gate refuses any that this misses
 		select {
 		case <-time.After(listingLag):
-			_ = wake(w.life) // the gate refuses any that this misses
+			_ = wake(w.life) // likewise
 		case <-w.life.Done():
 		}
 	})

@@ -139,14 +139,14 @@ func (d *doctor) checkServer(ctx context.Context) {
 	}
 	hosts, err := c.Hosts(ctx)
 	if err == nil && !slices.ContainsFunc(hosts, func(h signals.Host) bool { return h.State == signals.HostUp }) {
-		err = errors.New("none takes work: start `countersign worker` on one")
+		err = errors.New("none takes work: mend any listed below, or start `countersign worker` on one")
 	}
 	if status.Code(err) != codes.PermissionDenied {
 		d.report("hosts", count(len(hosts), "host"), err)
 	}
 	for _, h := range hosts {
 		if h.State == signals.HostDown {
-			d.report("host "+h.Name, "", errors.New(h.Problem))
+			d.report("host", "", fmt.Errorf("%s (%s): %s", h.Name, h.ID, h.Problem))
 		}
 	}
 	halts, err := c.Halts(ctx)

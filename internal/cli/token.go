@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/describe"
 	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/internal/tokens"
@@ -23,6 +25,10 @@ func (a *app) withTokens(do func(store *tokens.Store, args []string) error) func
 	return func(_ context.Context, args []string) error {
 		if os.Getenv("COUNTERSIGN_ADDRESS") != "" && a.dir.Check() != nil {
 			return errors.New("tokens are managed in the server's data directory, and not through COUNTERSIGN_ADDRESS: run this on the server's host")
+		} else if a.dir.Use() == datadir.Worker {
+			return fmt.Errorf("%s is a worker's, and tokens are kept in the server's data directory: run this on the server's host", a.dir)
+		} else if errors.Is(a.dir.Check(), fs.ErrNotExist) {
+			note("%s was not a data directory, so one is made. Only a server started on it takes its tokens.", a.dir)
 		}
 		store := tokens.Open(a.dir)
 		if token := os.Getenv("COUNTERSIGN_TOKEN"); token != "" {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/url"
 	"os"
 	"regexp"
@@ -40,10 +41,10 @@ func (v *verifier) addKeysFlag(cmd *cobra.Command) {
 // keys come from a file that the auditor chose, and never from the thing being checked.
 func (v *verifier) keys() (stamp.Keys, error) {
 	keys, err := stamp.LoadKeys(cmp.Or(v.keyFile, v.dir.Path(stamp.Folder, stamp.PublicFile)))
-	if err != nil {
-		return nil, fmt.Errorf("%w: give a copy of the server's keys/public.pem with --keys", err)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w: give a copy of the server's keys/public.pem with --keys", err)
 	}
-	return keys, nil
+	return keys, err
 }
 
 // eachRecord visits the JSON values in a file, in whichever Unicode form a shell saved it.

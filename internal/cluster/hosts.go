@@ -54,6 +54,16 @@ func (c *Cluster) WakeHost(ctx context.Context, host string) error {
 	return errors.Join(c.Wake(ctx, onHost, wire.IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))
 }
 
+// WakeStarted has those of a host's waiting blocks look again that it has in fact started.
+func (c *Cluster) WakeStarted(ctx context.Context, host string, started func(block string) bool) error {
+	return c.each(ctx, signals.BlockWorkflow, []string{wire.Equals(signals.AttrHost, host), wire.IsWaiting}, func(info *workflowpb.WorkflowExecutionInfo) error {
+		if id := info.GetExecution().GetWorkflowId(); started(id) {
+			return c.recheck(ctx, id)
+		}
+		return nil
+	})
+}
+
 // Holds counts a host's unfinished blocks and its sessions.
 func (c *Cluster) Holds(ctx context.Context, host string) (blocks, sessions int, err error) {
 	onHost := wire.Equals(signals.AttrHost, host)

@@ -32,8 +32,7 @@ type Config struct {
 	HostTimeout     Duration `toml:"host_timeout"`
 	MaxPending      int      `toml:"max_pending"`
 	MaxSandboxes    int      `toml:"max_sandboxes"`
-	// WarmSandboxes is a pointer, since zero is a setting.
-	WarmSandboxes *int `toml:"warm_sandboxes"`
+	WarmSandboxes   int      `toml:"warm_sandboxes"`
 	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
@@ -78,7 +77,7 @@ func Load(path, image string) (*Config, error) {
 
 // Parse reads a configuration whose relative paths start at dir.
 func Parse(text, dir, image string) (*Config, error) {
-	c := &Config{}
+	c := &Config{MaxPending: 1000, MaxSandboxes: 100, WarmSandboxes: 2}
 	if err := decode(text, c); err != nil {
 		if at := strings.IndexAny(text, "\u00a0\u200b“”"); at >= 0 {
 			r, _ := utf8.DecodeRuneInString(text[at:])
@@ -99,11 +98,8 @@ func Parse(text, dir, image string) (*Config, error) {
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
 	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
 	check.duration("host_timeout", &c.HostTimeout, 2*time.Minute, 3*time.Second, day)
-	c.MaxSandboxes = cmp.Or(c.MaxSandboxes, 100)
 	check.that(c.MaxSandboxes > 0, "max_sandboxes", "must be at least 1")
-	c.WarmSandboxes = cmp.Or(c.WarmSandboxes, new(2))
-	check.that(*c.WarmSandboxes >= 0 && *c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
-	c.MaxPending = cmp.Or(c.MaxPending, 1000)
+	check.that(c.WarmSandboxes >= 0 && c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.settle(check)
 	for _, name := range c.ProfileNames() {

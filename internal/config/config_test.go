@@ -63,6 +63,9 @@ func TestErrorsNameTheKey(t *testing.T) {
 	for text, want := range map[string]string{
 		"leese = '1m'":                   `line 1: the key "leese" is unknown`,
 		p + "memroy = '1g'":              `line 2: the key "profiles.p.memroy" is unknown`,
+		"max_sandboxes = 0":              "max_sandboxes must be at least 1",
+		"max_pending = 0":                "max_pending must be at least 1",
+		"warm_sandboxes = -1":            "warm_sandboxes must be from 0",
 		"lease = '1s'":                   "lease must be from 3s",
 		"lease = '1m'\nlease = '2m'":     "lease",
 		"allow_unsandboxed = 'yes'":      "allow_unsandboxed",

@@ -226,6 +226,7 @@ func (m *team) testBadStarts() {
 		"--keys is needed":                 {args: worker("--keys", "")},
 		"is not host:port":                 {args: worker("--temporal-address", "https://temporal.test")},
 		"cannot dial 0.0.0.0":              {args: worker("--advertise", "0.0.0.0")},
+		"is a worker's":                    {args: []string{"token", "list", "--data", string(m.workers[0].dir)}},
 		"belongs to `countersign worker`":  {args: []string{"serve", "--data", string(m.workers[0].dir)}},
 		"belongs to `countersign serve --": {args: []string{"serve"}},
 	} {

@@ -153,3 +153,26 @@ func TestARestoredBackupRunsNothingOnAnOldApproval(t *testing.T) {
 	w.approve(later[0])
 	w.ends(later[1], signals.Succeeded)
 }
+
+func TestABlockThatTemporalHasForgottenRunningIsNotOfferedAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	ran, untouched := w.submit("sh", mark("n"), ""), w.submit("sh", "true", "")
+	testenv.Eventually(t, "both are listed", func() bool {
+		pending, _, _ := w.overseer.Counts(w.ctx)
+		return pending == 2
+	})
+	require.NoError(t, w.stop(syscall.SIGTERM))
+	database, saved := w.dir.Path(embedded.Folder), t.TempDir()
+	require.NoError(t, os.CopyFS(saved, os.DirFS(database)))
+	w.start()
+	w.approve(ran)
+	w.ends(ran, signals.Succeeded)
+	w.crash()
+	require.NoError(t, errors.Join(os.RemoveAll(database), os.Rename(saved, database)))
+	w.start()
+	assert.Contains(t, w.ends(ran, signals.Unknown).Reason, "has started it before")
+	w.approve(untouched)
+	w.ends(untouched, signals.Succeeded)
+	assert.Equal(t, 1, w.runs("n"))
+}

@@ -23,6 +23,8 @@ type Approval struct {
 	At  time.Time
 }
 
+func (a Approval) took(c ledger.Claim) bool { return c.Run == a.Run && c.ApprovedAt.Equal(a.At) }
+
 // Job is a block whose approval the gate has verified.
 type Job struct {
 	backends.Run
@@ -81,7 +83,7 @@ func (h *Host) begin(ctx context.Context, job Job) (*wire.Result, error) {
 		return h.Unavailable(entry.Profile, err), nil
 	}
 
-	r, err := h.claim(ledger.Claim{Block: job.Block, Run: job.Approval.Run, Submitter: job.Submitter, Sandbox: entry, Timeout: job.Timeout})
+	r, err := h.claim(ledger.Claim{Block: job.Block, Run: job.Approval.Run, ApprovedAt: job.Approval.At, Submitter: job.Submitter, Sandbox: entry, Timeout: job.Timeout})
 	if err != nil {
 		return nil, err
 	}
@@ -123,10 +125,10 @@ func (h *Host) claim(claim ledger.Claim) (*run, error) {
 // Collect returns a block's result, waiting for it if need be. It never starts code.
 // If the block has no claim it takes one, so that a late Execute cannot run it.
 func (h *Host) Collect(ctx context.Context, block string, approval Approval) (wire.Result, error) {
-	if r := h.running(block); r != nil && r.claim.Run == approval.Run {
+	if r := h.running(block); r != nil && approval.took(r.claim) {
 		return r.wait(ctx)
 	}
-	r, err := h.claim(ledger.Claim{Block: block, Run: approval.Run})
+	r, err := h.claim(ledger.Claim{Block: block, Run: approval.Run, ApprovedAt: approval.At})
 	if err == nil && h.Forgot(approval.At) {
 		h.finish(r, wire.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the approval was given"))
 	} else if err == nil {
@@ -135,20 +137,26 @@ func (h *Host) Collect(ctx context.Context, block string, approval Approval) (wi
 		return wire.Result{}, fmt.Errorf("claim the block: %w", err)
 	}
 	// An Execute may have won the claim just now.
-	if r = h.running(block); r != nil && r.claim.Run == approval.Run {
+	if r = h.running(block); r != nil && approval.took(r.claim) {
 		return r.wait(ctx)
 	}
 	claim, err := h.Ledger.Claimed(block)
 	if err != nil {
 		return wire.Result{}, err
-	} else if claim.Run != approval.Run {
-		return *h.Refused(block, "its ID was used by an earlier run, and a block runs at most once"), nil
+	} else if !approval.took(claim) {
+		return *h.Refused(block, "its ID was used by an earlier run or approval, and a block runs at most once"), nil
 	}
 	result, err := h.Ledger.Result(block)
 	if errors.Is(err, ledger.ErrNotFound) {
 		return *wire.Lost(signals.CauseResultLost, "the host no longer has the result"), nil
 	}
 	return result, err
+}
+
+// Started reports whether a block was ever sent to a sandbox here.
+func (h *Host) Started(block string) bool {
+	claim, _ := h.Ledger.Claimed(block) // if that fails, so does its next claim
+	return claim.Sandbox.ID != ""
 }
 
 // Forgot reports whether the ledger may lack a claim that was taken after the given time.

@@ -37,7 +37,7 @@ func (h *Host) Warm(block, session string, profile signals.Sandbox) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if _, made := h.warm[s.ID]; made || len(h.warm) >= *h.Config.WarmSandboxes || h.life.Err() != nil {
+	if _, made := h.warm[s.ID]; made || len(h.warm) >= h.Config.WarmSandboxes || h.life.Err() != nil {
 		return made
 	}
 	unlock, free := h.locks.try(lockKey(s))

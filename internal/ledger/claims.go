@@ -15,11 +15,13 @@ var ErrClaimed = errors.New("the block was claimed before")
 type Claim struct {
 	Block string `json:"block"`
 	// Run is the workflow run that took the claim. No other is given the result.
-	Run       string        `json:"run"`
-	Submitter string        `json:"submitter,omitempty"`
-	Sandbox   Sandbox       `json:"sandbox,omitzero"`
-	Timeout   time.Duration `json:"timeout,omitempty"`
-	At        time.Time     `json:"at"`
+	Run string `json:"run"`
+	// ApprovedAt tells its approval from one given again, after Temporal was restored from a backup.
+	ApprovedAt time.Time     `json:"approved_at,omitzero"`
+	Submitter  string        `json:"submitter,omitempty"`
+	Sandbox    Sandbox       `json:"sandbox,omitzero"`
+	Timeout    time.Duration `json:"timeout,omitempty"`
+	At         time.Time     `json:"at"`
 }
 
 // Claim takes the claim on a block, durably, or returns [ErrClaimed].

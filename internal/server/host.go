@@ -140,6 +140,9 @@ func (h *Host) stayRegistered(life context.Context) {
 		ctx, cancel := context.WithTimeout(life, renewInterval)
 		if h.cutOff.Load() || time.Since(renewed) > renewInterval {
 			err := h.cluster.Register(ctx, h.Registration)
+			if err == nil && h.cutOff.Load() { // Temporal may have come back from a backup
+				err = h.cluster.WakeStarted(ctx, h.ID, h.Worker.Host.Started)
+			}
 			if renewed = time.Now(); !h.cutOff.Swap(err != nil) && err != nil && life.Err() == nil {
 				h.log.Warn("the host cannot reach Temporal", zap.Error(err))
 			}

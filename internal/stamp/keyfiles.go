@@ -96,7 +96,8 @@ func LoadKeys(path string) (Keys, error) {
 		return nil, fmt.Errorf("read the public keys: %w", err)
 	}
 	keys := Keys{}
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+	// An editor's byte order mark would hide the first key.
+	for block, rest := pem.Decode(bytes.ReplaceAll(data, []byte("\ufeff"), nil)); block != nil; block, rest = pem.Decode(rest) {
 		parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
 		key, ok := parsed.(ed25519.PublicKey)
 		if !ok {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +67,23 @@ func TestRotationKeepsOldKeys(t *testing.T) {
 	require.Len(t, keys, 2)
 	require.NoError(t, keys.Verify(old.Sign("ann", approval), approval))
 	require.NoError(t, keys.Verify(loaded.Sign("ann", approval), approval))
+}
+
+func TestKeyFilesAreReadAsEditorsSaveThem(t *testing.T) {
+	dir := t.TempDir()
+	signerIn(t, dir)
+	_, err := Rotate(dir)
+	require.NoError(t, err)
+	_, want := signerIn(t, dir)
+	clean, err := os.ReadFile(filepath.Join(dir, PublicFile))
+	require.NoError(t, err)
+	for _, text := range []string{"\ufeff" + string(clean), strings.ReplaceAll(string(clean), "\n", "\r\n"), strings.TrimSpace(string(clean))} {
+		path := filepath.Join(t.TempDir(), "keys")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		keys, err := LoadKeys(path)
+		require.NoError(t, err)
+		require.Equal(t, want, keys)
+	}
 }
 
 func TestWrongKeyFilesAreRefused(t *testing.T) {

@@ -87,7 +87,7 @@ func (r *Remote) Put(ctx context.Context, session, name string, size int64, cont
 
 // Get implements Host.
 func (r *Remote) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
-	response, err := r.do(ctx, http.MethodGet, "file", url.Values{"session": {session}, "name": {name}}, nil, 0)
+	response, err := r.do(ctx, http.MethodGet, "file", url.Values{"session": {session}, "name": {name}}, nil, 0) //nolint:bodyclose // the caller closes it
 	if err != nil {
 		return nil, 0, err
 	}

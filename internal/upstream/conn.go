@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	namespacepb "go.temporal.io/api/namespace/v1"
@@ -72,14 +73,14 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	return c, nil
 }
 
-// interceptor sends the headers with each call, and waits out a rate limit for a few seconds.
+// interceptor sends the headers with each call, waits out a rate limit for a few seconds, and repeats a query that was overtaken.
 func interceptor(sent metadata.MD) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		ctx = metadata.NewOutgoingContext(ctx, sent)
 		for pause := 50 * time.Millisecond; ; pause *= 2 {
 			err := invoke(ctx, method, request, reply, conn, options...)
 			switch s := status.Convert(err); {
-			case s.Code() == codes.ResourceExhausted && pause < 4*time.Second:
+			case s.Code() == codes.ResourceExhausted && pause < 4*time.Second, overtaken(request, s) && pause < time.Second:
 				time.Sleep(pause)
 			case s.Code() == codes.Unauthenticated || s.Code() == codes.PermissionDenied:
 				// Passed on as it is, this would be taken for a refusal of the caller's own token.
@@ -89,6 +90,14 @@ func interceptor(sent metadata.MD) grpc.UnaryClientInterceptor {
 			}
 		}
 	}
+}
+
+// overtaken reports whether a query may have failed only because its workflow moved on. A worker that does not have the workflow
+// cached replays the newer history against the older query, and takes the difference for nondeterminism. The workflow is unharmed.
+// See https://github.com/temporalio/sdk-go/issues/755.
+func overtaken(request any, s *status.Status) bool {
+	_, query := request.(*workflowservice.QueryWorkflowRequest)
+	return query && strings.Contains(s.Message(), "[TMPRL1100]")
 }
 
 // Close closes the connection.

@@ -52,6 +52,20 @@ func (w *world) resetPoints(admin sdk.Client, id string) (points []int64) {
 	return points
 }
 
+// lastResetPoint has a block's workflow take one more task once it is in a status, and returns that task.
+// A reset to it keeps all that has happened so far, and nothing later.
+func (w *world) lastResetPoint(admin sdk.Client, b signals.Block, status signals.Status) int64 {
+	testenv.Eventually(w.t, "the block is "+string(status), func() bool { return w.get(b).Status == status })
+	points := w.resetPoints(admin, b.ID)
+	before := len(points)
+	require.NoError(w.t, admin.SignalWorkflow(w.ctx, b.ID, "", "nudge", nil))
+	testenv.Eventually(w.t, "its workflow takes a task", func() bool {
+		points = w.resetPoints(admin, b.ID)
+		return len(points) > before
+	})
+	return points[len(points)-1]
+}
+
 func (w *world) reset(admin sdk.Client, id string, event int64, exclude ...enumspb.ResetReapplyExcludeType) error {
 	_, err := admin.ResetWorkflowExecution(w.ctx, &workflowservice.ResetWorkflowExecutionRequest{
 		Namespace: w.namespace(), WorkflowExecution: &commonpb.WorkflowExecution{WorkflowId: id}, Reason: "a test",
@@ -138,10 +152,11 @@ func TestAResetRunsNothing(t *testing.T) {
 	w.approve(busy)
 	w.awaitRun("busy")
 	w.approve(queued)
+	approved := w.lastResetPoint(admin, queued, signals.Running)
 	require.NoError(t, w.orchestrator.Cancel(w.ctx, queued.ID))
 	w.ends(queued, signals.Cancelled)
 	w.release()
-	require.NoError(t, w.reset(admin, queued.ID, w.resetPoints(admin, queued.ID)[1]))
+	require.NoError(t, w.reset(admin, queued.ID, approved))
 	assert.Contains(t, w.ends(queued, signals.Escalated).Reason, "reset")
 
 	// The Execute from before a reset may still be on its way. Once the block says that it did not run, it must not.
@@ -157,10 +172,12 @@ func TestAResetRunsNothing(t *testing.T) {
 
 	// A reset can also erase a denial.
 	denied := w.submit("sh", mark("denied"), "")
+	undecided := w.lastResetPoint(admin, denied, signals.Pending)
 	require.NoError(t, w.overseer.Deny(w.ctx, denied.ID, ""))
 	w.ends(denied, signals.Denied)
-	require.NoError(t, w.reset(admin, denied.ID, w.resetPoints(admin, denied.ID)[1], enumspb.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL))
-	testenv.Eventually(t, "the block is pending again", func() bool { return w.get(denied).Status == signals.Pending })
+	require.NoError(t, w.reset(admin, denied.ID, undecided, enumspb.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL))
+	w.lastResetPoint(admin, denied, signals.Pending)
+	assert.Equal(t, signals.Pending, w.get(denied).Status)
 	assert.ErrorContains(t, w.overseer.Approve(w.ctx, denied.ID, signals.Decision{Digest: denied.Digest}), "was reset")
 	assert.Zero(t, w.runs("queued")+w.runs("denied"))
 }

@@ -122,8 +122,9 @@ type reporting struct {
 
 func (r reporting) Status(ctx context.Context) (link.Status, error) {
 	status, err := r.Local.Status(ctx)
-	if status.Draining = draining(r.process.dir); r.process.ready() != nil {
-		status.Problem = r.process.ready().Error()
+	status.Draining = draining(r.process.dir)
+	if problem := r.process.ready(); problem != nil {
+		status.Problem = problem.Error()
 	}
 	return status, err
 }

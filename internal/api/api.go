@@ -106,7 +106,10 @@ func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
 }
 
 func (a *API) listHosts(ctx context.Context, r request) (any, error) {
-	return hostList{a.Fleet.Hosts(ctx)}, door.Need(r.caller, "list hosts", tokens.Operator, tokens.Overseer, tokens.Auditor)
+	if err := door.Need(r.caller, "list hosts", tokens.Operator, tokens.Overseer, tokens.Auditor); err != nil {
+		return nil, err
+	}
+	return hostList{a.Fleet.Hosts(ctx)}, nil
 }
 
 func (a *API) listTags(ctx context.Context, r request) (any, error) {

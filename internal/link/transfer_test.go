@@ -37,6 +37,7 @@ func TestNothingReadsAnUploadOnceItIsRefused(t *testing.T) {
 func TestBrokenTransfersEnd(t *testing.T) {
 	host := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, _ = io.Copy(io.Discard, r.Body); r.Method == http.MethodGet {
+			w.Header().Set("Content-Length", "100") // as Send does; without it, the handler's return would end the file
 			_, _ = w.Write([]byte("a part"))
 			w.(http.Flusher).Flush()
 			<-r.Context().Done()

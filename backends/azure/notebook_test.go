@@ -70,3 +70,17 @@ func TestKillingACell(t *testing.T) {
 		assert.Equal(t, []any{outcome.Killed, lost}, []any{r.End, r.KernelLost})
 	}
 }
+
+// Python misses a signal that comes just as a blocking call begins. This cell misses its first on purpose.
+func TestAMissedInterruptCostsNoKernel(t *testing.T) {
+	t.Parallel()
+	_, b := newBox(t, true)
+	r := b.Await(b.Begin(backends.Run{Language: "python", Timeout: 2 * time.Second, Code: `import signal, time
+real = signal.signal(signal.SIGUSR1, lambda *_: signal.signal(signal.SIGUSR1, real))
+try:
+    time.sleep(999)
+finally:
+    time.sleep(0.6)
+    print("tidied, with no second interrupt")`}))
+	assert.Equal(t, []any{outcome.TimedOut, false, "tidied, with no second interrupt\n"}, []any{r.End, r.KernelLost, r.Stdout})
+}

@@ -30,8 +30,8 @@ interrupted = False
 
 def interrupt(*_: object) -> None:
     global interrupted
-    interrupted = True
-    if interruptible:
+    first, interrupted = not interrupted, True
+    if first and interruptible:  # the supervisor repeats its signal, and a cell may be tidying up
         raise KeyboardInterrupt
 
 

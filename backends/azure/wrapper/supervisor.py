@@ -122,7 +122,12 @@ def watch_cell(block: Block) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(kernel, signal.SIGUSR1)
             kill_below(kernel, spared)
-            if watch.until(ended, GRACE, stoppable=False) != "exited":
+            # Python misses a signal that comes just as a blocking call begins, until the next wakes it.
+            for _ in range(GRACE * 4):
+                if watch.until(ended, 1 / 4, stoppable=False) == "exited":
+                    break
+                os.kill(kernel, signal.SIGUSR1)
+            else:
                 kill_below(kernel, spared)
                 os.kill(kernel, signal.SIGKILL)
     code = os.read(status, 1) if select.select([status], [], [], 0)[0] else b""

@@ -31,6 +31,9 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
+// repository is the root of the checkout.
+const repository = "../.."
+
 // TestMain puts this binary on PATH as "countersign", so that it is linked once.
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"countersign": func() { os.Exit(cli.Main()) }, "temporal-on-postgres": temporalOnPostgres})
@@ -62,17 +65,25 @@ func newWorld(t *testing.T, settings, profile string) *world {
 	return w
 }
 
+// prepareWorld makes a data directory whose host ID is known, and starts nothing.
 func prepareWorld(t *testing.T, engine, settings, profile string) *world {
-	testenv.Image(t)
-	root := t.TempDir()
-	w := &world{t: t, ctx: t.Context(), dir: datadir.Dir(filepath.Join(root, "data #1?")), marks: filepath.Join(root, "marks"), engine: engine}
-	require.NoError(t, os.Mkdir(w.marks, 0o777))
-	require.NoError(t, os.Chmod(w.marks, 0o777))
+	w := emptyWorld(t, engine, settings, profile)
 	require.NoError(t, w.dir.Create())
 	book, err := ledger.Open(w.dir.Path(ledger.File))
 	require.NoError(t, err)
 	w.hostID = book.HostID
 	require.NoError(t, book.Close())
+	return w
+}
+
+// emptyWorld makes a data directory that holds only a configuration, so that any release can start on it.
+func emptyWorld(t *testing.T, engine, settings, profile string) *world {
+	testenv.Image(t)
+	root := t.TempDir()
+	w := &world{t: t, ctx: t.Context(), dir: datadir.Dir(filepath.Join(root, "data #1?")), marks: filepath.Join(root, "marks"), engine: engine}
+	require.NoError(t, os.Mkdir(w.marks, 0o777))
+	require.NoError(t, os.Chmod(w.marks, 0o777))
+	require.NoError(t, os.Mkdir(string(w.dir), 0o700))
 	w.configure(settings, profile)
 	t.Cleanup(func() {
 		w.crash()

@@ -18,6 +18,7 @@ import (
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/conformance"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/testenv"
 )
 
 func options(pool *azuretest.Server) azure.Options {
@@ -51,7 +52,7 @@ func TestConformance(t *testing.T) {
 func TestLive(t *testing.T) {
 	endpoint := os.Getenv("COUNTERSIGN_AZURE_ENDPOINT")
 	if endpoint == "" {
-		t.Skip("set COUNTERSIGN_AZURE_ENDPOINT, and sign in with az, to test against a real pool")
+		testenv.Skip(t, "set COUNTERSIGN_AZURE_ENDPOINT, and sign in with az, to test against a real pool")
 	}
 	profile := &config.Profile{Azure: config.Azure{Endpoint: strings.TrimRight(endpoint, "/"), Credential: config.AzureCLI}}
 	conformance.Run(t, open(t, azure.Options{Profile: profile, HostSecret: []byte(rand.Text())}))

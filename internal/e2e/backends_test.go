@@ -40,7 +40,7 @@ func TestANotebookSession(t *testing.T) {
 func TestTheHostRunsNothingWithoutBothAuthorisations(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
-		t.Skip("the local backend needs Linux")
+		testenv.Skip(t, "the local backend needs Linux")
 	}
 	testenv.Tool(t, "python3")
 	const key, profile, flag = "allow_unsandboxed = true", "[profiles.host]\nbackend = \"local\"", "--allow-unsandboxed"

@@ -5,12 +5,16 @@ package testenv
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Patience bounds every wait for a condition. It is generous, since it only ever ends a failing test.
@@ -21,6 +25,19 @@ func Missing(t testing.TB, why string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
 		t.Fatal(why)
+	}
+	Skip(t, why)
+}
+
+// Skip ends a test that cannot run here, even in CI, and has "make test" report it.
+func Skip(t testing.TB, why string) {
+	t.Helper()
+	// The Python tests append to the same file.
+	if path := os.Getenv("COUNTERSIGN_TEST_SKIPS"); path != "" {
+		file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
+		require.NoError(t, err)
+		_, err = fmt.Fprintf(file, "%s: %s\n", t.Name(), why)
+		require.NoError(t, errors.Join(err, file.Close()))
 	}
 	t.Skip(why)
 }

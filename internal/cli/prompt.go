@@ -1,12 +1,15 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/signals"
@@ -15,8 +18,9 @@ import (
 // prompt asks the person at the terminal.
 type prompt struct {
 	terminal *os.File
-	// line is the read in progress, if any.
-	line chan *string
+	// strayInput is set once something was typed that answered no question about the block on the screen.
+	// A "y" could then be the end of a sentence, such as a reason to deny, and so must be confirmed.
+	strayInput bool
 }
 
 var errNoAnswer = errors.New("the terminal closed before an answer was given")
@@ -39,30 +43,66 @@ func openPrompt(stdinUsed bool) *prompt {
 
 // ask returns the next line typed after the question appears. Anything typed before was meant for something else.
 func (p *prompt) ask(ctx context.Context, question string) (string, error) {
-	discardInput(p.terminal)
-	if p.line == nil || len(p.line) > 0 {
-		line := make(chan *string, 1)
-		p.line = line
-		go func() {
-			if text, err := bufio.NewReader(p.terminal).ReadString('\n'); err == nil {
-				line <- &text
-			} else {
-				line <- nil
-			}
-		}()
+	p.discardInput()
+	return p.readLine(ctx, question)
+}
+
+// discardInput drops what was typed and not yet read, and notes whether that was any text.
+func (p *prompt) discardInput() {
+	// Only in raw mode can a line be read before its Enter.
+	saved, err := term.MakeRaw(int(p.terminal.Fd()))
+	if err != nil {
+		p.strayInput = true
+		return
 	}
-	fmt.Fprint(os.Stderr, styled(os.Stderr, bold, question))
-	select {
-	case text := <-p.line:
-		if p.line = nil; text == nil {
-			fmt.Fprintln(os.Stderr)
-			return "", errNoAnswer
+	defer term.Restore(int(p.terminal.Fd()), saved) //nolint:errcheck // it fails only if the terminal has closed
+	for p.hasInput(0) {
+		text, err := p.read()
+		if err != nil {
+			return
 		}
-		return strings.TrimSpace(*text), nil
-	case <-ctx.Done():
-		fmt.Fprintln(os.Stderr)
-		return "", context.Cause(ctx)
+		p.strayInput = p.strayInput || strings.Trim(text, " \r\n\x00") != ""
 	}
+}
+
+// hasInput waits up to timeout for something to read.
+func (p *prompt) hasInput(timeout time.Duration) bool {
+	var readable unix.FdSet
+	readable.Set(int(p.terminal.Fd()))
+	count, _ := unix.Select(int(p.terminal.Fd())+1, &readable, nil, nil, new(unix.NsecToTimeval(timeout.Nanoseconds())))
+	return count > 0
+}
+
+func (p *prompt) read() (string, error) {
+	buffer := make([]byte, 4096) // a terminal's longest line
+	n, err := p.terminal.Read(buffer)
+	return string(buffer[:n]), err
+}
+
+// readLine shows a question and returns the next line, even one that was typed ahead.
+func (p *prompt) readLine(ctx context.Context, question string) (string, error) {
+	fmt.Fprint(os.Stderr, styled(os.Stderr, bold, question))
+	for !p.hasInput(100 * time.Millisecond) {
+		if ctx.Err() != nil {
+			fmt.Fprintln(os.Stderr)
+			return "", context.Cause(ctx)
+		}
+	}
+	line, err := p.read()
+	if err != nil {
+		fmt.Fprintln(os.Stderr)
+		return "", errNoAnswer
+	}
+	return strings.TrimSpace(line), nil
+}
+
+// confirmed reports whether a "y" was surely meant as an approval of the block.
+func (p *prompt) confirmed(ctx context.Context, b signals.Block) bool {
+	if !p.strayInput {
+		return true
+	}
+	answer, err := p.ask(ctx, "Other text was typed too, so please confirm. To run the block, type "+b.Digest[:4]+", the first digits of its digest: ")
+	return err == nil && strings.EqualFold(answer, b.Digest[:4])
 }
 
 var (
@@ -79,6 +119,7 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 	}
 	asking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	defer func() { p.strayInput = false }()
 	go func() {
 		if _, err := overseer.Wait(asking, b.ID); err == nil {
 			stop(errDecidedElsewhere)
@@ -89,15 +130,20 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		switch answer = strings.ToLower(answer); {
 		case err != nil:
 		case answer == "y" || answer == "yes":
+			if !p.confirmed(asking, b) {
+				continue
+			}
 			err = client.Persist(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
 		case answer == "n" || answer == "no":
-			reason, _ := p.ask(asking, "Reason, for the submitter (optional): ") // the denial stands without one
+			// This question stays although the block may end, or the reason would be typed at the next block's question.
+			reason, _ := p.readLine(ctx, "Reason, for the submitter (optional): ") // the denial stands without one
 			lasting := context.WithoutCancel(ctx)
 			err = client.Persist(lasting, func() error { return overseer.Deny(lasting, b.ID, reason) })
 		case reviewing && (answer == "s" || answer == "skip"):
 		case reviewing && (answer == "q" || answer == "quit"):
 			return errQuit
 		default:
+			p.strayInput = p.strayInput || answer != ""
 			continue
 		}
 		if errors.Is(err, errDecidedElsewhere) || isConflict(err) {

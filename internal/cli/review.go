@@ -158,11 +158,13 @@ func (p *prompt) page(ctx context.Context, text string) error {
 	for line := range strings.Lines(text) {
 		for line != "" {
 			if rows >= height-3 {
-				if answer, err := p.ask(ctx, "-- Enter for more, q to quit -- "); err != nil {
+				answer, err := p.ask(ctx, "-- Enter for more, q to quit -- ")
+				if err != nil {
 					return err
 				} else if answer == "q" {
 					return errQuit
 				}
+				p.strayInput = p.strayInput || answer != ""
 				rows = 0
 			}
 			// A line longer than the screen is cut into parts too.

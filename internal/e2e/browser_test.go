@@ -118,6 +118,8 @@ func (b browser) picture(name string) {
 	}
 }
 
+var approveKey = chromedp.KeyEvent(kb.Enter, chromedp.KeyModifiers(input.ModifierAlt))
+
 const hostile = "<img src=x id=planted> [link](http://a.test) \x1b[2J\u202e"
 
 func TestTheConsole(t *testing.T) {
@@ -148,12 +150,12 @@ func TestTheConsole(t *testing.T) {
 	assert.Regexp(t, `(?s)KeyError.*-axes = .*Total.*\+axes = .*total.*sales.csv`, b.eval("document.body.innerText"))
 	b.picture("block")
 	b.ready(first)
-	b.do(chromedp.KeyEvent("a"))
+	b.do(approveKey)
 	assert.Equal(t, "reviewer", w.ends(first, signals.Succeeded).DecidedBy)
 
 	// A key that comes as a page is shown was meant for another.
 	b.ready(second)
-	b.eval(`(window.dispatchEvent(new Event("pageshow")), document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "a", bubbles: true })))`)
+	b.eval(`(window.dispatchEvent(new Event("pageshow")), document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", altKey: true, bubbles: true })))`)
 	b.ready(second)
 	assert.Equal(t, signals.Pending, w.get(second).Status)
 	assert.Regexp(t, `<img src=x id=planted>.*⟦U\+001B⟧\[2J⟦U\+202E⟧.*⟦500 blanks⟧ rm -r`, b.eval(`document.getElementById("code").textContent`))

@@ -78,21 +78,46 @@ function move(step) {
   rows[Math.max(0, Math.min(rows.length - 1, rows.indexOf(document.activeElement) + step))]?.focus();
 }
 
+// No key that types text approves, since a reason can be typed at any moment, and the "d" before it can be lost.
+function approveByKey(event) {
+  const typingReason = event.target.matches("input") || byId("reason").value !== "";
+  if (typingReason) return showKeyHint("Nothing was approved, because you are writing a reason to deny. Esc discards it.");
+  if (event.repeat || !document.body.hasAttribute("data-armed")) return settle();
+  byId("approve").requestSubmit();
+}
+
+function showKeyHint(text) {
+  byId("key-hint").textContent = text;
+  byId("key-hint").hidden = false;
+}
+
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input, select")) {
-    if (event.key === "Escape") event.target.blur();
+  if (event.ctrlKey || event.metaKey) return;
+  if (event.altKey) {
+    if (event.key === "Enter" && byId("approve")) {
+      event.preventDefault();
+      approveByKey(event);
+    }
     return;
   }
-  if (event.key === "j" || event.key === "k") return move(event.key === "j" ? 1 : -1);
-  if (!document.body.hasAttribute("data-armed")) return settle();
-  if (event.repeat || !byId("decide")) return;
-  if (event.key === "a") byId("approve")?.requestSubmit();
-  else if (event.key === "n") byId("skip").click();
-  else if (event.key === "d") {
-    event.preventDefault();
-    byId("reason").focus();
+  if (event.target.matches("input, select")) {
+    if (event.key !== "Escape") return;
+    if (event.target.id === "reason") event.target.value = "";
+    return event.target.blur();
   }
+  if (event.key === "j" || event.key === "k") return move(event.key === "j" ? 1 : -1);
+  if (!byId("decide")) return;
+  if (event.key === "d") {
+    event.preventDefault();
+    return byId("reason").focus();
+  }
+  const armed = document.body.hasAttribute("data-armed");
+  if (event.key === "n" && armed && !event.repeat) return byId("skip").click();
+  if (event.key === "a" && byId("approve")) showKeyHint("To approve, press Alt+Enter. To deny, press d and type a reason.");
+  const typed = event.key.length === 1 && event.key !== " ";
+  // Otherwise the next space or Enter would press a focused Approve button.
+  if (typed) event.target.blur();
+  if (typed || !armed) settle();
 });
 document.addEventListener("submit", () => setTimeout(settle));
 

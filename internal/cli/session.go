@@ -26,7 +26,7 @@ func (a *app) sessionCommand() *cobra.Command {
 	open := command("open NAME", "Open a session, or open anew one that has closed", 1, 1, a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
 		s, err := c.OpenSession(ctx, args[0], profile)
 		if s.Status == signals.SessionLost {
-			note("The session is lost (%s): restart it.", s.Reason)
+			note("The session is lost (%s): close it, and open it again.", s.Reason)
 		}
 		return changed("Opened", s, err)
 	}))

@@ -34,7 +34,7 @@ func pythonWith(t *testing.T, modules string) string {
 
 func TestThePythonClient(t *testing.T) {
 	t.Parallel()
-	cmd := exec.Command(pythonWith(t, "build, hatchling"), "-m", "unittest", "discover", "-s", "clients/python/tests")
+	cmd := exec.Command(pythonWith(t, "build, hatchling, pydantic"), "-m", "unittest", "discover", "-s", "clients/python/tests")
 	cmd.Dir, cmd.Env = "../..", append(os.Environ(), "COUNTERSIGN_IMAGE="+testenv.Image(t))
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)

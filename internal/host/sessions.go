@@ -129,7 +129,7 @@ func (h *Host) endSession(s ledger.Session, status signals.SessionStatus, reason
 	return err
 }
 
-const sandboxGone = "its sandbox is gone, with its files"
+const sandboxGone = "its sandbox is gone, with all files that were not in a work_dir"
 
 // Claimant is a block, as far as its session is concerned.
 type Claimant struct {
@@ -176,7 +176,7 @@ func refusal(s ledger.Session, c Claimant) *wire.Result {
 	case s.Restarting:
 		return wire.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s is being restarted: submit the block again once a restart has succeeded", s.Name)
 	case s.Status == signals.SessionLost:
-		return wire.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): restart it and redo the earlier steps", s.Name, s.Reason)
+		return wire.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): close it and open it again, which gives it a new sandbox", s.Name, s.Reason)
 	case c.Generation != "" && c.Generation != s.Generation:
 		return wire.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
 	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || s.Made.ImageID != c.Sandbox.ImageID):

@@ -81,7 +81,8 @@ func New(ctx context.Context, c *client.Client, profile, version string) (*mcp.S
 		Description: "Wait a while for a block's result. If it is still pending, nothing is wrong: call this again, and do not resubmit."}, t.wait)
 	mcp.AddTool(server, &mcp.Tool{Name: "cancel_block", Description: "Withdraw a block, or stop it if it is running."}, t.cancel)
 	mcp.AddTool(server, &mcp.Tool{Name: "list_files", Annotations: readOnly, Description: "List the names and sizes of a session's files."}, t.files)
-	mcp.AddTool(server, &mcp.Tool{Name: "restart_session", Description: "Clear a session's files and state. This also brings back, empty, one that is lost or closed."}, t.restart)
+	mcp.AddTool(server, &mcp.Tool{Name: "restart_session", Description: "Delete all of a session's files and state, and carry on with an empty one."}, t.restart)
+	mcp.AddTool(server, &mcp.Tool{Name: "reopen_session", Description: "Give a new sandbox to a session that is lost or closed. This deletes no file that still exists."}, t.reopen)
 	mcp.AddTool(server, &mcp.Tool{Name: "close_session", Description: "Close a session and delete its files, once nobody needs them."}, t.close)
 	return server, nil
 }
@@ -172,7 +173,7 @@ func (t tools) result(b signals.Block, err error) (*mcp.CallToolResult, any, err
 		lines = append(lines, "Reason: "+b.Reason)
 	}
 	if b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost {
-		next = "Call restart_session for an empty session of that name."
+		next = "Call reopen_session to carry on in a new sandbox."
 		lines = append(lines, next)
 	}
 	for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
@@ -204,6 +205,18 @@ func (t tools) restart(ctx context.Context, _ *mcp.CallToolRequest, in sessionIn
 		return nil, nil, err
 	}
 	s, err := t.client.RestartSession(ctx, in.Session)
+	return nil, s, err
+}
+
+func (t tools) reopen(ctx context.Context, _ *mcp.CallToolRequest, in sessionInput) (*mcp.CallToolResult, any, error) {
+	s, err := t.client.Session(ctx, in.Session)
+	if err == nil && s.Status == signals.SessionLost {
+		_, err = t.client.CloseSession(ctx, in.Session)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err = t.client.OpenSession(ctx, in.Session, t.profile)
 	return nil, s, err
 }
 

@@ -41,8 +41,16 @@ class Server:
         self.data = self.folder / "data"
         os.environ["COUNTERSIGN_DATA"] = str(self.data)
         atexit.register(shutil.rmtree, self.folder)
+        self.data.mkdir(mode=0o700)
+        self.work = self.folder / "work"
+        self.configure()
         self.start()
         atexit.register(self.stop)
+
+    def configure(self, more=""):
+        """Write the configuration, whose profile "bound" keeps its workspaces on the host."""
+        profile = f'image = "{os.environ["COUNTERSIGN_IMAGE"]}"\nwork_dir = "{self.work}"\n{more}'
+        (self.data / "countersign.toml").write_text(f"[profiles.bound]\n{profile}")
 
     def start(self):
         command = ["countersign", "serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0"]
@@ -102,6 +110,13 @@ class Case(unittest.TestCase):
         self.server = shared_server()
         self.client = countersign.Client()
         self.folder = Path(tempfile.mkdtemp(dir=self.server.folder))
+
+    def skip(self, why):
+        """Skip this test, and have "make test" report it."""
+        if path := os.environ.get("COUNTERSIGN_TEST_SKIPS"):
+            with open(path, "a") as file:
+                print(f"{self.id()}: {why}", file=file)
+        self.skipTest(why)
 
     def run_approved(self, program, python=sys.executable, **env):
         """Run a program outside the checkout, approve what it submits, and return what it printed."""

@@ -1,21 +1,26 @@
 import asyncio
 import importlib.util
 import os
+import subprocess
 import unittest
 from unittest import mock
 
+import autogen_stand_in
 from support import PACKAGE, Case, examples, until
 
-if installed := importlib.util.find_spec("autogen_core"):
-    from autogen_core import CancellationToken
-    from autogen_core.code_executor import CodeBlock, CodeExecutor
-    from countersign.autogen import CountersignCodeExecutor
+if not importlib.util.find_spec("autogen_core"):
+    autogen_stand_in.install()
 
-needs_agents = unittest.skipUnless(importlib.util.find_spec("autogen_agentchat"), "AgentChat is not installed")
+from autogen_core import CancellationToken  # noqa: E402
+from autogen_core.code_executor import CodeBlock, CodeExecutor  # noqa: E402
+from countersign.autogen import CountersignCodeExecutor  # noqa: E402
 
 
-@unittest.skipUnless(installed, "AutoGen is not installed")
 class Executor(Case, unittest.IsolatedAsyncioTestCase):
+    def need_autogen(self):
+        if not importlib.util.find_spec("autogen_agentchat"):
+            self.skip("AutoGen's AgentChat is not installed")
+
     def approve(self, submission):
         for block in submission.blocks:
             self.server.approve(block.id)
@@ -24,8 +29,8 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
         result = await executor.execute_code_blocks([CodeBlock(s, "SH") for s in scripts], token or CancellationToken())
         return result.exit_code, result.output
 
-    @needs_agents
     async def test_an_agent_runs_two_blocks_and_sees_a_denial(self):
+        self.need_autogen()
         from autogen_agentchat.agents import CodeExecutorAgent
 
         decisions = iter([self.approve, lambda s: self.server.deny(s.blocks[0].id, "keep that file")])
@@ -39,8 +44,8 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
             result = await agent.run(task="```sh\nrm n\n```")
             self.assertIn("Code execution was not approved. Reason: keep that file", result.messages[-1].to_text())
 
-    @needs_agents
     def test_the_examples(self):
+        self.need_autogen()
         env = {"PYTHONPATH": str(PACKAGE / "src"), "COUNTERSIGN_OPERATOR_TOKEN": self.server.token("operator")}
         for example in examples("autogen.md"):
             with self.subTest(example):
@@ -91,6 +96,36 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
             self.assertIn("A new sandbox is ready", (await self.execute(executor, "ls"))[1])
             self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
 
+    async def test_only_its_caller_restarts_a_session(self):
+        def remove_container():
+            listing = ["docker", "ps", "--quiet", "--filter", f"label=countersign.session={executor.session}"]
+            subprocess.check_output(["docker", "rm", "--force", *subprocess.check_output(listing).split()])
+
+        def change_profile():
+            self.server.stop()
+            self.server.configure('env = { NEW = "1" }')
+            self.server.start()
+
+        (self.folder / "in").write_text("given\n")
+        async with CountersignCodeExecutor(
+            profile="bound",
+            work_dir=self.folder,
+            uploads=["in"],
+            operator_token=self.server.token("operator"),
+            on_pending=self.approve,
+        ) as executor:
+            await self.execute(executor, "echo changed > in; echo made > out")
+            (self.folder / "in").write_text("given\n")
+            for mishap in (remove_container, lambda: self.client.close_session(executor.session)):
+                mishap()
+                self.assertIn("still has its files", (await self.execute(executor, "true"))[1])
+                self.assertEqual(await self.execute(executor, "cat in out"), (0, "changed\nmade\n"))
+            change_profile()
+            self.assertIn("has changed", (await self.execute(executor, "true"))[1])
+            self.assertEqual((self.server.work / executor.session / "out").read_text(), "made\n")
+            await executor.restart()
+            self.assertEqual(await self.execute(executor, "cat *"), (0, "given\n"))
+
     async def test_files_stay_without_an_operator(self):
         async with CountersignCodeExecutor(work_dir=self.folder, on_pending=self.approve) as executor:
             with self.assertLogs("countersign", "WARNING"):
@@ -98,6 +133,7 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
         self.assertEqual(list(self.folder.iterdir()), [])
 
     def test_a_config_holds_no_token(self):
+        self.need_autogen()
         executor = CountersignCodeExecutor(profile="data", timeout=5, token="secret", operator_token="secret")
         dumped = executor.dump_component()
         self.assertNotIn("secret", dumped.model_dump_json() + repr(executor) + repr(vars(executor)))

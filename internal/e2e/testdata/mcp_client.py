@@ -36,6 +36,7 @@ async def main():
             "cancel_block",
             "list_files",
             "restart_session",
+            "reopen_session",
             "close_session",
         }, tools
         assert "pandas==" in tools["run_code"]
@@ -65,7 +66,7 @@ async def main():
             _, text, failed = await call(session, "wait_for_result", {"id": fresh["id"]})
             assert failed and "once is enough" in text, text
 
-        for tool in ("list_files", "close_session", "restart_session"):
+        for tool in ("list_files", "close_session", "reopen_session", "restart_session"):
             _, text, failed = await call(session, tool, {"session": "s"})
             assert not failed, text
 

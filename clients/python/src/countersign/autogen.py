@@ -159,7 +159,9 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         """Cancel what has not finished, and begin again with a sandbox that holds only the uploads."""
         name = self.session
         await self._cancel_executions()
-        await self._renew(name)
+        await self._client.open_session(name, self._config.profile)  # it may have closed
+        await self._client.restart_session(name)
+        await self._upload(name)
 
     async def execute_code_blocks(
         self, code_blocks: list[CodeBlock], cancellation_token: CancellationToken
@@ -250,19 +252,25 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
                     log.warning("%d files of block %s are not listed or downloaded", block.files_dropped, block.id)
             if block.status != "succeeded":
                 break
-        if block.cause in ("session_closed", "sandbox_lost", "profile_changed"):
-            await self._renew(session)
-            output += "\nA new sandbox is ready. The files and packages of earlier blocks are gone."
+        if block.cause in ("session_closed", "sandbox_lost"):
+            output += "\n" + await self._reopen(session)
         elif block.status != "halted":
             await self._download(session, list(produced))
         return CodeResult(exit_code=exit_code, output=output)
 
-    async def _renew(self, session: str) -> None:
-        if (await self._client.get_session(session)).status == "closed":
-            await self._client.open_session(session, self._config.profile)
-        else:
-            await self._client.restart_session(session)
+    async def _reopen(self, session: str) -> str:
+        """Replace a sandbox that has gone, and say what the new one holds.
+
+        This never restarts the session, which would delete the files that a profile keeps in its work_dir.
+        """
+        if (await self._client.get_session(session)).status == "lost":
+            await self._client.close_session(session)
+        profile = (await self._client.open_session(session, self._config.profile)).profile
+        if any(p.name == profile and p.sandbox.get("work_dir") for p in await self._client.profiles()):
+            # The uploads are still there too, and blocks may have changed them.
+            return "A new sandbox is ready. The workspace still has its files, but installed packages are gone."
         await self._upload(session)
+        return "A new sandbox is ready. The files and packages of earlier blocks are gone."
 
     async def _upload(self, session: str) -> None:
         for name in self._config.uploads:

@@ -5,4 +5,4 @@ decls:
   encoding/json.Unmarshal: false
   fmt.Fprintf: false
   errors.AsType: false
-  (github.com/countersign/countersign/internal/stamp.Keys).Verify: false
+  (github.com/countersign/countersign/internal/auth/signature.Keys).Verify: false

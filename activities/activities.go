@@ -8,21 +8,21 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/temporal"
+	sdktemporal "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 )
 
 // Shared are the activities that belong to no host. All fields are required.
 type Shared struct {
-	Cluster *cluster.Cluster
+	Cluster *temporal.Conn
 	Webhook config.Webhook
 	Secrets *secret.Set
 	Log     *zap.Logger
@@ -30,31 +30,31 @@ type Shared struct {
 
 // Register adds the activities to the worker that runs the workflows.
 func (a *Shared) Register(r worker.ActivityRegistry) {
-	register(r, map[string]any{wire.Alert: beating(a.alert), wire.Notify: beating(a.notify), wire.Wake: beating(a.wake)})
+	register(r, map[string]any{payload.Alert: withHeartbeat(a.alert), payload.Notify: withHeartbeat(a.notify), payload.Wake: withHeartbeat(a.wake)})
 }
 
 // OnHost are the activities that only one host can do. All fields are required.
 type OnHost struct {
-	Host    *host.Host
-	Cluster *cluster.Cluster
+	Host    *runner.Runner
+	Cluster *temporal.Conn
 	// Keys verify approvals.
-	Keys stamp.KeyFile
+	Keys auth.KeyFile
 	// Route reaches the worker that they are registered with.
-	Route wire.Route
+	Route payload.Route
 }
 
 // Register adds the activities to the host's worker.
 func (a *OnHost) Register(r worker.ActivityRegistry) {
 	register(r, map[string]any{
-		wire.Prepare:        beating(a.prepare),
-		wire.Recheck:        beating(a.recheck),
-		wire.Execute:        beating(a.execute),
-		wire.Collect:        beating(a.collect),
-		wire.Cleanup:        beating(a.cleanup),
-		wire.OpenSession:    beating(a.openSession),
-		wire.CheckSession:   beating(a.checkSession),
-		wire.RestartSession: beating(a.restartSession),
-		wire.CloseSession:   beating(a.closeSession),
+		payload.Prepare:        withHeartbeat(a.prepare),
+		payload.Recheck:        withHeartbeat(a.recheck),
+		payload.Execute:        withHeartbeat(a.execute),
+		payload.Collect:        withHeartbeat(a.collect),
+		payload.Cleanup:        withHeartbeat(a.cleanup),
+		payload.OpenSession:    withHeartbeat(a.openSession),
+		payload.CheckSession:   withHeartbeat(a.checkSession),
+		payload.RestartSession: withHeartbeat(a.restartSession),
+		payload.CloseSession:   withHeartbeat(a.closeSession),
 	})
 }
 
@@ -67,10 +67,10 @@ func register(r worker.ActivityRegistry, byName map[string]any) {
 // heartbeatInterval is also how long a cancellation takes to arrive, since it comes in a heartbeat's reply.
 const heartbeatInterval = 500 * time.Millisecond
 
-// beating makes an activity heartbeat while it runs. Its context ends with
-// host.ErrCancel if the workflow cancelled it, and with another cause if the
+// withHeartbeat makes an activity heartbeat while it runs. Its context ends with
+// runner.ErrCancel if the workflow cancelled it, and with another cause if the
 // worker is stopping or has lost touch with Temporal.
-func beating[In, Out any](do func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+func withHeartbeat[In, Out any](do func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
 	return func(outer context.Context, in In) (Out, error) {
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(outer))
 		defer cancel(nil)
@@ -84,8 +84,8 @@ func beating[In, Out any](do func(context.Context, In) (Out, error)) func(contex
 				case <-ctx.Done():
 				case <-outer.Done():
 					cause := context.Cause(outer)
-					if temporal.IsCanceledError(cause) {
-						cause = host.ErrCancel
+					if sdktemporal.IsCanceledError(cause) {
+						cause = runner.ErrCancel
 					}
 					cancel(cause)
 				}
@@ -98,6 +98,6 @@ func beating[In, Out any](do func(context.Context, In) (Out, error)) func(contex
 // none is the result of an activity that has nothing to say.
 type none = *struct{}
 
-func (a *OnHost) cleanup(ctx context.Context, in wire.CleanupInput) (none, error) {
+func (a *OnHost) cleanup(ctx context.Context, in payload.CleanupInput) (none, error) {
 	return nil, a.Host.Cleanup(ctx, in.Block)
 }

@@ -15,14 +15,15 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/visible"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
-func (a *Shared) alert(ctx context.Context, in wire.AlertInput) (none, error) {
+func (a *Shared) alert(ctx context.Context, in payload.AlertInput) (none, error) {
 	alert := &in.Alert
-	alert.Message = visible.Line(visible.Cut(a.Secrets.String(alert.Message), 1200))
+	alert.Message = display.Line(display.Cut(a.Secrets.String(alert.Message), 1200))
 	a.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
 		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
 	if in.Halt != nil {
@@ -30,7 +31,7 @@ func (a *Shared) alert(ctx context.Context, in wire.AlertInput) (none, error) {
 			return nil, err
 		}
 	}
-	return nil, a.Cluster.Alert(ctx, wire.AlertInput{Alert: *alert, Webhook: a.Webhook.URL != ""})
+	return nil, a.Cluster.Alert(ctx, payload.AlertInput{Alert: *alert, Webhook: a.Webhook.URL != ""})
 }
 
 // wake has the waiting blocks that a halt covers look again.
@@ -39,7 +40,7 @@ func (a *Shared) wake(ctx context.Context, halt signals.Halt) (none, error) {
 	if halt.Scope == signals.HaltProfile {
 		attribute = signals.AttrProfile
 	}
-	return nil, a.Cluster.Wake(ctx, wire.Equals(attribute, halt.Name))
+	return nil, a.Cluster.Wake(ctx, temporal.Equals(attribute, halt.Name))
 }
 
 // webhookClient follows no redirect and uses no proxy: only the configured endpoint hears of an alert.

@@ -10,15 +10,15 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/host"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
 )
 
 // execute is the only way to start a block's code. It trusts nothing upstream,
 // since whoever can reach Temporal can schedule it with any input.
-func (a *OnHost) execute(ctx context.Context, in wire.ExecuteInput) (wire.Result, error) {
+func (a *OnHost) execute(ctx context.Context, in payload.ExecuteInput) (payload.Result, error) {
 	info := activity.GetInfo(ctx)
 	block := info.WorkflowExecution.ID
 	sandbox, err := a.gate(info, in)
@@ -26,30 +26,30 @@ func (a *OnHost) execute(ctx context.Context, in wire.ExecuteInput) (wire.Result
 		a.Host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
 		return *a.Host.Refused(block, err.Error()), nil
 	}
-	result, err := a.Host.Execute(ctx, host.Job{
-		Run:      backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: describe.Seconds(in.TimeoutSeconds)},
-		Claimant: host.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
-		Approval: host.Approval{Run: in.Run, At: in.Approval.Stamp.At},
-		Admit:    func(ctx context.Context) (*wire.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
+	result, err := a.Host.Execute(ctx, runner.Job{
+		Run:      backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: display.Seconds(in.TimeoutSeconds)},
+		Claimant: runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
+		Approval: runner.Approval{Run: in.Run, At: in.Approval.Signature.At},
+		Admit:    func(ctx context.Context) (*payload.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
 	})
 	if err != nil {
 		// Temporal requeues a paused activity that fails retryably, whatever its retry policy.
-		return result, temporal.NewNonRetryableApplicationError(a.Host.Secrets.String(err.Error()), "NoAnswer", nil)
+		return result, temporal.NewNonRetryableApplicationError(a.Host.Secrets.String(err.Error()), "NoAnswer", ctx.Err())
 	}
 	return result, nil
 }
 
 // gate checks that the approval covers exactly what would run: this block, in
 // this run, on this host, in the profile as it is configured now.
-func (a *OnHost) gate(info activity.Info, in wire.ExecuteInput) (signals.Sandbox, error) {
+func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sandbox, error) {
 	if err := checkCaller(info, in.Run); err != nil {
 		return signals.Sandbox{}, err
 	}
-	subject := wire.Subject{Namespace: info.Namespace, Block: info.WorkflowExecution.ID, Run: info.WorkflowExecution.RunID, Submitter: in.Submitter}
-	if err := a.Keys.Verify(in.Approval.Stamp, in.Approval.Statement(signals.Approve, subject)); err != nil {
+	subject := payload.Subject{Namespace: info.Namespace, Block: info.WorkflowExecution.ID, Run: info.WorkflowExecution.RunID, Submitter: in.Submitter}
+	if err := a.Keys.Verify(in.Approval.Signature, in.Approval.Statement(signals.Approve, subject)); err != nil {
 		return signals.Sandbox{}, fmt.Errorf("the approval is not valid (%w)", err)
 	}
-	if in.Approval.Stamp.Name == in.Submitter {
+	if in.Approval.Signature.Name == in.Submitter {
 		return signals.Sandbox{}, errors.New("it was approved by its own submitter")
 	}
 	profile := a.Host.Config.Profiles[in.Profile]
@@ -82,7 +82,7 @@ func checkCaller(info activity.Info, firstRun string) error {
 }
 
 // refuseReset ends a block that could never pass the gate, and that may have run before its workflow was reset.
-func (a *OnHost) refuseReset(ctx context.Context, firstRun string) *wire.Result {
+func (a *OnHost) refuseReset(ctx context.Context, firstRun string) *payload.Result {
 	info := activity.GetInfo(ctx)
 	if err := checkCaller(info, firstRun); err != nil {
 		return a.Host.Refused(info.WorkflowExecution.ID, err.Error())
@@ -91,14 +91,14 @@ func (a *OnHost) refuseReset(ctx context.Context, firstRun string) *wire.Result 
 }
 
 // collect recovers the result of a block whose Execute gave no answer. It never starts code.
-func (a *OnHost) collect(ctx context.Context, in wire.CollectInput) (wire.Result, error) {
+func (a *OnHost) collect(ctx context.Context, in payload.CollectInput) (payload.Result, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return *stop, nil
 	}
 	if in.Cancel {
 		cancelled, cancel := context.WithCancelCause(ctx)
-		cancel(host.ErrCancel)
+		cancel(runner.ErrCancel)
 		ctx = cancelled
 	}
-	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, host.Approval{Run: in.Run, At: in.ApprovedAt})
+	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, runner.Approval{Run: in.Run, At: in.ApprovedAt})
 }

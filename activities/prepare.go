@@ -9,28 +9,28 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/ledger"
-	"github.com/countersign/countersign/internal/source"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
 )
 
-func invalid(cause signals.Cause, format string, args ...any) *wire.Result {
-	return wire.Unrun(signals.Invalid, cause, format, args...)
+func invalid(cause signals.Cause, format string, args ...any) *payload.Result {
+	return payload.Unrun(signals.Invalid, cause, format, args...)
 }
 
 // prepare fixes what a block would run in, and ends it if it could not run, so that nobody reviews it in vain.
-func (a *OnHost) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, error) {
+func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (payload.Plan, error) {
 	s := in.Submission
-	plan := wire.Plan{
+	plan := payload.Plan{
 		Host: a.Host.ID(), Route: a.Route, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
-		Language: source.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration,
+		Language: code.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration,
 	}
 	var err error
 	if plan.Stop = a.refuseReset(ctx, in.Run); plan.Stop == nil {
-		plan.Stop, err = screen(ctx, a.Cluster, in)
+		plan.Stop, err = checkSubmission(ctx, a.Cluster, in)
 	}
 	if plan.Stop == nil && err == nil && s.Session != "" {
 		plan.Stop, err = a.join(ctx, in, &plan)
@@ -39,25 +39,25 @@ func (a *OnHost) prepare(ctx context.Context, in wire.PrepareInput) (wire.Plan, 
 		plan.Stop, err = a.resolve(ctx, s, &plan)
 	}
 	if plan.Stop == nil && err == nil && !plan.Redirect {
-		plan.Standing, err = a.standing(ctx, wire.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
+		plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
 		plan.Warm = plan.Stop == nil && err == nil && a.Host.Warm(activity.GetInfo(ctx).WorkflowExecution.ID, s.Session, *plan.Sandbox)
 	}
 	return plan, err
 }
 
-func (a *OnHost) profile(name string) (*config.Profile, *wire.Result) {
+func (a *OnHost) profile(name string) (*config.Profile, *payload.Result) {
 	if p := a.Host.Config.Profiles[name]; p != nil {
 		return p, nil
 	}
-	return nil, wire.NoProfile(name, a.Host.Config.ProfileNames())
+	return nil, payload.NoProfile(name, a.Host.Config.ProfileNames())
 }
 
 // join finds the block's session, opening it if its name is new.
-func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan) (*wire.Result, error) {
+func (a *OnHost) join(ctx context.Context, in payload.PrepareInput, plan *payload.Plan) (*payload.Result, error) {
 	name := in.Submission.Session
 	local, err := a.Host.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && local.Status == signals.SessionClosed {
-		badProfile := func() (*wire.Result, error) {
+		badProfile := func() (*payload.Result, error) {
 			_, stop := a.profile(plan.Profile)
 			return stop, nil
 		}
@@ -65,7 +65,7 @@ func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan
 		case stop != nil || err != nil:
 			return stop, err
 		case found.Queue != a.Route.Queue:
-			*plan = wire.Plan{Redirect: true, Route: found.Route}
+			*plan = payload.Plan{Redirect: true, Route: found.Route}
 			return nil, nil
 		case found.Session.Host != a.Host.ID():
 			return hostGone(name), nil
@@ -78,7 +78,7 @@ func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan
 	case err != nil:
 		return nil, err
 	case local.Owner != in.Submitter:
-		return wire.NotOwner(name), nil
+		return payload.NotOwner(name), nil
 	case in.Submission.Profile != "" && in.Submission.Profile != local.Profile:
 		return invalid(signals.CauseBadProfile, "the session %s uses the profile %s: leave the profile out, or use another session", name, local.Profile), nil
 	}
@@ -87,7 +87,7 @@ func (a *OnHost) join(ctx context.Context, in wire.PrepareInput, plan *wire.Plan
 }
 
 // resolve checks the block against its profile, and pins that down to an image.
-func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *wire.Plan) (*wire.Result, error) {
+func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payload.Plan) (*payload.Result, error) {
 	p, stop := a.profile(plan.Profile)
 	if stop != nil {
 		return stop, nil
@@ -97,7 +97,7 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *wire.P
 		return invalid(signals.CauseBadTimeout, "the time limit must be from 100ms to %s in the profile %s", p.MaxTimeout, p.Name), nil
 	}
 	if a.Host.Secrets.In(s.Code) {
-		return wire.HoldsSecret(), nil
+		return payload.HoldsSecret(), nil
 	}
 	// Before the backend is touched: a halted profile gets no retry.
 	if stop, err := halted(ctx, a.Cluster, signals.HaltProfile, p.Name); stop != nil || err != nil {
@@ -113,16 +113,16 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *wire.P
 		return invalid(signals.CauseBadLanguage, "the language %.40q is not supported in the profile %s: use %s", plan.Language, p.Name, strings.Join(image.Languages, ", ")), nil
 	}
 	if image.MaxCode > 0 && len(s.Code) > image.MaxCode {
-		return invalid(signals.CauseBadCode, "the code is larger than the %s that the profile %s takes: split it into blocks", describe.Bytes(int64(image.MaxCode)), p.Name), nil
+		return invalid(signals.CauseBadCode, "the code is larger than the %s that the profile %s takes: split it into blocks", display.Bytes(int64(image.MaxCode)), p.Name), nil
 	}
-	if plan.Filename, err = source.Filename(s.Code, image.Workspace); err != nil {
+	if plan.Filename, err = code.Filename(s.Code, image.Workspace); err != nil {
 		return invalid(signals.CauseBadFilename, "%v", err), nil
 	}
 	plan.Sandbox = new(p.Sandbox(image.ID))
-	plan.Hints = source.Hints(s.Code, *plan.Sandbox)
+	plan.Hints = code.Hints(s.Code, *plan.Sandbox)
 	return nil, nil
 }
 
-func hostGone(session string) *wire.Result {
-	return wire.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s was on a host that no longer exists: close it, and open it again", session)
+func hostGone(session string) *payload.Result {
+	return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s was on a host that no longer exists: close it, and open it again", session)
 }

@@ -5,27 +5,28 @@ import (
 	"errors"
 	"time"
 
-	"github.com/countersign/countersign/internal/ledger"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
-func (a *OnHost) openSession(_ context.Context, in wire.SessionInput) (wire.SessionReport, error) {
+func (a *OnHost) openSession(_ context.Context, in payload.SessionInput) (payload.SessionReport, error) {
 	if _, stop := a.profile(in.Session.Profile); stop != nil {
-		return wire.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
+		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
 	s, err := a.Host.OpenSession(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
-	return wire.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.Config.SessionIdle.Duration}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.Config.SessionIdle.Duration}, err
 }
 
 // checkSession works out how long a session has left. Blocks never report to
 // the session's workflow, which keeps that off their path and its history short.
-func (a *OnHost) checkSession(ctx context.Context, in wire.SessionInput) (wire.SessionReport, error) {
+func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (payload.SessionReport, error) {
 	s, err := a.Host.Ledger.Session(in.Session.Name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != in.Opening {
-		return wire.SessionReport{Status: signals.SessionClosed, Reason: "its host no longer knows it"}, nil
+		return payload.SessionReport{Status: signals.SessionClosed, Reason: "its host no longer knows it"}, nil
 	} else if err != nil {
-		return wire.SessionReport{}, err
+		return payload.SessionReport{}, err
 	}
 	busy, used, err := a.Cluster.SessionUse(ctx, s.Name, s.Owner)
 	if onHost := a.Host.LastUsed(s.Name); onHost.After(used) {
@@ -34,16 +35,16 @@ func (a *OnHost) checkSession(ctx context.Context, in wire.SessionInput) (wire.S
 	if busy {
 		used = time.Now()
 	}
-	return wire.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.Config.SessionIdle.Duration))}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.Config.SessionIdle.Duration))}, err
 }
 
-func (a *OnHost) restartSession(ctx context.Context, in wire.SessionInput) (none, error) {
+func (a *OnHost) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {
 	if err := a.Host.RestartSession(ctx, in.Session.Name, in.Generation); err != nil {
 		return nil, errors.New(a.Host.Secrets.String(err.Error()))
 	}
-	return nil, a.Cluster.Wake(ctx, wire.Equals(signals.AttrSession, in.Session.Name))
+	return nil, a.Cluster.Wake(ctx, temporal.Equals(signals.AttrSession, in.Session.Name))
 }
 
-func (a *OnHost) closeSession(ctx context.Context, in wire.SessionInput) (none, error) {
+func (a *OnHost) closeSession(ctx context.Context, in payload.SessionInput) (none, error) {
 	return nil, a.Host.CloseSession(ctx, in.Session.Name, in.Opening, in.Session.Reason)
 }

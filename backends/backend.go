@@ -1,5 +1,5 @@
-// Package backends defines what a sandbox provider must do. Each
-// implementation passes the suite in internal/conformance.
+// Package backends defines what a sandbox provider must do. To add one, implement
+// [Backend], check it with package backendtest, and give its [Definition] to worker.Run.
 package backends
 
 import (
@@ -7,8 +7,6 @@ import (
 	"errors"
 	"io"
 	"time"
-
-	"github.com/countersign/countersign/internal/guest/outcome"
 )
 
 // Errors that callers match with errors.Is. Any other error means that the
@@ -86,9 +84,9 @@ type Sandbox interface {
 	Start(ctx context.Context, run Run) error
 	// Wait returns the outcome of the latest block, as often as it is asked.
 	// It never starts code. It may return ErrNotStarted, ErrResultLost or ErrLost.
-	Wait(ctx context.Context, block string) (outcome.Outcome, error)
+	Wait(ctx context.Context, block string) (Outcome, error)
 	// Tail returns a running block's output from the given offsets, or nothing if the backend cannot.
-	Tail(ctx context.Context, block string, from [2]int64) ([]outcome.Chunk, error)
+	Tail(ctx context.Context, block string, from [2]int64) ([]Chunk, error)
 	// Kill stops a block and every process that it started. It succeeds if the block has ended.
 	Kill(ctx context.Context, block string) error
 	// Renew proves that this is still the same sandbox, and puts off its expiry.
@@ -98,7 +96,7 @@ type Sandbox interface {
 	// Get opens a plain file in the workspace. It follows no link out of it.
 	Get(ctx context.Context, name string) (contents io.ReadCloser, size int64, err error)
 	// Files lists the workspace's plain files, by name.
-	Files(ctx context.Context) ([]outcome.File, error)
+	Files(ctx context.Context) ([]File, error)
 	// Close drops the connection. It does not remove the sandbox.
 	Close() error
 }

@@ -12,6 +12,8 @@ type Sandbox struct {
 	Runtime string `json:"runtime,omitempty"`
 	// Unsandboxed means that the code runs on the host, as the worker's user.
 	Unsandboxed bool `json:"unsandboxed,omitempty"`
+	// AddedBackend means that the operator's own worker program supplies the backend, and that the rest is as that declares.
+	AddedBackend bool `json:"added_backend,omitempty"`
 	// Watched means that attempts to leave the sandbox are detected.
 	Watched bool `json:"watched"`
 	// Egress lists the reachable host:port destinations. "*" is any; empty is none.

@@ -9,9 +9,10 @@ import (
 	"os"
 	"time"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -38,7 +39,7 @@ func Dial(o Options) (*Client, error) {
 	}
 	inner, err := client.Dial(client.Target{
 		Address: cmp.Or(o.Address, os.Getenv("COUNTERSIGN_ADDRESS")), Token: cmp.Or(o.Token, os.Getenv("COUNTERSIGN_TOKEN")),
-		Dir: dir, Role: tokens.Orchestrator, TLS: o.TLS,
+		Dir: dir, Role: auth.Orchestrator, TLS: o.TLS,
 	})
 	if err != nil {
 		return nil, err
@@ -76,8 +77,8 @@ type Request struct {
 // refused is a result, not an error. With an error come the blocks already submitted.
 func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
 	request := client.Request{Session: r.Session, Profile: r.Profile, Timeout: r.Timeout, Origin: r.Origin, Key: r.Key}
-	for _, code := range r.Blocks {
-		request.Blocks = append(request.Blocks, client.Code(code))
+	for _, block := range r.Blocks {
+		request.Blocks = append(request.Blocks, code.Block(block))
 	}
 	return c.inner.Submit(ctx, request)
 }

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -68,12 +68,12 @@ func Execute(ctx workflow.Context, r Request) ([]signals.Block, error) {
 	if err == nil || ctx.Err() == nil && !ownKey && ids == nil {
 		return blocks, err
 	}
-	lasting, _ := workflow.NewDisconnectedContext(ctx)
-	lasting = workflow.WithActivityOptions(lasting, workflow.ActivityOptions{StartToCloseTimeout: time.Minute, ScheduleToCloseTimeout: withdrawTime, RetryPolicy: retry})
-	if withdrawErr := workflow.ExecuteActivity(lasting, cancelActivity, r.Key, len(r.Blocks)).Get(lasting, &ids); withdrawErr != nil {
+	uncancellable, _ := workflow.NewDisconnectedContext(ctx)
+	uncancellable = workflow.WithActivityOptions(uncancellable, workflow.ActivityOptions{StartToCloseTimeout: time.Minute, ScheduleToCloseTimeout: withdrawTime, RetryPolicy: retry})
+	if withdrawErr := workflow.ExecuteActivity(uncancellable, cancelActivity, r.Key, len(r.Blocks)).Get(uncancellable, &ids); withdrawErr != nil {
 		return blocks, fmt.Errorf("the blocks could not be cancelled, and may still run: %w", withdrawErr)
 	}
-	blocks, _ = results(lasting, ids) // err says why they ended
+	blocks, _ = results(uncancellable, ids) // err says why they ended
 	return blocks, cmp.Or(ctx.Err(), err)
 }
 
@@ -116,12 +116,12 @@ func (c *Client) result(ctx context.Context, id string) (signals.Block, error) {
 		return signals.Block{}, temporal.NewApplicationErrorWithOptions("the block "+id+" is "+string(b.Status), "Unfinished",
 			temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
 	}
-	return wire.Abridge(b), final(err)
+	return payload.Abridge(b), final(err)
 }
 
 // final stops the retries of a refusal. A token that has stopped working is retried, since a new one may be on its way.
 func final(err error) error {
-	if code := status.Code(err); err == nil || client.Passing(err) || code == codes.Unknown || code == codes.Unauthenticated {
+	if code := status.Code(err); err == nil || client.IsTransient(err) || code == codes.Unknown || code == codes.Unauthenticated {
 		return err
 	}
 	return temporal.NewNonRetryableApplicationError(err.Error(), "Refused", nil)

@@ -10,10 +10,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/activities"
-	"github.com/countersign/countersign/internal/host"
-	"github.com/countersign/countersign/internal/ledger"
-	"github.com/countersign/countersign/internal/providers"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -21,34 +21,34 @@ import (
 const listingLag = 10 * time.Second
 
 // openHost returns a host that has taken up whatever its last process left running.
-func openHost(o Options) (h *host.Host, err error) {
-	book, err := ledger.Open(o.Dir.Path(ledger.File))
+func openHost(o Options) (h *runner.Runner, err error) {
+	hostLedger, err := ledger.Open(o.Dir.Path(ledger.File))
 	if err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, book.Close())
+			err = errors.Join(err, hostLedger.Close())
 		}
 	}()
 	witness, err := o.Dir.Witness(ledger.File)
 	if err != nil {
 		return nil, err
-	} else if err := book.Recognise(witness); err != nil {
+	} else if err := hostLedger.DetectRestore(witness); err != nil {
 		return nil, fmt.Errorf("update the ledger: %w", err)
 	}
-	backends, err := providers.New(providers.Options{
-		Config: o.Config, Dir: o.Dir, HostID: book.HostID, HostSecret: book.Secret, Secrets: o.Secrets, Log: o.Log, AllowUnsandboxed: o.AllowUnsandboxed,
+	backends, err := runner.NewBackends(runner.BackendOptions{
+		Config: o.Config, Dir: o.Dir, HostID: hostLedger.HostID, HostSecret: hostLedger.Secret, Secrets: o.Secrets, Log: o.Log, AllowUnsandboxed: o.AllowUnsandboxed,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return host.New(host.Options{Config: o.Config, Backends: backends, Ledger: book, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
+	return runner.New(runner.Options{Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
 }
 
-func (w *Worker) startHost(ctx context.Context, o Options, h *host.Host, route wire.Route) error {
+func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, route payload.Route) error {
 	name, _ := os.Hostname()
-	w.Host, w.Registration = h, wire.Registration{Route: route, ID: h.ID(), Name: name, Version: o.Version, Capacity: o.Config.MaxSandboxes, Profiles: h.Offers()}
+	w.Host, w.Registration = h, payload.Registration{Route: route, ID: h.ID(), Name: name, Version: o.Version, Capacity: o.Config.MaxSandboxes, Profiles: h.Offers()}
 	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
 
 	// Waiting blocks look again: those whose profile has changed end, and those from before a restore get a warning.
@@ -57,9 +57,9 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *host.Host, route w
 		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")
 	}
 	wake := func(ctx context.Context) error {
-		err := o.Cluster.Wake(ctx, wire.Outdated(h.ID(), o.Config.Sandboxes())...)
+		err := o.Cluster.Wake(ctx, temporal.Outdated(h.ID(), o.Config.Sandboxes())...)
 		if err == nil && !restored.IsZero() {
-			err = o.Cluster.Wake(ctx, wire.Equals(signals.AttrHost, h.ID()), wire.IsWaiting, "StartTime < '"+restored.UTC().Format(time.RFC3339Nano)+"'")
+			err = o.Cluster.Wake(ctx, temporal.Equals(signals.AttrHost, h.ID()), temporal.IsWaiting, "StartTime < '"+restored.UTC().Format(time.RFC3339Nano)+"'")
 		}
 		return err
 	}

@@ -1,5 +1,7 @@
-// Package worker assembles Countersign's Temporal workers from the
-// configuration: the one that runs the workflows, and the one that is a host.
+// Package worker runs a Countersign worker: one host of a cluster, which runs approved blocks in its sandboxes.
+//
+// An outside program calls [Run], and may add backends of its own. The Start functions, with [Options] and
+// [Worker], are the parts from which the countersign command assembles a server. They take internal types.
 package worker
 
 import (
@@ -13,14 +15,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/activities"
-	"github.com/countersign/countersign/internal/cluster"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/fleet"
-	"github.com/countersign/countersign/internal/host"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/workflows"
 )
@@ -30,12 +32,12 @@ const cachedWorkflows = 500
 
 // Options are a worker's parts. All but AllowUnsandboxed are required.
 type Options struct {
-	Cluster *cluster.Cluster
+	Cluster *temporal.Conn
 	Config  *config.Config
 	// Dir is locked by the caller.
 	Dir datadir.Dir
-	// Keys verify stamps.
-	Keys    stamp.KeyFile
+	// Keys verify signatures.
+	Keys    auth.KeyFile
 	Secrets *secret.Set
 	Log     *zap.Logger
 	Version string
@@ -48,9 +50,9 @@ type Options struct {
 // Worker is a running worker.
 type Worker struct {
 	// Host is nil in a worker that only places work.
-	Host *host.Host
+	Host *runner.Runner
 	// Registration is what Host says of itself.
-	Registration wire.Registration
+	Registration payload.Registration
 
 	temporal sdkworker.Worker
 	// life ends when the worker stops, and with it what runs in the background.
@@ -60,7 +62,7 @@ type Worker struct {
 }
 
 func newWorker(o Options, queue string) *Worker {
-	w := &Worker{temporal: sdkworker.New(o.Cluster.Client, queue, sdkworker.Options{
+	w := &Worker{temporal: sdkworker.New(o.Cluster.SDK, queue, sdkworker.Options{
 		// Cancellation reaches a block in a heartbeat's reply, so heartbeats must not be held back.
 		MaxHeartbeatThrottleInterval: 400 * time.Millisecond,
 		// Short blocks get to report. Longer ones go on in their sandboxes, and are collected after a restart.
@@ -80,7 +82,7 @@ func newWorker(o Options, queue string) *Worker {
 
 // newShared returns the worker that runs the workflows.
 func newShared(o Options) (*Worker, error) {
-	keys, err := stamp.LoadKeys(string(o.Keys))
+	keys, err := auth.LoadKeys(string(o.Keys))
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +103,7 @@ func StartAlone(ctx context.Context, o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return w, w.startHost(ctx, o, h, wire.Route{Queue: signals.TaskQueue})
+	return w, w.startHost(ctx, o, h, payload.Route{Queue: signals.TaskQueue})
 }
 
 // StartPlacing starts a worker that runs the workflows, and sends their blocks and sessions to the fleet.
@@ -121,7 +123,7 @@ func StartHost(ctx context.Context, o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	route := wire.Route{Queue: signals.TaskQueue + "-" + h.ID(), HostTimeout: o.Config.HostTimeout.Duration}
+	route := payload.Route{Queue: signals.TaskQueue + "-" + h.ID(), HostTimeout: o.Config.HostTimeout.Duration}
 	w := newWorker(o, route.Queue)
 	return w, w.startHost(ctx, o, h, route)
 }

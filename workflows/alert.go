@@ -7,13 +7,13 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
 func raiseAlert(ctx workflow.Context, alert signals.Alert, halt *signals.Halt) {
 	alert.RaisedAt = now(ctx)
-	_ = call(ctx, on(shared), wire.Alert, wire.AlertInput{Alert: alert, Halt: halt}, nil) // it returns only on success
+	_ = call(ctx, activityOptions(sharedQueue), payload.Alert, payload.AlertInput{Alert: alert, Halt: halt}, nil) // it returns only on success
 }
 
 // awaitOperator waits for a signal that names its sender. A cancellation is no substitute for it.
@@ -27,17 +27,17 @@ func awaitOperator(ctx workflow.Context, signal string) string {
 }
 
 // runAlert is an alert, which is open until an operator acknowledges it.
-func runAlert(ctx workflow.Context, in wire.AlertInput) (signals.Alert, error) {
+func runAlert(ctx workflow.Context, in payload.AlertInput) (signals.Alert, error) {
 	var posted workflow.Future
 	if in.Webhook {
-		options := on(shared)
+		options := activityOptions(sharedQueue)
 		options.ScheduleToCloseTimeout, options.RetryPolicy.MaximumInterval = 24*time.Hour, 10*time.Minute
-		posted = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), wire.Notify, in.Alert)
+		posted = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), payload.Notify, in.Alert)
 	}
-	in.Alert.AcknowledgedBy = awaitOperator(ctx, wire.AckSignal)
+	in.Alert.AcknowledgedBy = awaitOperator(ctx, payload.AckSignal)
 	err := errors.Join(
-		workflow.UpsertMemo(ctx, map[string]any{wire.MemoKey: in.Alert}),
-		workflow.UpsertTypedSearchAttributes(ctx, keyword(signals.AttrStatus, wire.AlertAcknowledged)))
+		workflow.UpsertMemo(ctx, map[string]any{payload.MemoKey: in.Alert}),
+		workflow.UpsertTypedSearchAttributes(ctx, keyword(signals.AttrStatus, payload.AlertAcknowledged)))
 	if posted != nil {
 		_ = posted.Get(ctx, nil) // each failure is in the log
 	}
@@ -45,7 +45,7 @@ func runAlert(ctx workflow.Context, in wire.AlertInput) (signals.Alert, error) {
 }
 
 // runHalt is a halt, which applies for as long as this workflow runs. It returns who lifted it.
-func runHalt(ctx workflow.Context, halt signals.Halt) (wire.By, error) {
-	workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, on(shared)), wire.Wake, halt)
-	return wire.By{Name: awaitOperator(ctx, wire.ResumeSignal)}, nil
+func runHalt(ctx workflow.Context, halt signals.Halt) (payload.By, error) {
+	workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, activityOptions(sharedQueue)), payload.Wake, halt)
+	return payload.By{Name: awaitOperator(ctx, payload.ResumeSignal)}, nil
 }

@@ -9,30 +9,30 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
-type blocks struct{ keys stamp.Keys }
+type blocks struct{ keys signature.Keys }
 
 // block is one block's workflow.
 type block struct {
 	signals.Block
-	keys       stamp.Keys
-	submission wire.Submission
-	subject    wire.Subject
-	plan       wire.Plan
+	keys       signature.Keys
+	submission payload.Submission
+	subject    payload.Subject
+	plan       payload.Plan
 	output     outcome.Output
 	// approval and denial are the verified decisions, if any.
-	approval, denial *wire.Decision
+	approval, denial *payload.Decision
 	// executed is set once Execute is scheduled, from when a sandbox may exist.
 	executed bool
 }
 
 // run is BlockWorkflow. Every ending is a result, never a workflow error.
-func (w blocks) run(ctx workflow.Context, submission wire.Submission) (signals.Block, error) {
+func (w blocks) run(ctx workflow.Context, submission payload.Submission) (signals.Block, error) {
 	b, err := newBlock(ctx, w.keys, submission)
 	if err != nil {
 		return signals.Block{}, err
@@ -55,27 +55,27 @@ func (w blocks) run(ctx workflow.Context, submission wire.Submission) (signals.B
 	return b.state().Abridged(), nil
 }
 
-func newBlock(ctx workflow.Context, keys stamp.Keys, s wire.Submission) (*block, error) {
+func newBlock(ctx workflow.Context, keys signature.Keys, s payload.Submission) (*block, error) {
 	info := workflow.GetInfo(ctx)
 	b := &block{keys: keys, submission: s, Block: signals.Block{
 		ID: info.WorkflowExecution.ID, Session: s.Session, Profile: s.Profile, Language: s.Language, Code: s.Code, Origin: s.Origin,
 		After: s.After, Status: signals.Preparing, Ran: signals.RanNo, Files: []signals.File{}, SubmittedAt: info.WorkflowStartTime.UTC(),
 	}}
 	// The first run's ID, which a reset keeps. The gate compares it with the run that it is really in.
-	b.subject = wire.Subject{Namespace: info.Namespace, Block: b.ID, Run: info.OriginalRunID}
+	b.subject = payload.Subject{Namespace: info.Namespace, Block: b.ID, Run: info.OriginalRunID}
 	err := workflow.SetQueryHandlerWithOptions(ctx, signals.BlockQuery, func() (signals.Block, error) { return b.state().Abridged(), nil },
 		workflow.QueryHandlerOptions{Description: "The block as it stands."})
-	return b, cmp.Or(err, workflow.SetQueryHandler(ctx, wire.StateQuery, func() (wire.State, error) { return b.state(), nil }))
+	return b, cmp.Or(err, workflow.SetQueryHandler(ctx, payload.StateQuery, func() (payload.State, error) { return b.state(), nil }))
 }
 
-func (b *block) state() wire.State {
-	s := wire.State{Block: b.Block, Code: []byte(b.Code), Output: b.output}
+func (b *block) state() payload.State {
+	s := payload.State{Block: b.Block, Code: []byte(b.Code), Output: b.output}
 	s.Block.Code = ""
 	return s
 }
 
 // verify returns why a stamp is not valid, or "". The verdict goes into history, so a change of keys cannot break replay.
-func (b *block) verify(ctx workflow.Context, s *stamp.Stamp, statement stamp.Statement) (problem string) {
+func (b *block) verify(ctx workflow.Context, s *signature.Signature, statement signature.Statement) (problem string) {
 	err := workflow.SideEffect(ctx, func(workflow.Context) any {
 		if err := b.keys.Verify(s, statement); err != nil {
 			return err.Error()
@@ -98,37 +98,37 @@ func (b *block) show(ctx workflow.Context, status signals.Status, more ...tempor
 }
 
 // admit ends a block that did not come through the door, or that the door had to alter.
-func (b *block) admit(ctx workflow.Context) *wire.Result {
+func (b *block) admit(ctx workflow.Context) *payload.Result {
 	s := b.submission
-	if problem := b.verify(ctx, s.Stamp, s.Statement(b.subject.Namespace, b.ID)); problem != "" {
+	if problem := b.verify(ctx, s.Signature, s.Statement(b.subject.Namespace, b.ID)); problem != "" {
 		b.Session = "" // it has no say over any session
-		return wire.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token, or from a workflow with starter.Execute", problem)
+		return payload.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token, or from a workflow with starter.Execute", problem)
 	}
-	b.SubmittedBy, b.subject.Submitter = s.Stamp.Name, s.Stamp.Name
+	b.SubmittedBy, b.subject.Submitter = s.Signature.Name, s.Signature.Name
 	switch s.Refused {
 	case "":
 		return nil
 	case signals.CauseSecret:
-		return wire.HoldsSecret()
+		return payload.HoldsSecret()
 	}
-	return wire.Unrun(signals.Invalid, s.Refused, "the code is larger than the limit of %d KiB: split it into blocks, or have data uploaded as a file", signals.MaxCode>>10)
+	return payload.Unrun(signals.Invalid, s.Refused, "the code is larger than the limit of %d KiB: split it into blocks, or have data uploaded as a file", signals.MaxCode>>10)
 }
 
-func (b *block) prepare(ctx workflow.Context) *wire.Result {
+func (b *block) prepare(ctx workflow.Context) *payload.Result {
 	if b.After != "" {
 		// Before Prepare looks: either that sees the earlier block's end, or the earlier block reports it.
-		_ = workflow.SignalExternalWorkflow(ctx, b.After, "", wire.FollowSignal, b.ID).Get(ctx, nil)
+		_ = workflow.SignalExternalWorkflow(ctx, b.After, "", payload.FollowSignal, b.ID).Get(ctx, nil)
 	}
-	in := wire.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}
+	in := payload.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}
 	// Most blocks are prepared at once, within this workflow task. One that must wait, as for a pull, gets a whole activity.
 	quick := workflow.LocalActivityOptions{ScheduleToCloseTimeout: quickPrepare, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1}}
-	if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, quick), wire.Prepare, in).Get(ctx, &b.plan) != nil {
-		b.plan = wire.Plan{Route: shared, Redirect: true}
+	if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, quick), payload.Prepare, in).Get(ctx, &b.plan) != nil {
+		b.plan = payload.Plan{Route: sharedQueue, Redirect: true}
 	}
 	for b.plan.Redirect {
-		options := on(b.plan.Route)
-		b.plan = wire.Plan{}
-		if err := call(ctx, options, wire.Prepare, in, &b.plan); err != nil {
+		options := activityOptions(b.plan.Route)
+		b.plan = payload.Plan{}
+		if err := call(ctx, options, payload.Prepare, in, &b.plan); err != nil {
 			return interrupted(ctx)
 		}
 	}
@@ -140,14 +140,14 @@ func (b *block) prepare(ctx workflow.Context) *wire.Result {
 	}
 	b.Digest, b.ExpiresAt = signals.Digest(b.Block), new(now(ctx).Add(p.ApprovalTimeout))
 	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrHost, b.Host),
-		keyword(signals.AttrSettings, wire.Settings(*b.Sandbox)))
+		keyword(signals.AttrSettings, payload.Settings(*b.Sandbox)))
 	return nil
 }
 
 // interrupted is the result of a block whose activity gave up before anything could have run.
-func interrupted(ctx workflow.Context) *wire.Result {
+func interrupted(ctx workflow.Context) *payload.Result {
 	if ctx.Err() != nil {
-		return wire.Cancelled()
+		return payload.Cancelled()
 	}
 	// A reset may have come after a run, which only the host could tell.
 	var reset bool
@@ -156,15 +156,15 @@ func interrupted(ctx workflow.Context) *wire.Result {
 		return info.WorkflowExecution.RunID != info.OriginalRunID
 	}).Get(&reset)
 	if reset {
-		return wire.Lost(signals.CauseHostUnavailable, "the block's workflow was reset and its host does not answer")
+		return payload.Lost(signals.CauseHostUnavailable, "the block's workflow was reset and its host does not answer")
 	}
-	return wire.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
+	return payload.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
 }
 
 func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }
 
 // execute runs the block once. If the answer is lost, it asks for the result and never for another run.
-func (b *block) execute(ctx workflow.Context) *wire.Result {
+func (b *block) execute(ctx workflow.Context) *payload.Result {
 	b.executed, b.Ran, b.StartedAt = true, signals.RanMaybe, new(now(ctx))
 	b.show(ctx, signals.Running)
 	cancellable, cancel := workflow.WithCancel(ctx)
@@ -177,10 +177,10 @@ func (b *block) execute(ctx workflow.Context) *wire.Result {
 		cancel()
 	})
 
-	once := on(b.plan.Route)
+	once := activityOptions(b.plan.Route)
 	once.WaitForCancellation, once.RetryPolicy = true, &temporal.RetryPolicy{MaximumAttempts: 1}
-	var result wire.Result
-	err := call(cancellable, once, wire.Execute, wire.ExecuteInput{
+	var result payload.Result
+	err := call(cancellable, once, payload.Execute, payload.ExecuteInput{
 		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
 		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
 		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
@@ -189,17 +189,17 @@ func (b *block) execute(ctx workflow.Context) *wire.Result {
 		b.executed = false
 		return interrupted(cancellable)
 	}
-	collect := wire.CollectInput{Run: b.subject.Run, ApprovedAt: b.approval.Stamp.At}
+	collect := payload.CollectInput{Run: b.subject.Run, ApprovedAt: b.approval.Signature.At}
 	if err != nil && cancellable.Err() == nil {
-		err = call(cancellable, on(b.plan.Route), wire.Collect, collect, &result)
+		err = call(cancellable, activityOptions(b.plan.Route), payload.Collect, collect, &result)
 	}
 	if err != nil && cancellable.Err() != nil {
 		uncancelled, _ := workflow.NewDisconnectedContext(ctx)
 		collect.Cancel = true
-		err = call(uncancelled, on(b.plan.Route), wire.Collect, collect, &result)
+		err = call(uncancelled, activityOptions(b.plan.Route), payload.Collect, collect, &result)
 	}
 	if err != nil {
-		return wire.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
+		return payload.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
 	}
 	if b.denial != nil && result.Status == signals.Cancelled {
 		result.Cause, result.Reason = signals.CauseDenied, "the block was stopped because "+deniedBy(*b.denial)
@@ -208,20 +208,20 @@ func (b *block) execute(ctx workflow.Context) *wire.Result {
 }
 
 // raiseAlerts comes before the status changes, so whoever sees the result finds its halt in place.
-func (b *block) raiseAlerts(ctx workflow.Context, r wire.Result) {
+func (b *block) raiseAlerts(ctx workflow.Context, r payload.Result) {
 	raise := func(kind signals.AlertKind, message string, halt *signals.Halt) {
 		alert := signals.Alert{ID: b.ID + "." + string(kind), Kind: kind, Message: message, Block: b.ID, Session: b.Session, Submitter: b.SubmittedBy, Profile: b.Profile}
 		raiseAlert(ctx, alert, halt)
 	}
 	if kind := signals.AlertKind(r.Status); kind == signals.AlertEscalated || kind == signals.AlertHalted || kind == signals.AlertUnknown {
-		raise(kind, r.Reason, wire.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
+		raise(kind, r.Reason, payload.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
 	}
 	if b.denial != nil {
 		raise(signals.AlertDenied, deniedBy(*b.denial), nil)
 	}
 }
 
-func (b *block) conclude(ctx workflow.Context, r wire.Result) {
+func (b *block) conclude(ctx workflow.Context, r payload.Result) {
 	b.Ran, b.Cause, b.Reason, b.FinishedAt = r.Ran, r.Cause, r.Reason, new(now(ctx))
 	if r.Ran == signals.RanNo {
 		b.StartedAt = nil
@@ -245,22 +245,22 @@ func (b *block) conclude(ctx workflow.Context, r wire.Result) {
 // release hands on what others wait for. A session's block with no successor does nothing here, and so ends at once.
 func (b *block) release(ctx workflow.Context) {
 	// A sandbox made ahead goes by itself in the end. This only frees its place sooner.
-	warm := b.plan.Warm && now(ctx).Sub(b.SubmittedAt) < wire.WarmLife && b.Cause != signals.CauseHostUnavailable
+	warm := b.plan.Warm && now(ctx).Sub(b.SubmittedAt) < payload.WarmLife && b.Cause != signals.CauseHostUnavailable
 	if (b.executed || warm) && b.Session == "" {
 		// A workflow of its own, so that the caller has the result before the sandbox is removed.
-		options := workflow.ChildWorkflowOptions{WorkflowID: wire.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
-		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.CleanupWorkflow, wire.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})
+		options := workflow.ChildWorkflowOptions{WorkflowID: payload.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
+		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), payload.CleanupWorkflow, payload.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})
 		_ = child.GetChildWorkflowExecution().Get(ctx, nil) // it fails only if one is running already
 	}
 	if b.submission.CloseSession && b.Session != "" {
-		_ = workflow.SignalExternalWorkflow(ctx, signals.SessionID(b.Session), "", wire.DrainSignal, wire.By{Name: b.SubmittedBy}).Get(ctx, nil) // it may have closed
+		_ = workflow.SignalExternalWorkflow(ctx, signals.SessionID(b.Session), "", payload.DrainSignal, payload.By{Name: b.SubmittedBy}).Get(ctx, nil) // it may have closed
 	}
 	// Last, so that no follower can ask after this and go unanswered.
-	for followers := workflow.GetSignalChannel(ctx, wire.FollowSignal); followers.Len() > 0; {
+	for followers := workflow.GetSignalChannel(ctx, payload.FollowSignal); followers.Len() > 0; {
 		var follower string
 		if data, _ := receiveRaw(followers); json.Unmarshal(data, &follower) == nil && follower != "" {
-			_ = workflow.SignalExternalWorkflow(ctx, follower, "", wire.RecheckSignal, nil).Get(ctx, nil) // it may have ended
+			_ = workflow.SignalExternalWorkflow(ctx, follower, "", payload.RecheckSignal, nil).Get(ctx, nil) // it may have ended
 		}
 	}
-	drain(workflow.GetSignalChannel(ctx, wire.RecheckSignal))
+	drain(workflow.GetSignalChannel(ctx, payload.RecheckSignal))
 }

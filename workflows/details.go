@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -18,20 +17,20 @@ var placeholders = strings.NewReplacer("{namespace}", "{⟦literal⟧namespace}"
 // details is the block as the Temporal UI and CLI show it. That Markdown is not
 // sanitised, so everything that someone else wrote goes inside a fence.
 func details(b signals.Block) string {
-	fence := func(text string) string { return visible.Fence("", wrap(placeholders.Replace(text))) }
+	fence := func(text string) string { return display.Fence("", wrap(placeholders.Replace(text))) }
 	var head, facts strings.Builder
-	for _, warning := range describe.Warnings(b.Sandbox) {
+	for _, warning := range display.Warnings(b.Sandbox) {
 		head.WriteString("**" + warning + "**\n\n")
 	}
-	for _, fact := range describe.Facts(b) {
-		facts.WriteString(fact.Label + ": " + visible.Cut(fact.Value, 1000) + "\n")
+	for _, fact := range display.Facts(b) {
+		facts.WriteString(fact.Label + ": " + display.Cut(fact.Value, 1000) + "\n")
 	}
 	tail := "\n" + fence(facts.String())
 	if b.Status == signals.Pending {
 		tail += fmt.Sprintf("\nTo run it, send the signal `%s` with:\n\n%s\nTo refuse it, send `%s` with:\n\n%s",
-			signals.Approve, visible.Fence("", `{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
+			signals.Approve, display.Fence("", `{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
 	}
-	code := fence(visible.Code(b.Code))
+	code := fence(display.Source(b.Code))
 	if head.Len()+len(code)+len(tail) > maxDetails {
 		code = "**The code is too long to show here. Read all of it, with `countersign show`, before you decide.**\n"
 	}

@@ -17,7 +17,7 @@ import (
 
 // The histories are never rewritten. After a change behind workflow.GetVersion, add a folder of new ones:
 //
-//	go test ./internal/e2e -run 'FreshHistories|TestCluster$' -record "$PWD/workflows/testdata/NAME"
+//	go test ./internal/testing/e2e -run 'FreshHistories|TestCluster$' -record "$PWD/workflows/testdata/NAME"
 func TestCommittedHistoriesReplay(t *testing.T) {
 	files, err := filepath.Glob("testdata/*/*.json")
 	require.NoError(t, err)

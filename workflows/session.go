@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -20,18 +20,18 @@ const sessionHistory = 1000
 
 // session is one session's workflow. It owns the sandbox's life and hears nothing of the blocks that run in it.
 type session struct {
-	wire.SessionInput
+	payload.SessionInput
 	closes, drains, rechecks workflow.ReceiveChannel
 	// restarted prompts a check after a restart.
 	restarted bool
 }
 
-func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, error) {
+func runSession(ctx workflow.Context, in payload.SessionInput) (signals.Session, error) {
 	s := &session{
 		SessionInput: in,
 		closes:       workflow.GetSignalChannelWithOptions(ctx, signals.SessionClose, workflow.SignalChannelOptions{Description: "Close the session and remove its sandbox."}),
-		drains:       workflow.GetSignalChannel(ctx, wire.DrainSignal),
-		rechecks:     workflow.GetSignalChannel(ctx, wire.RecheckSignal),
+		drains:       workflow.GetSignalChannel(ctx, payload.DrainSignal),
+		rechecks:     workflow.GetSignalChannel(ctx, payload.RecheckSignal),
 	}
 	if workflow.GetInfo(ctx).WorkflowExecution.ID != signals.SessionID(in.Session.Name) {
 		return signals.Session{}, errors.New("a session must be started at the server's address, with an orchestrator's token")
@@ -39,8 +39,8 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 	if err := workflow.SetUpdateHandlerWithOptions(ctx, signals.SessionRestart, s.restart, workflow.UpdateHandlerOptions{Description: "Clear the session's files and state."}); err != nil {
 		return signals.Session{}, err
 	}
-	lasting, _ := workflow.NewDisconnectedContext(ctx)
-	report := wire.SessionReport{Status: in.Session.Status}
+	uncancellable, _ := workflow.NewDisconnectedContext(ctx)
+	report := payload.SessionReport{Status: in.Session.Status}
 	if s.Opening == "" {
 		s.Opening = shortHash(workflow.GetInfo(ctx).OriginalRunID)
 		report = s.open(ctx)
@@ -54,12 +54,12 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 		}
 	}
 	s.Session.ClosedAt = new(now(ctx))
-	s.record(lasting, signals.SessionClosed, reason)
+	s.record(uncancellable, signals.SessionClosed, reason)
 	if s.Queue != "" {
 		alert := signals.Alert{ID: s.Session.Name + "." + s.Opening, Session: s.Session.Name, Submitter: s.Session.Owner, Profile: s.Session.Profile}
-		cleanUp(lasting, s.Route, wire.CloseSession, s.SessionInput, alert)
+		cleanUp(uncancellable, s.Route, payload.CloseSession, s.SessionInput, alert)
 	}
-	err := workflow.Await(lasting, func() bool { return workflow.AllHandlersFinished(ctx) })
+	err := workflow.Await(uncancellable, func() bool { return workflow.AllHandlersFinished(ctx) })
 	for _, late := range []workflow.ReceiveChannel{s.closes, s.drains, s.rechecks} {
 		drain(late)
 	}
@@ -68,20 +68,20 @@ func runSession(ctx workflow.Context, in wire.SessionInput) (signals.Session, er
 
 // open finds the session a host. That may wait for room, so a close ends it too.
 // A host that opened the session unheard closes it in its sweep.
-func (s *session) open(ctx workflow.Context) wire.SessionReport {
+func (s *session) open(ctx workflow.Context) payload.SessionReport {
 	opening, cancel := workflow.WithCancel(ctx)
 	defer cancel()
-	report := wire.SessionReport{Route: shared, Redirect: true}
+	report := payload.SessionReport{Route: sharedQueue, Redirect: true}
 	for report.Redirect {
-		answer := workflow.ExecuteActivity(workflow.WithActivityOptions(opening, on(report.Route)), wire.OpenSession, s.SessionInput)
-		report = wire.SessionReport{}
+		answer := workflow.ExecuteActivity(workflow.WithActivityOptions(opening, activityOptions(report.Route)), payload.OpenSession, s.SessionInput)
+		report = payload.SessionReport{}
 		if workflow.Await(ctx, func() bool { return answer.IsReady() || s.closes.Len() > 0 }) != nil || ctx.Err() != nil {
-			return wire.SessionReport{Status: signals.SessionClosed, Reason: sessionCancelled}
+			return payload.SessionReport{Status: signals.SessionClosed, Reason: sessionCancelled}
 		} else if !answer.IsReady() {
 			by, _ := receiveBy(s.closes)
-			return wire.SessionReport{Status: signals.SessionClosed, Reason: closedBy(by)}
+			return payload.SessionReport{Status: signals.SessionClosed, Reason: closedBy(by)}
 		} else if answer.Get(ctx, &report) != nil {
-			return wire.SessionReport{Status: signals.SessionClosed, Reason: hostSilent}
+			return payload.SessionReport{Status: signals.SessionClosed, Reason: hostSilent}
 		}
 	}
 	return report
@@ -114,8 +114,8 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		drain(s.rechecks)
 		s.restarted = false
 
-		var report wire.SessionReport
-		err := call(ctx, on(s.Route), wire.CheckSession, s.SessionInput, &report)
+		var report payload.SessionReport
+		err := call(ctx, activityOptions(s.Route), payload.CheckSession, s.SessionInput, &report)
 		switch wait = report.IdleIn; {
 		case ctx.Err() != nil || s.restarted:
 			wait = 0
@@ -147,9 +147,9 @@ func (s *session) restart(ctx workflow.Context) (signals.Session, error) {
 	if s.Session.Status != signals.SessionClosed {
 		in := s.SessionInput
 		in.Generation = shortHash(s.Opening + workflow.GetCurrentUpdateInfo(ctx).ID)
-		options := on(s.Route)
+		options := activityOptions(s.Route)
 		options.RetryPolicy.MaximumAttempts = 4
-		if err := call(ctx, options, wire.RestartSession, in, nil); err != nil {
+		if err := call(ctx, options, payload.RestartSession, in, nil); err != nil {
 			return s.Session, err
 		}
 	}
@@ -166,7 +166,7 @@ func (s *session) restart(ctx workflow.Context) (signals.Session, error) {
 func (s *session) record(ctx workflow.Context, status signals.SessionStatus, reason string) {
 	s.Session.Status, s.Session.Reason = status, reason
 	err := errors.Join(
-		workflow.UpsertMemo(ctx, map[string]any{wire.MemoKey: s.SessionInput}),
+		workflow.UpsertMemo(ctx, map[string]any{payload.MemoKey: s.SessionInput}),
 		workflow.UpsertTypedSearchAttributes(ctx, keyword(signals.AttrStatus, string(status)), keyword(signals.AttrHost, s.Session.Host)))
 	if err != nil {
 		workflow.GetLogger(ctx).Error("the session's status is not recorded", "error", err)
@@ -181,7 +181,7 @@ func shortHash(text string) string {
 // receiveBy takes a signal that names its sender, if there is one.
 func receiveBy(channel workflow.ReceiveChannel) (name string, ok bool) {
 	data, ok := receiveRaw(channel)
-	var by wire.By
+	var by payload.By
 	_ = json.Unmarshal(data, &by)
 	return by.Name, ok
 }

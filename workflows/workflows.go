@@ -15,8 +15,8 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -27,17 +27,17 @@ type registry interface {
 
 // Register adds the workflows to r. A replayer needs no keys, since each
 // verdict on a stamp is in the history.
-func Register(r registry, keys stamp.Keys) {
+func Register(r registry, keys signature.Keys) {
 	r.RegisterWorkflowWithOptions(blocks{keys}.run, workflow.RegisterOptions{Name: signals.BlockWorkflow})
 	r.RegisterWorkflowWithOptions(runSession, workflow.RegisterOptions{Name: signals.SessionWorkflow})
-	r.RegisterWorkflowWithOptions(runCleanup, workflow.RegisterOptions{Name: wire.CleanupWorkflow})
-	r.RegisterWorkflowWithOptions(runAlert, workflow.RegisterOptions{Name: wire.AlertWorkflow})
-	r.RegisterWorkflowWithOptions(runHalt, workflow.RegisterOptions{Name: wire.HaltWorkflow})
-	r.RegisterWorkflowWithOptions(runHost, workflow.RegisterOptions{Name: wire.HostWorkflow})
+	r.RegisterWorkflowWithOptions(runCleanup, workflow.RegisterOptions{Name: payload.CleanupWorkflow})
+	r.RegisterWorkflowWithOptions(runAlert, workflow.RegisterOptions{Name: payload.AlertWorkflow})
+	r.RegisterWorkflowWithOptions(runHalt, workflow.RegisterOptions{Name: payload.HaltWorkflow})
+	r.RegisterWorkflowWithOptions(runHost, workflow.RegisterOptions{Name: payload.HostWorkflow})
 }
 
 // runHost is a host's registration, which stands while this workflow runs.
-func runHost(ctx workflow.Context) error { return workflow.Sleep(ctx, wire.RegistrationLife) }
+func runHost(ctx workflow.Context) error { return workflow.Sleep(ctx, payload.RegistrationLife) }
 
 const (
 	// heartbeatTimeout is how soon a dead worker is noticed.
@@ -48,11 +48,11 @@ const (
 	longest = 30 * 24 * time.Hour
 )
 
-// shared is the route to whichever process runs the workflows.
-var shared = wire.Route{Queue: signals.TaskQueue}
+// sharedQueue is the route to whichever process runs the workflows.
+var sharedQueue = payload.Route{Queue: signals.TaskQueue}
 
-// on returns options for an activity that is retried until it succeeds, or its host stops taking activities.
-func on(route wire.Route) workflow.ActivityOptions {
+// activityOptions returns options for an activity that is retried until it succeeds, or its host stops taking activities.
+func activityOptions(route payload.Route) workflow.ActivityOptions {
 	return workflow.ActivityOptions{
 		TaskQueue: route.Queue, ScheduleToStartTimeout: route.HostTimeout, StartToCloseTimeout: longest, HeartbeatTimeout: heartbeatTimeout,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 250 * time.Millisecond, MaximumInterval: 30 * time.Second},

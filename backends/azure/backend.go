@@ -101,7 +101,7 @@ func (b *backend) identifier(id string) string {
 	mac := hmac.New(sha256.New, b.hostSecret)
 	mac.Write([]byte(id))
 	identifier := hex.EncodeToString(mac.Sum(nil))
-	// Passing, or the set would grow with every block. Each use adds it again.
+	// IsTransient, or the set would grow with every block. Each use adds it again.
 	b.pool.secrets.AddPassing(identifier)
 	return identifier
 }

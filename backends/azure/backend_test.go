@@ -14,11 +14,11 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/backends/azure"
-	"github.com/countersign/countersign/internal/azuretest"
+	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/conformance"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/testing/azuretest"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func options(pool *azuretest.Server) azure.Options {
@@ -37,16 +37,16 @@ func open(t *testing.T, o azure.Options) backends.Backend {
 	return backend
 }
 
-func newBox(t *testing.T, notebook bool) (*azuretest.Server, *conformance.Box) {
+func newBox(t *testing.T, notebook bool) (*azuretest.Server, *backendtest.Box) {
 	pool := azuretest.Start(t)
 	o := options(pool)
 	o.Profile.Notebook = notebook
-	return pool, conformance.NewBox(t, open(t, o), "")
+	return pool, backendtest.NewBox(t, open(t, o), "")
 }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conformance.Run(t, open(t, options(azuretest.Start(t))))
+	backendtest.Run(t, open(t, options(azuretest.Start(t))))
 }
 
 func TestLive(t *testing.T) {
@@ -55,7 +55,7 @@ func TestLive(t *testing.T) {
 		testenv.Skip(t, "set COUNTERSIGN_AZURE_ENDPOINT, and sign in with az, to test against a real pool")
 	}
 	profile := &config.Profile{Azure: config.Azure{Endpoint: strings.TrimRight(endpoint, "/"), Credential: config.AzureCLI}}
-	conformance.Run(t, open(t, azure.Options{Profile: profile, HostSecret: []byte(rand.Text())}))
+	backendtest.Run(t, open(t, azure.Options{Profile: profile, HostSecret: []byte(rand.Text())}))
 }
 
 func TestVariants(t *testing.T) {
@@ -70,7 +70,7 @@ func TestVariants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			pool := azuretest.Start(t)
 			pool.Vary(variant)
-			b := conformance.NewBox(t, open(t, options(pool)), "")
+			b := backendtest.NewBox(t, open(t, options(pool)), "")
 			noise := make([]byte, 15_000)
 			rand.Read(noise)
 			text := fmt.Sprintf("%x", noise)

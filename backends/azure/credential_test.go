@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/azuretest"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/testing/azuretest"
 )
 
 type offline struct{ t *testing.T }

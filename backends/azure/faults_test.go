@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/azuretest"
-	"github.com/countersign/countersign/internal/conformance"
+	"github.com/countersign/countersign/backends/backendtest"
+	"github.com/countersign/countersign/internal/testing/azuretest"
 )
 
 func assertNoSecret(t *testing.T, pool *azuretest.Server, values ...any) {
@@ -29,7 +29,7 @@ func counted(name string) backends.Run {
 	return backends.Run{Block: name, Language: "python", Timeout: time.Minute, Code: fmt.Sprintf("import os\nwith open(%q, 'a') as f: f.write('x')\nprint(os.environ)", name)}
 }
 
-func eachMode(t *testing.T, test func(t *testing.T, pool *azuretest.Server, b *conformance.Box)) {
+func eachMode(t *testing.T, test func(t *testing.T, pool *azuretest.Server, b *backendtest.Box)) {
 	for name, notebook := range map[string]bool{"process": false, "notebook": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -40,7 +40,7 @@ func eachMode(t *testing.T, test func(t *testing.T, pool *azuretest.Server, b *c
 }
 
 func TestFaultsOnABlock(t *testing.T) {
-	eachMode(t, func(t *testing.T, pool *azuretest.Server, b *conformance.Box) {
+	eachMode(t, func(t *testing.T, pool *azuretest.Server, b *backendtest.Box) {
 		for _, fault := range []azuretest.Fault{
 			{Status: 500}, {Status: 503}, {Status: 429}, {Status: 302}, {Status: 307}, {Drop: true}, {ExpireToken: true},
 			{Failed: azuretest.TimedOut}, {Failed: azuretest.Aborted}, {Failed: azuretest.KernelRestarted}, {Failed: azuretest.OutOfMemory},
@@ -70,7 +70,7 @@ func TestFaultsOnABlock(t *testing.T) {
 }
 
 func TestADuplicateRequestDoesNotRunAgain(t *testing.T) {
-	eachMode(t, func(t *testing.T, _ *azuretest.Server, b *conformance.Box) {
+	eachMode(t, func(t *testing.T, _ *azuretest.Server, b *backendtest.Box) {
 		for range 2 {
 			require.NoError(t, b.Start(t.Context(), counted("twice")))
 			b.Await("twice")
@@ -82,7 +82,7 @@ func TestADuplicateRequestDoesNotRunAgain(t *testing.T) {
 }
 
 func TestReplacedSession(t *testing.T) {
-	eachMode(t, func(t *testing.T, pool *azuretest.Server, b *conformance.Box) {
+	eachMode(t, func(t *testing.T, pool *azuretest.Server, b *backendtest.Box) {
 		pool.FailBlock(azuretest.Fault{ReplaceSession: true, After: true})
 		require.NoError(t, b.Start(t.Context(), counted("ran")))
 		_, err := b.Wait(t.Context(), "ran")
@@ -113,7 +113,7 @@ func TestFailureBeforeSending(t *testing.T) {
 	o := options(pool)
 	transport := pool.Transport.(*http.Transport).Clone()
 	transport.DisableKeepAlives, o.Transport = true, transport
-	b := conformance.NewBox(t, open(t, o), "")
+	b := backendtest.NewBox(t, open(t, o), "")
 
 	transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("no route") }
 	dialErr := b.Start(t.Context(), counted("dial"))

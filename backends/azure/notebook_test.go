@@ -9,7 +9,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 // pyplot is as much of matplotlib as the wrapper uses, so that the test needs no packages.

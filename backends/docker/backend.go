@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
@@ -131,11 +132,11 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbo
 	if err := b.checkMounts(); err != nil {
 		return nil, nil, err
 	}
+	began := time.Now()
 	err = b.launch(ctx, spec, info.Architecture)
 	// Neither case is an unavailable backend, and no code has been sent: a
 	// crash left a container of this name, or the guest's volume was pruned.
-	if cerrdefs.IsConflict(err) || err != nil && strings.Contains(err.Error(), guestPath) {
-		b.forgetGuests()
+	if cerrdefs.IsConflict(err) || err != nil && b.reinstalledGuest(ctx, spec.ImageID, info.Architecture, began) {
 		if err = b.remove(ctx, spec.ID); err == nil {
 			err = b.launch(ctx, spec, info.Architecture)
 		}

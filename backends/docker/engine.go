@@ -55,6 +55,8 @@ type Engine struct {
 	guestMu sync.Mutex
 	// guests maps an architecture to the volume that holds its guest.
 	guests map[string]string
+	// installedAt is when a volume was last found to lack its guest.
+	installedAt time.Time
 }
 
 // NewEngine locates the engine. It does not connect, and reports any problem on first use.

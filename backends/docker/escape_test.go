@@ -15,7 +15,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 // attemptScript tries one statement, and swallows its failure. The address

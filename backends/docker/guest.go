@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
@@ -45,11 +46,17 @@ func (e *Engine) guestVolume(ctx context.Context, imageID, arch string) (string,
 	return name, nil
 }
 
-// forgetGuests makes the next sandbox check its volume again, in case that was pruned.
-func (e *Engine) forgetGuests() {
+// reinstalledGuest checks the guest's volume, which may have been pruned, and reports whether that has had to be filled since the given time.
+func (e *Engine) reinstalledGuest(ctx context.Context, imageID, arch string, since time.Time) bool {
+	e.guestMu.Lock()
+	delete(e.guests, arch)
+	e.guestMu.Unlock()
+	if _, err := e.guestVolume(ctx, imageID, arch); err != nil {
+		return false
+	}
 	e.guestMu.Lock()
 	defer e.guestMu.Unlock()
-	clear(e.guests)
+	return e.installedAt.After(since)
 }
 
 // install fills the volume through a container that is never started.
@@ -67,6 +74,7 @@ func (e *Engine) install(ctx context.Context, volume, imageID string, binary []b
 	if _, err := e.client.ContainerStatPath(ctx, e.name(id), guestPath); err == nil {
 		return nil
 	}
+	e.installedAt = time.Now()
 	// The link comes last, so another worker never starts half a guest.
 	var archive bytes.Buffer
 	w, file := tar.NewWriter(&archive), "guest-"+rand.Text()

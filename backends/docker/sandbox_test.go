@@ -15,11 +15,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/conformance"
 	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 // liveBackend makes the backend of a default profile with the given settings, on the engine at address.
@@ -34,12 +34,12 @@ func liveBackend(t *testing.T, address, settings string) backends.Backend {
 	}).Backend(c.Profiles["default"])
 }
 
-func newBox(t *testing.T, settings string) *conformance.Box {
+func newBox(t *testing.T, settings string) *backendtest.Box {
 	t.Helper()
-	return conformance.NewBox(t, liveBackend(t, "", settings), "")
+	return backendtest.NewBox(t, liveBackend(t, "", settings), "")
 }
 
-func TestConformance(t *testing.T) { conformance.Run(t, liveBackend(t, "", "")) }
+func TestConformance(t *testing.T) { backendtest.Run(t, liveBackend(t, "", "")) }
 
 func TestLockDown(t *testing.T) {
 	b := newBox(t, "")
@@ -153,7 +153,7 @@ func TestProfileSettings(t *testing.T) {
 	require.NoError(t, os.Chmod(readOnly, 0o777))
 	require.NoError(t, os.Chmod(writable, 0o777))
 	require.NoError(t, os.WriteFile(filepath.Join(readOnly, "helpers.py"), []byte("def double(x): return 2 * x\n"), 0o644))
-	b := conformance.NewBox(t, liveBackend(t, "", fmt.Sprintf(`
+	b := backendtest.NewBox(t, liveBackend(t, "", fmt.Sprintf(`
 init = "echo ready > ~/init"
 helpers = %q
 env = { GREETING = "hello there" }
@@ -187,7 +187,7 @@ func TestAFailingInitMakesNoSandbox(t *testing.T) {
 func TestGVisor(t *testing.T) {
 	testenv.Tool(t, "runsc")
 	engine := testenv.StartEngine(t)
-	b := conformance.NewBox(t, liveBackend(t, engine.Host, "runtime = \"runsc\"\nunwatched = true"), "")
+	b := backendtest.NewBox(t, liveBackend(t, engine.Host, "runtime = \"runsc\"\nunwatched = true"), "")
 	assert.Contains(t, b.Must("sh", "dmesg; touch made"), "gVisor")
 	assert.Equal(t, "['made']\n", b.Must("python", "import os; print(os.listdir())"))
 	r := b.Await(b.Begin(backends.Run{Language: "sh", Code: "sleep 999 & sleep 999", Timeout: time.Second}))

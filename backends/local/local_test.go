@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/backends/local"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/conformance"
-	"github.com/countersign/countersign/internal/testenv"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func options(t *testing.T, settings string) local.Options {
@@ -32,22 +32,22 @@ func options(t *testing.T, settings string) local.Options {
 	return local.Options{Profile: c.Profiles["host"], Dir: t.TempDir(), CacheDir: filepath.Join(cache, "countersign"), Lease: time.Hour, AllowUnsandboxed: true}
 }
 
-func TestConformance(t *testing.T) { conformance.Run(t, local.New(options(t, ""))) }
+func TestConformance(t *testing.T) { backendtest.Run(t, local.New(options(t, ""))) }
 
 func TestTheEnvironmentIsTheSandboxsOwnOrTheOperators(t *testing.T) {
 	o := options(t, "")
-	b := conformance.NewBox(t, local.New(o), "")
+	b := backendtest.NewBox(t, local.New(o), "")
 	assert.Regexp(t, "^"+o.Dir+"/.*/venv/bin/python\n"+o.Dir+"/.*/venv/bin/pip\n$", b.Must("sh", "command -v python; command -v pip"))
 
 	venv := t.TempDir()
 	require.NoError(t, exec.Command("python3", "-m", "venv", "--without-pip", venv).Run())
-	b = conformance.NewBox(t, local.New(options(t, fmt.Sprintf("venv = %q", venv))), "")
+	b = backendtest.NewBox(t, local.New(options(t, fmt.Sprintf("venv = %q", venv))), "")
 	assert.Equal(t, venv+"\n", b.Must("python", "import sys; print(sys.prefix)"))
 }
 
 func TestWithoutConsentItOnlyCleansUp(t *testing.T) {
 	o := options(t, "")
-	b := conformance.NewBox(t, local.New(o), "")
+	b := backendtest.NewBox(t, local.New(o), "")
 	o.AllowUnsandboxed = false
 	refusing := local.New(o)
 	_, resolveErr := refusing.Resolve(t.Context())
@@ -62,7 +62,7 @@ func TestWithoutConsentItOnlyCleansUp(t *testing.T) {
 }
 
 func TestNoProcessOutlivesAKilledGuest(t *testing.T) {
-	b := conformance.NewBox(t, local.New(options(t, "")), "")
+	b := backendtest.NewBox(t, local.New(options(t, "")), "")
 	b.Begin(backends.Run{Language: "sh", Code: "setsid sleep 999 & echo $PPID $$ $! > p; mv p pids; sleep 999"})
 	b.AwaitFile("pids")
 	text, err := b.Read("pids")

@@ -14,21 +14,21 @@ import (
 	"go.temporal.io/sdk/workflow"
 	"go.uber.org/zap"
 
+	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/logging"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/workflows"
 )
 
 // facts is what a receipt says of a history.
-func (s story) facts(namespace, run string, keys stamp.Keys) Facts {
+func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 	b := s.block()
 	f := Facts{
 		ID: b.ID, Namespace: namespace, Run: run, Session: b.Session, Profile: b.Profile, Language: b.Language,
 		CodeSHA256: hashOf([]byte(s.submission.Value.Code)), Digest: b.Digest, Sandbox: b.Sandbox,
-		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Stamp, DecidedBy: b.DecidedBy,
+		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Signature, DecidedBy: b.DecidedBy,
 		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
 		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(),
 	}
@@ -47,8 +47,8 @@ func (s story) facts(namespace, run string, keys stamp.Keys) Facts {
 	return f
 }
 
-func (s story) valid(sig signal, namespace string, keys stamp.Keys) error {
-	return keys.Verify(sig.Value.Stamp, sig.Value.Statement(sig.name, s.subject(namespace)))
+func (s blockHistory) valid(sig signal, namespace string, keys signature.Keys) error {
+	return keys.Verify(sig.Value.Signature, sig.Value.Statement(sig.name, s.subject(namespace)))
 }
 
 // Step is one line of a block's timeline.
@@ -68,7 +68,7 @@ type Report struct {
 
 // Check holds an export against its receipt, and its events against each other.
 // With replay it also runs the workflow's code over the history, which runs no activity.
-func Check(e Export, keys stamp.Keys, replay bool) (Report, error) {
+func Check(e Export, keys signature.Keys, replay bool) (Report, error) {
 	receipt, err := ParseReceipt(e.Receipt)
 	if err != nil {
 		return Report{}, fmt.Errorf("the export's receipt: %w", err)
@@ -77,7 +77,7 @@ func Check(e Export, keys stamp.Keys, replay bool) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	r, s := &Report{Receipt: receipt}, readStory(history)
+	r, s := &Report{Receipt: receipt}, parseHistory(history)
 	if err := receipt.Verify(keys); err != nil {
 		r.problem("%v", err)
 	}
@@ -109,9 +109,9 @@ func (r *Report) problem(format string, args ...any) {
 }
 
 // checkApproval shows that whatever was executed is what an overseer had approved before.
-func (r *Report) checkApproval(s story, keys stamp.Keys) {
+func (r *Report) checkApproval(s blockHistory, keys signature.Keys) {
 	namespace, planned, sub := r.Receipt.Namespace, s.planned(), s.submission.Value
-	if err := keys.Verify(sub.Stamp, sub.Statement(namespace, planned.ID)); err != nil && (r.Receipt.Submission != nil && r.Receipt.Cause != signals.CauseUnstamped || s.plan.Event != 0) {
+	if err := keys.Verify(sub.Signature, sub.Statement(namespace, planned.ID)); err != nil && (r.Receipt.Submission != nil && r.Receipt.Cause != signals.CauseUnstamped || s.plan.Event != 0) {
 		r.problem("event 1: the submission and its code are not as submitted: %v", err)
 	}
 	if planned.Digest != r.Receipt.Digest {
@@ -139,7 +139,7 @@ func (r *Report) checkApproval(s story, keys stamp.Keys) {
 }
 
 // checkResult holds the workflow's result against what the sandbox reported.
-func (r *Report) checkResult(s story) {
+func (r *Report) checkResult(s blockHistory) {
 	final, o := s.final.Value, s.result.Value.Outcome
 	if s.final.Event == 0 || final.Abridged {
 		return
@@ -160,7 +160,7 @@ func (r *Report) checkResult(s story) {
 
 func (r *Report) checkFacts(found Facts) {
 	var inHistory, inReceipt map[string]json.RawMessage
-	_ = errors.Join(json.Unmarshal(wire.Payload(found).GetData(), &inHistory), json.Unmarshal(wire.Payload(r.Receipt.Facts).GetData(), &inReceipt)) // just encoded
+	_ = errors.Join(json.Unmarshal(temporal.Payload(found).GetData(), &inHistory), json.Unmarshal(temporal.Payload(r.Receipt.Facts).GetData(), &inReceipt)) // just encoded
 	for _, field := range slices.Sorted(maps.Keys(inReceipt)) {
 		if !bytes.Equal(inHistory[field], inReceipt[field]) {
 			r.problem("%s is %.80s in the history, and %.80s in the receipt", field, inHistory[field], inReceipt[field])

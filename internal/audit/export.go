@@ -9,7 +9,8 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 	"go.temporal.io/api/temporalproto"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -54,17 +55,17 @@ func (e Export) Block() (signals.Block, error) {
 	if err != nil {
 		return signals.Block{}, err
 	}
-	return readStory(history).block(), nil
+	return parseHistory(history).block(), nil
 }
 
-// placed is a value, and the event that holds it. Event is zero if there is none.
-type placed[T any] struct {
+// fromEvent is a value, and the event that holds it. Event is zero if there is none.
+type fromEvent[T any] struct {
 	Value T
 	Event int64
 }
 
-func place[T any](event *historypb.HistoryEvent, data []byte) placed[T] {
-	p := placed[T]{Event: event.GetEventId()}
+func decodeEvent[T any](event *historypb.HistoryEvent, data []byte) fromEvent[T] {
+	p := fromEvent[T]{Event: event.GetEventId()}
 	_ = json.Unmarshal(data, &p.Value) // a payload that is not ours reads as empty, and then fails its checks
 	return p
 }
@@ -72,59 +73,59 @@ func place[T any](event *historypb.HistoryEvent, data []byte) placed[T] {
 // signal is a decision that reached the workflow, valid or not.
 type signal struct {
 	name string
-	placed[wire.Decision]
+	fromEvent[payload.Decision]
 }
 
-// story is the parts of a block's history that matter.
-type story struct {
+// blockHistory is the parts of a block's history that matter.
+type blockHistory struct {
 	first, last *historypb.HistoryEvent
-	submission  placed[wire.Submission]
-	plan        placed[wire.Plan]
+	submission  fromEvent[payload.Submission]
+	plan        fromEvent[payload.Plan]
 	signals     []signal
-	executions  []placed[wire.ExecuteInput]
-	result      placed[wire.Result]
+	executions  []fromEvent[payload.ExecuteInput]
+	result      fromEvent[payload.Result]
 	// final is the workflow's result.
-	final placed[signals.Block]
+	final fromEvent[signals.Block]
 }
 
-func readStory(history *historypb.History) story {
+func parseHistory(history *historypb.History) blockHistory {
 	events := history.GetEvents()
-	s := story{first: events[0], last: events[len(events)-1]}
-	s.submission = place[wire.Submission](s.first, wire.First(s.first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
+	s := blockHistory{first: events[0], last: events[len(events)-1]}
+	s.submission = decodeEvent[payload.Submission](s.first, temporal.First(s.first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
 	activities := map[int64]string{}
 	for _, event := range events {
 		if a := event.GetWorkflowExecutionSignaledEventAttributes(); a.GetSignalName() == signals.Approve || a.GetSignalName() == signals.Deny {
-			s.signals = append(s.signals, signal{a.GetSignalName(), place[wire.Decision](event, wire.First(a.GetInput()))})
+			s.signals = append(s.signals, signal{a.GetSignalName(), decodeEvent[payload.Decision](event, temporal.First(a.GetInput()))})
 		} else if a := event.GetActivityTaskScheduledEventAttributes(); a != nil {
-			if activities[event.GetEventId()] = a.GetActivityType().GetName(); a.GetActivityType().GetName() == wire.Execute {
-				s.executions = append(s.executions, place[wire.ExecuteInput](event, wire.First(a.GetInput())))
+			if activities[event.GetEventId()] = a.GetActivityType().GetName(); a.GetActivityType().GetName() == payload.Execute {
+				s.executions = append(s.executions, decodeEvent[payload.ExecuteInput](event, temporal.First(a.GetInput())))
 			}
 		} else if a := event.GetActivityTaskCompletedEventAttributes(); a != nil {
 			switch activities[a.GetScheduledEventId()] {
-			case wire.Prepare:
-				s.plan = place[wire.Plan](event, wire.First(a.GetResult()))
-			case wire.Execute, wire.Collect:
-				s.result = place[wire.Result](event, wire.First(a.GetResult()))
+			case payload.Prepare:
+				s.plan = decodeEvent[payload.Plan](event, temporal.First(a.GetResult()))
+			case payload.Execute, payload.Collect:
+				s.result = decodeEvent[payload.Result](event, temporal.First(a.GetResult()))
 			}
 		} else if a := event.GetMarkerRecordedEventAttributes(); a.GetMarkerName() == "LocalActivity" && a.GetFailure() == nil {
-			s.plan = place[wire.Plan](event, wire.First(a.GetDetails()["result"])) // Prepare is the only one
+			s.plan = decodeEvent[payload.Plan](event, temporal.First(a.GetDetails()["result"])) // Prepare is the only one
 		} else if a := event.GetWorkflowExecutionCompletedEventAttributes(); a != nil {
-			s.final = place[signals.Block](event, wire.First(a.GetResult()))
+			s.final = decodeEvent[signals.Block](event, temporal.First(a.GetResult()))
 		}
 	}
 	return s
 }
 
 // planned is the block as it was shown for approval, rebuilt from its submission and plan.
-func (s story) planned() signals.Block {
+func (s blockHistory) planned() signals.Block {
 	sub, plan := s.submission.Value, s.plan.Value
 	b := signals.Block{
 		ID: s.first.GetWorkflowExecutionStartedEventAttributes().GetWorkflowId(), Session: sub.Session, Code: sub.Code, Origin: sub.Origin,
 		Host: plan.Host, Profile: plan.Profile, Language: cmp.Or(plan.Language, sub.Language), Filename: plan.Filename,
 		TimeoutSeconds: plan.TimeoutSeconds, Sandbox: plan.Sandbox, Uploads: plan.Uploads, SubmittedAt: s.first.GetEventTime().AsTime(),
 	}
-	if sub.Stamp != nil {
-		b.SubmittedBy = sub.Stamp.Name
+	if sub.Signature != nil {
+		b.SubmittedBy = sub.Signature.Name
 	}
 	if plan.Sandbox != nil && plan.Stop == nil {
 		b.Digest = signals.Digest(b)
@@ -132,12 +133,12 @@ func (s story) planned() signals.Block {
 	return b
 }
 
-func (s story) block() signals.Block {
+func (s blockHistory) block() signals.Block {
 	b := s.final.Value
 	if s.final.Event == 0 {
-		b = wire.Terminated(s.planned(), s.last.GetEventTime().AsTime())
-		if len(s.executions) > 0 && s.executions[0].Value.Approval.Stamp != nil {
-			b.DecidedBy = s.executions[0].Value.Approval.Stamp.Name
+		b = payload.Terminated(s.planned(), s.last.GetEventTime().AsTime())
+		if len(s.executions) > 0 && s.executions[0].Value.Approval.Signature != nil {
+			b.DecidedBy = s.executions[0].Value.Approval.Signature.Name
 		}
 	}
 	if b.Abridged {
@@ -149,7 +150,7 @@ func (s story) block() signals.Block {
 	return b
 }
 
-func (s story) subject(namespace string) wire.Subject {
+func (s blockHistory) subject(namespace string) payload.Subject {
 	b := s.planned()
-	return wire.Subject{Namespace: namespace, Block: b.ID, Run: s.first.GetWorkflowExecutionStartedEventAttributes().GetOriginalExecutionRunId(), Submitter: b.SubmittedBy}
+	return payload.Subject{Namespace: namespace, Block: b.ID, Run: s.first.GetWorkflowExecutionStartedEventAttributes().GetOriginalExecutionRunId(), Submitter: b.SubmittedBy}
 }

@@ -10,9 +10,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -28,56 +29,56 @@ type Receipt struct {
 	// Previous is the hash of the receipt before. It is empty in the first.
 	Previous string `json:"previous"`
 	Facts
-	// Events has a hash of each event in the history, so that a change can be placed.
-	Events []string     `json:"events"`
-	Stamp  *stamp.Stamp `json:"stamp,omitempty"`
+	// Events has a hash of each event in the history, so that a change can be located.
+	Events    []string             `json:"events"`
+	Signature *signature.Signature `json:"stamp,omitempty"`
 }
 
 // Facts is what a history says happened. Hashes are SHA-256, in hexadecimal.
 type Facts struct {
-	ID           string           `json:"id"`
-	Namespace    string           `json:"namespace"`
-	Run          string           `json:"run"`
-	Session      string           `json:"session"`
-	Profile      string           `json:"profile"`
-	Language     string           `json:"language"`
-	CodeSHA256   string           `json:"code_sha256"`
-	Digest       string           `json:"digest"`
-	Sandbox      *signals.Sandbox `json:"sandbox"`
-	SubmittedBy  string           `json:"submitted_by"`
-	Submission   *stamp.Stamp     `json:"submission"`
-	DecidedBy    string           `json:"decided_by"`
-	Approval     *wire.Decision   `json:"approval"`
-	Denial       *wire.Decision   `json:"denial"`
-	Status       signals.Status   `json:"status"`
-	Ran          signals.Ran      `json:"ran"`
-	Cause        signals.Cause    `json:"cause"`
-	ExitCode     *int             `json:"exit_code"`
-	StdoutSHA256 string           `json:"stdout_sha256"`
-	StderrSHA256 string           `json:"stderr_sha256"`
-	Uploads      []signals.File   `json:"uploads,omitempty"`
-	Files        []signals.File   `json:"files,omitempty"`
-	FilesDropped int              `json:"files_dropped,omitempty"`
-	SubmittedAt  time.Time        `json:"submitted_at"`
-	FinishedAt   time.Time        `json:"finished_at"`
+	ID           string               `json:"id"`
+	Namespace    string               `json:"namespace"`
+	Run          string               `json:"run"`
+	Session      string               `json:"session"`
+	Profile      string               `json:"profile"`
+	Language     string               `json:"language"`
+	CodeSHA256   string               `json:"code_sha256"`
+	Digest       string               `json:"digest"`
+	Sandbox      *signals.Sandbox     `json:"sandbox"`
+	SubmittedBy  string               `json:"submitted_by"`
+	Submission   *signature.Signature `json:"submission"`
+	DecidedBy    string               `json:"decided_by"`
+	Approval     *payload.Decision    `json:"approval"`
+	Denial       *payload.Decision    `json:"denial"`
+	Status       signals.Status       `json:"status"`
+	Ran          signals.Ran          `json:"ran"`
+	Cause        signals.Cause        `json:"cause"`
+	ExitCode     *int                 `json:"exit_code"`
+	StdoutSHA256 string               `json:"stdout_sha256"`
+	StderrSHA256 string               `json:"stderr_sha256"`
+	Uploads      []signals.File       `json:"uploads,omitempty"`
+	Files        []signals.File       `json:"files,omitempty"`
+	FilesDropped int                  `json:"files_dropped,omitempty"`
+	SubmittedAt  time.Time            `json:"submitted_at"`
+	FinishedAt   time.Time            `json:"finished_at"`
 }
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 // Hash covers everything but the stamp.
 func (r Receipt) Hash() string {
-	r.Stamp = nil
-	return hashOf(wire.Payload(r).GetData())
+	r.Signature = nil
+	return hashOf(temporal.Payload(r).GetData())
 }
 
 // Head names the chain up to and including this receipt.
 func (r Receipt) Head() string { return fmt.Sprintf("%d:%s", r.Seq, r.Hash()) }
 
-func (r Receipt) statement() stamp.Statement { return stamp.Statement{"receipt", r.Hash()} }
+func (r Receipt) statement() signature.Statement { return signature.Statement{"receipt", r.Hash()} }
 
 // Verify checks the receipt's own signature.
-func (r Receipt) Verify(keys stamp.Keys) error {
-	if err := keys.Verify(r.Stamp, r.statement()); err != nil {
+func (r Receipt) Verify(keys signature.Keys) error {
+	if err := keys.Verify(r.Signature, r.statement()); err != nil {
 		return fmt.Errorf("receipt %d (block %.64s) was changed or forged: %w", r.Seq, r.ID, err)
 	}
 	return nil
@@ -88,7 +89,7 @@ func ParseReceipt(data []byte) (Receipt, error) {
 	r, err := decodeReceipt(data)
 	if err != nil {
 		return r, err
-	} else if !bytes.Equal(canonical(data), canonical(wire.Payload(r).GetData())) {
+	} else if !bytes.Equal(canonical(data), canonical(temporal.Payload(r).GetData())) {
 		return r, fmt.Errorf("receipt %d has a field that was added, removed or renamed", r.Seq)
 	}
 	return r, checkKeys(data)
@@ -106,7 +107,7 @@ func decodeReceipt(data []byte) (r Receipt, err error) {
 
 // Chain checks receipts in order, from the first.
 type Chain struct {
-	Keys stamp.Keys
+	Keys signature.Keys
 	// Expect is a head saved earlier, which the chain must pass through. Empty expects none.
 	Expect string
 

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -43,8 +43,8 @@ type Recorder struct {
 	// Temporal is reached behind the door.
 	Temporal  workflowservice.WorkflowServiceClient
 	Namespace string
-	Signer    *stamp.Signer
-	Keys      stamp.Keys
+	Signer    *signature.Signer
+	Keys      signature.Keys
 	Log       *zap.Logger
 	// Recorded hears of each block once its receipt is stored.
 	Recorded func(signals.Block)
@@ -76,7 +76,7 @@ func (r *Recorder) CatchUp(ctx context.Context) {
 }
 
 func (r *Recorder) catchUp(ctx context.Context) error {
-	page, err := r.Temporal.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{Namespace: r.Namespace, PageSize: 20, Query: wire.Query(signals.BlockWorkflow, wire.IsRunning)})
+	page, err := r.Temporal.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{Namespace: r.Namespace, PageSize: 20, Query: temporal.Query(signals.BlockWorkflow, temporal.IsRunning)})
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (r *Recorder) catchUp(ctx context.Context) error {
 func (r *Recorder) Record(ctx context.Context, block string) error {
 	described, err := r.Temporal.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: block}})
 	info := described.GetWorkflowExecutionInfo()
-	if status.Code(err) == codes.NotFound || err == nil && (wire.Open(info) || info.GetType().GetName() != signals.BlockWorkflow) {
+	if status.Code(err) == codes.NotFound || err == nil && (temporal.Open(info) || info.GetType().GetName() != signals.BlockWorkflow) {
 		return nil
 	} else if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (r *Recorder) look(ctx context.Context) error {
 	}
 	request := &workflowservice.ListWorkflowExecutionsRequest{
 		Namespace: r.Namespace, PageSize: 1000,
-		Query: wire.Query(signals.BlockWorkflow, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'", beforeRunning),
+		Query: temporal.Query(signals.BlockWorkflow, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'", beforeRunning),
 	}
 	var closed []*workflowpb.WorkflowExecutionInfo
 	for more := true; more; more = len(request.NextPageToken) > 0 {
@@ -215,7 +215,7 @@ func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecut
 		}
 		f.events = append(f.events, data)
 	}
-	s := readStory(history)
+	s := parseHistory(history)
 	f.facts, f.block = s.facts(r.Namespace, execution.GetRunId(), r.Keys), s.block()
 	return f, nil
 }

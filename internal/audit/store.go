@@ -15,10 +15,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/sqlitedb"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/visible"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -69,7 +70,7 @@ type finished struct {
 }
 
 // add signs a receipt for each block, at the end of the chain, in one transaction.
-func (s *Store) add(ctx context.Context, signer *stamp.Signer, blocks []finished) error {
+func (s *Store) add(ctx context.Context, signer *signature.Signer, blocks []finished) error {
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -93,7 +94,7 @@ func (s *Store) add(ctx context.Context, signer *stamp.Signer, blocks []finished
 		for _, event := range f.events {
 			r.Events = append(r.Events, eventHash(event))
 		}
-		r.Stamp = signer.Sign("countersign", r.statement())
+		r.Signature = signer.Sign("countersign", r.statement())
 		if err := insert(tx, packer, r, f); err != nil {
 			return fmt.Errorf("store the receipt of %s: %w", r.ID, err)
 		}
@@ -113,16 +114,16 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 	}
 	denier := "" // who may have stopped a block that another approved
 	if r.Denial != nil {
-		denier = r.Denial.Stamp.Name
+		denier = r.Denial.Signature.Name
 	}
-	words := []string{r.Digest, f.block.Origin, f.block.DecisionReason, visible.Cut(f.block.Code, searchedCode)}
+	words := []string{r.Digest, f.block.Origin, f.block.DecisionReason, display.Cut(f.block.Code, searchedCode)}
 	for _, file := range slices.Concat(r.Uploads, r.Files) {
 		words = append(words, file.Name, file.SHA256)
 		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
 	}
-	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(wire.Payload(r).GetData()))
+	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData()))
 	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
-		r.Session, r.SubmittedBy, r.DecidedBy, denier, wire.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
+		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
 	exec(`INSERT INTO histories VALUES (?, ?)`, r.Seq, packed.Bytes())
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 )
 
 // An auditor reads a record with other tools than this one. It must therefore
@@ -18,7 +18,7 @@ func canonical(data []byte) []byte {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	_ = decoder.Decode(&value) // it was read as JSON before
-	return wire.Payload(value).GetData()
+	return temporal.Payload(value).GetData()
 }
 
 // checkKeys refuses valid JSON in which an object has two keys that are the same, or differ only in case.

@@ -7,39 +7,39 @@ import (
 
 	historypb "go.temporal.io/api/history/v1"
 
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
-func (s story) timeline(history *historypb.History, namespace string, keys stamp.Keys) []Step {
-	told := map[int64]string{}
+func (s blockHistory) timeline(history *historypb.History, namespace string, keys signature.Keys) []Step {
+	descriptions := map[int64]string{}
 	b := s.block()
-	told[1] = fmt.Sprintf("submitted by %s: %s of %s", cmp.Or(b.SubmittedBy, "nobody known"), describe.Bytes(int64(len(b.Code))), b.Language)
+	descriptions[1] = fmt.Sprintf("submitted by %s: %s of %s", cmp.Or(b.SubmittedBy, "nobody known"), display.Bytes(int64(len(b.Code))), b.Language)
 	if b.Sandbox != nil && b.Digest != "" {
-		told[s.plan.Event] = fmt.Sprintf("prepared in the profile %s (%s %.19s), with the digest %.12s", b.Profile, b.Sandbox.Backend, b.Sandbox.ImageID, b.Digest)
+		descriptions[s.plan.Event] = fmt.Sprintf("prepared in the profile %s (%s %.19s), with the digest %.12s", b.Profile, b.Sandbox.Backend, b.Sandbox.ImageID, b.Digest)
 	}
 	for _, sig := range s.signals {
 		if err := s.valid(sig, namespace, keys); err != nil {
-			told[sig.Event] = fmt.Sprintf("a signal to %s was ignored: %v", sig.name, err)
+			descriptions[sig.Event] = fmt.Sprintf("a signal to %s was ignored: %v", sig.name, err)
 		} else {
-			told[sig.Event] = strings.TrimSuffix(map[string]string{signals.Approve: "approved", signals.Deny: "denied"}[sig.name]+" by "+sig.Value.Stamp.Name+": "+sig.Value.Reason, ": ")
+			descriptions[sig.Event] = strings.TrimSuffix(map[string]string{signals.Approve: "approved", signals.Deny: "denied"}[sig.name]+" by "+sig.Value.Signature.Name+": "+sig.Value.Reason, ": ")
 		}
 	}
 	for _, execution := range s.executions {
-		told[execution.Event] = "scheduled to run"
+		descriptions[execution.Event] = "scheduled to run"
 	}
 	if o := s.result.Value.Outcome; o != nil {
-		told[s.result.Event] = fmt.Sprintf("ran for %s (%s, code %d)", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
+		descriptions[s.result.Event] = fmt.Sprintf("ran for %s (%s, code %d)", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
 	}
-	told[s.last.GetEventId()] = "finished as " + string(b.Status)
+	descriptions[s.last.GetEventId()] = "finished as " + string(b.Status)
 
 	var steps []Step
 	for _, event := range history.GetEvents() {
 		if cancel := event.GetWorkflowExecutionCancelRequestedEventAttributes(); cancel != nil {
-			told[event.GetEventId()] = "cancellation asked for by " + cancel.GetIdentity()
+			descriptions[event.GetEventId()] = "cancellation asked for by " + cancel.GetIdentity()
 		}
-		if what := told[event.GetEventId()]; what != "" {
+		if what := descriptions[event.GetEventId()]; what != "" {
 			steps = append(steps, Step{event.GetEventTime().AsTime(), event.GetEventId(), what})
 		}
 	}

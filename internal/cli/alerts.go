@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -16,7 +16,7 @@ func (a *app) alertsCommand() *cobra.Command {
 	var filter client.AlertFilter
 	var limit int
 	var following bool
-	cmd := command("alerts", "List open alerts, the newest last", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd := command("alerts", "List open alerts, the newest last", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := checkLimit(limit); err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func (a *app) alertsCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&filter.All, "all", false, "include acknowledged alerts")
 	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most alerts to list")
 	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing alerts as they are raised")
-	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This lifts no halt", 1, maxLimit, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
+	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This lifts no halt", 1, maxLimit, a.as(auth.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
 		for _, id := range ids {
 			if err := c.Acknowledge(ctx, id); err != nil {
 				return err
@@ -59,7 +59,7 @@ func (a *app) alertsCommand() *cobra.Command {
 }
 
 func (a *app) haltsCommand() *cobra.Command {
-	return command("halts", "List halted submitters and profiles", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	return command("halts", "List halted submitters and profiles", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		halts, err := c.Halts(ctx)
 		if err != nil {
 			return err
@@ -72,7 +72,7 @@ func (a *app) haltsCommand() *cobra.Command {
 
 func (a *app) resumeCommand() *cobra.Command {
 	var submitter, profile string
-	cmd := command("resume --submitter NAME | --profile P", "Lift a halt", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd := command("resume --submitter NAME | --profile P", "Lift a halt", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		if (submitter == "") == (profile == "") {
 			return errors.New("give one of --submitter and --profile: `countersign halts` lists what is halted")
 		}

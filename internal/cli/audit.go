@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/display"
 )
 
 // records is the server's receipts or, with none running, the data directory's.
@@ -30,7 +30,7 @@ type records struct {
 
 func (a *app) withRecords(do func(context.Context, records, []string) error) func(context.Context, []string) error {
 	return func(ctx context.Context, args []string) error {
-		c, err := a.dial(tokens.Operator)
+		c, err := a.dial(auth.Operator)
 		if err == nil {
 			defer c.Close()
 			return do(ctx, records{server: c}, args)
@@ -176,6 +176,6 @@ func (a *app) printReceipts(rows []audit.Row) error {
 		receipts[i] = row.Receipt
 	}
 	return printRows(a, receipts, "No receipts.", "SEQ ID FINISHED STATUS SUBMITTER DECIDER SESSION", func(r audit.Receipt) []string {
-		return []string{strconv.FormatInt(r.Seq, 10), r.ID, describe.Time(r.FinishedAt), string(r.Status), r.SubmittedBy, r.DecidedBy, r.Session}
+		return []string{strconv.FormatInt(r.Seq, 10), r.ID, display.Time(r.FinishedAt), string(r.Status), r.SubmittedBy, r.DecidedBy, r.Session}
 	})
 }

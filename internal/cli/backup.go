@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/countersign/countersign/internal/backup"
+	"github.com/countersign/countersign/internal/datadir/backup"
 )
 
 func (a *app) backupCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -54,7 +54,7 @@ func (a *app) listCommand() *cobra.Command {
 	var statusName string
 	var limit int
 	var following bool
-	cmd := command("list", "List blocks, the newest last", 0, 0, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd := command("list", "List blocks, the newest last", 0, 0, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := checkLimit(limit); err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ func (a *app) printEntries(ctx context.Context, c *client.Client, entries []sign
 
 func (a *app) showCommand() *cobra.Command {
 	var wait bool
-	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 		b, err := c.Get(ctx, args[0])
 		if err != nil {
 			return err
@@ -165,7 +165,7 @@ func (a *app) approveCommand() *cobra.Command {
 		} else if err := mayApprove(); err != nil {
 			return err
 		}
-		return a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.Approve(ctx, args[0], d); err != nil {
 				return err
 			}
@@ -179,7 +179,7 @@ func (a *app) approveCommand() *cobra.Command {
 
 func (a *app) denyCommand() *cobra.Command {
 	var reason string
-	cmd := command("deny ID", "Refuse one block, or stop it if it has started", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+	cmd := command("deny ID", "Refuse one block, or stop it if it has started", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 		if err := c.Deny(ctx, args[0], reason); err != nil {
 			return err
 		}
@@ -190,7 +190,7 @@ func (a *app) denyCommand() *cobra.Command {
 }
 
 func (a *app) cancelCommand() *cobra.Command {
-	return command("cancel ID", "Cancel a block, at whatever stage", 1, 1, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+	return command("cancel ID", "Cancel a block, at whatever stage", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 		if err := c.Cancel(ctx, args[0]); err != nil {
 			return err
 		}

@@ -18,12 +18,12 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
 )
 
 // version is set by the linker in a release.
@@ -60,7 +60,7 @@ func Main() int {
 	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // only a bare one has gRPC's wording
 		message = s.GRPCStatus().Message()
 	}
-	fmt.Fprintln(os.Stderr, "countersign:", visible.Text(a.secrets.String(message)))
+	fmt.Fprintln(os.Stderr, "countersign:", display.Text(a.secrets.String(message)))
 	if cmd.Name() == "run" || cmd.Name() == "submit" {
 		return exitNotRun // any lower code could be the block's
 	}
@@ -127,7 +127,7 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 type action func(ctx context.Context, c *client.Client, args []string) error
 
 // as runs an action with COUNTERSIGN_TOKEN or, failing that, the data directory's token for a role.
-func (a *app) as(role tokens.Role, do action) func(context.Context, []string) error {
+func (a *app) as(role auth.Role, do action) func(context.Context, []string) error {
 	return func(ctx context.Context, args []string) error {
 		c, err := a.dial(role)
 		if err != nil {
@@ -138,23 +138,21 @@ func (a *app) as(role tokens.Role, do action) func(context.Context, []string) er
 	}
 }
 
-func (a *app) target(role tokens.Role) client.Target {
+func (a *app) target(role auth.Role) client.Target {
 	return client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role}
 }
 
-func (a *app) dial(role tokens.Role) (*client.Client, error) { return client.Dial(a.target(role)) }
-
-const configName = "countersign.toml"
+func (a *app) dial(role auth.Role) (*client.Client, error) { return client.Dial(a.target(role)) }
 
 // configPath is empty if there is no file. The working directory's is never
 // read unasked, since an agent may be able to write there.
 func (a *app) configPath() string {
 	if path := cmp.Or(a.configFile, os.Getenv("COUNTERSIGN_CONFIG")); path != "" {
 		return path
-	} else if _, err := os.Lstat(a.dir.Path(configName)); err == nil {
-		return a.dir.Path(configName)
-	} else if _, err := os.Lstat(configName); err == nil {
-		note("%s in this folder is not used: name it with --config, or move it to %s.", configName, a.dir)
+	} else if _, err := os.Lstat(a.dir.Path(config.FileName)); err == nil {
+		return a.dir.Path(config.FileName)
+	} else if _, err := os.Lstat(config.FileName); err == nil {
+		note("%s in this folder is not used: name it with --config, or move it to %s.", config.FileName, a.dir)
 	}
 	return ""
 }

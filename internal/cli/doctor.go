@@ -17,13 +17,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/logging"
-	"github.com/countersign/countersign/internal/providers"
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/server"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -68,8 +68,10 @@ func (a *app) doctorCommand() *cobra.Command {
 
 // checkWaiting names what a start with the configuration would end.
 func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
-	blocks, sessions, err := server.Outdated(ctx, server.Process{Dir: d.dir, Config: c, TemporalAddress: d.temporalAddress, Secrets: &d.secrets, Log: zap.NewNop()})
-	if err != nil || len(blocks) == 0 {
+	blocks, sessions, err := server.Outdated(ctx, server.Options{Dir: d.dir, Config: c, TemporalAddress: d.temporalAddress, Secrets: &d.secrets, Log: zap.NewNop()})
+	if errors.Is(err, server.ErrNotUpgraded) {
+		d.report("waiting blocks", err.Error(), nil)
+	} else if err != nil || len(blocks) == 0 {
 		d.report("waiting blocks", "this configuration ends none", err)
 	}
 	for _, b := range blocks {
@@ -90,11 +92,11 @@ func (d *doctor) checkData() {
 }
 
 func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
-	options := providers.Options{
+	options := runner.BackendOptions{
 		Config: c, Dir: d.dir, HostID: "doctor", HostSecret: []byte(rand.Text()), Secrets: &d.secrets, AllowUnsandboxed: true,
 		Log: logging.New(io.Discard, zap.InfoLevel, true, &d.secrets).WithOptions(zap.Hooks(showPull)),
 	}
-	backends, err := providers.New(options)
+	backends, err := runner.NewBackends(options)
 	if err != nil {
 		d.report("profiles", "", err)
 		return
@@ -124,7 +126,7 @@ func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 }
 
 func (d *doctor) checkServer(ctx context.Context) {
-	c, err := d.dial(tokens.Operator)
+	c, err := d.dial(auth.Operator)
 	if errors.Is(err, client.ErrNoServer) {
 		d.report("server", "none is running: `countersign serve` starts one, and `countersign run` needs none", nil)
 		return
@@ -134,7 +136,7 @@ func (d *doctor) checkServer(ctx context.Context) {
 	}
 	defer c.Close()
 	me, err := c.Me(ctx)
-	if d.report("server", fmt.Sprintf("%s, as %s (%s)", c.Address(), me.Name, tokens.JoinRoles(me.Roles, ", ")), err); err != nil {
+	if d.report("server", fmt.Sprintf("%s, as %s (%s)", c.Address(), me.Name, auth.JoinRoles(me.Roles, ", ")), err); err != nil {
 		return
 	}
 	hosts, err := c.Hosts(ctx)

@@ -14,15 +14,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
 func (a *app) filesCommand() *cobra.Command {
 	return parent("files", "Move files in and out of a session's workspace",
-		command("put SESSION LOCAL [NAME]", "Upload a file or folder", 2, 3, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		command("put SESSION LOCAL [NAME]", "Upload a file or folder", 2, 3, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			uploads, err := findUploads(args[1], append(args, "")[2])
 			if err != nil {
 				return err
@@ -30,8 +30,8 @@ func (a *app) filesCommand() *cobra.Command {
 			sent, err := sendUploads(ctx, c, args[0], uploads)
 			return cmp.Or(a.printFiles(sent, ""), err)
 		})),
-		command("get SESSION NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3, a.as(tokens.Operator, a.getFiles)),
-		command("ls SESSION", "List a session's files", 1, 1, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		command("get SESSION NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3, a.as(auth.Operator, a.getFiles)),
+		command("ls SESSION", "List a session's files", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			files, err := c.Files(ctx, args[0])
 			if err != nil {
 				return err
@@ -41,7 +41,7 @@ func (a *app) filesCommand() *cobra.Command {
 }
 
 func (a *app) printFiles(files []signals.File, none string) error {
-	return printRows(a, files, none, "SIZE NAME", func(f signals.File) []string { return []string{describe.Bytes(f.Size), f.Name} })
+	return printRows(a, files, none, "SIZE NAME", func(f signals.File) []string { return []string{display.Bytes(f.Size), f.Name} })
 }
 
 func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) error {

@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
 func (a *app) hostsCommand() *cobra.Command {
-	return command("hosts", "List the worker hosts", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	return command("hosts", "List the worker hosts", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		hosts, err := c.Hosts(ctx)
 		if err != nil {
 			return err

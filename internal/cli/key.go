@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/stamp"
 )
 
 // withKeys runs a command on the server's key folder, in which it makes the first key if need be.
@@ -20,11 +21,11 @@ func (a *app) withKeys(do func(folder string) error) func(context.Context, []str
 		} else if err := a.dir.Create(); err != nil {
 			return err
 		}
-		folder := a.dir.Path(stamp.Folder)
-		if !stamp.HasSigner(folder) {
+		folder := a.dir.Path(auth.KeyFolder)
+		if !auth.HasSigner(folder) {
 			note("%s had no signing key, so one is made.", a.dir)
 		}
-		if _, err := stamp.LoadSigner(folder); err != nil {
+		if _, err := auth.LoadSigner(folder); err != nil {
 			return err
 		}
 		return do(folder)
@@ -34,7 +35,7 @@ func (a *app) withKeys(do func(folder string) error) func(context.Context, []str
 func (a *app) keyCommand() *cobra.Command {
 	return parent("key", "Manage the signing key, in the data directory",
 		command("public", "Print every public key, for workers and auditors", 0, 0, a.withKeys(func(folder string) error {
-			data, err := os.ReadFile(filepath.Join(folder, stamp.PublicFile))
+			data, err := os.ReadFile(filepath.Join(folder, auth.PublicKeysFile))
 			if err != nil {
 				return err
 			} else if a.json {
@@ -44,11 +45,11 @@ func (a *app) keyCommand() *cobra.Command {
 			return err
 		})),
 		command("rotate", "Make a new signing key, which the server uses from its next start", 0, 0, a.withKeys(func(folder string) error {
-			signer, err := stamp.Rotate(folder)
+			signer, err := auth.RotateKey(folder)
 			if err != nil {
 				return err
 			}
-			id := stamp.KeyID(signer.Public())
+			id := signature.KeyID(signer.Public())
 			return a.print(map[string]string{"key_id": id}, "The new key is %s. Give any workers and auditors what `countersign key public` prints now, and then restart the server.", id)
 		})))
 }

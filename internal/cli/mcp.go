@@ -10,10 +10,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/mcpserver"
-	"github.com/countersign/countersign/internal/tokens"
+	mcpserver "github.com/countersign/countersign/internal/server/mcp"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -23,7 +23,7 @@ func (a *app) mcpCommand() *cobra.Command {
 		if listen != "" {
 			return a.serveMCP(ctx, listen, profile)
 		}
-		return a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+		return a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
 			server, err := mcpserver.New(ctx, c, profile, currentVersion())
 			if err != nil {
 				return err
@@ -44,7 +44,7 @@ func (a *app) serveMCP(ctx context.Context, address, profile string) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: mcpserver.Handler(a.target(tokens.Orchestrator), profile, currentVersion()), ReadHeaderTimeout: 30 * time.Second}
+	server := &http.Server{Handler: mcpserver.Handler(a.target(auth.Orchestrator), profile, currentVersion()), ReadHeaderTimeout: 30 * time.Second}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	url := "http://" + listener.Addr().String() + "/mcp"
 	if err := a.print(map[string]string{"url": url}, "%s", url); err != nil {

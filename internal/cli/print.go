@@ -13,8 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -22,7 +21,7 @@ func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // note tells the person something, on stderr.
 func note(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, visible.Text(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, display.Text(fmt.Sprintf(format, args...)))
 }
 
 // printJSON writes one line. Hidden characters are escaped, so it is safe on a terminal too.
@@ -35,7 +34,7 @@ func printJSON(value any) error {
 	}
 	var line strings.Builder
 	for _, r := range encoded.String() {
-		if !visible.Hidden(r) {
+		if !display.Hidden(r) {
 			line.WriteRune(r)
 			continue
 		}
@@ -52,7 +51,7 @@ func (a *app) print(value any, format string, args ...any) error {
 	if a.json {
 		return printJSON(value)
 	}
-	_, err := fmt.Println(visible.Line(fmt.Sprintf(format, args...)))
+	_, err := fmt.Println(display.Line(fmt.Sprintf(format, args...)))
 	return err
 }
 
@@ -79,7 +78,7 @@ func printRows[T any](a *app, rows []T, none, header string, cells func(T) []str
 	for _, row := range rows {
 		line := cells(row)
 		for i := range line {
-			if line[i] = visible.Line(line[i]); line[i] == "" {
+			if line[i] = display.Line(line[i]); line[i] == "" {
 				line[i] = "-"
 			}
 		}
@@ -88,7 +87,7 @@ func printRows[T any](a *app, rows []T, none, header string, cells func(T) []str
 	return table.Flush()
 }
 
-func printFacts(w io.Writer, facts []describe.Fact) {
+func printFacts(w io.Writer, facts []display.Fact) {
 	for _, fact := range facts {
 		fmt.Fprintf(w, "%-17s %s\n", fact.Label, fact.Value)
 	}
@@ -112,19 +111,19 @@ const (
 // writeBlock shows a block for review. The facts follow the code, so that they are on screen beside a prompt.
 // Every line of code or output has a margin, so that none can pass for one of Countersign's.
 func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
-	lines := strings.Split(strings.TrimSuffix(visible.Code(b.Code), "\n"), "\n")
+	lines := strings.Split(strings.TrimSuffix(display.Source(b.Code), "\n"), "\n")
 	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, count(len(lines), "line"))))
 	for i, line := range lines {
 		fmt.Fprintf(w, "%s %s\n", styled(screen, faint, fmt.Sprintf("%4d │", i+1)), line)
 	}
 	fmt.Fprintln(w)
-	printFacts(w, describe.Facts(b))
-	for _, warning := range describe.Warnings(b.Sandbox) {
+	printFacts(w, display.Facts(b))
+	for _, warning := range display.Warnings(b.Sandbox) {
 		fmt.Fprintf(w, "\n%s\n", styled(screen, red, warning))
 	}
 	if b.Output != "" {
 		fmt.Fprintf(w, "\n%s\n", styled(screen, bold, "Output"))
-		for line := range strings.SplitSeq(strings.TrimSuffix(visible.Output(b.Output), "\n"), "\n") {
+		for line := range strings.SplitSeq(strings.TrimSuffix(display.Output(b.Output), "\n"), "\n") {
 			fmt.Fprintf(w, "%s %s\n", styled(screen, faint, "     │"), line)
 		}
 	}
@@ -133,7 +132,7 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 // writeOutput passes a block's output on: unchanged into a pipe or file, and as plain text onto a terminal.
 func writeOutput(f *os.File, text string) {
 	if isTerminal(f) {
-		text = visible.Output(text)
+		text = display.Output(text)
 	}
 	_, _ = f.WriteString(text)
 }
@@ -145,7 +144,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-func age(t time.Time) string { return describe.Age(time.Since(t)) }
+func age(t time.Time) string { return display.Age(time.Since(t)) }
 
 // The exit codes of a block that gave none of its own.
 const (

@@ -133,12 +133,12 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			if !p.confirmed(asking, b) {
 				continue
 			}
-			err = client.Persist(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
+			err = client.Retry(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
 		case answer == "n" || answer == "no":
 			// This question stays although the block may end, or the reason would be typed at the next block's question.
 			reason, _ := p.readLine(ctx, "Reason, for the submitter (optional): ") // the denial stands without one
-			lasting := context.WithoutCancel(ctx)
-			err = client.Persist(lasting, func() error { return overseer.Deny(lasting, b.ID, reason) })
+			uncancellable := context.WithoutCancel(ctx)
+			err = client.Retry(uncancellable, func() error { return overseer.Deny(uncancellable, b.ID, reason) })
 		case reviewing && (answer == "s" || answer == "skip"):
 		case reviewing && (answer == "q" || answer == "quit"):
 			return errQuit

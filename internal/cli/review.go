@@ -15,10 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -27,7 +26,7 @@ func (a *app) openCommand() *cobra.Command {
 		if err := mayApprove(); err != nil {
 			return err
 		}
-		return a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
 			login, err := client.Fetch[struct{ Path string }](ctx, c, http.MethodPost, "/v1/logins", nil)
 			if err != nil {
 				return err
@@ -51,14 +50,14 @@ type review struct {
 }
 
 func (a *app) reviewCommand() *cobra.Command {
-	return command("review", "Decide pending blocks one by one, the oldest first", 0, 0, a.as(tokens.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+	return command("review", "Decide pending blocks one by one, the oldest first", 0, 0, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
 		r := &review{prompt: openPrompt(false), overseer: c, passed: map[string]bool{}}
 		if r.prompt == nil {
 			return errors.New("review needs a terminal: without one, use `countersign list`, `show`, `approve` and `deny`")
 		}
 		if me, err := c.Me(ctx); err != nil {
 			return err
-		} else if !me.Has(tokens.Overseer) {
+		} else if !me.Has(auth.Overseer) {
 			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
 		}
 		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
@@ -72,7 +71,7 @@ func (r *review) run(ctx context.Context) error {
 	for idle := false; ctx.Err() == nil; {
 		b, total, err := r.next(ctx)
 		switch {
-		case err != nil && !client.Passing(err):
+		case err != nil && !client.IsTransient(err):
 			return err
 		case b == nil && !idle:
 			note("\nNothing more to decide, but for any that you skipped. Waiting; Ctrl-C ends.")
@@ -119,7 +118,7 @@ func (r *review) one(ctx context.Context, b signals.Block, total int) error {
 	fmt.Fprintf(&text, "\n%s\n", styled(os.Stderr, faint, fmt.Sprintf("──── %d waiting ────", total)))
 	writeBlock(&text, os.Stderr, b)
 	for _, alert := range alerts {
-		printFacts(&text, describe.Lines("Open alert", alert.Message))
+		printFacts(&text, display.Lines("Open alert", alert.Message))
 	}
 	if previous != nil {
 		writeAttempt(&text, *previous, b)
@@ -134,10 +133,10 @@ func (r *review) one(ctx context.Context, b signals.Block, total int) error {
 func writeAttempt(w *bytes.Buffer, previous, b signals.Block) {
 	margin := styled(os.Stderr, faint, "     │ ")
 	fmt.Fprintf(w, "\n%s\n", styled(os.Stderr, bold, fmt.Sprintf("The previous attempt, %s, ended %s", previous.ID, previous.Status)))
-	for _, line := range describe.Failure(previous) {
+	for _, line := range display.Failure(previous) {
 		fmt.Fprintln(w, margin+line)
 	}
-	changes := describe.Diff(previous, b)
+	changes := display.Diff(previous, b)
 	heading := "Changes since then"
 	if len(changes) == 0 {
 		heading = "The code has not changed since then"
@@ -168,7 +167,7 @@ func (p *prompt) page(ctx context.Context, text string) error {
 				rows = 0
 			}
 			// A line longer than the screen is cut into parts too.
-			part := strings.TrimSuffix(visible.Cut(line, width*(height-3-rows)), "…")
+			part := strings.TrimSuffix(display.Cut(line, width*(height-3-rows)), "…")
 			if len(line) <= width*(height-3-rows) {
 				part = line
 			}

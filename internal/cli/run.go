@@ -10,16 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
 // windDown bounds what an interrupted run still does: cancel its blocks and close its own session.
 const windDown = 30 * time.Second
 
-// runner is one "countersign run".
-type runner struct {
+// runCommand is one "countersign run".
+type runCommand struct {
 	*app
 	submission
 	put []string
@@ -33,7 +33,7 @@ type runner struct {
 }
 
 func (a *app) runCommand() *cobra.Command {
-	r := &runner{app: a}
+	r := &runCommand{app: a}
 	cmd := command("run FILE|-", "Submit code, wait for its approval, and print its output", 1, 1, r.run)
 	r.addFlags(cmd)
 	cmd.Long += "\n\nWith no server running, it starts one for the duration and asks on the terminal."
@@ -42,7 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 	return cmd
 }
 
-func (r *runner) run(ctx context.Context, args []string) (err error) {
+func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 	if err := r.read(args[0]); err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (r *runner) run(ctx context.Context, args []string) (err error) {
 		return err
 	}
 	defer func() { err = cmp.Or(err, stop()) }()
-	if r.orchestrator, err = r.dial(tokens.Orchestrator); err != nil {
+	if r.orchestrator, err = r.dial(auth.Orchestrator); err != nil {
 		return err
 	}
 	defer r.orchestrator.Close()
@@ -68,7 +68,7 @@ func (r *runner) run(ctx context.Context, args []string) (err error) {
 
 	var operator *client.Client
 	if len(r.put) > 0 || r.out != "" {
-		if operator, err = r.dial(tokens.Operator); err != nil {
+		if operator, err = r.dial(auth.Operator); err != nil {
 			return err
 		}
 		defer operator.Close()
@@ -107,7 +107,7 @@ func (r *runner) run(ctx context.Context, args []string) (err error) {
 }
 
 // checkFiles finds what is wrong with --put and --out before anyone is asked.
-func (r *runner) checkFiles() (uploads []upload, err error) {
+func (r *runCommand) checkFiles() (uploads []upload, err error) {
 	for _, local := range r.put {
 		found, err := findUploads(local, "")
 		if err != nil {
@@ -130,7 +130,7 @@ func (r *runner) checkFiles() (uploads []upload, err error) {
 	return uploads, nil
 }
 
-func (r *runner) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
+func (r *runCommand) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
 	// Only a new name is opened: a session that has closed must not come back empty.
 	if _, err := r.orchestrator.Session(ctx, r.Session); isNotFound(err) {
 		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
@@ -143,10 +143,10 @@ func (r *runner) upload(ctx context.Context, operator *client.Client, uploads []
 	return err
 }
 
-func (r *runner) closeSession(ctx context.Context) {
+func (r *runCommand) closeSession(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
 	defer cancel()
-	err := client.Persist(ctx, func() error {
+	err := client.Retry(ctx, func() error {
 		_, err := r.orchestrator.CloseSession(ctx, r.Session)
 		return err
 	})
@@ -156,7 +156,7 @@ func (r *runner) closeSession(ctx context.Context) {
 }
 
 // runBlocks submits the blocks and reports each in turn. An interrupt cancels them.
-func (r *runner) runBlocks(ctx context.Context) ([]signals.Block, error) {
+func (r *runCommand) runBlocks(ctx context.Context) ([]signals.Block, error) {
 	blocks, err := r.orchestrator.Submit(ctx, r.Request)
 	if err == nil && r.prompt == nil {
 		r.sayHowToApprove(blocks)
@@ -170,21 +170,21 @@ func (r *runner) runBlocks(ctx context.Context) ([]signals.Block, error) {
 	if err == nil {
 		return blocks, nil
 	}
-	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
+	uncancellable, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
 	defer cancel()
 	for _, b := range blocks[done:] {
-		if cancelErr := client.Persist(lasting, func() error { return r.orchestrator.Cancel(lasting, b.ID) }); cancelErr != nil {
+		if cancelErr := client.Retry(uncancellable, func() error { return r.orchestrator.Cancel(uncancellable, b.ID) }); cancelErr != nil {
 			return blocks, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr)
 		}
 	}
 	for _, b := range blocks[done:] {
-		_, _ = r.report(lasting, r.orchestrator, b.ID, &r.printed) // err says more
+		_, _ = r.report(uncancellable, r.orchestrator, b.ID, &r.printed) // err says more
 		r.printed = [2]int64{}
 	}
 	return blocks, err
 }
 
-func (r *runner) finish(ctx context.Context, b signals.Block) (signals.Block, error) {
+func (r *runCommand) finish(ctx context.Context, b signals.Block) (signals.Block, error) {
 	if r.prompt != nil && b.Status == signals.Pending {
 		if err := r.ask(ctx, b); err != nil {
 			return b, err
@@ -201,8 +201,8 @@ func (r *runner) finish(ctx context.Context, b signals.Block) (signals.Block, er
 	return finished, nil
 }
 
-func (r *runner) ask(ctx context.Context, b signals.Block) error {
-	target := r.target(tokens.Overseer)
+func (r *runCommand) ask(ctx context.Context, b signals.Block) error {
+	target := r.target(auth.Overseer)
 	target.Token = "" // COUNTERSIGN_TOKEN is the submitter's
 	overseer, err := client.Dial(target)
 	if err != nil {
@@ -213,7 +213,7 @@ func (r *runner) ask(ctx context.Context, b signals.Block) error {
 	return r.prompt.decide(ctx, overseer, b, false)
 }
 
-func (r *runner) sayHowToApprove(blocks []signals.Block) {
+func (r *runCommand) sayHowToApprove(blocks []signals.Block) {
 	name := "countersign"
 	if r.data != "" || os.Getenv("COUNTERSIGN_DATA") != "" {
 		name += " --data " + shellQuote(string(r.dir))

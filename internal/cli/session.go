@@ -8,10 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -23,7 +22,7 @@ func (a *app) sessionCommand() *cobra.Command {
 		return a.print(s, "%s the session %s (profile %s).", done, s.Name, s.Profile)
 	}
 	var profile string
-	open := command("open NAME", "Open a session, or open anew one that has closed", 1, 1, a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
+	open := command("open NAME", "Open a session, or open anew one that has closed", 1, 1, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
 		s, err := c.OpenSession(ctx, args[0], profile)
 		if s.Status == signals.SessionLost {
 			note("The session is lost (%s): close it, and open it again.", s.Reason)
@@ -34,7 +33,7 @@ func (a *app) sessionCommand() *cobra.Command {
 
 	var all bool
 	var limit int
-	list := command("list", "List open sessions", 0, 0, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	list := command("list", "List open sessions", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := checkLimit(limit); err != nil {
 			return err
 		}
@@ -50,12 +49,12 @@ func (a *app) sessionCommand() *cobra.Command {
 	list.Flags().IntVar(&limit, "limit", defaultLimit, "the most sessions to list")
 
 	return parent("session", "Keep files and packages from block to block", open, list,
-		command("show NAME", "Show a session", 1, 1, a.as(tokens.Operator, a.showSession)),
-		command("restart NAME", "Clear a session, once any running block has ended", 1, 1, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		command("show NAME", "Show a session", 1, 1, a.as(auth.Operator, a.showSession)),
+		command("restart NAME", "Clear a session, once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			s, err := c.RestartSession(ctx, args[0])
 			return changed("Restarted", s, err)
 		})),
-		command("close NAME", "Close a session, once any running block has ended", 1, 1, a.as(tokens.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		command("close NAME", "Close a session, once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			s, err := c.CloseSession(ctx, args[0])
 			return changed("Closed", s, err)
 		})))
@@ -76,13 +75,13 @@ func (a *app) showSession(ctx context.Context, c *client.Client, args []string) 
 	} else if a.json {
 		return printJSON(s)
 	}
-	printFacts(os.Stdout, describe.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
-		"Profile", s.Profile, "Host", s.Host, "Opened", describe.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts)))
+	printFacts(os.Stdout, display.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
+		"Profile", s.Profile, "Host", s.Host, "Opened", display.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts)))
 	return nil
 }
 
 func (a *app) profilesCommand() *cobra.Command {
-	return command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+	return command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
 		profiles, err := c.Profiles(ctx)
 		if err != nil {
 			return err
@@ -91,9 +90,9 @@ func (a *app) profilesCommand() *cobra.Command {
 		}
 		var texts []string
 		for _, p := range profiles {
-			texts = append(texts, describe.Profile(p))
+			texts = append(texts, display.Profile(p))
 		}
-		_, err = os.Stdout.WriteString(visible.Text(strings.Join(texts, "\n")))
+		_, err = os.Stdout.WriteString(display.Text(strings.Join(texts, "\n")))
 		return err
 	}))
 }

@@ -11,12 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/fences"
-	"github.com/countersign/countersign/internal/source"
-	"github.com/countersign/countersign/internal/textfile"
-	"github.com/countersign/countersign/internal/tokens"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -59,8 +57,8 @@ func (s *submission) read(file string) (err error) {
 		}
 	}
 	if file != "-" {
-		s.text, err = textfile.ReadFile(file, maxInput)
-	} else if s.text, err = textfile.Read(os.Stdin, maxInput); err != nil {
+		s.text, err = code.ReadFile(file, maxInput)
+	} else if s.text, err = code.ReadText(os.Stdin, maxInput); err != nil {
 		err = fmt.Errorf("read standard input: %w", err)
 	}
 	if err != nil {
@@ -70,7 +68,7 @@ func (s *submission) read(file string) (err error) {
 	if match := shebang.FindStringSubmatch(s.text); match != nil && (detected == "" || detected == "sh") {
 		detected = match[1]
 	}
-	switch s.language = source.Language(cmp.Or(s.language, detected)); s.language {
+	switch s.language = code.Language(cmp.Or(s.language, detected)); s.language {
 	case "":
 		return fmt.Errorf("the language of %s is not known, and is never guessed: give --lang, such as python, sh, bash or markdown", file)
 	case "md":
@@ -82,23 +80,21 @@ func (s *submission) read(file string) (err error) {
 // split turns the input into blocks.
 func (s *submission) split(ctx context.Context, c *client.Client) error {
 	if s.language != markdown {
-		s.Blocks = []client.Code{{Language: s.language, Code: s.text}}
+		s.Blocks = []code.Block{{Language: s.language, Code: s.text}}
 		return nil
 	}
 	tags, err := c.Tags(ctx, s.Session, s.Profile)
 	if err != nil {
 		return err
 	}
-	runnable, leftOut, err := fences.Read(s.text, tags)
+	runnable, leftOut, err := code.ReadReply(s.text, tags)
 	if err != nil {
 		return err
 	}
 	for _, fence := range leftOut {
 		note("Left out: %s.", fence)
 	}
-	for _, fence := range runnable {
-		s.Blocks = append(s.Blocks, client.Code{Language: fence.Language, Code: fence.Code})
-	}
+	s.Blocks = runnable
 	return nil
 }
 
@@ -108,7 +104,7 @@ func (a *app) submitCommand() *cobra.Command {
 		if err := cmp.Or(a.noOwnConfig(), s.read(args[0])); err != nil {
 			return err
 		}
-		return a.as(tokens.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+		return a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
 			if err := s.split(ctx, c); err != nil {
 				return err
 			}

@@ -106,8 +106,8 @@ func (a *app) startTemporary(ctx context.Context) (*server.Server, error) {
 	}
 	log := logging.New(file, zap.InfoLevel, true, &a.secrets).WithOptions(zap.Hooks(showPull))
 	return server.Start(ctx, server.Options{
-		Process: server.Process{Dir: a.dir, Config: config, Version: currentVersion(), Secrets: &a.secrets, Log: log},
-		Listen:  "127.0.0.1:0", TemporalListen: "127.0.0.1:0", Temporary: true,
+		Dir: a.dir, Config: config, Version: currentVersion(), Secrets: &a.secrets, Log: log,
+		Listen: "127.0.0.1:0", TemporalListen: "127.0.0.1:0", Temporary: true,
 	})
 }
 

@@ -10,18 +10,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/describe"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/door"
-	"github.com/countersign/countersign/internal/tokens"
 )
 
 // maxOverlap bounds how long a rotated token goes on working.
 const maxOverlap = 30 * 24 * time.Hour
 
 // withTokens runs a command on the data directory's tokens, which a running server sees at once.
-func (a *app) withTokens(do func(store *tokens.Store, args []string) error) func(context.Context, []string) error {
+func (a *app) withTokens(do func(store *auth.Tokens, args []string) error) func(context.Context, []string) error {
 	return func(_ context.Context, args []string) error {
 		if os.Getenv("COUNTERSIGN_ADDRESS") != "" && a.dir.Check() != nil {
 			return errors.New("tokens are managed in the server's data directory, and not through COUNTERSIGN_ADDRESS: run this on the server's host")
@@ -30,12 +30,12 @@ func (a *app) withTokens(do func(store *tokens.Store, args []string) error) func
 		} else if errors.Is(a.dir.Check(), fs.ErrNotExist) {
 			note("%s was not a data directory, so one is made. Only a server started on it takes its tokens.", a.dir)
 		}
-		store := tokens.Open(a.dir)
+		store := auth.OpenTokens(a.dir)
 		if token := os.Getenv("COUNTERSIGN_TOKEN"); token != "" {
 			caller, err := store.Authenticate(token)
 			if err != nil {
 				return fmt.Errorf("COUNTERSIGN_TOKEN: %w", err)
-			} else if err := door.Need(caller, "manage tokens", tokens.Operator); err != nil {
+			} else if err := door.Need(caller, "manage tokens", auth.Operator); err != nil {
 				return err
 			}
 		}
@@ -55,10 +55,10 @@ func (a *app) printToken(name, token string, err error) error {
 
 func (a *app) tokenCommand() *cobra.Command {
 	var roleNames []string
-	add := command("add NAME --role R", "Make a token, and print it once", 1, 1, a.withTokens(func(store *tokens.Store, args []string) error {
-		var roles []tokens.Role
+	add := command("add NAME --role R", "Make a token, and print it once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {
+		var roles []auth.Role
 		for _, name := range roleNames {
-			role, err := tokens.ParseRole(name)
+			role, err := auth.ParseRole(name)
 			if err != nil {
 				return err
 			}
@@ -67,10 +67,10 @@ func (a *app) tokenCommand() *cobra.Command {
 		token, err := store.Add(args[0], roles)
 		return a.printToken(args[0], token, err)
 	}))
-	add.Flags().StringSliceVar(&roleNames, "role", nil, tokens.JoinRoles(tokens.Roles, ", ")+" (repeatable)")
+	add.Flags().StringSliceVar(&roleNames, "role", nil, auth.JoinRoles(auth.Roles, ", ")+" (repeatable)")
 
 	var overlapText string
-	rotate := command("rotate NAME", "Replace a token, keeping its name and roles", 1, 1, a.withTokens(func(store *tokens.Store, args []string) (err error) {
+	rotate := command("rotate NAME", "Replace a token, keeping its name and roles", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) (err error) {
 		var overlap time.Duration
 		if overlapText != "" {
 			if overlap, err = config.ParseDuration(overlapText); err != nil || overlap > maxOverlap {
@@ -83,16 +83,16 @@ func (a *app) tokenCommand() *cobra.Command {
 	rotate.Flags().StringVar(&overlapText, "overlap", "", "how long the old token goes on working (default: not at all)")
 
 	return parent("token", "Manage tokens, in the data directory", add, rotate,
-		command("list", "List tokens' names and roles", 0, 0, a.withTokens(func(store *tokens.Store, _ []string) error {
+		command("list", "List tokens' names and roles", 0, 0, a.withTokens(func(store *auth.Tokens, _ []string) error {
 			list, err := store.List()
 			if err != nil {
 				return err
 			}
-			return printRows(a, list, "No tokens.", "NAME ROLES CREATED", func(t tokens.Token) []string {
-				return []string{t.Name, tokens.JoinRoles(t.Roles, ","), describe.Time(t.CreatedAt)}
+			return printRows(a, list, "No tokens.", "NAME ROLES CREATED", func(t auth.Token) []string {
+				return []string{t.Name, auth.JoinRoles(t.Roles, ","), display.Time(t.CreatedAt)}
 			})
 		})),
-		command("revoke NAME", "End a token at once", 1, 1, a.withTokens(func(store *tokens.Store, args []string) error {
+		command("revoke NAME", "End a token at once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {
 			if err := store.Revoke(args[0]); err != nil {
 				return err
 			}

@@ -18,8 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/visible"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -49,7 +48,7 @@ func findUploads(local, name string) ([]upload, error) {
 		case entry.Type().IsRegular():
 			uploads = append(uploads, upload{file, path.Join(name, inside)})
 		case !entry.IsDir():
-			note("Left out: %s, which is a link or a special file.", visible.Line(file))
+			note("Left out: %s, which is a link or a special file.", display.Line(file))
 		}
 		return nil
 	})
@@ -152,7 +151,7 @@ type progress struct {
 }
 
 func newProgress(r io.Reader, name string, total int64) *progress {
-	p := &progress{Reader: r, name: visible.Cut(visible.Line(name), 40), total: total}
+	p := &progress{Reader: r, name: display.Cut(display.Line(name), 40), total: total}
 	if isTerminal(os.Stderr) {
 		p.next = time.Now()
 	}
@@ -163,7 +162,7 @@ func (p *progress) Read(buffer []byte) (int, error) {
 	n, err := p.Reader.Read(buffer)
 	if p.done += int64(n); !p.next.IsZero() && time.Now().After(p.next) {
 		p.next = time.Now().Add(100 * time.Millisecond)
-		fmt.Fprintf(os.Stderr, "\r\x1b[K%s  %s of %s (%d%%)", p.name, describe.Bytes(p.done), describe.Bytes(p.total), p.done*100/max(p.total, 1))
+		fmt.Fprintf(os.Stderr, "\r\x1b[K%s  %s of %s (%d%%)", p.name, display.Bytes(p.done), display.Bytes(p.total), p.done*100/max(p.total, 1))
 	}
 	return n, err
 }

@@ -19,8 +19,9 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/countersign/countersign/internal/audit"
-	"github.com/countersign/countersign/internal/describe"
-	"github.com/countersign/countersign/internal/stamp"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/display"
 )
 
 // maxRecord bounds one export or receipt. Temporal ends a history at 50 MiB.
@@ -39,8 +40,8 @@ func (v *verifier) addKeysFlag(cmd *cobra.Command) {
 }
 
 // keys come from a file that the auditor chose, and never from the thing being checked.
-func (v *verifier) keys() (stamp.Keys, error) {
-	keys, err := stamp.LoadKeys(cmp.Or(v.keyFile, v.dir.Path(stamp.Folder, stamp.PublicFile)))
+func (v *verifier) keys() (signature.Keys, error) {
+	keys, err := auth.LoadKeys(cmp.Or(v.keyFile, v.dir.Path(auth.KeyFolder, auth.PublicKeysFile)))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%w: give a copy of the server's keys/public.pem with --keys", err)
 	}
@@ -69,7 +70,7 @@ func eachRecord(path string, visit func(number int, record []byte) error) error 
 	}
 }
 
-func (v *verifier) checkExport(record []byte, keys stamp.Keys, replay bool) error {
+func (v *verifier) checkExport(record []byte, keys signature.Keys, replay bool) error {
 	export, err := audit.ParseExport(record)
 	if err != nil {
 		return err
@@ -79,7 +80,7 @@ func (v *verifier) checkExport(record []byte, keys stamp.Keys, replay bool) erro
 		return err
 	}
 	if replay && !v.json && len(report.Problems) == 0 {
-		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{describe.Time(s.At), fmt.Sprint(s.Event), s.What} })
+		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{display.Time(s.At), fmt.Sprint(s.Event), s.What} })
 	}
 	r := report.Receipt
 	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline}

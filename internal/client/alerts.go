@@ -3,7 +3,8 @@ package client
 import (
 	"context"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -17,12 +18,12 @@ type AlertFilter struct {
 func (c *Client) alerts(ctx context.Context, f AlertFilter) pager[signals.Alert] {
 	var conditions []string
 	if !f.All {
-		conditions = append(conditions, wire.IsRunning, wire.Equals(signals.AttrStatus, wire.AlertOpen))
+		conditions = append(conditions, temporal.IsRunning, temporal.Equals(signals.AttrStatus, payload.AlertOpen))
 	}
 	if f.Submitter != "" {
-		conditions = append(conditions, wire.Equals(signals.AttrSubmitter, f.Submitter))
+		conditions = append(conditions, temporal.Equals(signals.AttrSubmitter, f.Submitter))
 	}
-	return rows(ctx, c, wire.Query(wire.AlertWorkflow, conditions...), wire.Memo[signals.Alert])
+	return rows(ctx, c, temporal.Query(payload.AlertWorkflow, conditions...), temporal.Memo[signals.Alert])
 }
 
 // Alerts lists up to limit alerts: open ones first, and the newest first.
@@ -37,12 +38,12 @@ func (c *Client) AlertPage(ctx context.Context, f AlertFilter, size int, token [
 
 // Acknowledge closes an alert.
 func (c *Client) Acknowledge(ctx context.Context, id string) error {
-	if err := c.signal(ctx, wire.AlertID(id), wire.AckSignal, nil); err != nil {
+	if err := c.signal(ctx, payload.AlertID(id), payload.AckSignal, nil); err != nil {
 		return err
 	}
 	return poll(ctx, func() (bool, error) {
-		info, err := c.describe(ctx, wire.AlertID(id))
-		return wire.Attribute(info, signals.AttrStatus) != wire.AlertOpen || !wire.Open(info), err
+		info, err := c.describe(ctx, payload.AlertID(id))
+		return temporal.Attribute(info, signals.AttrStatus) != payload.AlertOpen || !temporal.Open(info), err
 	})
 }
 
@@ -51,21 +52,21 @@ const maxHalts = 100_000
 
 // Halts lists the halts that apply.
 func (c *Client) Halts(ctx context.Context) ([]signals.Halt, error) {
-	return rows(ctx, c, wire.Query(wire.HaltWorkflow, wire.IsRunning), wire.Memo[signals.Halt]).upTo(maxHalts)
+	return rows(ctx, c, temporal.Query(payload.HaltWorkflow, temporal.IsRunning), temporal.Memo[signals.Halt]).upTo(maxHalts)
 }
 
 // Resume lifts a halt, and returns once it no longer applies.
 func (c *Client) Resume(ctx context.Context, scope signals.HaltScope, name string) error {
-	id := wire.HaltID(scope, name)
+	id := payload.HaltID(scope, name)
 	halt, err := c.describe(ctx, id)
-	if err != nil && Passing(err) {
+	if err != nil && IsTransient(err) {
 		return err
 	}
-	if err := c.signal(ctx, id, wire.ResumeSignal, nil); err != nil {
+	if err := c.signal(ctx, id, payload.ResumeSignal, nil); err != nil {
 		return err
 	}
 	return poll(ctx, func() (bool, error) {
 		now, err := c.describe(ctx, id)
-		return !wire.Open(now) || now.GetExecution().GetRunId() != halt.GetExecution().GetRunId(), err
+		return !temporal.Open(now) || now.GetExecution().GetRunId() != halt.GetExecution().GetRunId(), err
 	})
 }

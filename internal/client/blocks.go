@@ -14,7 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -26,25 +27,25 @@ func checkID(id string) error {
 }
 
 // state asks a block's workflow. It returns nil if the workflow's status meets reject.
-func (c *Client) state(ctx context.Context, id string, reject enumspb.QueryRejectCondition) (*wire.State, error) {
+func (c *Client) state(ctx context.Context, id string, reject enumspb.QueryRejectCondition) (*payload.State, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
 	response, err := c.service.QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
-		Execution: execution(id), Query: &querypb.WorkflowQuery{QueryType: wire.StateQuery}, QueryRejectCondition: reject,
+		Execution: execution(id), Query: &querypb.WorkflowQuery{QueryType: payload.StateQuery}, QueryRejectCondition: reject,
 	})
 	if err != nil || response.GetQueryRejected() != nil {
 		return nil, err
 	}
-	var state wire.State
-	if err := json.Unmarshal(wire.First(response.GetQueryResult()), &state); err != nil {
+	var state payload.State
+	if err := json.Unmarshal(temporal.First(response.GetQueryResult()), &state); err != nil {
 		return nil, fmt.Errorf("read the block %s: %w", id, err)
 	}
 	return &state, nil
 }
 
 // State returns a block as it stands, with its output as bytes.
-func (c *Client) State(ctx context.Context, id string) (*wire.State, error) {
+func (c *Client) State(ctx context.Context, id string) (*payload.State, error) {
 	return c.state(ctx, id, enumspb.QUERY_REJECT_CONDITION_NONE)
 }
 
@@ -71,27 +72,27 @@ func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
 		}
 		var block signals.Block
 		if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
-			if err := json.Unmarshal(wire.First(completed.GetResult()), &block); err != nil || !block.Abridged {
+			if err := json.Unmarshal(temporal.First(completed.GetResult()), &block); err != nil || !block.Abridged {
 				return block, err
 			}
 		}
 		var reset bool
 		err = poll(ctx, func() (bool, error) {
 			info, err := c.describe(ctx, id)
-			if reset = wire.Open(info); reset || err != nil {
+			if reset = temporal.Open(info); reset || err != nil {
 				return true, err
 			}
 			state, err := c.State(ctx, id)
 			if err == nil {
 				block = state.Whole()
-			} else if !Passing(err) && !block.Abridged { // it ended before its workflow ever ran
-				e := wire.Entry(info)
+			} else if !IsTransient(err) && !block.Abridged { // it ended before its workflow ever ran
+				e := temporal.Entry(info)
 				block, err = signals.Block{ID: id, Session: e.Session, Language: e.Language, SubmittedBy: e.Submitter, SubmittedAt: e.SubmittedAt}, nil
 			}
 			return true, err
 		})
 		if err != nil || !reset {
-			return wire.Terminated(block, event.GetEventTime().AsTime()), err
+			return payload.Terminated(block, event.GetEventTime().AsTime()), err
 		}
 	}
 }
@@ -152,11 +153,11 @@ func (f Filter) query() (string, error) {
 	case !slices.Contains(signals.Statuses(), f.Status):
 		return "", errorf(codes.InvalidArgument, "%.40q is not a status: use one of %s", f.Status, strings.Trim(fmt.Sprint(signals.Statuses()), "[]"))
 	case f.Status == signals.Unknown:
-		conditions = append(conditions, "("+wire.Equals(signals.AttrStatus, string(f.Status))+" OR ExecutionStatus = 'Terminated')")
+		conditions = append(conditions, "("+temporal.Equals(signals.AttrStatus, string(f.Status))+" OR ExecutionStatus = 'Terminated')")
 	case f.Status.Finished():
-		conditions = append(conditions, wire.Equals(signals.AttrStatus, string(f.Status)))
+		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)))
 	default:
-		conditions = append(conditions, wire.Equals(signals.AttrStatus, string(f.Status)), wire.IsRunning)
+		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)), temporal.IsRunning)
 	}
 	for _, field := range [][3]string{{"session name", signals.AttrSession, f.Session}, {"submitter", signals.AttrSubmitter, f.Submitter}} {
 		if field[2] == "" {
@@ -164,12 +165,12 @@ func (f Filter) query() (string, error) {
 		} else if err := signals.CheckName(field[0], field[2]); err != nil {
 			return "", errorf(codes.InvalidArgument, "%v", err)
 		}
-		conditions = append(conditions, wire.Equals(field[1], field[2]))
+		conditions = append(conditions, temporal.Equals(field[1], field[2]))
 	}
 	if !f.ActiveSince.IsZero() {
-		conditions = append(conditions, "("+wire.IsRunning+" OR CloseTime > '"+f.ActiveSince.UTC().Format(time.RFC3339Nano)+"')")
+		conditions = append(conditions, "("+temporal.IsRunning+" OR CloseTime > '"+f.ActiveSince.UTC().Format(time.RFC3339Nano)+"')")
 	}
-	return wire.Query(signals.BlockWorkflow, conditions...), nil
+	return temporal.Query(signals.BlockWorkflow, conditions...), nil
 }
 
 // Page returns up to size blocks, unfinished ones first and then the latest, and the token of the next page, if any.
@@ -178,14 +179,14 @@ func (c *Client) Page(ctx context.Context, f Filter, size int, token []byte) (en
 	if err != nil {
 		return nil, nil, err
 	}
-	return rows(ctx, c, query, wire.Entry)(size, token)
+	return rows(ctx, c, query, temporal.Entry)(size, token)
 }
 
 // List returns up to limit blocks, in the order of Page. It reports whether more were left out.
 func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
 	query, err := f.query()
 	if err == nil {
-		entries, err = rows(ctx, c, query, wire.Entry).upTo(limit + 1)
+		entries, err = rows(ctx, c, query, temporal.Entry).upTo(limit + 1)
 	}
 	return entries[:min(len(entries), limit)], len(entries) > limit, err
 }

@@ -20,34 +20,16 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/tokens"
 )
 
 // ErrNoServer means that no server is running on the data directory.
 var ErrNoServer = errors.New("no server is running")
-
-// Error is a refusal or failure, worded for a person.
-type Error struct {
-	Code    codes.Code
-	Message string
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// GRPCStatus lets status.Code read the error.
-func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
-
-func errorf(code codes.Code, format string, args ...any) error {
-	return &Error{code, fmt.Sprintf(format, args...)}
-}
 
 // Target says how to reach a server.
 type Target struct {
@@ -56,7 +38,7 @@ type Target struct {
 	Dir     datadir.Dir
 	// Token is the caller's. Empty means the one in Dir for Role.
 	Token string
-	Role  tokens.Role
+	Role  auth.Role
 	// TLS is for an https:// address. Nil trusts COUNTERSIGN_CA, or else the system's roots.
 	TLS *tls.Config
 }
@@ -74,7 +56,9 @@ type Client struct {
 // Through returns a client that uses a door in this process, as the caller in each call's context.
 // It has none of the methods that need the HTTP API.
 func Through(door grpc.ClientConnInterface) *Client {
-	return &Client{service: workflowservice.NewWorkflowServiceClient(plain{door, ""})}
+	c := &Client{}
+	c.service = workflowservice.NewWorkflowServiceClient(connection{door, c})
+	return c
 }
 
 // Dial returns a client of the target. It connects when first used.
@@ -92,7 +76,7 @@ func Dial(t Target) (*Client, error) {
 		return nil, err
 	}
 	if t.Token = strings.TrimSpace(t.Token); t.Token == "" {
-		if t.Token, err = tokens.Open(t.Dir).Default(t.Role); err != nil {
+		if t.Token, err = auth.OpenTokens(t.Dir).Default(t.Role); err != nil {
 			return nil, err
 		}
 	} else if strings.ContainsFunc(t.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -126,8 +110,8 @@ func Dial(t Target) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{
-		service: workflowservice.NewWorkflowServiceClient(plain{conn, t.Token}), conn: conn, base: base, token: t.Token,
+	c := &Client{
+		conn: conn, base: base, token: t.Token,
 		http: &http.Client{
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 			Transport: &http.Transport{
@@ -135,7 +119,9 @@ func Dial(t Target) (*Client, error) {
 				TLSClientConfig: t.TLS, ExpectContinueTimeout: time.Minute,
 			},
 		},
-	}, nil
+	}
+	c.service = workflowservice.NewWorkflowServiceClient(connection{conn, c})
+	return c, nil
 }
 
 func parseAddress(address string) (*url.URL, error) {
@@ -161,74 +147,4 @@ func (c *Client) Address() string { return c.base.String() }
 func (c *Client) Close() error {
 	c.http.CloseIdleConnections()
 	return c.conn.Close()
-}
-
-// plain sends the token, and takes gRPC's wording off errors.
-type plain struct {
-	grpc.ClientConnInterface
-	token string
-}
-
-func (p plain) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	if p.token != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+p.token)
-	}
-	err := p.ClientConnInterface.Invoke(ctx, method, request, reply, options...)
-	switch s := status.Convert(err); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case s.Code() == codes.Unavailable:
-		return unreachable(s.Message())
-	default:
-		return &Error{s.Code(), s.Message()}
-	}
-}
-
-func unreachable(detail string) error {
-	if at := strings.LastIndex(detail, "desc = "); at >= 0 {
-		detail = strings.Trim(detail[at+len("desc = "):], `"`)
-	}
-	advice := "check that `countersign serve` is running"
-	if strings.Contains(detail, "x509: ") {
-		advice = "name the certificate that vouches for it in COUNTERSIGN_CA"
-	} else if strings.Contains(detail, "server preface") {
-		advice += ", and that the address starts with https:// if it has a certificate"
-	}
-	return errorf(codes.Unavailable, "the server does not answer (%s): %s", strings.TrimPrefix(detail, "transport: "), advice)
-}
-
-// Passing reports whether an error is of the kind that a restart or a busy moment causes.
-func Passing(err error) bool {
-	switch status.Code(err) {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.ResourceExhausted, codes.Internal:
-		return true
-	default:
-		return false
-	}
-}
-
-// poll calls check, with growing pauses, until it is done. It rides out a restart of the server.
-func poll(ctx context.Context, check func() (done bool, err error)) error {
-	for pause := 4 * time.Millisecond; ; pause = min(pause*3/2, 500*time.Millisecond) {
-		if done, err := check(); done && err == nil || err != nil && !Passing(err) {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
-// Persist repeats a call for a short while if the server is away, as it is when one temporary server hands over to another.
-func Persist(ctx context.Context, call func() error) (err error) {
-	deadline := time.Now().Add(20 * time.Second)
-	interrupted := poll(ctx, func() (bool, error) {
-		err = call()
-		return !Passing(err) || time.Now().After(deadline), nil
-	})
-	return cmp.Or(interrupted, err)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"io/fs"
 	"net/http"
@@ -12,7 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/countersign/countersign/internal/tokens"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -43,10 +42,10 @@ func (c *Client) do(ctx context.Context, method, path, query string, body io.Rea
 		request.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
 	}
 	response, err := c.http.Do(request)
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		return nil, cmp.Or(context.Cause(ctx), unreachable(urlErr.Err.Error()))
-	} else if err != nil || response.StatusCode/100 == 2 {
-		return response, err
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), unreachable(err))
+	} else if response.StatusCode/100 == 2 {
+		return response, nil
 	}
 	defer response.Body.Close()
 	var problem struct{ Detail string }
@@ -75,8 +74,8 @@ func Fetch[T any](ctx context.Context, c *Client, method, path string, query url
 }
 
 // Me returns the token's name and roles.
-func (c *Client) Me(ctx context.Context) (tokens.Caller, error) {
-	return Fetch[tokens.Caller](ctx, c, http.MethodGet, "/v1/me", nil)
+func (c *Client) Me(ctx context.Context) (auth.Caller, error) {
+	return Fetch[auth.Caller](ctx, c, http.MethodGet, "/v1/me", nil)
 }
 
 // Profiles describes every profile.

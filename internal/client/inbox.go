@@ -9,8 +9,9 @@ import (
 
 	"go.temporal.io/api/workflowservice/v1"
 
-	"github.com/countersign/countersign/internal/source"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -54,7 +55,7 @@ func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry
 	}
 	infos, _, err := c.page(ctx, query, maxPage, nil)
 	for _, info := range infos {
-		entries = append(entries, wire.Entry(info))
+		entries = append(entries, temporal.Entry(info))
 	}
 	slices.SortFunc(entries, func(a, b signals.Entry) int { return a.SubmittedAt.Compare(b.SubmittedAt) })
 	return entries, total, err
@@ -64,19 +65,19 @@ func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry
 // finished block, in its session, if that is in its language and did not succeed. Otherwise it returns nil.
 func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block, error) {
 	conditions := []string{
-		wire.Equals(signals.AttrSubmitter, b.SubmittedBy), "ExecutionStatus = 'Completed'",
+		temporal.Equals(signals.AttrSubmitter, b.SubmittedBy), "ExecutionStatus = 'Completed'",
 		"StartTime < '" + b.SubmittedAt.UTC().Add(-time.Microsecond).Format(time.RFC3339Nano) + "'",
 	}
 	// A batch or a run with files has a session of its own, which no earlier attempt shares.
 	passing := strings.HasPrefix(b.Session, "batch-") || strings.HasPrefix(b.Session, "run-")
 	if b.Session != "" && !passing {
-		conditions = append(conditions, wire.Equals(signals.AttrSession, b.Session))
+		conditions = append(conditions, temporal.Equals(signals.AttrSession, b.Session))
 	}
-	infos, _, err := c.page(ctx, wire.Query(signals.BlockWorkflow, conditions...), 10, nil)
+	infos, _, err := c.page(ctx, temporal.Query(signals.BlockWorkflow, conditions...), 10, nil)
 	for _, info := range infos {
-		switch e := wire.Entry(info); {
+		switch e := temporal.Entry(info); {
 		case e.ID == b.ID || e.Status == signals.Skipped:
-		case e.Status == signals.Succeeded || source.Language(e.Language) != b.Language:
+		case e.Status == signals.Succeeded || code.Language(e.Language) != b.Language:
 			return nil, nil
 		default:
 			previous, err := c.Get(ctx, e.ID)
@@ -91,12 +92,12 @@ func (c *Client) count(ctx context.Context, query string) (int, error) {
 	return int(response.GetCount()), err
 }
 
-var pendingQuery = wire.Query(signals.BlockWorkflow, wire.Equals(signals.AttrStatus, string(signals.Pending)), wire.IsRunning)
+var pendingQuery = temporal.Query(signals.BlockWorkflow, temporal.Equals(signals.AttrStatus, string(signals.Pending)), temporal.IsRunning)
 
 // Counts returns how many blocks are pending, and how many alerts are open.
 func (c *Client) Counts(ctx context.Context) (pending, alerts int, err error) {
 	if pending, err = c.count(ctx, pendingQuery); err == nil {
-		alerts, err = c.count(ctx, wire.Query(wire.AlertWorkflow, wire.Equals(signals.AttrStatus, wire.AlertOpen), wire.IsRunning))
+		alerts, err = c.count(ctx, temporal.Query(payload.AlertWorkflow, temporal.Equals(signals.AttrStatus, payload.AlertOpen), temporal.IsRunning))
 	}
 	return pending, alerts, err
 }

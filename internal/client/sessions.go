@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc/codes"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -22,7 +22,7 @@ func (c *Client) OpenSession(ctx context.Context, name, profile string) (s signa
 		return s, errorf(codes.InvalidArgument, "%v", err)
 	}
 	_, err = c.service.StartWorkflowExecution(ctx, &workflowservice.StartWorkflowExecutionRequest{
-		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: wire.Payloads(signals.SessionRequest{Profile: profile}),
+		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: temporal.Payloads(signals.SessionRequest{Profile: profile}),
 	})
 	if err != nil {
 		return s, err
@@ -43,15 +43,15 @@ func (c *Client) Session(ctx context.Context, name string) (signals.Session, err
 	if err != nil {
 		return signals.Session{}, err
 	}
-	return wire.Session(info).Session, nil
+	return temporal.Session(info).Session, nil
 }
 
 func (c *Client) sessions(ctx context.Context, all bool) pager[signals.Session] {
-	condition := wire.IsRunning
+	condition := temporal.IsRunning
 	if all {
 		condition = "ExecutionStatus != 'ContinuedAsNew'"
 	}
-	return rows(ctx, c, wire.Query(signals.SessionWorkflow, condition), func(info *workflowpb.WorkflowExecutionInfo) signals.Session { return wire.Session(info).Session })
+	return rows(ctx, c, temporal.Query(signals.SessionWorkflow, condition), func(info *workflowpb.WorkflowExecutionInfo) signals.Session { return temporal.Session(info).Session })
 }
 
 // Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.
@@ -82,7 +82,7 @@ func (c *Client) RestartSession(ctx context.Context, name string) (s signals.Ses
 			}
 			return s, errorf(codes.FailedPrecondition, "the session %s could not be restarted: %s", name, failure.GetMessage())
 		} else if success := response.GetOutcome().GetSuccess(); success != nil {
-			err := json.Unmarshal(wire.First(success), &s)
+			err := json.Unmarshal(temporal.First(success), &s)
 			return s, err
 		}
 	}

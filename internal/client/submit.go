@@ -13,25 +13,20 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/textfile"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
 // MaxBatch is the most blocks that can be submitted together.
 const MaxBatch = 50
 
-// Code is one block's source.
-type Code struct {
-	Language string `json:"language"`
-	Code     string `json:"code"`
-}
-
 // Request submits blocks that share a sandbox and run in order.
 type Request struct {
-	Blocks  []Code
+	Blocks  []code.Block
 	Session string
 	Profile string
 	Timeout time.Duration
@@ -49,7 +44,7 @@ func (c *Client) NewID(ctx context.Context, key string) (string, error) {
 	} else if len(key) > signals.MaxText {
 		return "", errorf(codes.InvalidArgument, "the key is longer than %d bytes: shorten it", signals.MaxText)
 	}
-	caller, known := tokens.CallerOf(ctx)
+	caller, known := auth.CallerOf(ctx)
 	if !known {
 		var err error
 		if caller, err = c.Me(ctx); err != nil {
@@ -81,14 +76,14 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 	submissions := make([]signals.Submission, len(r.Blocks))
 	for i, block := range r.Blocks {
 		// Just enough of an oversized block to be refused as one, and not as an oversized request.
-		code := visible.Cut(textfile.Normalize(block.Code), signals.MaxCode+8)
+		code := display.Cut(code.Normalize(block.Code), signals.MaxCode+8)
 		submissions[i] = signals.Submission{Language: block.Language, Code: code, Session: r.Session, Profile: r.Profile, TimeoutSeconds: r.Timeout.Seconds(), Origin: r.Origin}
 		if r.Session == "" && len(r.Blocks) > 1 {
 			submissions[i].Session, submissions[i].CloseSession = "batch-"+first, i == len(r.Blocks)-1
 		}
-		batch.Write(wire.Payload(submissions[i]).GetData())
+		batch.Write(temporal.Payload(submissions[i]).GetData())
 	}
-	memo := &commonpb.Memo{Fields: map[string]*commonpb.Payload{wire.MemoKey: wire.Payload(batch.Sum(nil))}}
+	memo := &commonpb.Memo{Fields: map[string]*commonpb.Payload{payload.MemoKey: temporal.Payload(batch.Sum(nil))}}
 
 	var blocks []signals.Block
 	for i, submission := range submissions {
@@ -96,7 +91,7 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 		if i > 0 {
 			submission.After = blocks[i-1].ID
 		}
-		request := &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: wire.Payloads(submission), Memo: memo}
+		request := &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: temporal.Payloads(submission), Memo: memo}
 		start := func() (bool, error) {
 			_, err := c.service.StartWorkflowExecution(ctx, request)
 			return true, err

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 )
 
 // Requests here name no namespace: the door fills in its own.
@@ -23,14 +23,14 @@ func execution(id string) *commonpb.WorkflowExecution {
 
 func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
 	if id == "" {
-		return nil, wire.NotFound(id)
+		return nil, temporal.NotFound(id)
 	}
 	response, err := c.service.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Execution: execution(id)})
 	return response.GetWorkflowExecutionInfo(), err
 }
 
 func (c *Client) signal(ctx context.Context, id, name string, payload any) error {
-	_, err := c.service.SignalWorkflowExecution(ctx, &workflowservice.SignalWorkflowExecutionRequest{WorkflowExecution: execution(id), SignalName: name, Input: wire.Payloads(payload)})
+	_, err := c.service.SignalWorkflowExecution(ctx, &workflowservice.SignalWorkflowExecutionRequest{WorkflowExecution: execution(id), SignalName: name, Input: temporal.Payloads(payload)})
 	return err
 }
 

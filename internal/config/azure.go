@@ -40,7 +40,7 @@ type Azure struct {
 	Secret string `toml:"-" json:"-"`
 }
 
-func (a *Azure) settle(check *checker) {
+func (a *Azure) validate(check *checker) {
 	a.Endpoint = strings.TrimRight(strings.TrimSpace(a.Endpoint), "/")
 	u, err := url.Parse(a.Endpoint)
 	check.that(err == nil && u.Scheme == "https" && u.Host != "" && u.User == nil && u.RawQuery == "" && u.Fragment == "",

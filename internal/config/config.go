@@ -17,7 +17,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -55,12 +56,12 @@ type Webhook struct {
 }
 
 // Load reads the file at path, or gives the defaults if path is empty.
-// A non-empty image replaces the default profile's.
-func Load(path, image string) (*Config, error) {
+// A non-empty image replaces the default profile's. Profiles may name the added backends as well as the built-in ones.
+func Load(path, image string, added ...backends.Definition) (*Config, error) {
 	text := ""
 	if path != "" {
 		var err error
-		if text, err = textfile.ReadFile(path, maxFile); err != nil {
+		if text, err = code.ReadFile(path, maxFile); err != nil {
 			return nil, fmt.Errorf("load the configuration: %w", err)
 		}
 	}
@@ -68,7 +69,7 @@ func Load(path, image string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := Parse(text, dir, image)
+	c, err := Parse(text, dir, image, added...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w (see docs/configuration.md)", cmp.Or(path, "configuration"), err)
 	}
@@ -76,7 +77,7 @@ func Load(path, image string) (*Config, error) {
 }
 
 // Parse reads a configuration whose relative paths start at dir.
-func Parse(text, dir, image string) (*Config, error) {
+func Parse(text, dir, image string, added ...backends.Definition) (*Config, error) {
 	c := &Config{MaxPending: 1000, MaxSandboxes: 100, WarmSandboxes: 2}
 	if err := decode(text, c); err != nil {
 		if at := strings.IndexAny(text, "\u00a0\u200b“”"); at >= 0 {
@@ -101,7 +102,7 @@ func Parse(text, dir, image string) (*Config, error) {
 	check.that(c.MaxSandboxes > 0, "max_sandboxes", "must be at least 1")
 	check.that(c.WarmSandboxes >= 0 && c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
-	c.Webhook.settle(check)
+	c.Webhook.validate(check)
 	for _, name := range c.ProfileNames() {
 		check.prefix = "profiles." + name + "."
 		if err := signals.CheckName("profile name", name); err != nil {
@@ -112,7 +113,7 @@ func Parse(text, dir, image string) (*Config, error) {
 		if name == signals.DefaultProfile && image != "" && strings.EqualFold(cmp.Or(p.Backend, BackendDocker), BackendDocker) {
 			p.Image = image
 		}
-		p.settle(check, c)
+		p.validate(check, c, added)
 	}
 	return c, check.err
 }
@@ -177,7 +178,7 @@ func explain(err error, text string) error {
 	return fmt.Errorf("line %d: %.60q: %s", line, key, problem)
 }
 
-func (w *Webhook) settle(check *checker) {
+func (w *Webhook) validate(check *checker) {
 	if *w == (Webhook{}) {
 		return
 	}
@@ -194,3 +195,16 @@ func (w *Webhook) settle(check *checker) {
 func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
+
+// CheckConsent refuses profiles that run code on the host, unless the operator gave the flag that allows them.
+func (c *Config) CheckConsent(allowUnsandboxed bool) error {
+	for _, name := range c.ProfileNames() {
+		if c.Profiles[name].Unsandboxed() && !allowUnsandboxed {
+			return fmt.Errorf("the profile %s runs code on this host, with no sandbox: consent with --allow-unsandboxed, or remove the profile", name)
+		}
+	}
+	return nil
+}
+
+// FileName is the name of the configuration file in a data directory.
+const FileName = "countersign.toml"

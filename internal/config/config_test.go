@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/guest/egress"
 )
 
 func load(t *testing.T, text string) (*Config, error) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/guest/egress"
 )
 
 // Mount is a host path that a sandbox can see.
@@ -36,7 +36,7 @@ func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
-func (p *Profile) settleDocker(check *checker) {
+func (p *Profile) validateDocker(check *checker) {
 	p.Image = cmp.Or(p.Image, "python:3-slim")
 	_, err := reference.ParseAnyReference(p.Image)
 	check.that(err == nil, "image", "%.100q is not an image name: %v", p.Image, err)

@@ -12,7 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/countersign/countersign/internal/source"
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -66,6 +67,11 @@ type Profile struct {
 	Venv string `toml:"venv" json:"venv,omitempty" only:"local"`
 
 	Azure Azure `toml:"azure" json:"azure,omitzero" only:"azure"`
+
+	Options map[string]string `toml:"options" json:"options,omitempty" only:"added"`
+	// Guarantees and NewBackend are set only for a backend that the worker's program added.
+	Guarantees backends.Guarantees                               `toml:"-" json:"guarantees,omitzero"`
+	NewBackend func(backends.Settings) (backends.Backend, error) `toml:"-" json:"-"`
 }
 
 var (
@@ -73,24 +79,36 @@ var (
 	languageTag = regexp.MustCompile(`^[a-z][a-z0-9+#_-]{0,31}$`)
 )
 
-func (p *Profile) settle(check *checker, c *Config) {
+func (p *Profile) validate(check *checker, c *Config, added []backends.Definition) {
 	p.Backend = strings.ToLower(cmp.Or(p.Backend, BackendDocker))
-	check.that(slices.Contains([]string{BackendDocker, BackendAzure, BackendLocal}, p.Backend), "backend", `must be "docker", "azure" or "local"`)
+	kind := p.Backend
+	if !slices.Contains([]string{BackendDocker, BackendAzure, BackendLocal}, p.Backend) {
+		kind = "added"
+		for _, definition := range added {
+			if strings.EqualFold(definition.Name, p.Backend) {
+				p.Guarantees, p.NewBackend = definition.Guarantees, definition.New
+			}
+		}
+		check.that(p.NewBackend != nil, "backend", `must be "docker", "azure" or "local", or a backend that your own worker program adds`)
+		check.that(!p.Notebook, "notebook", "does not apply to an added backend")
+	}
 	for field, value := range reflect.ValueOf(*p).Fields() {
 		only := field.Tag.Get("only")
-		check.that(only == "" || value.IsZero() || strings.Contains(only, p.Backend), field.Tag.Get("toml"), "does not apply to the %s backend", p.Backend)
+		check.that(only == "" || value.IsZero() || strings.Contains(only, kind), field.Tag.Get("toml"), "does not apply to the %s backend", p.Backend)
 	}
 
+	if p.Unsandboxed() {
+		check.that(c.AllowUnsandboxed, "backend", `is %q, which runs code on the host with no sandbox: that needs allow_unsandboxed = true at the top of the file`, p.Backend)
+		check.that(p.Name != signals.DefaultProfile, "backend", `cannot be %q: code runs on the host only when a submission names such a profile`, p.Backend)
+	}
 	longest := 24 * time.Hour
 	switch p.Backend {
 	case BackendDocker:
-		p.settleDocker(check)
+		p.validateDocker(check)
 	case BackendAzure:
 		longest = AzureMaxTimeout
-		p.Azure.settle(check)
+		p.Azure.validate(check)
 	case BackendLocal:
-		check.that(c.AllowUnsandboxed, "backend", `is "local", which runs code on the host with no sandbox: that needs allow_unsandboxed = true at the top of the file`)
-		check.that(p.Name != signals.DefaultProfile, "backend", `cannot be "local": code runs on the host only when a submission names such a profile`)
 		check.that(!p.Notebook, "notebook", "does not apply to the local backend")
 		check.size("workspace_size", &p.Workspace, 1<<30, 1<<20)
 		p.Venv = check.path(p.Venv)
@@ -105,13 +123,18 @@ func (p *Profile) settle(check *checker, c *Config) {
 	}
 	languages := map[string][]string{}
 	for tag, command := range p.Languages {
-		tag = source.Language(tag)
+		tag = code.Language(tag)
 		check.that(languageTag.MatchString(tag) && tag != "markdown", "languages", "has %.60q, which cannot be a language tag", tag)
 		check.that(len(command) > 0 && command[0] != "", "languages."+tag, `must be a command, such as ["node"]`)
 		check.that(languages[tag] == nil, "languages", "gives %.60q twice, under two spellings", tag)
 		languages[tag] = command
 	}
 	p.Languages = languages
+}
+
+// Unsandboxed reports whether the profile's code runs with the worker's own rights on its host.
+func (p *Profile) Unsandboxed() bool {
+	return p.Backend == BackendLocal || p.NewBackend != nil && !p.Guarantees.IsolatesHost
 }
 
 // Commands maps each language to the command that runs a file of it, if the sandbox has that command.
@@ -127,12 +150,12 @@ func (p *Profile) Commands() map[string][]string {
 
 // Sandbox is what an overseer is shown of the profile, with its image resolved to imageID.
 func (p *Profile) Sandbox(imageID string) signals.Sandbox {
-	// Settled values are all encodable.
+	// Validated values are all encodable.
 	settings, _ := json.Marshal(p)
 	sum := sha256.Sum256(settings)
 	s := signals.Sandbox{
 		Profile: p.Name, Backend: p.Backend, Image: p.Image, ImageID: imageID, Runtime: p.Runtime,
-		Unsandboxed: p.Backend == BackendLocal, Watched: p.Backend == BackendDocker && !p.Unwatched,
+		Unsandboxed: p.Unsandboxed(), Watched: p.Backend == BackendDocker && !p.Unwatched || p.Guarantees.DetectsEscapes, AddedBackend: p.NewBackend != nil,
 		Egress: p.Egress, MemoryBytes: p.Memory.Bytes, CPUs: p.CPUs, Processes: p.Processes,
 		WorkDir: p.WorkDir, GPUs: p.GPUs, Env: slices.Sorted(maps.Keys(p.Env)), Notebook: p.Notebook,
 		Settings: hex.EncodeToString(sum[:]),
@@ -140,7 +163,7 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	if p.Backend == BackendDocker && p.WorkDir == "" {
 		s.WorkspaceBytes = p.Workspace.Bytes
 	}
-	if p.Backend == BackendLocal || p.Azure.Egress == AzureEgressEnabled {
+	if p.Backend == BackendLocal || p.Azure.Egress == AzureEgressEnabled || s.AddedBackend && !p.Guarantees.BlocksNetwork {
 		s.Egress = []string{"*"}
 	}
 	for _, m := range p.Mounts {
@@ -149,7 +172,7 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	return s
 }
 
-// StartsIdle reports whether making a sandbox runs no script, takes no device, leaves no folder and costs no money.
-func (p *Profile) StartsIdle() bool {
+// CanStartAhead reports whether making a sandbox runs no script, takes no device, leaves no folder and costs no money.
+func (p *Profile) CanStartAhead() bool {
 	return p.Backend == BackendDocker && p.Init == "" && p.GPUs == "" && p.WorkDir == ""
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/countersign/countersign/internal/textfile"
+	"github.com/countersign/countersign/internal/code"
 )
 
 // Duration is a length of time, written like "90s", "30m" or "7d".
@@ -99,7 +99,7 @@ func (c *checker) file(key, path string, limit int) string {
 	if path == "" {
 		return ""
 	}
-	text, err := textfile.ReadFile(c.path(path), limit)
+	text, err := code.ReadFile(c.path(path), limit)
 	c.that(err == nil, key, "cannot be read: %v", err)
 	return text
 }

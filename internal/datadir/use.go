@@ -41,3 +41,11 @@ func (d Dir) Dedicate(use Use) error {
 	}
 	return WriteFile(d.Path(useFile), fmt.Appendln(nil, use))
 }
+
+// LockFor is Lock for a command that CheckUse allows.
+func (d Dir) LockFor(use Use) (unlock func(), err error) {
+	if err := d.CheckUse(use); err != nil {
+		return nil, err
+	}
+	return d.Lock()
+}

@@ -18,14 +18,15 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	_ "google.golang.org/grpc/encoding/gzip" // Temporal's SDKs compress their requests
+	_ "google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -33,24 +34,23 @@ import (
 type Door struct {
 	Upstream  grpc.ClientConnInterface
 	Namespace string
-	Signer    *stamp.Signer
+	Signer    *signature.Signer
 	Secrets   *secret.Set
 	Log       *zap.Logger
 	// MaxPending is the most unfinished blocks that one submitter may have.
 	MaxPending int
 
-	quota  quota
-	owners owners
+	quota quota
 }
 
 // Server returns a gRPC server that speaks Temporal's API through the door.
-func (d *Door) Server(authenticate func(header string) (tokens.Caller, error)) (*grpc.Server, error) {
+func (d *Door) Server(authenticate func(header string) (auth.Caller, error)) (*grpc.Server, error) {
 	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 		caller, err := authenticate(append(metadata.ValueFromIncomingContext(ctx, "authorization"), "")[0])
 		if err != nil {
 			return nil, status.Error(codes.Unauthenticated, err.Error())
 		}
-		return handle(tokens.WithCaller(ctx, caller), request)
+		return handle(auth.WithCaller(ctx, caller), request)
 	}))
 	service, err := proxy.NewWorkflowServiceProxyServer(proxy.WorkflowServiceProxyOptions{Client: workflowservice.NewWorkflowServiceClient(d), DisableHeaderForwarding: true})
 	if err != nil {
@@ -79,16 +79,16 @@ func (d *Door) NewStream(_ context.Context, _ *grpc.StreamDesc, method string, _
 // call is one request on its way through the door.
 type call struct {
 	*Door
-	caller tokens.Caller
+	caller auth.Caller
 	method string
 	reply  any
 }
 
 // Invoke implements grpc.ClientConnInterface. A call that is not listed here is refused to every role.
 func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
-	caller, _ := tokens.CallerOf(ctx)
-	if !caller.Has(tokens.Roles...) {
-		return status.Error(codes.Unauthenticated, tokens.ErrNoToken.Error())
+	caller, _ := auth.CallerOf(ctx)
+	if !caller.Has(auth.Roles...) {
+		return status.Error(codes.Unauthenticated, auth.ErrNoToken.Error())
 	}
 	if r, ok := request.(interface{ GetNamespace() string }); ok && r.GetNamespace() != d.Namespace {
 		if r.GetNamespace() != "" || !setNamespace(request, d.Namespace) {
@@ -115,7 +115,7 @@ func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ 
 	case *workflowservice.ListWorkflowExecutionsRequest:
 		return c.list(ctx, r)
 	case *workflowservice.CountWorkflowExecutionsRequest, *workflowservice.DescribeTaskQueueRequest, *workflowservice.GetWorkflowExecutionHistoryReverseRequest:
-		if err := c.need("read what others submitted", tokens.Overseer, tokens.Operator, tokens.Auditor); err != nil {
+		if err := c.need("read what others submitted", auth.Overseer, auth.Operator, auth.Auditor); err != nil {
 			return err
 		}
 		return c.forward(ctx, r)
@@ -145,25 +145,25 @@ func (c call) service() workflowservice.WorkflowServiceClient {
 }
 
 // need refuses a caller with none of the roles.
-func (c call) need(action string, roles ...tokens.Role) error {
+func (c call) need(action string, roles ...auth.Role) error {
 	return Need(c.caller, action, roles...)
 }
 
 // Need refuses a caller with none of the roles, and says what it would take.
-func Need(caller tokens.Caller, action string, roles ...tokens.Role) error {
+func Need(caller auth.Caller, action string, roles ...auth.Role) error {
 	if caller.Has(roles...) {
 		return nil
 	}
 	return status.Errorf(codes.PermissionDenied, "the token of %s (%s) may not %s: that needs the role %s",
-		caller.Name, tokens.JoinRoles(caller.Roles, ", "), action, tokens.JoinRoles(roles, " or "))
+		caller.Name, auth.JoinRoles(caller.Roles, ", "), action, auth.JoinRoles(roles, " or "))
 }
 
 // MayDownload refuses all but operators and, where its profile allows it, a session's owner.
-func MayDownload(caller tokens.Caller, s signals.Session, profile wire.Offer) error {
-	if profile.OrchestratorDownloads && caller.Has(tokens.Orchestrator) && caller.Name == s.Owner {
+func MayDownload(caller auth.Caller, s signals.Session, profile payload.Offer) error {
+	if profile.OrchestratorDownloads && caller.Has(auth.Orchestrator) && caller.Name == s.Owner {
 		return nil
 	}
-	return Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", tokens.Operator)
+	return Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", auth.Operator)
 }
 
 // describe returns a workflow whoever owns it.
@@ -176,13 +176,13 @@ func (c call) describe(ctx context.Context, execution *commonpb.WorkflowExecutio
 func (c call) find(ctx context.Context, execution *commonpb.WorkflowExecution) (*workflowpb.WorkflowExecutionInfo, error) {
 	info, err := c.describe(ctx, execution)
 	if status.Code(err) == codes.NotFound || err == nil && !c.caller.SeesAll() && !c.owns(info) {
-		return nil, wire.NotFound(execution.GetWorkflowId())
+		return nil, temporal.NotFound(execution.GetWorkflowId())
 	}
 	return info, err
 }
 
 func (c call) owns(info *workflowpb.WorkflowExecutionInfo) bool {
 	kind := info.GetType().GetName()
-	return c.caller.Has(tokens.Orchestrator) && wire.Attribute(info, signals.AttrSubmitter) == c.caller.Name &&
+	return c.caller.Has(auth.Orchestrator) && temporal.Attribute(info, signals.AttrSubmitter) == c.caller.Name &&
 		(kind == signals.BlockWorkflow || kind == signals.SessionWorkflow)
 }

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -26,7 +26,7 @@ func (c call) admit(ctx context.Context) error {
 	defer q.mu.Unlock()
 	if most, counted := q.most[name]; !counted || most >= c.MaxPending {
 		count, err := c.service().CountWorkflowExecutions(ctx, &workflowservice.CountWorkflowExecutionsRequest{
-			Namespace: c.Namespace, Query: wire.Query(signals.BlockWorkflow, wire.Equals(signals.AttrSubmitter, name), wire.IsRunning),
+			Namespace: c.Namespace, Query: temporal.Query(signals.BlockWorkflow, temporal.Equals(signals.AttrSubmitter, name), temporal.IsRunning),
 		})
 		if err != nil {
 			return err

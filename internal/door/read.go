@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -38,14 +38,14 @@ func (c call) listNamespaces(ctx context.Context) error {
 
 // read forwards a request that only reads one workflow.
 func (c call) read(ctx context.Context, execution *commonpb.WorkflowExecution, request any) error {
-	if owner, known := c.owners.byBlock().Get(execution.GetWorkflowId()); !c.caller.SeesAll() && (!known || owner != c.caller.Name) {
+	if !c.caller.SeesAll() {
 		if _, err := c.find(ctx, execution); err != nil {
 			return err
 		}
 	}
 	err := c.forward(ctx, request)
 	if status.Code(err) == codes.NotFound {
-		return wire.NotFound(execution.GetWorkflowId())
+		return temporal.NotFound(execution.GetWorkflowId())
 	}
 	return err
 }
@@ -79,7 +79,7 @@ func (c call) list(ctx context.Context, r *workflowservice.ListWorkflowExecution
 		return status.Error(codes.InvalidArgument, "the query's brackets or quotes do not match, or it has a comment")
 	}
 	own := proto.CloneOf(r)
-	own.Query = wire.Equals(signals.AttrSubmitter, c.caller.Name)
+	own.Query = temporal.Equals(signals.AttrSubmitter, c.caller.Name)
 	if strings.TrimSpace(r.GetQuery()) != "" {
 		own.Query += " AND (" + r.GetQuery() + ")"
 	}

@@ -15,9 +15,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/visible"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -25,13 +26,13 @@ import (
 var signalRules = map[string]struct {
 	workflowType string
 	action       string
-	roles        []tokens.Role
+	roles        []auth.Role
 }{
-	signals.Approve:      {signals.BlockWorkflow, "approve", []tokens.Role{tokens.Overseer}},
-	signals.Deny:         {signals.BlockWorkflow, "deny", []tokens.Role{tokens.Overseer}},
-	signals.SessionClose: {signals.SessionWorkflow, "close a session", []tokens.Role{tokens.Orchestrator, tokens.Operator}},
-	wire.AckSignal:       {wire.AlertWorkflow, "acknowledge an alert", []tokens.Role{tokens.Operator}},
-	wire.ResumeSignal:    {wire.HaltWorkflow, "lift a halt", []tokens.Role{tokens.Operator}},
+	signals.Approve:      {signals.BlockWorkflow, "approve", []auth.Role{auth.Overseer}},
+	signals.Deny:         {signals.BlockWorkflow, "deny", []auth.Role{auth.Overseer}},
+	signals.SessionClose: {signals.SessionWorkflow, "close a session", []auth.Role{auth.Orchestrator, auth.Operator}},
+	payload.AckSignal:    {payload.AlertWorkflow, "acknowledge an alert", []auth.Role{auth.Operator}},
+	payload.ResumeSignal: {payload.HaltWorkflow, "lift a halt", []auth.Role{auth.Operator}},
 }
 
 func conflict(format string, args ...any) error {
@@ -52,31 +53,31 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 		return err
 	}
 	id := info.GetExecution().GetWorkflowId()
-	var payload any = wire.By{Name: c.caller.Name}
+	var content any = payload.By{Name: c.caller.Name}
 	switch {
 	case info.GetType().GetName() != rule.workflowType:
 		return invalid("%s is not a %s, so it does not take %q", id, rule.workflowType, name)
 	case name == signals.Approve:
-		payload, err = c.approval(info, r)
+		content, err = c.approval(info, r)
 	case name == signals.Deny:
-		payload, err = c.denial(info, r)
+		content, err = c.denial(info, r)
 	case name == signals.SessionClose:
-		err = c.manages(info, rule.action, tokens.Operator)
+		err = c.manages(info, rule.action, auth.Operator)
 	}
 	if err != nil {
 		return err
 	}
 	err = c.forward(ctx, &workflowservice.SignalWorkflowExecutionRequest{
-		Namespace: c.Namespace, WorkflowExecution: target(info), SignalName: name, Input: wire.Payloads(payload), Identity: c.caller.Name, RequestId: rand.Text(),
+		Namespace: c.Namespace, WorkflowExecution: target(info), SignalName: name, Input: temporal.Payloads(content), Identity: c.caller.Name, RequestId: rand.Text(),
 	})
 	switch {
 	case err == nil:
 		c.Log.Info("signalled", zap.String("signal", name), zap.String("id", id), zap.String("by", c.caller.Name))
 	case status.Code(err) != codes.NotFound:
-	case name == signals.SessionClose || name == wire.AckSignal:
+	case name == signals.SessionClose || name == payload.AckSignal:
 		return nil // done already
-	case name == wire.ResumeSignal:
-		return wire.NotFound(id)
+	case name == payload.ResumeSignal:
+		return temporal.NotFound(id)
 	default:
 		return conflict("the block %s has just finished: see `countersign show %[1]s`", id)
 	}
@@ -84,57 +85,57 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 }
 
 // manages refuses a caller who neither owns the workflow nor has one of the roles.
-func (c call) manages(info *workflowpb.WorkflowExecutionInfo, action string, roles ...tokens.Role) error {
+func (c call) manages(info *workflowpb.WorkflowExecutionInfo, action string, roles ...auth.Role) error {
 	if c.owns(info) {
 		return nil
 	}
 	return c.need(action+" that is another's", roles...)
 }
 
-func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (wire.Decision, error) {
+func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (payload.Decision, error) {
 	var d signals.Decision
 	if err := decode(r.GetInput(), &d, `{"digest": "<12 or more leading digits>", "reason": "..."}`); err != nil {
-		return wire.Decision{}, err
+		return payload.Decision{}, err
 	}
-	block, digest := wire.Entry(info), wire.Attribute(info, signals.AttrDigest)
+	block, digest := temporal.Entry(info), temporal.Attribute(info, signals.AttrDigest)
 	switch mismatch := d.Check(digest); {
 	case block.Submitter == c.caller.Name:
-		return wire.Decision{}, status.Errorf(codes.PermissionDenied, "%s submitted the block %s, and so may not approve it: ask another overseer", block.Submitter, block.ID)
+		return payload.Decision{}, status.Errorf(codes.PermissionDenied, "%s submitted the block %s, and so may not approve it: ask another overseer", block.Submitter, block.ID)
 	case block.Status != signals.Pending:
-		return wire.Decision{}, conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
+		return payload.Decision{}, conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
 	case info.GetFirstRunId() != info.GetExecution().GetRunId():
-		return wire.Decision{}, conflict("the workflow of the block %s was reset, so it can never run: deny it, and have it submitted again", block.ID)
+		return payload.Decision{}, conflict("the workflow of the block %s was reset, so it can never run: deny it, and have it submitted again", block.ID)
 	case mismatch != nil:
-		return wire.Decision{}, invalid("%s", c.Secrets.String(mismatch.Error()))
+		return payload.Decision{}, invalid("%s", c.Secrets.String(mismatch.Error()))
 	case len(d.Reason) > signals.MaxText:
-		return wire.Decision{}, invalid("the reason is longer than %d bytes: shorten it", signals.MaxText)
+		return payload.Decision{}, invalid("the reason is longer than %d bytes: shorten it", signals.MaxText)
 	}
 	return c.stamped(signals.Approve, info, signals.Decision{Digest: digest, Reason: c.Secrets.String(d.Reason)}), nil
 }
 
 // denial takes any payload: nobody's "no" should fail on its syntax.
-func (c call) denial(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (wire.Decision, error) {
-	if block := wire.Entry(info); block.Status.Finished() {
-		return wire.Decision{}, conflict("the block %s has finished already, as %s", block.ID, block.Status)
+func (c call) denial(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (payload.Decision, error) {
+	if block := temporal.Entry(info); block.Status.Finished() {
+		return payload.Decision{}, conflict("the block %s has finished already, as %s", block.ID, block.Status)
 	}
 	var d signals.Decision
-	if data := wire.First(r.GetInput()); json.Unmarshal(data, &d) != nil && json.Unmarshal(data, &d.Reason) != nil {
+	if data := temporal.First(r.GetInput()); json.Unmarshal(data, &d) != nil && json.Unmarshal(data, &d.Reason) != nil {
 		d.Reason = cmp.Or(d.Reason, string(data))
 	}
-	reason := visible.Cut(strings.ToValidUTF8(c.Secrets.String(d.Reason), "\ufffd"), signals.MaxText)
+	reason := display.Cut(strings.ToValidUTF8(c.Secrets.String(d.Reason), "\ufffd"), signals.MaxText)
 	return c.stamped(signals.Deny, info, signals.Decision{Reason: reason}), nil
 }
 
-func (c call) stamped(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) wire.Decision {
-	d := wire.Decision{Decision: decision}
-	d.Stamp = c.Signer.Sign(c.caller.Name, d.Statement(signal, wire.Subject{
-		Namespace: c.Namespace, Block: info.GetExecution().GetWorkflowId(), Run: info.GetFirstRunId(), Submitter: wire.Attribute(info, signals.AttrSubmitter),
+func (c call) stamped(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) payload.Decision {
+	d := payload.Decision{Decision: decision}
+	d.Signature = c.Signer.Sign(c.caller.Name, d.Statement(signal, payload.Subject{
+		Namespace: c.Namespace, Block: info.GetExecution().GetWorkflowId(), Run: info.GetFirstRunId(), Submitter: temporal.Attribute(info, signals.AttrSubmitter),
 	}))
 	return d
 }
 
 func (c call) cancel(ctx context.Context, r *workflowservice.RequestCancelWorkflowExecutionRequest) error {
-	if err := c.need("cancel", tokens.Orchestrator, tokens.Overseer); err != nil {
+	if err := c.need("cancel", auth.Orchestrator, auth.Overseer); err != nil {
 		return err
 	}
 	info, err := c.find(ctx, r.GetWorkflowExecution())
@@ -142,7 +143,7 @@ func (c call) cancel(ctx context.Context, r *workflowservice.RequestCancelWorkfl
 		return err
 	} else if info.GetType().GetName() != signals.BlockWorkflow {
 		return invalid("only a block can be cancelled: a session takes the signal %q", signals.SessionClose)
-	} else if err := c.manages(info, "cancel a block", tokens.Overseer); err != nil {
+	} else if err := c.manages(info, "cancel a block", auth.Overseer); err != nil {
 		return err
 	}
 	return c.forward(ctx, &workflowservice.RequestCancelWorkflowExecutionRequest{Namespace: c.Namespace, WorkflowExecution: target(info), Identity: c.caller.Name, RequestId: rand.Text()})
@@ -150,7 +151,7 @@ func (c call) cancel(ctx context.Context, r *workflowservice.RequestCancelWorkfl
 
 func (c call) update(ctx context.Context, r *workflowservice.UpdateWorkflowExecutionRequest) error {
 	const action = "restart a session"
-	if err := c.need(action, tokens.Orchestrator, tokens.Operator); err != nil {
+	if err := c.need(action, auth.Orchestrator, auth.Operator); err != nil {
 		return err
 	}
 	info, err := c.find(ctx, r.GetWorkflowExecution())
@@ -158,9 +159,9 @@ func (c call) update(ctx context.Context, r *workflowservice.UpdateWorkflowExecu
 		return err
 	} else if info.GetType().GetName() != signals.SessionWorkflow || r.GetRequest().GetInput().GetName() != signals.SessionRestart {
 		return invalid("the only update is %q, on a session: a block takes the signals %q and %q", signals.SessionRestart, signals.Approve, signals.Deny)
-	} else if err := c.manages(info, action, tokens.Operator); err != nil {
+	} else if err := c.manages(info, action, auth.Operator); err != nil {
 		return err
-	} else if s := wire.Session(info).Session; s.Status == signals.SessionClosed {
+	} else if s := temporal.Session(info).Session; s.Status == signals.SessionClosed {
 		return conflict("the session %s is closed (%s): open it again", s.Name, s.Reason)
 	}
 	return c.forward(ctx, &workflowservice.UpdateWorkflowExecutionRequest{

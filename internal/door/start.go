@@ -17,9 +17,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/textfile"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -31,7 +32,7 @@ func invalid(format string, args ...any) error {
 
 // decode reads a single JSON object, and refuses fields that it does not know.
 func decode(payloads *commonpb.Payloads, into any, example string) error {
-	err := wire.DecodeStrictly(wire.First(payloads), into)
+	err := DecodeStrictly(temporal.First(payloads), into)
 	if len(payloads.GetPayloads()) > 1 {
 		err = errors.New("there is more than one value")
 	}
@@ -44,7 +45,7 @@ func decode(payloads *commonpb.Payloads, into any, example string) error {
 // start keeps only the ID and the input. A caller's task queue, retry policy,
 // schedule, timeouts, headers and display text would each weaken a promise.
 func (c call) start(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
-	if err := c.need("submit", tokens.Orchestrator); err != nil {
+	if err := c.need("submit", auth.Orchestrator); err != nil {
 		return err
 	}
 	if r.GetCronSchedule() != "" || r.GetWorkflowStartDelay().AsDuration() != 0 {
@@ -63,28 +64,28 @@ func (c call) startRequest(id, workflowType string, input, memo any, attributes 
 	indexed := map[string]*commonpb.Payload{}
 	for name, value := range attributes {
 		if value != "" {
-			indexed[name] = wire.Payload(value)
+			indexed[name] = temporal.Payload(value)
 		}
 	}
 	return &workflowservice.StartWorkflowExecutionRequest{
 		Namespace: c.Namespace, WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: workflowType},
-		TaskQueue: &taskqueuepb.TaskQueue{Name: signals.TaskQueue}, Input: wire.Payloads(input),
+		TaskQueue: &taskqueuepb.TaskQueue{Name: signals.TaskQueue}, Input: temporal.Payloads(input),
 		Identity: c.caller.Name, RequestId: rand.Text(), WorkflowIdReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
-		Memo:             &commonpb.Memo{Fields: map[string]*commonpb.Payload{wire.MemoKey: wire.Payload(memo)}},
+		Memo:             &commonpb.Memo{Fields: map[string]*commonpb.Payload{payload.MemoKey: temporal.Payload(memo)}},
 		SearchAttributes: &commonpb.SearchAttributes{IndexedFields: indexed},
 	}
 }
 
 func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
 	id := r.GetWorkflowId()
-	var s wire.Submission
+	var s payload.Submission
 	if err := decode(r.GetInput(), &s.Submission, `{"language": "python", "code": "print(1)"}`); err != nil {
 		return err
 	}
 	if err := c.checkSubmission(id, s.Submission); err != nil {
 		return err
 	}
-	s.Code = textfile.Normalize(s.Code)
+	s.Code = code.Normalize(s.Code)
 	s.Language, s.Origin = c.Secrets.String(s.Language), c.Secrets.String(s.Origin)
 	if len(s.Code) > signals.MaxCode {
 		s.Code, s.Refused = "", signals.CauseBadCode
@@ -92,19 +93,15 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 		s.Code, s.Refused = masked, signals.CauseSecret
 	}
 	// A client gives a hash of its whole batch, so that a key reused for a longer one is noticed at the first block.
-	content := sha256.Sum256(append(wire.Payload(s).GetData(), r.GetMemo().GetFields()[wire.MemoKey].GetData()...))
-	summary := wire.Summary{Language: s.Language, Preview: wire.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16])}
-	s.Stamp = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
+	content := sha256.Sum256(append(temporal.Payload(s).GetData(), r.GetMemo().GetFields()[payload.MemoKey].GetData()...))
+	summary := payload.Summary{Language: s.Language, Preview: code.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16])}
+	s.Signature = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
 
 	refusal := c.admit(ctx)
 	if refusal == nil {
-		c.owners.byBlock().Remove(id) // an ID is free again once its history is deleted
 		refusal = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
 			signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
 		}))
-	}
-	if refusal == nil {
-		c.owners.byBlock().Add(id, c.caller.Name)
 	}
 	// Even at its limit, a submitter may repeat what it has submitted.
 	if code := status.Code(refusal); code != codes.AlreadyExists && code != codes.ResourceExhausted {
@@ -118,7 +115,7 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 		return err
 	case !c.owns(earlier):
 		return conflict("the ID %s is taken: choose another", id)
-	case wire.Memo[wire.Summary](earlier).Content != summary.Content:
+	case temporal.Memo[payload.Summary](earlier).Content != summary.Content:
 		return conflict("this key or ID was used before, for %s, with other content: use a new one for new code", id)
 	default:
 		c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
@@ -162,7 +159,7 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 		return invalid("a session's workflow ID must be %q", signals.SessionID("NAME"))
 	}
 	var request signals.SessionRequest
-	if len(wire.First(r.GetInput())) > 0 {
+	if len(temporal.First(r.GetInput())) > 0 {
 		if err := decode(r.GetInput(), &request, `{"profile": "default"}`); err != nil {
 			return err
 		}
@@ -171,18 +168,18 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 	if err := cmp.Or(c.checkName("session name", name), c.checkName("profile name", session.Profile)); err != nil {
 		return err
 	}
-	in := wire.SessionInput{Session: session}
-	start := c.startRequest(id, signals.SessionWorkflow, in, in, wire.SessionAttributes(session))
+	in := payload.SessionInput{Session: session}
+	start := c.startRequest(id, signals.SessionWorkflow, in, in, temporal.SessionAttributes(session))
 	if err := c.forward(ctx, start); status.Code(err) != codes.AlreadyExists {
 		return err
 	}
 	earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id})
-	switch was := wire.Session(earlier).Session; {
+	switch was := temporal.Session(earlier).Session; {
 	case err != nil:
 		return err
 	case !c.owns(earlier):
-		return conflict("%s", wire.NotOwner(name).Reason)
-	case !wire.Open(earlier):
+		return conflict("%s", payload.NotOwner(name).Reason)
+	case !temporal.Open(earlier):
 		start.WorkflowIdReusePolicy, start.WorkflowIdConflictPolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
 		return c.forward(ctx, start)
 	case was.Status == signals.SessionClosed:

@@ -1,4 +1,5 @@
-// Package fleet is the server's view of its hosts: which are alive, what they offer, and where new work goes.
+// Package fleet is the server's view of its hosts: which are alive, what they offer and where new work goes.
+// It also holds both ends of the link over which the server reaches a host.
 package fleet
 
 import (
@@ -12,8 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/link"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -34,9 +34,9 @@ type Fleet struct {
 
 // member is a host as it was last seen.
 type member struct {
-	wire.Registration
-	link.Status
-	host link.Host
+	payload.Registration
+	Status
+	link Link
 	// wakeAt is when its blocks and sessions must next be sent to find out that it is dead. It is zero while it answers.
 	wakeAt time.Time
 }
@@ -52,8 +52,8 @@ func (m member) state() signals.HostState {
 }
 
 // Of returns the fleet of a server whose one host is in the same process.
-func Of(r wire.Registration, host link.Host) *Fleet {
-	return &Fleet{members: []member{{Registration: r, host: host}}}
+func Of(r payload.Registration, link Link) *Fleet {
+	return &Fleet{members: []member{{Registration: r, link: link}}}
 }
 
 func (f *Fleet) snapshot() []member {
@@ -72,16 +72,16 @@ func (f *Fleet) find(id string) (member, bool) {
 }
 
 // Host returns the host with that ID.
-func (f *Fleet) Host(id string) (link.Host, error) {
+func (f *Fleet) Host(id string) (Link, error) {
 	m, ok := f.find(id)
 	if !ok {
 		return nil, status.Error(codes.Unavailable, "the session has no host yet, or one that is no longer listed: see `countersign hosts`")
 	}
-	return m.host, nil
+	return m.link, nil
 }
 
 // Offer returns what a session's host says of its profile. It is the zero value if either is unknown.
-func (f *Fleet) Offer(s signals.Session) wire.Offer {
+func (f *Fleet) Offer(s signals.Session) payload.Offer {
 	m, _ := f.find(s.Host)
 	return m.Profiles[s.Profile]
 }
@@ -124,7 +124,7 @@ func (f *Fleet) Profiles(ctx context.Context) []signals.Profile {
 		for _, m := range offering(members, name) {
 			if m.state() == signals.HostDown || described.Problem == "" {
 				continue
-			} else if answer, err := m.host.Describe(ctx, name); err == nil {
+			} else if answer, err := m.link.Describe(ctx, name); err == nil {
 				described = answer
 			}
 		}

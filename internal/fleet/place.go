@@ -7,15 +7,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
-// room is how many more sandboxes a host could make now.
-func (m member) room() int { return m.Capacity - m.Sandboxes - m.Waiting }
+// freeSlots is how many more sandboxes a host could make now.
+func (m member) freeSlots() int { return m.Capacity - m.Sandboxes - m.Waiting }
 
 // Unknown returns the result of a block whose profile no host offers, or nil.
-func (f *Fleet) Unknown(ctx context.Context, profile string) *wire.Result {
+func (f *Fleet) Unknown(ctx context.Context, profile string) *payload.Result {
 	if len(offering(f.snapshot(), profile)) > 0 {
 		return nil
 	}
@@ -24,36 +24,36 @@ func (f *Fleet) Unknown(ctx context.Context, profile string) *wire.Result {
 	case len(members) == 0:
 		return noHost("no worker has joined this cluster")
 	case len(offering(members, profile)) == 0:
-		return wire.NoProfile(profile, profileNames(members))
+		return payload.NoProfile(profile, profileNames(members))
 	}
 	return nil
 }
 
-func noHost(why string) *wire.Result {
-	return wire.Unrun(signals.Escalated, signals.CauseHostUnavailable, "%s, so nothing ran: an operator must start `countersign worker`, or see `countersign hosts`", why)
+func noHost(why string) *payload.Result {
+	return payload.Unrun(signals.Escalated, signals.CauseHostUnavailable, "%s, so nothing ran: an operator must start `countersign worker`, or see `countersign hosts`", why)
 }
 
 // PlaceBlock chooses a host for a block with no session. Such a block takes no room
 // until it is approved, so the choice is by chance, in proportion to the room that each host has.
-func (f *Fleet) PlaceBlock(ctx context.Context, profile string) (wire.Route, *wire.Result, error) {
+func (f *Fleet) PlaceBlock(ctx context.Context, profile string) (payload.Route, *payload.Result, error) {
 	return f.place(ctx, profile, func(free []*member) *member {
 		total := 0
 		for _, m := range free {
-			total += m.room()
+			total += m.freeSlots()
 		}
 		draw := rand.IntN(total)
-		for ; draw >= free[0].room(); free = free[1:] {
-			draw -= free[0].room()
+		for ; draw >= free[0].freeSlots(); free = free[1:] {
+			draw -= free[0].freeSlots()
 		}
 		return free[0]
 	})
 }
 
 // PlaceSession chooses the host that has the fewest sessions for its size.
-func (f *Fleet) PlaceSession(ctx context.Context, profile string) (wire.Route, *wire.Result, error) {
+func (f *Fleet) PlaceSession(ctx context.Context, profile string) (payload.Route, *payload.Result, error) {
 	return f.place(ctx, profile, func(free []*member) *member {
 		m := slices.MinFunc(free, func(a, b *member) int {
-			return cmp.Or(cmp.Compare(a.Sessions*b.Capacity, b.Sessions*a.Capacity), cmp.Compare(b.room(), a.room()))
+			return cmp.Or(cmp.Compare(a.Sessions*b.Capacity, b.Sessions*a.Capacity), cmp.Compare(b.freeSlots(), a.freeSlots()))
 		})
 		m.Sessions++ // until the host's next word
 		return m
@@ -62,20 +62,20 @@ func (f *Fleet) PlaceSession(ctx context.Context, profile string) (wire.Route, *
 
 // place waits for a live host that offers the profile and has room. It waits
 // without limit while live ones are full, and for their host_timeout while all are down or draining.
-func (f *Fleet) place(ctx context.Context, profile string, choose func(free []*member) *member) (wire.Route, *wire.Result, error) {
+func (f *Fleet) place(ctx context.Context, profile string, choose func(free []*member) *member) (payload.Route, *payload.Result, error) {
 	for alive := time.Now(); ; {
 		if stop := f.Unknown(ctx, profile); stop != nil {
-			return wire.Route{}, stop, context.Cause(ctx)
+			return payload.Route{}, stop, context.Cause(ctx)
 		}
 		var free []*member
-		var patience time.Duration
+		var timeout time.Duration
 		f.mu.Lock()
 		for i, m := range f.members {
 			if _, offered := m.Profiles[profile]; !offered {
 				continue
-			} else if patience = max(patience, m.HostTimeout); m.state() != signals.HostUp {
+			} else if timeout = max(timeout, m.HostTimeout); m.state() != signals.HostUp {
 				continue
-			} else if alive = time.Now(); m.room() > 0 {
+			} else if alive = time.Now(); m.freeSlots() > 0 {
 				free = append(free, &f.members[i])
 			}
 		}
@@ -86,13 +86,13 @@ func (f *Fleet) place(ctx context.Context, profile string, choose func(free []*m
 		refreshed := f.refreshed
 		f.mu.Unlock()
 
-		if time.Since(alive) > patience {
-			return wire.Route{}, noHost("every host that offers the profile " + profile + " is down or draining"), nil
+		if time.Since(alive) > timeout {
+			return payload.Route{}, noHost("every host that offers the profile " + profile + " is down or draining"), nil
 		}
 		select {
 		case <-refreshed:
 		case <-ctx.Done():
-			return wire.Route{}, nil, context.Cause(ctx)
+			return payload.Route{}, nil, context.Cause(ctx)
 		}
 	}
 }

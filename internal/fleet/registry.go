@@ -12,9 +12,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/cluster"
-	"github.com/countersign/countersign/internal/link"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
 )
 
 const (
@@ -26,7 +25,7 @@ const (
 
 // Registry is where a server in front of a cluster finds its hosts.
 type Registry struct {
-	Cluster *cluster.Cluster
+	Temporal *temporal.Conn
 	// Certificate proves to a host that this is the server.
 	Certificate tls.Certificate
 	// AllowUnsandboxed is the server's own consent. Without it, no host's local profiles are offered.
@@ -65,13 +64,15 @@ func (f *Fleet) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	began := time.Now()
-	registered, err := f.registry.Cluster.Hosts(ctx)
+	registered, err := f.registry.Temporal.Hosts(ctx)
 	if err != nil {
 		return err
 	}
 	// A listing may briefly show a renewed registration twice, with the newer first.
-	slices.SortStableFunc(registered, func(a, b wire.Registration) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-	registered = slices.CompactFunc(registered, func(a, b wire.Registration) bool { return a.ID == b.ID })
+	slices.SortStableFunc(registered, func(a, b payload.Registration) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
+	registered = slices.CompactFunc(registered, func(a, b payload.Registration) bool { return a.ID == b.ID })
 	members := make([]member, len(registered))
 	var all sync.WaitGroup
 	for i, r := range registered {
@@ -88,14 +89,14 @@ func (f *Fleet) refresh(ctx context.Context) error {
 }
 
 // visit returns a host as it is now.
-func (f *Fleet) visit(ctx context.Context, r wire.Registration) member {
+func (f *Fleet) visit(ctx context.Context, r payload.Registration) member {
 	if !f.registry.AllowUnsandboxed {
-		maps.DeleteFunc(r.Profiles, func(_ string, o wire.Offer) bool { return o.Unsandboxed })
+		maps.DeleteFunc(r.Profiles, func(_ string, o payload.Offer) bool { return o.Unsandboxed })
 	}
 	was, known := f.find(r.ID)
-	m := member{Registration: r, host: was.host}
+	m := member{Registration: r, link: was.link}
 	if !known || was.Address != r.Address {
-		m.host = link.Dial(r.ID, r.Address, f.registry.Certificate)
+		m.link = DialLink(r.ID, r.Address, f.registry.Certificate)
 	}
 	m.probe(ctx)
 	log := f.registry.Log.With(zap.String("host", m.ID), zap.String("name", m.Name))
@@ -114,7 +115,7 @@ func (f *Fleet) visit(ctx context.Context, r wire.Registration) member {
 		go func() {
 			ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), m.wakeAt.Add(time.Minute))
 			defer cancel()
-			if err := f.registry.Cluster.WakeHost(ctx, m.ID); err != nil {
+			if err := f.registry.Temporal.WakeHost(ctx, m.ID); err != nil {
 				log.Warn("a dead host's blocks are left for the next try", zap.Error(err))
 			}
 		}()
@@ -126,7 +127,7 @@ func (m *member) probe(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var err error
-	if m.Status, err = m.host.Status(ctx); err != nil {
-		m.Status = link.Status{Problem: status.Convert(err).Message()}
+	if m.Status, err = m.link.Status(ctx); err != nil {
+		m.Status = Status{Problem: status.Convert(err).Message()}
 	}
 }

@@ -7,17 +7,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/link"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/payload"
 )
 
-type liveHost struct{ link.Host }
+type liveHost struct{ Link }
 
-func (liveHost) Status(context.Context) (link.Status, error) { return link.Status{}, nil }
+func (liveHost) Status(context.Context) (Status, error) { return Status{}, nil }
 
 func TestAnUnsandboxedProfileNeedsTheServersConsentToo(t *testing.T) {
 	for consent, want := range map[bool][]string{false: {"default"}, true: {"default", "local"}} {
-		r := wire.Registration{ID: "a", Profiles: map[string]wire.Offer{"default": {}, "local": {Unsandboxed: true}}}
+		r := payload.Registration{ID: "a", Profiles: map[string]payload.Offer{"default": {}, "local": {Unsandboxed: true}}}
 		f := Of(r, liveHost{})
 		f.registry = &Registry{AllowUnsandboxed: consent, Log: zap.NewNop()}
 		assert.Equal(t, want, profileNames([]member{f.visit(t.Context(), r)}), "with consent %v", consent)

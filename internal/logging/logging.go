@@ -2,12 +2,18 @@
 package logging
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"io"
-	"strings"
+	"os"
 
+	"go.temporal.io/api/serviceerror"
 	sdklog "go.temporal.io/sdk/log"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"golang.org/x/term"
+	"google.golang.org/grpc/codes"
 
 	"github.com/countersign/countersign/internal/secret"
 )
@@ -55,7 +61,7 @@ func (q quiet) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcor
 
 func (q quiet) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 	for _, field := range fields {
-		if err, ok := field.Interface.(error); ok && (strings.Contains(err.Error(), "context canceled") || strings.Contains(err.Error(), "the block was cancelled")) {
+		if err, ok := field.Interface.(error); ok && (errors.Is(err, context.Canceled) || serviceerror.ToStatus(err).Code() == codes.Canceled) {
 			return nil
 		}
 	}
@@ -74,3 +80,12 @@ func (sdk) Debug(string, ...any)              {}
 func (sdk) Info(string, ...any)               {}
 func (s sdk) Warn(message string, kv ...any)  { s.log.Warnw(message, kv...) }
 func (s sdk) Error(message string, kv ...any) { s.log.Errorw(message, kv...) }
+
+// ToStderr is the log of a long-running command. It is JSON if that is asked for, or if standard error is no terminal.
+func ToStderr(levelName string, asJSON bool, secrets *secret.Set) (*zap.Logger, error) {
+	level, err := zapcore.ParseLevel(levelName)
+	if err != nil {
+		return nil, fmt.Errorf("--log-level %q is not debug, info, warn or error", levelName)
+	}
+	return New(os.Stderr, level, asJSON || !term.IsTerminal(int(os.Stderr.Fd())), secrets), nil
+}

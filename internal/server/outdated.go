@@ -7,56 +7,59 @@ import (
 	"os"
 
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/embedded"
-	"github.com/countersign/countersign/internal/ledger"
-	"github.com/countersign/countersign/internal/upstream"
-	"github.com/countersign/countersign/internal/wire"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/internal/temporal/embedded"
 	"github.com/countersign/countersign/signals"
 )
 
+// ErrNotUpgraded means that the waiting blocks cannot be read without upgrading Temporal's database, which only a start may do.
+var ErrNotUpgraded = errors.New("not checked, because Temporal's database is an older release's: the next start upgrades it")
+
 // Outdated returns what a start with the configuration would end on the data directory's
 // host: its waiting blocks, and the sessions that would have to be restarted. It changes neither.
-func Outdated(ctx context.Context, p Process) (blocks []signals.Entry, sessions []string, err error) {
-	if _, err := os.Stat(p.Dir.Path(ledger.File)); errors.Is(err, fs.ErrNotExist) {
+func Outdated(ctx context.Context, o Options) (blocks []signals.Entry, sessions []string, err error) {
+	if _, err := os.Stat(o.Dir.Path(ledger.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	}
-	book, err := ledger.Inspect(p.Dir.Path(ledger.File))
+	hostLedger, err := ledger.Inspect(o.Dir.Path(ledger.File))
 	if err != nil {
 		return nil, nil, err
 	}
-	defer book.Close()
-	open, err := book.OpenSessions()
+	defer hostLedger.Close()
+	open, err := hostLedger.OpenSessions()
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, s := range open {
-		if now := p.Config.Profiles[s.Profile]; now == nil || s.Made != nil && s.Made.Settings != now.Sandbox("").Settings {
-			sessions = append(sessions, s.Name)
+	for _, session := range open {
+		if now := o.Config.Profiles[session.Profile]; now == nil || session.Made != nil && session.Made.Settings != now.Sandbox("").Settings {
+			sessions = append(sessions, session.Name)
 		}
 	}
-	var r running
-	defer func() { err = errors.Join(err, r.Stop()) }()
-	if err := r.reach(ctx, p); err != nil {
+	var s Server
+	defer func() { err = errors.Join(err, s.Stop()) }()
+	if err := s.connectToHostsTemporal(ctx, o); err != nil {
 		return nil, sessions, err
 	}
-	blocks, err = r.cluster.Unfinished(ctx, wire.Outdated(book.HostID, p.Config.Sandboxes())...)
+	blocks, err = s.temporal.Unfinished(ctx, temporal.Outdated(hostLedger.HostID, o.Config.Sandboxes())...)
 	return blocks, sessions, err
 }
 
-// reach connects to the Temporal server of a data directory's host. An embedded one that is not running is started, with no worker.
-func (r *running) reach(ctx context.Context, p Process) (err error) {
-	target := upstream.Target{Namespace: embedded.Namespace}
-	if server, up := p.Dir.Server(); up {
+// connectToHostsTemporal connects to the Temporal server of a data directory's host. An embedded one that is not running is started, with no worker.
+func (s *Server) connectToHostsTemporal(ctx context.Context, o Options) (err error) {
+	target := temporal.Target{Namespace: embedded.Namespace}
+	if server, up := o.Dir.Server(); up {
 		target.Address = server.Upstream
-		target.TLS, err = embedded.AdminTLS(p.Dir.Path(embedded.Folder))
-	} else if p.Dir.Use() == datadir.Worker {
-		target, err = upstream.Load(p.TemporalAddress, p.Secrets)
-	} else if err = r.lock(p.Dir, datadir.Alone); err == nil {
-		_, err = r.startEmbedded(ctx, p)
-		return err
+		target.TLS, err = embedded.AdminTLS(o.Dir.Path(embedded.Folder))
+	} else if o.Dir.Use() == datadir.Worker {
+		target, err = temporal.LoadTarget(o.TemporalAddress, o.Secrets)
+	} else if embedded.NeedsUpgrade(o.Dir.Path(embedded.Folder)) {
+		return ErrNotUpgraded
+	} else if err = s.lock(o.Dir, datadir.Alone); err == nil {
+		return s.startEmbedded(ctx, o)
 	}
 	if err != nil {
 		return err
 	}
-	return r.connect(ctx, target, p.Log)
+	return s.connect(ctx, target, o.Log)
 }

@@ -4,30 +4,29 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/countersign/countersign/internal/api"
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/console"
 	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/internal/fleet"
-	"github.com/countersign/countersign/internal/temporalui"
-	"github.com/countersign/countersign/internal/web"
+	"github.com/countersign/countersign/internal/server/api"
+	"github.com/countersign/countersign/internal/server/console"
 )
 
 // routes joins everything that the server offers. Each part reaches Temporal through the one door.
 // Programs bring a token and browsers a cookie, and neither is accepted for the other.
-func routes(mux *http.ServeMux, gate *door.Door, hosts *fleet.Fleet, recorder *audit.Recorder, logins *web.Logins) (http.Handler, error) {
-	rpc, err := gate.Server(logins.Tokens.Authenticate)
+func routes(mux *http.ServeMux, entrance *door.Door, hosts *fleet.Fleet, recorder *audit.Recorder, logins *auth.Logins) (http.Handler, error) {
+	rpc, err := entrance.Server(logins.Tokens.Authenticate)
 	if err != nil {
 		return nil, err
 	}
-	ui, err := temporalui.Handler(gate, gate.Namespace)
+	ui, err := console.TemporalUI(entrance, entrance.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	through := client.Through(gate)
-	mux.Handle("/v1/", (&api.API{Client: through, Fleet: hosts, Secrets: gate.Secrets, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: gate.Log}).Handler())
-	mux.Handle("/console/", logins.Guard((&console.Console{Client: through, Fleet: hosts, Secrets: gate.Secrets, Recorder: recorder, Namespace: gate.Namespace, Log: gate.Log}).Handler()))
+	through := client.Through(entrance)
+	mux.Handle("/v1/", (&api.API{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: entrance.Log}).Handler())
+	mux.Handle("/console/", logins.Guard((&console.Console{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Recorder: recorder, Namespace: entrance.Namespace, Log: entrance.Log}).Handler()))
 	mux.Handle("/{$}", logins.Guard(http.RedirectHandler("/console/", http.StatusSeeOther)))
 	mux.Handle("/", logins.Guard(ui))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

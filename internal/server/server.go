@@ -1,29 +1,39 @@
-// Package server assembles the two long-running commands. "countersign serve" is the door, the API, the web
-// pages, the recorder and the workflows, with either its own Temporal server and host or a cluster's.
-// "countersign worker" is one host of such a cluster.
+// Package server assembles "countersign serve": the door, the API, the web pages, the recorder of receipts
+// and the workflows, with either a Temporal server and a host of its own, or a cluster's.
 package server
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/internal/fleet"
-	"github.com/countersign/countersign/internal/link"
-	"github.com/countersign/countersign/internal/metrics"
-	"github.com/countersign/countersign/internal/stamp"
-	"github.com/countersign/countersign/internal/tokens"
-	"github.com/countersign/countersign/internal/web"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/server/httpserver"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/worker"
 )
 
 // Options configure a server.
 type Options struct {
-	Process
+	Dir    datadir.Dir
+	Config *config.Config
+	// TemporalAddress is a cluster's host:port. A server without one runs its own Temporal server.
+	TemporalAddress  string
+	AllowUnsandboxed bool
+	Version          string
+	Secrets          *secret.Set
+	Log              *zap.Logger
 	// Listen and TemporalListen are host:port. Both ports speak both protocols.
 	Listen, TemporalListen string
 	// TLSCert and TLSKey are PEM files. Without them the server listens on loopback only.
@@ -35,13 +45,23 @@ type Options struct {
 // Server is a running server.
 type Server struct {
 	datadir.Server
-	running
+	Worker *worker.Worker
+
+	temporal *temporal.Conn
+	// ended receives why the server cannot go on.
+	ended chan error
+	// stops undo the start, and are run last to first.
+	stops []func() error
 }
 
 // Start returns once the server takes requests.
 func Start(ctx context.Context, o Options) (_ *Server, err error) {
-	s := &Server{Server: datadir.Server{PID: os.Getpid(), Temporary: o.Temporary}}
-	defer s.stopIf(&err)
+	s := &Server{Server: datadir.Server{PID: os.Getpid(), Temporary: o.Temporary}, ended: make(chan error, 1)}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Stop())
+		}
+	}()
 	use := datadir.Alone
 	if o.TemporalAddress != "" {
 		use = datadir.Cluster
@@ -56,67 +76,77 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	s.onStop(ports.close)
 	s.Address, s.TemporalAddress = ports.url(), ports.temporal.Addr().String()
 
-	store := tokens.Open(o.Dir)
+	store := auth.OpenTokens(o.Dir)
 	if err := store.Init(); err != nil {
 		return nil, err
 	}
-	signer, err := stamp.LoadSigner(o.Dir.Path(stamp.Folder))
+	signer, err := auth.LoadSigner(o.Dir.Path(auth.KeyFolder))
 	if err != nil {
 		return nil, err
 	}
-	keyFile := o.Dir.Path(stamp.Folder, stamp.PublicFile)
-	keys, err := stamp.LoadKeys(keyFile)
+	keyFile := o.Dir.Path(auth.KeyFolder, auth.PublicKeysFile)
+	keys, err := auth.LoadKeys(keyFile)
 	if err != nil {
 		return nil, err
 	}
 
 	if use == datadir.Alone {
-		if s.Upstream, err = s.startEmbedded(ctx, o.Process); err == nil {
-			err = s.conn.KeepHistories(ctx, o.Config.Retention.Duration)
+		if err = s.startEmbedded(ctx, o); err == nil {
+			err = s.temporal.KeepHistories(ctx, o.Config.Retention.Duration)
 		}
 	} else {
-		err = s.join(ctx, o.Process, use)
+		err = s.joinCluster(ctx, o)
 	}
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := s.startWorker(ctx, s.workerOptions(o.Process, keyFile), use, signer)
+	o.Secrets.Add(o.Config.Webhook.Secret)
+	hosts, err := s.startWorker(ctx, use, signer, worker.Options{
+		Cluster: s.temporal, Config: o.Config, Dir: o.Dir, Keys: auth.KeyFile(keyFile), Secrets: o.Secrets, Log: o.Log,
+		Version: o.Version, AllowUnsandboxed: o.AllowUnsandboxed, Fail: s.fail,
+	})
 	if err != nil {
 		return nil, err
 	}
 
-	measured := metrics.New(s.cluster, hosts)
-	gate := &door.Door{Upstream: s.conn.GRPC, Namespace: s.conn.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log, MaxPending: o.Config.MaxPending}
-	recorder := &audit.Recorder{Temporal: s.conn.Service(), Namespace: s.conn.Namespace, Signer: signer, Keys: keys, Log: o.Log, Recorded: measured.Finished}
+	measured := newMetrics(s.temporal, hosts)
+	entrance := &door.Door{Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log, MaxPending: o.Config.MaxPending}
+	recorder := &audit.Recorder{Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log, Recorded: measured.Finished}
 	if err := s.startRecorder(recorder, o.Dir); err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", measured.Handler())
-	metrics.Health(mux, s.cluster.Check)
-	handler, err := routes(mux, gate, hosts, recorder, &web.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost})
+	httpserver.Health(mux, s.temporal.Check)
+	handler, err := routes(mux, entrance, hosts, recorder, &auth.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost})
 	if err != nil {
 		return nil, err
 	}
-	s.onStop(serve(o.Log, handler, ports.tls, ports.api, ports.temporal))
+	s.onStop(httpserver.Serve(o.Log, handler, ports.tls, ports.api, ports.temporal))
 	return s, o.Dir.Announce(s.Server)
 }
 
 // startWorker starts the worker that runs the workflows, and returns the hosts that their blocks go to.
-func (s *Server) startWorker(ctx context.Context, o worker.Options, use datadir.Use, signer *stamp.Signer) (hosts *fleet.Fleet, err error) {
+func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signature.Signer, o worker.Options) (hosts *fleet.Fleet, err error) {
 	if use == datadir.Alone {
-		if err := s.started(worker.StartAlone(ctx, o)); err != nil {
+		if s.Worker, err = worker.StartAlone(ctx, o); err != nil {
 			return nil, err
 		}
-		return fleet.Of(s.Worker.Registration, link.Local{Host: s.Worker.Host}), nil
+		s.onStop(s.Worker.Stop)
+		return fleet.Of(s.Worker.Registration, fleet.LocalLink{Runner: s.Worker.Host}), nil
 	}
-	registry := &fleet.Registry{Cluster: o.Cluster, AllowUnsandboxed: o.AllowUnsandboxed, Log: o.Log}
-	if registry.Certificate, err = signer.Certificate(); err != nil {
-		return nil, err
-	} else if hosts, err = registry.Open(ctx); err != nil {
+	registry := &fleet.Registry{Temporal: s.temporal, AllowUnsandboxed: o.AllowUnsandboxed, Log: o.Log}
+	if registry.Certificate, err = fleet.Certificate(signer); err != nil {
 		return nil, err
 	}
-	return hosts, s.started(worker.StartPlacing(o, hosts))
+	if hosts, err = registry.Open(ctx); err != nil {
+		return nil, err
+	}
+	if s.Worker, err = worker.StartPlacing(o, hosts); err != nil {
+		return nil, err
+	}
+	s.onStop(s.Worker.Stop)
+	return hosts, nil
 }
 
 func (s *Server) startRecorder(recorder *audit.Recorder, dir datadir.Dir) (err error) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/guest/egress"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
 )

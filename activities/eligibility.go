@@ -1,0 +1,90 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
+)
+
+// recheck says whether a waiting block could still run.
+func (a *OnHost) recheck(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
+	if stop := a.refuseReset(ctx, in.Run); stop != nil {
+		return payload.Eligibility{Stop: stop}, nil
+	} else if a.Host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
+		return payload.Eligibility{Stop: payload.Lost(signals.CauseResultLost, "its host has started it before, and Temporal's database has since been restored from a backup")}, nil
+	}
+	if stop, err := a.anyHalt(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
+		return payload.Eligibility{Stop: stop}, err
+	}
+	if p := a.Host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
+		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s changed while the block waited: submit it again", in.Sandbox.Profile)}, nil
+	}
+	eligibility, err := a.eligibility(ctx, in)
+	if a.Host.RestoredAfter(in.SubmittedAt) {
+		eligibility.Hint = "the host's data was restored from a backup while this block waited, so it may have run since that backup was taken"
+	}
+	return eligibility, err
+}
+
+// eligibility looks at a block's session, and at the block before it.
+func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
+	var eligibility payload.Eligibility
+	if in.After != "" {
+		earlier, err := a.Cluster.Block(ctx, in.After)
+		switch {
+		case err != nil:
+			return eligibility, err
+		case earlier.Submitter != in.Submitter || earlier.Session != in.Session || in.After == activity.GetInfo(ctx).WorkflowExecution.ID:
+			eligibility.Stop = invalid(signals.CauseBadOrder, `"after" names %s, which is not an earlier block of yours in the session %s`, in.After, in.Session)
+		case earlier.Status.Finished() && earlier.Status != signals.Succeeded:
+			eligibility.Stop = payload.Unrun(signals.Skipped, signals.CauseEarlierBlock, "the earlier block %s ended %s, so this one was not run", in.After, earlier.Status)
+		}
+		eligibility.Queued = !earlier.Status.Finished()
+	}
+	if in.Session == "" || eligibility.Stop != nil {
+		return eligibility, nil
+	}
+	session, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox})
+	if errors.Is(err, ledger.ErrNotFound) {
+		stop, err = hostGone(in.Session), nil
+	}
+	if eligibility.Stop = stop; stop == nil {
+		eligibility.Uploads = session.Uploads
+	}
+	return eligibility, err
+}
+
+// halted returns the result of a block that a halt covers, or nil.
+func halted(ctx context.Context, c *temporal.Conn, scope signals.HaltScope, name string) (*payload.Result, error) {
+	halt, err := c.Halted(ctx, scope, name)
+	if halt == nil {
+		return nil, err
+	}
+	cause := signals.CauseSubmitterHalted
+	if scope == signals.HaltProfile {
+		cause = signals.CauseProfileHalted
+	}
+	return payload.Unrun(signals.Skipped, cause, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", scope, name, halt.Reason, halt.Block), nil
+}
+
+// anyHalt asks about both halts at once, since it lies between an approval and its result.
+func (a *OnHost) anyHalt(ctx context.Context, submitter, profile string) (*payload.Result, error) {
+	var byProfile *payload.Result
+	var profileErr error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		byProfile, profileErr = halted(ctx, a.Cluster, signals.HaltProfile, profile)
+	}()
+	bySubmitter, err := halted(ctx, a.Cluster, signals.HaltSubmitter, submitter)
+	<-done
+	return cmp.Or(bySubmitter, byProfile), errors.Join(err, profileErr)
+}

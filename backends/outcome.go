@@ -1,0 +1,41 @@
+package backends
+
+import "github.com/countersign/countersign/internal/guest/outcome"
+
+// The guest is built from its own source alone, so these types are defined beside it, and named here for everyone else.
+type (
+	// Outcome is a finished run. A backend sets End, ExitCode, Output, Files, StartedAt and FinishedAt.
+	// For a halted block it also sets Attempt, worded to follow "it tried to".
+	Outcome = outcome.Outcome
+	// End says what ended a block's process.
+	End = outcome.End
+	// Output is what was kept of both streams. Build one with a [Capture].
+	Output = outcome.Output
+	// Capture keeps the start and the end of each stream, and hashes the whole. The zero value is empty.
+	// Call Write(Stdout, data) or Write(Stderr, data) as output arrives, and Output for what there is so far.
+	Capture = outcome.Capture
+	// Chunk is a piece of one stream. Output.Chunks returns them.
+	Chunk = outcome.Chunk
+	// File is a file in a workspace, with its Name, Size and SHA256 in hexadecimal.
+	File = outcome.File
+	// Connection counts the connections that a block made to one allowed Destination, at one Address.
+	Connection = outcome.Connection
+)
+
+// The values of [End].
+const (
+	Exited      = outcome.Exited
+	OutOfMemory = outcome.OutOfMemory
+	TimedOut    = outcome.TimedOut
+	Killed      = outcome.Killed // on request
+	Halted      = outcome.Halted // it tried to leave the sandbox
+)
+
+// The indexes of the two streams.
+const (
+	Stdout = outcome.Stdout
+	Stderr = outcome.Stderr
+)
+
+// MaxFiles is the most files that an [Outcome] may list. FilesDropped counts the rest.
+const MaxFiles = outcome.MaxFiles

@@ -1,0 +1,234 @@
+// Package auth establishes who a caller is: bearer tokens with their roles, browser sign-in,
+// and the files of the keys that sign what a caller submitted or decided.
+package auth
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/signals"
+)
+
+const format = 1
+
+// Authentication errors. Both are safe to show to the caller.
+var (
+	ErrNoToken  = errors.New("no token was given: send \"Authorization: Bearer TOKEN\" with one from `countersign token add`")
+	ErrBadToken = errors.New("the token is unknown, revoked or expired: ask the operator for a new one")
+)
+
+// Token describes a token without revealing it.
+type Token struct {
+	Caller
+	CreatedAt time.Time `json:"created_at"`
+}
+
+type entry struct {
+	Token
+	Hash string `json:"hash"`
+	// Previous is the hash from before a rotation, which works until PreviousUntil.
+	Previous      string    `json:"previous,omitempty"`
+	PreviousUntil time.Time `json:"previous_until,omitzero"`
+}
+
+type tokenFile struct {
+	Format int     `json:"format"`
+	Tokens []entry `json:"tokens"`
+}
+
+func (c *tokenFile) find(name string) (int, error) {
+	if i := slices.IndexFunc(c.Tokens, func(e entry) bool { return e.Name == name }); i >= 0 {
+		return i, nil
+	}
+	return -1, fmt.Errorf("there is no token called %.80q: see `countersign token list`", name)
+}
+
+// Tokens is the token file of a data directory. Several processes may use it
+// at once, and each sees the others' changes on its next call.
+type Tokens struct {
+	dir datadir.Dir
+
+	mu     sync.Mutex
+	seen   fs.FileInfo
+	cached tokenFile
+}
+
+// OpenTokens returns the directory's store.
+func OpenTokens(dir datadir.Dir) *Tokens { return &Tokens{dir: dir} }
+
+func (s *Tokens) path() string { return s.dir.Path("tokens.json") }
+
+func hash(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+// read returns fs.ErrNotExist if no token was ever stored.
+func (s *Tokens) read() (tokenFile, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info, err := os.Stat(s.path())
+	if err != nil {
+		return tokenFile{}, err
+	}
+	if s.seen != nil && os.SameFile(s.seen, info) && s.seen.ModTime().Equal(info.ModTime()) && s.seen.Size() == info.Size() {
+		return s.cached, nil
+	}
+	data, err := os.ReadFile(s.path())
+	if err != nil {
+		return tokenFile{}, err
+	}
+	var c tokenFile
+	if err := json.Unmarshal(data, &c); err != nil {
+		return tokenFile{}, fmt.Errorf("%s is damaged (%w): restore it from a backup", s.path(), err)
+	}
+	if err := datadir.CheckFormat(s.path(), c.Format, format); err != nil {
+		return tokenFile{}, err
+	}
+	s.seen, s.cached = info, c
+	return c, nil
+}
+
+// update changes the file under its lock. A store's first update also makes the default tokens.
+func (s *Tokens) update(change func(*tokenFile) error) error {
+	if err := s.dir.Create(); err != nil {
+		return err
+	}
+	unlock, err := datadir.LockFile(s.dir.Path("tokens.lock"), syscall.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	c, err := s.read()
+	if errors.Is(err, fs.ErrNotExist) {
+		if c, err = s.defaults(); err == nil {
+			err = s.write(c)
+		}
+	}
+	if err != nil || change == nil {
+		return err
+	}
+	c.Tokens = slices.Clone(c.Tokens)
+	if err := change(&c); err != nil {
+		return err
+	}
+	return s.write(c)
+}
+
+func (s *Tokens) write(c tokenFile) error {
+	c.Format = format
+	data, err := json.MarshalIndent(c, "", "  ")
+	if err != nil {
+		return err
+	}
+	return datadir.WriteFile(s.path(), append(data, '\n'))
+}
+
+// Init makes the default tokens unless the store exists already.
+func (s *Tokens) Init() error { return s.update(nil) }
+
+// Authenticate returns the caller that an Authorization header, or a bare token, stands for.
+func (s *Tokens) Authenticate(header string) (Caller, error) {
+	fingerprint := Fingerprint(header)
+	if fingerprint == hash("") {
+		return Caller{}, ErrNoToken
+	}
+	return s.Recheck(fingerprint)
+}
+
+// Fingerprint identifies the token in an Authorization header, so that a login can be tied to it without keeping it.
+func Fingerprint(header string) string {
+	words := strings.Fields(header)
+	if len(words) > 0 && strings.EqualFold(words[0], "bearer") {
+		words = words[1:]
+	}
+	return hash(strings.Join(words, " "))
+}
+
+// Recheck returns the caller whose token has the fingerprint, if that token still works.
+func (s *Tokens) Recheck(fingerprint string) (Caller, error) {
+	c, err := s.read()
+	if err != nil {
+		return Caller{}, err
+	}
+	for _, e := range c.Tokens {
+		if e.Hash == fingerprint || e.Previous == fingerprint && time.Now().Before(e.PreviousUntil) {
+			return e.Caller, nil
+		}
+	}
+	return Caller{}, ErrBadToken
+}
+
+// List returns every token's description.
+func (s *Tokens) List() ([]Token, error) {
+	if err := s.Init(); err != nil {
+		return nil, err
+	}
+	c, err := s.read()
+	list := make([]Token, len(c.Tokens))
+	for i, e := range c.Tokens {
+		list[i] = e.Token
+	}
+	return list, err
+}
+
+func newEntry(name string, roles ...Role) (entry, string) {
+	token := secret.NewToken()
+	return entry{Token: Token{Caller{name, roles}, time.Now().UTC()}, Hash: hash(token)}, token
+}
+
+// Add makes a token and returns it. It cannot be read back later.
+func (s *Tokens) Add(name string, roles []Role) (string, error) {
+	if err := signals.CheckName("token name", name); err != nil {
+		return "", err
+	}
+	if len(roles) == 0 {
+		return "", fmt.Errorf("a token needs a role: give --role with one of %s", JoinRoles(Roles, ", "))
+	}
+	e, token := newEntry(name, slices.Compact(slices.Sorted(slices.Values(roles)))...)
+	return token, s.update(func(c *tokenFile) error {
+		// Names that differ only in case would read as one person in the record.
+		if slices.ContainsFunc(c.Tokens, func(e entry) bool { return strings.EqualFold(e.Name, name) }) {
+			return fmt.Errorf("a token called %q exists: rotate it, or choose another name", name)
+		}
+		c.Tokens = append(c.Tokens, e)
+		return nil
+	})
+}
+
+// Rotate gives name a new token. The old one works for overlap longer.
+func (s *Tokens) Rotate(name string, overlap time.Duration) (string, error) {
+	token := secret.NewToken()
+	return token, s.update(func(c *tokenFile) error {
+		i, err := c.find(name)
+		if err != nil {
+			return err
+		}
+		e := &c.Tokens[i]
+		e.Previous, e.PreviousUntil, e.Hash = e.Hash, time.Now().Add(overlap).UTC(), hash(token)
+		return s.refreshFiles(e.Previous, token)
+	})
+}
+
+// Revoke ends name's token at once.
+func (s *Tokens) Revoke(name string) error {
+	return s.update(func(c *tokenFile) error {
+		i, err := c.find(name)
+		if err == nil {
+			c.Tokens = slices.Delete(c.Tokens, i, i+1)
+		}
+		return err
+	})
+}

@@ -1,0 +1,111 @@
+package code
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/yuin/goldmark/ast"
+	"github.com/yuin/goldmark/parser"
+	"github.com/yuin/goldmark/text"
+	"github.com/yuin/goldmark/util"
+)
+
+// Fence is one fenced block.
+type Fence struct {
+	Language string // empty if untagged
+	Code     string
+	Line     int // of the opening fence, from 1
+}
+
+// String describes the fence without quoting its code.
+func (f Fence) String() string {
+	switch {
+	case f.Language == "":
+		return fmt.Sprintf("the untagged block at line %d", f.Line)
+	case strings.TrimSpace(f.Code) == "":
+		return fmt.Sprintf("the empty %.40q block at line %d", f.Language, f.Line)
+	}
+	return fmt.Sprintf("the %.40q block at line %d", f.Language, f.Line)
+}
+
+// ReadReply splits a reply's fences into those in one of the languages and those
+// left out. It fails if a fence is never closed, or if nothing can run.
+func ReadReply(reply string, languages []string) (blocks []Block, leftOut []Fence, err error) {
+	run, leftOut, err := readFences(reply, languages)
+	for _, fence := range run {
+		blocks = append(blocks, Block{fence.Language, fence.Code})
+	}
+	return blocks, leftOut, err
+}
+
+func readFences(reply string, languages []string) (run, leftOut []Fence, err error) {
+	// goldmark needs the last line ended in order to see a closing fence on it.
+	src := []byte(Normalize(reply) + "\n")
+	watcher := &fenceWatcher{BlockParser: parser.NewFencedCodeBlockParser(), closed: map[ast.Node]bool{}}
+	blockParsers := append(parser.DefaultBlockParsers(), util.Prioritized(watcher, 699))
+	// HTML is read as prose. Otherwise a fence right under a tag such as <think> would vanish unreported.
+	blockParsers = slices.DeleteFunc(blockParsers, func(p util.PrioritizedValue) bool {
+		return p.Value == parser.NewHTMLBlockParser()
+	})
+	parser.NewParser(parser.WithBlockParsers(blockParsers...)).Parse(text.NewReader(src))
+
+	for _, opened := range watcher.opened {
+		fence := Fence{Language: tag(opened.node, src), Code: string(opened.node.Lines().Value(src)), Line: opened.line}
+		switch {
+		case !watcher.closed[opened.node]:
+			return nil, nil, fmt.Errorf("the code fence at line %d is never closed, so the reply may be cut off and nothing was submitted: send the whole reply", fence.Line)
+		case slices.Contains(languages, fence.Language) && strings.TrimSpace(fence.Code) != "":
+			run = append(run, fence)
+		default:
+			leftOut = append(leftOut, fence)
+		}
+	}
+	switch {
+	case len(run) > 0:
+		return run, leftOut, nil
+	case len(leftOut) == 0:
+		return nil, nil, errors.New("the reply has no fenced code block: put the code between ``` lines, tagged with its language")
+	}
+	return nil, leftOut, fmt.Errorf("the reply has no block to run (%s is left out): give one that holds code and is tagged %s", leftOut[0], strings.Join(languages, ", "))
+}
+
+func tag(node *ast.FencedCodeBlock, src []byte) string {
+	if node.Info == nil {
+		return ""
+	}
+	words := strings.Fields(string(node.Info.Segment.Value(src)))
+	if len(words) == 0 {
+		return ""
+	}
+	return Language(words[0])
+}
+
+// fenceWatcher is goldmark's fence parser, noting which fences meet their
+// closing line. The syntax tree does not say.
+type fenceWatcher struct {
+	parser.BlockParser
+	opened []openedFence
+	closed map[ast.Node]bool
+}
+
+type openedFence struct {
+	node *ast.FencedCodeBlock
+	line int
+}
+
+func (w *fenceWatcher) Open(parent ast.Node, reader text.Reader, pc parser.Context) (ast.Node, parser.State) {
+	line, _ := reader.Position()
+	node, state := w.BlockParser.Open(parent, reader, pc)
+	if fence, ok := node.(*ast.FencedCodeBlock); ok {
+		w.opened = append(w.opened, openedFence{fence, line + 1})
+	}
+	return node, state
+}
+
+func (w *fenceWatcher) Continue(node ast.Node, reader text.Reader, pc parser.Context) parser.State {
+	state := w.BlockParser.Continue(node, reader, pc)
+	w.closed[node] = state&parser.Close != 0
+	return state
+}

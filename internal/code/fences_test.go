@@ -1,0 +1,93 @@
+package code
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/display"
+)
+
+var languages = []string{"bash", "python", "sh"}
+
+// ticks writes three backticks for each F.
+func ticks(s string) string { return strings.ReplaceAll(s, "F", "```") }
+
+var replies = []struct {
+	name, reply string
+	run         []Fence
+	leftOut     []string
+	problem     string
+}{
+	{name: "space after the tag", reply: "Fpython \nx\nF", run: []Fence{{"python", "x\n", 1}}},
+	{name: "space before the tag", reply: "F Python\nx\nF", run: []Fence{{"python", "x\n", 1}}},
+	{name: "py", reply: "Fpy\nx\nF", run: []Fence{{"python", "x\n", 1}}},
+	{name: "python3", reply: "Fpython3\nx\nF", run: []Fence{{"python", "x\n", 1}}},
+	{name: "bash", reply: "Fbash\nx\nF", run: []Fence{{"bash", "x\n", 1}}},
+	{name: "shell", reply: "Fshell\nx\nF", run: []Fence{{"sh", "x\n", 1}}},
+	{name: "attributes", reply: "Fpython title=\"a\"\nx\nF", run: []Fence{{"python", "x\n", 1}}},
+	{name: "tildes", reply: "~~~python\nx\n~~~", run: []Fence{{"python", "x\n", 1}}},
+	{name: "CRLF and a byte-order mark", reply: "\ufeffFsh\r\necho a > out\r\nF", run: []Fence{{"sh", "echo a > out\n", 1}}},
+	{name: "four backticks", reply: "`Fpython\ns = \"Fx\"\nF\nprint(s)\n`F", run: []Fence{{"python", ticks("s = \"Fx\"\nF\nprint(s)\n"), 1}}},
+	{name: "in a list", reply: "1. Run:\n   Fpython\n   if a:\n       b\n\n   c\n   F\n", run: []Fence{{"python", "if a:\n    b\n\nc\n", 2}}},
+	{name: "in a quote", reply: "> Fsh\n> x\n> F", run: []Fence{{"sh", "x\n", 1}}},
+	{name: "under a tag", reply: "<think>\nFsh\nx\nF\n</think>", run: []Fence{{"sh", "x\n", 2}}},
+	{name: "tabs stay", reply: "Fsh\n\tx\n \t\nF", run: []Fence{{"sh", "\tx\n \t\n", 1}}},
+	{name: "several, in order", reply: "a\nFsh\n1\nF\nFpy\n2\nF\nb", run: []Fence{{"sh", "1\n", 2}, {"python", "2\n", 5}}},
+	{
+		name: "beside others", reply: "Fjson\n{}\nF\nFtext\na\nF\nF\nls\nF\nFpython\nx\nF", run: []Fence{{"python", "x\n", 10}},
+		leftOut: []string{`the "json" block at line 1`, `the "text" block at line 4`, "the untagged block at line 7"},
+	},
+	{name: "quoted in text", reply: "`Ftext\nFsh\nx\nF\n`F", leftOut: []string{`the "text" block at line 1`}, problem: "no block to run"},
+	{name: "cut off", reply: "Fsh\na\nF\nFpython\nx", problem: "line 4 is never closed"},
+	{name: "cut off at the tag", reply: "Fsh\na\nF\nFpy", problem: "line 4 is never closed"},
+	{name: "closed too short", reply: "`Fsh\na\nF", problem: "never closed"},
+	{name: "ended by its list", reply: "- Fsh\n  a\nb", problem: "never closed"},
+	{name: "no fence", reply: "print(1)", problem: "no fenced code block"},
+	{name: "empty", reply: "Fpython\n \nF", leftOut: []string{`the empty "python" block at line 1`}, problem: "no block to run"},
+	{name: "mermaid", reply: "Fmermaid\nx\nF", leftOut: []string{`the "mermaid" block at line 1`}, problem: "bash, python, sh"},
+}
+
+func TestRead(t *testing.T) {
+	for _, c := range replies {
+		t.Run(c.name, func(t *testing.T) {
+			run, leftOut, err := readFences(ticks(c.reply), languages)
+			if c.problem == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, c.problem)
+			}
+			require.Equal(t, c.run, run)
+			var described []string
+			for _, f := range leftOut {
+				described = append(described, f.String())
+			}
+			require.Equal(t, c.leftOut, described)
+		})
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	for _, c := range replies {
+		f.Add(ticks(c.reply))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		run, _, err := readFences(text, languages)
+		require.Equal(t, err != nil, len(run) == 0)
+		lines := strings.Split(Normalize(text), "\n")
+		for _, fence := range run {
+			require.Contains(t, languages, fence.Language)
+			// Each line of code is the end of a line of the reply, in order.
+			for i, line := range strings.Split(strings.TrimSuffix(fence.Code, "\n"), "\n") {
+				require.True(t, strings.HasSuffix(lines[fence.Line+i], strings.TrimLeft(line, " ")), "line %d is %q", i, line)
+			}
+		}
+
+		// Any text comes back whole from a fence made to hold it.
+		code := Normalize("x"+text) + "\n"
+		run, _, err = readFences(display.Fence("sh", code), languages)
+		require.NoError(t, err)
+		require.Equal(t, []Fence{{"sh", code, 1}}, run)
+	})
+}

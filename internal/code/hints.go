@@ -1,0 +1,55 @@
+package code
+
+import (
+	"regexp"
+
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/signals"
+)
+
+// command matches any of the names where a shell, or a string handed to one, would run it.
+func command(names string) string {
+	return `(?m:(?:^|[;&|(!"'` + "`" + `]|\b(?:sudo|xargs|then|do)\s)\s*(?:` + names + `)(?:\s+[^\s=]|["']\s*,))`
+}
+
+var (
+	usesNetwork = regexp.MustCompile(`\b(?:import|from)\s+(?:[\w.]+\s*,\s*)*(?:requests|httpx|aiohttp|urllib3?|http\.client|socket|ftplib|smtplib|websockets?|paramiko|boto3|yfinance)\b|\b(?:https?|ftp)://|/dev/(?:tcp|udp)/|` +
+		command(`curl|wget|nc|ssh|scp|ping|dig|nslookup`))
+	startsProcesses = regexp.MustCompile(`\b(?:subprocess|multiprocessing)\b|\b(?:os\.(?:system|popen|fork|exec\w+|spawn\w+|posix_spawn)|pty\.spawn)\b|` +
+		command(`nohup|setsid`))
+	deletesFiles = regexp.MustCompile(`\b(?:os\.(?:remove|removedirs)|rmtree|unlink|rmdir)\s*\(|\s-delete\b|` +
+		command(`rm|rmdir|shred|unlink`))
+	installsPackages = regexp.MustCompile(`\b(?:pip3?|conda|apt|apt-get|npm|uv)["',\s]+(?:-\S+\s+)*(?:install|add)\b`)
+	runsText         = regexp.MustCompile(`(?:^|[^.\w])(?:exec|eval)\s*[("'$]|\b(?:marshal|pickle)\.loads\b|\|\s*(?:ba)?sh\b|\|\s*python3?\b`)
+	decodesText      = regexp.MustCompile(`\b(?:b(?:16|32|64|85)decode|urlsafe_b64decode|a85decode|fromhex|unhexlify|decompress|codecs\.decode)\b|\bbase64\s+(?:-d|-D|--decode)|\bxxd\s+-r`)
+)
+
+// Hints lists what the code seems to do. They come from patterns in the text,
+// so they can miss and can mislead: they inform the overseer and decide nothing.
+func Hints(code string, sandbox signals.Sandbox) []string {
+	var hints []string
+	add := func(applies bool, hint string) {
+		if applies {
+			hints = append(hints, hint)
+		}
+	}
+	network := "uses the network"
+	switch {
+	case len(sandbox.Egress) > 0:
+	case sandbox.Watched:
+		network += ", and this profile has none, so a connection out of the sandbox will halt it"
+	default:
+		network += ", and this profile has none"
+	}
+	add(display.Source(code) != code, "has hidden characters")
+	add(usesNetwork.MatchString(code), network)
+	add(startsProcesses.MatchString(code), "starts processes")
+	add(deletesFiles.MatchString(code), "deletes files")
+	add(installsPackages.MatchString(code), "installs packages")
+	if runsText.MatchString(code) {
+		decodes := decodesText.MatchString(code)
+		add(decodes, "decodes and runs text")
+		add(!decodes, "runs text as code")
+	}
+	return hints
+}

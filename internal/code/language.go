@@ -1,0 +1,16 @@
+package code
+
+import "strings"
+
+// Language turns a tag, in any letter case, into its usual name.
+func Language(tag string) string {
+	switch tag = strings.ToLower(strings.TrimSpace(tag)); tag {
+	case "py", "python3", "py3":
+		return "python"
+	case "shell":
+		return "sh"
+	case "powershell", "ps1":
+		return "pwsh"
+	}
+	return tag
+}

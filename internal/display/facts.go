@@ -1,0 +1,162 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// Fact is one labelled line.
+type Fact struct{ Label, Value string }
+
+// shownFiles is how many files a line names before it counts the rest.
+const shownFiles = 20
+
+// Facts lists what there is to know about a block besides its code and output.
+func Facts(b signals.Block) []Fact {
+	var facts []Fact
+	add := func(label, value string) {
+		if value != "" {
+			facts = append(facts, Fact{label, Line(value)})
+		}
+	}
+	add("Status", string(b.Status))
+	add("Reason", b.Reason)
+	add("Submitted", b.SubmittedBy+at(&b.SubmittedAt))
+	add("Origin (claimed)", b.Origin)
+	add("Session", b.Session)
+	add("After", b.After)
+	add("Language", b.Language)
+	add("File", b.Filename)
+	if b.Sandbox != nil {
+		add("Time limit", Seconds(b.TimeoutSeconds).String())
+		facts = append(facts, Sandbox(*b.Sandbox)...)
+	}
+	add("Uploads", files(b.Uploads, 0))
+	add("Hints", strings.Join(b.Hints, "; "))
+	add("Digest", b.Digest)
+	if b.Status == signals.Pending && b.ExpiresAt != nil {
+		add("Expires", Time(*b.ExpiresAt))
+	}
+	if b.DecidedBy != "" {
+		add("Decided", b.DecidedBy+at(b.DecidedAt))
+	}
+	add("Decision reason", b.DecisionReason)
+	for _, ignored := range b.Ignored {
+		add("Ignored", ignored)
+	}
+	if b.ExitCode != nil {
+		add("Exit code", strconv.Itoa(*b.ExitCode))
+	}
+	add("Files", files(b.Files, b.FilesDropped))
+	for _, c := range b.Connections {
+		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
+	}
+	return facts
+}
+
+// Sandbox describes a resolved profile.
+func Sandbox(s signals.Sandbox) []Fact {
+	var facts []Fact
+	add := func(label string, parts ...string) {
+		var kept []string
+		for _, part := range parts {
+			if part != "" {
+				kept = append(kept, part)
+			}
+		}
+		if len(kept) > 0 {
+			facts = append(facts, Fact{label, Line(strings.Join(kept, ", "))})
+		}
+	}
+	when := func(condition bool, text string) string {
+		if condition {
+			return text
+		}
+		return ""
+	}
+	add("Profile", s.Profile+" ("+s.Backend+")", when(s.Runtime != "", "runtime "+s.Runtime), when(s.Notebook, "notebook: variables persist"))
+	add("Image", s.Image+when(s.ImageID != "", fmt.Sprintf(" (%.19s)", s.ImageID)))
+	network := cmp.Or(strings.Join(s.Egress, ", "), "none")
+	if network == "*" {
+		network = "any destination"
+	}
+	add("Network", network, when(s.Backend == "azure", "as the operator declares"))
+	add("Limits", when(s.MemoryBytes > 0, Bytes(s.MemoryBytes)+" memory"), when(s.CPUs > 0, fmt.Sprintf("%g CPU", s.CPUs)),
+		when(s.Processes > 0, fmt.Sprintf("%d processes", s.Processes)), when(s.WorkspaceBytes > 0, Bytes(s.WorkspaceBytes)+" workspace"))
+	add("Host folder", when(s.WorkDir != "", "the workspace is under "+s.WorkDir))
+	add("Mounts", s.Mounts...)
+	add("GPUs", s.GPUs)
+	add("Variables", s.Env...)
+	return facts
+}
+
+// Warnings lists the ways in which a sandbox is weaker than an overseer may assume.
+func Warnings(s *signals.Sandbox) (warnings []string) {
+	switch {
+	case s == nil:
+		return nil
+	case s.Unsandboxed:
+		warnings = append(warnings, "UNSANDBOXED: this code runs on the host, with the worker's own rights, and nothing it does is detected.")
+	case !s.Watched:
+		warnings = append(warnings, "Attempts to leave this sandbox are not detected.")
+	}
+	if s.AddedBackend {
+		if len(s.Egress) > 0 {
+			warnings = append(warnings, "This backend does not block the network.")
+		}
+		warnings = append(warnings, "The operator added this backend. Countersign sets no memory, CPU or process limit there, and has not checked what the backend claims.")
+	}
+	return warnings
+}
+
+func files(list []signals.File, more int) string {
+	var parts []string
+	for _, f := range list[:min(len(list), shownFiles)] {
+		parts = append(parts, fmt.Sprintf("%s (%s)", f.Name, Bytes(f.Size)))
+	}
+	if more += len(list) - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func at(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return " at " + Time(*t)
+}
+
+// Time writes a moment in UTC.
+func Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// Seconds turns a block's time limit into a duration.
+func Seconds(s float64) time.Duration { return time.Duration(math.Round(s * float64(time.Second))) }
+
+// Bytes writes a size in binary units.
+func Bytes(n int64) string {
+	size, units := float64(n), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for size >= 1024 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(size, 'f', 1, 64), ".0") + " " + units[0]
+}
+
+// Age writes a length of time in its largest unit.
+func Age(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", int(max(d, 0).Seconds()))
+	case d < time.Hour:
+		return fmt.Sprintf("%dm", int(d.Minutes()))
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", int(d.Hours()))
+	}
+	return fmt.Sprintf("%dd", int(d.Hours()/24))
+}

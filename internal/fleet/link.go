@@ -1,0 +1,31 @@
+package fleet
+
+import (
+	"context"
+	"io"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/signals"
+)
+
+// Link is how the server reaches a host for what must not pass through history: files, live output and load.
+// The host is in the same process, or at the far end of a connection on which each side has proved its key.
+// Its errors carry a gRPC status, and are worded for a person.
+type Link interface {
+	Status(ctx context.Context) (Status, error)
+	Describe(ctx context.Context, profile string) (signals.Profile, error)
+	Files(ctx context.Context, session string) ([]signals.File, error)
+	Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error)
+	Get(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error)
+	// Tail returns a running block's output from the given offsets, with secrets masked, or nothing.
+	Tail(ctx context.Context, block string, from [2]int64) []outcome.Chunk
+}
+
+// Status is a host's word on itself.
+type Status struct {
+	runner.Load
+	Draining bool `json:"draining"`
+	// Problem says why it can take no work although it answers.
+	Problem string `json:"problem"`
+}

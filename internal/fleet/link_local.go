@@ -1,0 +1,67 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/signals"
+)
+
+// LocalLink is a host in this process.
+type LocalLink struct{ *runner.Runner }
+
+// Status implements Link.
+func (l LocalLink) Status(context.Context) (Status, error) {
+	load, err := l.Load()
+	return Status{Load: load}, err
+}
+
+// Describe implements Link.
+func (l LocalLink) Describe(ctx context.Context, profile string) (signals.Profile, error) {
+	if l.Config.Profiles[profile] == nil {
+		return signals.Profile{}, status.Errorf(codes.NotFound, "the host no longer offers the profile %.80q", profile)
+	}
+	return l.Runner.Describe(ctx, profile), nil
+}
+
+// Files implements Link.
+func (l LocalLink) Files(ctx context.Context, session string) ([]signals.File, error) {
+	files, err := l.Runner.Files(ctx, session)
+	return files, l.fileError(err, "list", session)
+}
+
+// Put implements Link.
+func (l LocalLink) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
+	file, err := l.Runner.Put(ctx, session, name, size, contents)
+	return file, l.fileError(err, "upload", name)
+}
+
+// Get implements Link.
+func (l LocalLink) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
+	contents, size, err := l.Runner.Get(ctx, session, name)
+	return contents, size, l.fileError(err, "download", name)
+}
+
+func (l LocalLink) fileError(err error, action, name string) error {
+	code := codes.Unavailable
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case errors.Is(err, backends.ErrNoFile):
+		return status.Errorf(codes.NotFound, "%s %.300q: the workspace has no such file: see `countersign files ls`", action, name)
+	case errors.Is(err, backends.ErrNoSpace):
+		code = codes.OutOfRange
+	case errors.Is(err, backends.ErrRefused):
+		code = codes.InvalidArgument
+	case errors.Is(err, runner.ErrSessionUnusable), errors.Is(err, ledger.ErrNotFound):
+		code = codes.FailedPrecondition
+	}
+	return status.Errorf(code, "%s %.300q: %s", action, name, l.Secrets.String(err.Error()))
+}

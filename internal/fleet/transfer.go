@@ -1,0 +1,106 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// stallTimeout ends a transfer that makes no progress. An upload holds its session's turn.
+const stallTimeout = time.Minute
+
+// deadlineReader moves a deadline on before each read.
+type deadlineReader struct {
+	io.Reader
+	setDeadline func(time.Time) error
+}
+
+func (u deadlineReader) Read(p []byte) (int, error) {
+	_ = u.setDeadline(time.Now().Add(stallTimeout))
+	return u.Reader.Read(p)
+}
+
+// Receive returns a request's body, which fails if it stalls.
+func Receive(w http.ResponseWriter, r *http.Request) io.Reader {
+	return deadlineReader{r.Body, http.NewResponseController(w).SetReadDeadline}
+}
+
+// Send answers with a file. If that stalls or falls short it breaks the connection, so that nobody takes a part for the whole.
+func Send(w http.ResponseWriter, contents io.Reader, size int64) {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	control := http.NewResponseController(w)
+	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // only for the connection's next request
+	if _, err := io.CopyN(w, deadlineReader{contents, control.SetWriteDeadline}, size); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// revocableReader is a reader that can be taken back. An HTTP transport may go on reading
+// after its call has returned, by when the reader's own request is over.
+type revocableReader struct {
+	mu     sync.Mutex
+	reader io.Reader
+	failed error
+}
+
+func (l *revocableReader) Read(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reader == nil {
+		return 0, io.ErrClosedPipe
+	}
+	n, err := l.reader.Read(p)
+	if !errors.Is(err, io.EOF) {
+		l.failed = err
+	}
+	return n, err
+}
+
+// revoke returns once nothing is reading, with the error that the reader gave, if any.
+func (l *revocableReader) revoke() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reader = nil
+	return l.failed
+}
+
+// Put implements Link.
+func (r *RemoteLink) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
+	body := &revocableReader{reader: contents}
+	file, err := ask[signals.File](ctx, r, http.MethodPut, "file", url.Values{"session": {session}, "name": {name}}, body, size)
+	if broke := body.revoke(); broke != nil && err != nil {
+		err = status.Errorf(codes.InvalidArgument, "upload %.300q: the upload broke off (%v): send it again", name, broke)
+	}
+	return file, err
+}
+
+// Get implements Link.
+func (r *RemoteLink) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
+	response, err := r.do(ctx, http.MethodGet, "file", url.Values{"session": {session}, "name": {name}}, nil, 0) //nolint:bodyclose // the caller closes it
+	if err != nil {
+		return nil, 0, err
+	}
+	return downloadReader{response.Body, stallTimeout}, response.ContentLength, nil
+}
+
+// downloadReader closes a download whose host sends nothing for too long.
+type downloadReader struct {
+	io.ReadCloser
+	timeout time.Duration
+}
+
+func (i downloadReader) Read(p []byte) (int, error) {
+	defer time.AfterFunc(i.timeout, func() { i.Close() }).Stop()
+	return i.ReadCloser.Read(p)
+}

@@ -1,0 +1,127 @@
+package payload
+
+import (
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// PrepareInput asks for a block's plan.
+type PrepareInput struct {
+	// Run is the workflow's first run, which a reset does not change.
+	Run        string             `json:"run"`
+	Submission signals.Submission `json:"submission"`
+	Submitter  string             `json:"submitter"`
+}
+
+// Plan is everything that is fixed about a block before anyone is asked.
+type Plan struct {
+	Eligibility
+	Route
+	// Redirect means that the host at Route must prepare this block, and that the rest is not fixed yet.
+	Redirect bool `json:"redirect,omitempty"`
+
+	Host           string           `json:"host,omitempty"`
+	Profile        string           `json:"profile,omitempty"`
+	Language       string           `json:"language,omitempty"`
+	Filename       string           `json:"filename,omitempty"`
+	TimeoutSeconds float64          `json:"timeout_seconds,omitempty"`
+	Sandbox        *signals.Sandbox `json:"sandbox,omitempty"`
+	// Generation is the session's, which a restart changes.
+	Generation      string        `json:"generation,omitempty"`
+	Hints           []string      `json:"hints,omitempty"`
+	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
+	// Warm means that the host has begun to make the block's sandbox ahead.
+	Warm bool `json:"warm,omitempty"`
+}
+
+// WarmLife is how long a sandbox made ahead waits for its block. Whoever takes longer will not notice a cold start.
+const WarmLife = time.Minute
+
+// Eligibility is what can change while a block waits.
+type Eligibility struct {
+	// Stop ends the block unrun. Nil lets it go on.
+	Stop *Result `json:"stop,omitempty"`
+	// Queued means that the block before it in its batch has not finished.
+	Queued  bool           `json:"queued,omitempty"`
+	Uploads []signals.File `json:"uploads,omitempty"`
+	// Hint is one more for the overseer.
+	Hint string `json:"hint,omitempty"`
+}
+
+// RecheckInput asks for a waiting block's [Eligibility].
+type RecheckInput struct {
+	Run         string          `json:"run"`
+	Submitter   string          `json:"submitter"`
+	Session     string          `json:"session,omitempty"`
+	Generation  string          `json:"generation,omitempty"`
+	After       string          `json:"after,omitempty"`
+	Sandbox     signals.Sandbox `json:"sandbox"`
+	SubmittedAt time.Time       `json:"submitted_at,omitzero"`
+}
+
+// ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
+type ExecuteInput struct {
+	Run            string   `json:"run"`
+	Submitter      string   `json:"submitter"`
+	Language       string   `json:"language"`
+	Filename       string   `json:"filename,omitempty"`
+	Code           string   `json:"code"`
+	Session        string   `json:"session,omitempty"`
+	Generation     string   `json:"generation,omitempty"`
+	TimeoutSeconds float64  `json:"timeout_seconds"`
+	Profile        string   `json:"profile"`
+	ImageID        string   `json:"image_id,omitempty"`
+	Settings       string   `json:"settings"`
+	Approval       Decision `json:"approval"`
+}
+
+// CollectInput asks for the result of a block whose Execute gave no answer.
+type CollectInput struct {
+	Run        string    `json:"run"`
+	ApprovedAt time.Time `json:"approved_at"`
+	// Cancel kills the block if it is still running.
+	Cancel bool `json:"cancel,omitempty"`
+}
+
+// CleanupInput names a block whose own sandbox must go.
+type CleanupInput struct {
+	Route
+	Block   string `json:"block"`
+	Profile string `json:"profile"`
+}
+
+// AlertInput raises an alert, once for each ID.
+type AlertInput struct {
+	Alert signals.Alert `json:"alert"`
+	// Halt is raised first. Nil halts nothing.
+	Halt *signals.Halt `json:"halt,omitempty"`
+	// Webhook is set by the activity, for the alert's workflow.
+	Webhook bool `json:"webhook,omitempty"`
+}
+
+// SessionInput is the input of a session's workflow, and of its activities.
+type SessionInput struct {
+	Route
+	Session signals.Session `json:"session"`
+	// Opening tells this opening of the name from others.
+	Opening string `json:"opening,omitempty"`
+	// Draining closes the session as soon as it has no unfinished block.
+	Draining bool `json:"draining,omitempty"`
+	// Generation is the one to restart into.
+	Generation string `json:"generation,omitempty"`
+}
+
+// SessionReport is a host's word on a session.
+type SessionReport struct {
+	Route
+	// Redirect means that the host at Route must open the session. The rest is then empty.
+	Redirect bool                  `json:"redirect,omitempty"`
+	Status   signals.SessionStatus `json:"status"`
+	Reason   string                `json:"reason,omitempty"`
+	Host     string                `json:"host,omitempty"`
+	// Busy means that the session has an unfinished block.
+	Busy bool `json:"busy,omitempty"`
+	// IdleIn is how much longer the session may stay unused.
+	IdleIn time.Duration `json:"idle_in,omitempty"`
+}

@@ -1,0 +1,35 @@
+package payload
+
+import "time"
+
+// Route is how a workflow reaches a host.
+type Route struct {
+	// Queue is where the host takes activities. Empty means that there is no host yet.
+	Queue string `json:"queue,omitempty"`
+	// HostTimeout is how long the host may leave an activity untaken before it counts as dead.
+	// It is zero for a host in the same process as Temporal, since the two are only ever down together.
+	HostTimeout time.Duration `json:"host_timeout,omitempty"`
+}
+
+// Registration is what a host says of itself, in the memo of its workflow.
+type Registration struct {
+	Route
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Address is the host:port at which the server reaches it, for files and live output.
+	Address  string           `json:"address"`
+	Version  string           `json:"version"`
+	Capacity int              `json:"capacity"`
+	Profiles map[string]Offer `json:"profiles"`
+}
+
+// RegistrationLife is how long a registration stands unless its host renews it.
+const RegistrationLife = 24 * time.Hour
+
+// Offer is what the server must know of one of a host's profiles.
+type Offer struct {
+	// Tags are the languages that the profile adds to the usual ones.
+	Tags                  []string `json:"tags,omitempty"`
+	Unsandboxed           bool     `json:"unsandboxed,omitempty"`
+	OrchestratorDownloads bool     `json:"orchestrator_downloads,omitempty"`
+}

@@ -1,0 +1,51 @@
+// Package payload defines what is stored in Temporal's histories: the inputs and results of workflows
+// and activities, and their names. Clients never see these types, but old histories and old
+// workers do: add fields, and never rename a JSON field or change its meaning.
+package payload
+
+import (
+	"strconv"
+
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/signals"
+)
+
+// Submission is a block's input, as the door rebuilt it.
+type Submission struct {
+	signals.Submission
+	// Refused is set if the code must not enter history as it was sent. Code is then masked or cut.
+	Refused   signals.Cause        `json:"refused,omitempty"`
+	Signature *signature.Signature `json:"stamp,omitempty"`
+}
+
+// Statement is what the submission's stamp covers.
+func (s Submission) Statement(namespace, block string) signature.Statement {
+	return signature.Statement{
+		"submit", namespace, block, s.Language, s.Code, s.Session, s.Profile, strconv.FormatFloat(s.TimeoutSeconds, 'f', -1, 64),
+		s.Origin, s.After, strconv.FormatBool(s.CloseSession), string(s.Refused),
+	}
+}
+
+// Decision is a signal's payload, as the door rebuilt it. An approval's Digest is whole.
+type Decision struct {
+	signals.Decision
+	Signature *signature.Signature `json:"stamp,omitempty"`
+}
+
+// Subject is the one run of one block that a decision is about.
+type Subject struct {
+	Namespace string `json:"namespace"`
+	Block     string `json:"block"`
+	Run       string `json:"run"`
+	Submitter string `json:"submitter"`
+}
+
+// Statement is what the decision's stamp covers. The signal is signals.Approve or signals.Deny.
+func (d Decision) Statement(signal string, s Subject) signature.Statement {
+	return signature.Statement{signal, s.Namespace, s.Block, s.Run, s.Submitter, d.Digest, d.Reason}
+}
+
+// By is the payload of an operator's signal, as the door rebuilt it.
+type By struct {
+	Name string `json:"by"`
+}

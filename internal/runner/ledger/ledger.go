@@ -1,0 +1,137 @@
+// Package ledger is a host's durable memory, kept outside Temporal so that no
+// reset, retry or replay can reach it: which blocks were started here, and
+// which sessions and sandboxes live here.
+package ledger
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
+)
+
+var migrations = []string{`
+CREATE TABLE host (one INTEGER PRIMARY KEY CHECK (one = 1), secret BLOB NOT NULL, witness TEXT NOT NULL DEFAULT '', restored INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE claims (block TEXT PRIMARY KEY, claim TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE unsettled (block TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE results (block TEXT PRIMARY KEY, stored INTEGER NOT NULL, result TEXT NOT NULL);
+CREATE INDEX results_by_age ON results (stored);
+CREATE TABLE sessions (name TEXT PRIMARY KEY, session TEXT NOT NULL);
+CREATE INDEX open_sessions ON sessions (name) WHERE session ->> 'status' != 'closed';
+CREATE TABLE sandboxes (id TEXT PRIMARY KEY, sandbox TEXT NOT NULL)`,
+}
+
+// File is the ledger's name in the data directory.
+const File = "ledger.db"
+
+// ErrNotFound means that the ledger has no such entry.
+var ErrNotFound = errors.New("not in the ledger")
+
+// Ledger is one host's ledger.
+type Ledger struct {
+	db *sql.DB
+	// HostID is made with the ledger, so a lost ledger is a new host, on which no old approval is valid.
+	HostID string
+	// Identity is the key with which the host proves that HostID is its own.
+	Identity *signature.Signer
+	// RestoredAt is when the ledger was last found to be a copy, which may lack claims. It is zero if it never was.
+	RestoredAt time.Time
+	// Secret is a random key of this host's, from which backends derive unguessable names.
+	Secret []byte
+}
+
+// Open opens or creates the ledger at path.
+func Open(path string) (*Ledger, error) { return openWith(path, migrations) }
+
+// Inspect opens a ledger that an older process may be using, and so does not upgrade it.
+func Inspect(path string) (*Ledger, error) { return openWith(path, nil) }
+
+func openWith(path string, migrations []string) (*Ledger, error) {
+	db, err := sqlitedb.Open(path, migrations)
+	if err != nil {
+		return nil, err
+	}
+	l := &Ledger{db: db}
+	random := make([]byte, 32)
+	rand.Read(random)
+	if _, err = db.Exec(`INSERT OR IGNORE INTO host (one, secret) VALUES (1, ?)`, random); err == nil {
+		err = db.QueryRow(`SELECT secret FROM host`).Scan(&l.Secret)
+	}
+	if err != nil {
+		db.Close()
+		return nil, fmt.Errorf("read the host's ID from %s: %w", path, err)
+	}
+	seed := sha256.Sum256(append([]byte("countersign host identity "), l.Secret...))
+	l.Identity = signature.NewSigner(ed25519.NewKeyFromSeed(seed[:]))
+	l.HostID = signature.KeyID(l.Identity.Public())
+	return l, nil
+}
+
+// DetectRestore sets RestoredAt. The witness is something about the ledger's files that no copy of them keeps.
+func (l *Ledger) DetectRestore(witness string) error {
+	var restored int64
+	err := l.db.QueryRow(`UPDATE host SET restored = iif(witness IN ('', ?1), restored, ?2), witness = ?1 RETURNING restored`, witness, time.Now().UnixNano()).Scan(&restored)
+	if restored != 0 {
+		l.RestoredAt = time.Unix(0, restored)
+	}
+	return err
+}
+
+// Close closes the ledger.
+func (l *Ledger) Close() error { return l.db.Close() }
+
+func (l *Ledger) transact(do func(*sql.Tx) error) error {
+	tx, err := l.db.Begin()
+	if err != nil {
+		return err
+	}
+	if err := do(tx); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	return tx.Commit()
+}
+
+// asJSON is a query argument stored as JSON.
+func asJSON(value any) string {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // only this package's plain structs are stored
+	}
+	return string(data)
+}
+
+// all decodes the JSON column that a query selects.
+func all[T any](l *Ledger, query string, args ...any) ([]T, error) {
+	rows, err := l.db.Query(query, args...)
+	if err != nil {
+		return nil, fmt.Errorf("read the ledger: %w", err)
+	}
+	defer rows.Close()
+	var values []T
+	for rows.Next() {
+		var data []byte
+		var value T
+		if err := errors.Join(rows.Scan(&data), json.Unmarshal(data, &value)); err != nil {
+			return nil, fmt.Errorf("read the ledger: %w", err)
+		}
+		values = append(values, value)
+	}
+	return values, rows.Err()
+}
+
+func one[T any](l *Ledger, query string, args ...any) (value T, err error) {
+	values, err := all[T](l, query, args...)
+	if err != nil {
+		return value, err
+	} else if len(values) == 0 {
+		return value, ErrNotFound
+	}
+	return values[0], nil
+}

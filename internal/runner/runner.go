@@ -1,0 +1,153 @@
+// Package runner manages one host's sandboxes and sessions, and the runs in them.
+// It knows nothing of Temporal, and leaves the checking of approvals to the gate.
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/signals"
+)
+
+// Cluster is what a host needs of the world beyond it.
+type Cluster interface {
+	// SessionEnded says why an opening of a session is over, or returns "" if it is not.
+	SessionEnded(ctx context.Context, name, opening string) (reason string, err error)
+	// SessionChanged tells a session, and the blocks that wait in it, to look again.
+	SessionChanged(ctx context.Context, name string)
+	// Halt raises a halt.
+	Halt(ctx context.Context, halt signals.Halt) error
+}
+
+// Options are a host's parts. All are required.
+type Options struct {
+	Config *config.Config
+	// Backends has one entry for each profile in Config.
+	Backends map[string]backends.Backend
+	Ledger   *ledger.Ledger
+	Cluster  Cluster
+	Secrets  *secret.Set
+	Log      *zap.Logger
+}
+
+// Runner runs blocks in sandboxes.
+//
+// Each session, and each block without one, has a lock. Whoever makes, runs
+// in, uploads to or removes a sandbox holds it. A run holds it until its result
+// is in the ledger.
+type Runner struct {
+	Options
+	locks    locks
+	capacity *capacity
+	// life ends when the host closes. Runs belong to it and not to any activity.
+	life    context.Context
+	end     context.CancelFunc
+	working sync.WaitGroup
+
+	// sessionMu makes each change to a session's entry atomic.
+	sessionMu sync.Mutex
+
+	mu       sync.Mutex
+	attached map[string]backends.Sandbox
+	runs     map[string]*run
+	warm     map[string]*warm
+	// slotReleases gives up the slot of each sandbox in the ledger.
+	slotReleases map[string]func()
+	// used is when each session was last used. Before that, started stands in.
+	used    map[string]time.Time
+	started time.Time
+}
+
+// New returns a host that is already following the blocks that its last process left running.
+func New(options Options) (*Runner, error) {
+	r := &Runner{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
+	r.life, r.end = context.WithCancel(context.Background())
+	r.capacity, r.slotReleases, r.warm = newCapacity(r.Config.MaxSandboxes), map[string]func(){}, map[string]*warm{}
+	claims, err := r.Ledger.Unsettled()
+	sandboxes, sandboxesErr := r.Ledger.Sandboxes()
+	if err := errors.Join(err, sandboxesErr); err != nil {
+		return nil, err
+	}
+	for _, s := range sandboxes {
+		r.holdSlot(s)
+	}
+	for _, claim := range claims {
+		r.resume(claim)
+	}
+	r.working.Go(r.sweepRegularly)
+	return r, nil
+}
+
+// ID identifies the host in digests and labels.
+func (r *Runner) ID() string { return r.Ledger.HostID }
+
+// Close detaches from running blocks and open sessions, which the next process
+// takes up, and removes every other sandbox.
+func (r *Runner) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	r.mu.Lock() // so that Warm starts nothing after the wait has begun
+	r.end()
+	r.mu.Unlock()
+	r.working.Wait()
+	r.sweep(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, sandbox := range r.attached {
+		sandbox.Close()
+	}
+}
+
+// Unavailable is the result of a block whose backend failed before any code was sent.
+func (r *Runner) Unavailable(profile string, err error) *payload.Result {
+	return payload.Unrun(signals.Escalated, signals.CauseBackendUnavailable,
+		"the backend of profile %[1]s is unavailable (%.700[2]s), so nothing ran: an operator must fix that and run `countersign resume --profile %[1]s`",
+		profile, r.Secrets.String(err.Error()))
+}
+
+func (r *Runner) backend(profile string) (backends.Backend, error) {
+	if b, ok := r.Backends[profile]; ok {
+		return b, nil
+	}
+	return nil, fmt.Errorf("the profile %s is no longer configured: %w", profile, backends.ErrLost)
+}
+
+// Describe tells a model what a profile offers.
+func (r *Runner) Describe(ctx context.Context, name string) signals.Profile {
+	p := r.Config.Profiles[name]
+	image, err := r.Backends[name].Resolve(ctx)
+	var packages []string
+	if err == nil {
+		packages, err = r.Backends[name].Packages(ctx)
+	}
+	described := signals.Profile{
+		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers,
+		Languages: append([]string{}, image.Languages...), Packages: append([]string{}, packages...),
+		TimeoutSeconds: p.Timeout.Seconds(), MaxTimeoutSeconds: p.MaxTimeout.Seconds(), Sandbox: p.Sandbox(image.ID),
+	}
+	if err != nil {
+		described.Problem = r.Secrets.String(err.Error())
+	}
+	return described
+}
+
+// Offers is what the server must know of the host's profiles.
+func (r *Runner) Offers() map[string]payload.Offer {
+	offers := map[string]payload.Offer{}
+	for name, p := range r.Config.Profiles {
+		offers[name] = payload.Offer{Tags: slices.Sorted(maps.Keys(p.Languages)), Unsandboxed: p.Unsandboxed(), OrchestratorDownloads: p.OrchestratorDownloads}
+	}
+	return offers
+}

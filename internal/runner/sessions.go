@@ -1,0 +1,202 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/signals"
+)
+
+// OpenSession enters a session. It gets no sandbox until it needs one. Opening it again changes nothing.
+func (r *Runner) OpenSession(s ledger.Session) (ledger.Session, error) {
+	r.sessionMu.Lock()
+	defer r.sessionMu.Unlock()
+	known, err := r.Ledger.Session(s.Name)
+	if err == nil && known.Opening == s.Opening || err != nil && !errors.Is(err, ledger.ErrNotFound) {
+		return known, err
+	}
+	s.Generation, s.Status = s.Opening, signals.SessionOpen
+	r.Touch(s.Name)
+	return s, r.Ledger.PutSession(s)
+}
+
+// updateSession changes a session's entry, unless the name has been opened anew or restarted since s was read.
+func (r *Runner) updateSession(s ledger.Session, change func(*ledger.Session)) error {
+	r.sessionMu.Lock()
+	defer r.sessionMu.Unlock()
+	now, err := r.Ledger.Session(s.Name)
+	if err != nil || now.Generation != s.Generation {
+		return err
+	}
+	change(&now)
+	return r.Ledger.PutSession(now)
+}
+
+// Touch notes that a session is in use.
+func (r *Runner) Touch(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.used[name] = time.Now()
+}
+
+// LastUsed returns when a session was last used, as far as this process knows.
+func (r *Runner) LastUsed(name string) time.Time {
+	unlock, free := r.locks.try(sessionKey(name))
+	if !free {
+		return time.Now()
+	}
+	unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if used, ok := r.used[name]; ok {
+		return used
+	}
+	return r.started
+}
+
+// RestartSession refuses further blocks at once and, when any running one has
+// ended, removes the session's sandbox and files and moves it to a new generation.
+func (r *Runner) RestartSession(ctx context.Context, name, generation string) error {
+	s, err := r.Ledger.Session(name)
+	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
+		return err
+	}
+	if err := r.updateSession(s, func(s *ledger.Session) { s.Restarting = true }); err != nil {
+		return err
+	}
+	unlock, err := r.locks.take(ctx, sessionKey(name))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if now, err := r.Ledger.Session(name); err != nil || now.Generation != s.Generation || now.Status == signals.SessionClosed {
+		return err // another restart, or a close, came first
+	}
+	old := sessionSandbox(s)
+	if err := r.removeIfRecorded(ctx, old.ID); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(r.workDir(old)); err != nil {
+		return fmt.Errorf("clear the work directory: %w", err)
+	}
+	r.Touch(name)
+	return r.updateSession(s, func(s *ledger.Session) {
+		if s.Status != signals.SessionClosed {
+			s.Generation, s.Status, s.Reason, s.Restarting, s.Made, s.Uploads = generation, signals.SessionOpen, "", false, nil, nil
+		}
+	})
+}
+
+// CloseSession refuses further blocks at once, and removes the sandbox when any running one has ended.
+func (r *Runner) CloseSession(ctx context.Context, name, opening, reason string) error {
+	s, err := r.Ledger.Session(name)
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != opening {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := r.endSession(s, signals.SessionClosed, reason); err != nil {
+		return err
+	}
+	unlock, err := r.locks.take(ctx, sessionKey(name))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	r.mu.Lock()
+	delete(r.used, name)
+	r.mu.Unlock()
+	return r.removeIfRecorded(ctx, sessionSandbox(s).ID)
+}
+
+// endSession marks a session lost or closed, and tells those who wait in it.
+func (r *Runner) endSession(s ledger.Session, status signals.SessionStatus, reason string) error {
+	changed := false
+	err := r.updateSession(s, func(s *ledger.Session) {
+		if changed = s.Status != signals.SessionClosed && s.Status != status; changed {
+			s.Status, s.Reason = status, reason
+		}
+	})
+	if changed {
+		go r.Cluster.SessionChanged(r.life, s.Name)
+	}
+	return err
+}
+
+const sandboxGone = "its sandbox is gone, with all files that were not in a work_dir"
+
+// Claimant is a block, as far as its session is concerned.
+type Claimant struct {
+	Session   string
+	Submitter string
+	// Generation is the one that the block was prepared in. Empty accepts any.
+	Generation string
+	Sandbox    signals.Sandbox
+}
+
+// CheckSession returns a block's session, with the result that ends the block if it cannot run there.
+// It makes sure that a sandbox which should exist does.
+func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *payload.Result, error) {
+	s, err := r.Ledger.Session(c.Session)
+	if err != nil {
+		return s, nil, err
+	}
+	if s.Owner != c.Submitter {
+		return s, payload.NotOwner(s.Name), nil
+	}
+	r.Touch(s.Name)
+	if s.Status == signals.SessionOpen && s.Made != nil && !s.Restarting {
+		if _, err := r.reach(ctx, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
+			// A restart or close removes the sandbox too, so see what the entry says now.
+			if err := r.endSession(s, signals.SessionLost, sandboxGone); err != nil {
+				return s, nil, err
+			}
+			if s, err = r.Ledger.Session(s.Name); err != nil {
+				return s, nil, err
+			}
+		} else if ctx.Err() != nil {
+			return s, nil, context.Cause(ctx)
+		} else if err != nil {
+			return s, r.Unavailable(s.Profile, err), nil
+		}
+	}
+	return s, refusal(s, c), nil
+}
+
+func refusal(s ledger.Session, c Claimant) *payload.Result {
+	switch {
+	case s.Status == signals.SessionClosed:
+		return payload.SessionClosed(s.Name, s.Reason)
+	case s.Restarting:
+		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s is being restarted: submit the block again once a restart has succeeded", s.Name)
+	case s.Status == signals.SessionLost:
+		return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): close it and open it again, which gives it a new sandbox", s.Name, s.Reason)
+	case c.Generation != "" && c.Generation != s.Generation:
+		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
+	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || s.Made.ImageID != c.Sandbox.ImageID):
+		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s or its image has changed since the session %s got its sandbox: restart the session", s.Profile, s.Name)
+	}
+	return nil
+}
+
+// sandboxOf returns the sandbox of a session that CheckSession passed, making it if this is its first use.
+// The caller holds the session's lock.
+func (r *Runner) sandboxOf(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
+	if s.Made != nil {
+		if sandbox := r.connection(sessionSandbox(s).ID); sandbox != nil {
+			return sandbox, nil
+		}
+		return r.reach(ctx, sessionSandbox(s))
+	}
+	sandbox, err := r.fresh(ctx, sessionSandbox(s), profile.ImageID)
+	if err != nil {
+		return nil, err
+	}
+	return sandbox, r.updateSession(s, func(s *ledger.Session) { s.Made = &profile })
+}

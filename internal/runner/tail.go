@@ -1,0 +1,64 @@
+package runner
+
+import (
+	"context"
+	"slices"
+
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/secret"
+)
+
+// Tail returns what a running block has written from the given offsets, or nothing if it is not running here.
+func (r *Runner) Tail(ctx context.Context, block string, from [2]int64) []outcome.Chunk {
+	active := r.running(block)
+	if active == nil {
+		return nil
+	}
+	sandbox := r.connection(active.claim.Sandbox.ID)
+	if sandbox == nil {
+		return nil
+	}
+	chunks, _ := sandbox.Tail(ctx, block, from) // the result will hold the output regardless
+	return maskChunks(r.Secrets, chunks, from)
+}
+
+// maskChunks masks secrets across chunks. It leaves off an end that may be the start of one, for the next call to read again.
+func maskChunks(secrets *secret.Set, chunks []outcome.Chunk, from [2]int64) []outcome.Chunk {
+	var masked []outcome.Chunk
+	// Each stream's chunks are joined into runs with nothing dropped between them.
+	type joined struct {
+		offset int64
+		data   []byte
+	}
+	var runs [2][]joined
+	chunks = slices.DeleteFunc(chunks, func(c outcome.Chunk) bool { return c.Stream != outcome.Stdout && c.Stream != outcome.Stderr })
+	runOf := make([]int, len(chunks))
+	for i, c := range chunks {
+		own := runs[c.Stream]
+		if last := len(own) - 1; last < 0 || own[last].offset+int64(len(own[last].data)) != c.Offset {
+			own = append(own, joined{offset: c.Offset})
+		}
+		runOf[i] = len(own) - 1
+		own[runOf[i]].data = append(own[runOf[i]].data, c.Data...)
+		runs[c.Stream] = own
+	}
+	for stream, own := range runs {
+		var before []byte
+		for i, run := range own {
+			if secrets.Mask(run.data); i > 0 || run.offset > from[stream] {
+				secrets.MaskCut(before, run.data)
+			}
+			if before = run.data; i == len(own)-1 {
+				own[i].data = run.data[:len(run.data)-secrets.Unfinished(run.data)]
+			}
+		}
+	}
+	for i, c := range chunks {
+		run := runs[c.Stream][runOf[i]]
+		if start := int(c.Offset - run.offset); start < len(run.data) {
+			c.Data = run.data[start:min(start+len(c.Data), len(run.data))]
+			masked = append(masked, c)
+		}
+	}
+	return masked
+}

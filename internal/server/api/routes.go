@@ -1,0 +1,126 @@
+package api
+
+import (
+	"context"
+
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/signals"
+)
+
+// route is one operation. The OpenAPI document is made from these.
+type route struct {
+	pattern, summary string
+	query            []string
+	// body and answer are zero values of the JSON types, or a media type. Nil is none.
+	body, answer any
+	// serve returns a value to send as JSON, or nil if it has written its own answer.
+	serve func(ctx context.Context, r request) (any, error)
+}
+
+// media is a body that is not JSON.
+type media string
+
+const (
+	rawBytes    media = "application/octet-stream"
+	eventStream media = "text/event-stream"
+)
+
+// The bodies that have no type in package signals.
+type (
+	submission struct {
+		Language       string       `json:"language,omitempty"`
+		Code           *string      `json:"code,omitempty" jsonschema:"One block, with language. Give this, blocks or markdown."`
+		Blocks         []code.Block `json:"blocks,omitempty" jsonschema:"A batch."`
+		Markdown       string       `json:"markdown,omitempty" jsonschema:"An agent's reply, in which each runnable fence is a block."`
+		Session        string       `json:"session,omitempty"`
+		Profile        string       `json:"profile,omitempty"`
+		TimeoutSeconds float64      `json:"timeout_seconds,omitempty"`
+		Origin         string       `json:"origin,omitempty"`
+	}
+	submitted struct {
+		Blocks     []signals.Block `json:"blocks"`
+		LeftOut    []string        `json:"left_out"`
+		ApproveURL string          `json:"approve_url"`
+	}
+	blockPage struct {
+		Blocks   []signals.Block `json:"blocks"`
+		NextPage string          `json:"next_page"`
+	}
+	sessionPage struct {
+		Sessions []signals.Session `json:"sessions"`
+		NextPage string            `json:"next_page"`
+	}
+	alertPage struct {
+		Alerts   []signals.Alert `json:"alerts"`
+		NextPage string          `json:"next_page"`
+	}
+	haltList struct {
+		Halts []signals.Halt `json:"halts"`
+	}
+	fileList struct {
+		Files []signals.File `json:"files"`
+	}
+	profileList struct {
+		Profiles []signals.Profile `json:"profiles"`
+	}
+	hostList struct {
+		Hosts []signals.Host `json:"hosts"`
+	}
+	tagList struct {
+		Tags []string `json:"tags"`
+	}
+	receiptList struct {
+		Receipts []audit.Row `json:"receipts"`
+	}
+	pruned struct {
+		Pruned int64 `json:"pruned"`
+	}
+	login struct {
+		Path string `json:"path"`
+	}
+	done    struct{}
+	problem struct {
+		Type   string `json:"type"`
+		Title  string `json:"title"`
+		Status int    `json:"status"`
+		Detail string `json:"detail"`
+	}
+)
+
+func (a *API) routes() []route {
+	paging := []string{"limit", "page"}
+	return []route{
+		{"POST /v1/blocks", "Submit blocks, and return once each is pending or finished", nil, submission{}, submitted{}, a.submit},
+		{"GET /v1/blocks", "List blocks: unfinished ones, and then the latest", append([]string{"status", "session"}, paging...), nil, blockPage{}, a.listBlocks},
+		{"GET /v1/blocks/{id}", "Read a block, waiting up to 60 seconds for it to finish", []string{"wait"}, nil, signals.Block{}, a.getBlock},
+		{"GET /v1/blocks/{id}/events", "Follow a block: output events, and then one finished event", []string{"from", "exact"}, nil, eventStream, a.followBlock},
+		{"POST /v1/blocks/{id}/approve", "Approve a block", nil, signals.Decision{}, signals.Block{}, a.approve},
+		{"POST /v1/blocks/{id}/deny", "Deny a block", nil, signals.Decision{}, signals.Block{}, a.deny},
+		{"POST /v1/blocks/{id}/cancel", "Ask for a block to end", nil, nil, signals.Block{}, a.cancel},
+		{"GET /v1/blocks/{id}/export", "Export a finished block's history and receipt", []string{"run"}, nil, audit.Export{}, a.exportBlock},
+
+		{"GET /v1/sessions", "List sessions", append([]string{"all"}, paging...), nil, sessionPage{}, a.listSessions},
+		{"PUT /v1/sessions/{name}", "Open a session", nil, signals.SessionRequest{}, signals.Session{}, a.putSession},
+		{"GET /v1/sessions/{name}", "Read a session", nil, nil, signals.Session{}, onSession(a.Client.Session)},
+		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, onSession(a.Client.RestartSession)},
+		{"DELETE /v1/sessions/{name}", "Close a session", nil, nil, signals.Session{}, onSession(a.Client.CloseSession)},
+		{"GET /v1/sessions/{name}/files", "List a session's files", nil, nil, fileList{}, a.listFiles},
+		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes", nil, rawBytes, signals.File{}, a.putFile},
+		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
+
+		{"GET /v1/profiles", "Describe the profiles", nil, nil, profileList{}, a.listProfiles},
+		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},
+		{"GET /v1/tags", "List the tags that mark a fence as meant to run", []string{"session", "profile"}, nil, tagList{}, a.listTags},
+		{"GET /v1/alerts", "List alerts", append([]string{"all"}, paging...), nil, alertPage{}, a.listAlerts},
+		{"POST /v1/alerts/{id}/ack", "Acknowledge an alert", nil, nil, done{}, a.acknowledge},
+		{"GET /v1/halts", "List halts", nil, nil, haltList{}, a.listHalts},
+		{"DELETE /v1/halts/{scope}/{name}", "Lift the halt on a submitter or a profile", nil, nil, done{}, a.resume},
+		{"GET /v1/receipts", "List receipts", []string{"since", "until", "person", "session", "status", "sha256", "q", "after", "before", "limit"}, nil, receiptList{}, a.listReceipts},
+		{"DELETE /v1/histories", "Remove the kept histories of old blocks", []string{"until"}, nil, pruned{}, a.pruneHistories},
+		{"POST /v1/logins", "Make a one-time link to the console", nil, nil, login{}, a.newLogin},
+		{"GET /v1/me", "Read the token's name and roles", nil, nil, auth.Caller{}, func(_ context.Context, r request) (any, error) { return r.caller, nil }},
+		{"GET /v1/openapi.json", "Read this document", nil, nil, map[string]any{}, func(context.Context, request) (any, error) { return OpenAPI() }},
+	}
+}

@@ -1,0 +1,54 @@
+package console
+
+import (
+	"context"
+	"io/fs"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+	"github.com/temporalio/ui-server/v2/server/api"
+	"github.com/temporalio/ui-server/v2/server/config"
+	"github.com/temporalio/ui-server/v2/server/route"
+	"github.com/temporalio/ui-server/v2/ui"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// TemporalUI serves Temporal's own Web UI from the root, since under a prefix it drops its content security policy.
+//
+// The UI has no token and no socket. Each of its calls goes to the door in this
+// process, as the caller in the request's context. That covers its raw-history
+// route too, which its API middleware does not.
+func TemporalUI(door grpc.ClientConnInterface, namespace string) (http.Handler, error) {
+	conn, err := grpc.NewClient("passthrough:///door", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+			return door.Invoke(ctx, method, request, reply)
+		}))
+	if err != nil {
+		return nil, err
+	}
+	// These only hide buttons. The door is what refuses.
+	settings, err := config.NewConfigProviderWithRefresh(&config.Config{
+		TemporalGRPCAddress: "door", DefaultNamespace: namespace, DisableNewsFetch: true,
+		WorkflowTerminateDisabled: true, WorkflowResetDisabled: true, WorkflowPauseDisabled: true, WorkflowUpdateDisabled: true,
+		BatchActionsDisabled: true, StartWorkflowDisabled: true, ActivityCommandsDisabled: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	assets, err := ui.Assets()
+	if err == nil {
+		assets, err = fs.Sub(assets, "local")
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := echo.New()
+	calls := e.Group("/api/v1")
+	calls.GET("/settings", api.GetSettings(settings))
+	calls.GET(api.WorkflowRawHistoryUrl, api.WorkflowRawHistoryHandler(workflowservice.NewWorkflowServiceClient(door)))
+	calls.Match([]string{http.MethodGet, http.MethodPost}, "/*", api.TemporalAPIHandler(settings, nil, conn))
+	route.SetRenderRoute(e, "")
+	return e, route.SetUIRoutes(e, "", assets)
+}

@@ -1,0 +1,39 @@
+// Package httpserver is the HTTP server that "serve" and "worker" both run, with its limits and health checks.
+package httpserver
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// Serve answers HTTP/1 and HTTP/2, and so gRPC, on each listener. Nil settings mean no TLS.
+func Serve(log *zap.Logger, handler http.Handler, settings *tls.Config, listeners ...net.Listener) (stop func() error) {
+	errorLog, _ := zap.NewStdLogAt(log.Named("http"), zap.DebugLevel)
+	server := &http.Server{
+		Handler: handler, TLSConfig: settings, ErrorLog: errorLog, Protocols: new(http.Protocols),
+		ReadHeaderTimeout: 30 * time.Second, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 20_000},
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	for _, listener := range listeners {
+		go func() {
+			var err error
+			if settings != nil {
+				err = server.ServeTLS(listener, "", "")
+			} else {
+				err = server.Serve(listener)
+			}
+			if !errors.Is(err, http.ErrServerClosed) {
+				log.Error("a listener failed", zap.Error(err))
+			}
+		}()
+	}
+	// Most open requests are long polls, which their clients repeat, so none is waited for.
+	return server.Close
+}

@@ -1,0 +1,60 @@
+package mcp
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+)
+
+const maxRequest = 4 << 20
+
+// Handler serves the tools over streamable HTTP. It holds no token: each request brings its own.
+func Handler(target client.Target, profile, version string) http.Handler {
+	var mu sync.Mutex
+	// Only a token that was once good is kept. The server still checks it on every call.
+	handlers := map[string]http.Handler{}
+	handlerFor := func(ctx context.Context, token string) (http.Handler, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if known := handlers[token]; known != nil {
+			return known, nil
+		}
+		own := target
+		own.Token = token
+		c, err := client.Dial(own)
+		if err != nil {
+			return nil, err
+		}
+		server, err := New(ctx, c, profile, version)
+		if err != nil {
+			c.Close()
+			return nil, err
+		}
+		handlers[token] = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
+		return handlers[token], nil
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		words := strings.Fields(r.Header.Get("Authorization"))
+		if len(words) != 2 || !strings.EqualFold(words[0], "bearer") {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			http.Error(w, `send "Authorization: Bearer TOKEN", with an orchestrator's token`, http.StatusUnauthorized)
+			return
+		}
+		handler, err := handlerFor(r.Context(), words[1])
+		if err != nil {
+			code, known := client.HTTPStatus[status.Code(err)]
+			if !known {
+				code = http.StatusServiceUnavailable
+			}
+			http.Error(w, status.Convert(err).Message(), code)
+			return
+		}
+		http.MaxBytesHandler(handler, maxRequest).ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,135 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
+)
+
+// countsReused is how long a count is reused, so that scraping cannot load Temporal.
+const countsReused = 2 * time.Second
+
+var (
+	blocksDesc    = prometheus.NewDesc("countersign_blocks", "Unfinished blocks.", []string{"status"}, nil)
+	alertsDesc    = prometheus.NewDesc("countersign_alerts_open", "Alerts that nobody has acknowledged.", nil, nil)
+	haltsDesc     = prometheus.NewDesc("countersign_halts", "Submitters and profiles that are halted.", nil, nil)
+	temporalDesc  = prometheus.NewDesc("countersign_temporal_up", "1 if Temporal gave the counts of blocks, alerts and halts.", nil, nil)
+	hostsDesc     = prometheus.NewDesc("countersign_hosts", "Worker hosts.", []string{"state"}, nil)
+	sandboxesDesc = prometheus.NewDesc("countersign_sandboxes", "Sandboxes that exist.", []string{"host"}, nil)
+	waitingDesc   = prometheus.NewDesc("countersign_sandboxes_waiting", "Sandboxes that wait for room.", []string{"host"}, nil)
+	capacityDesc  = prometheus.NewDesc("countersign_sandboxes_capacity", "The most sandboxes at once.", []string{"host"}, nil)
+)
+
+// metrics are served without a token, and so hold only counts: no name, code or output.
+type metrics struct {
+	temporal *temporal.Conn
+	fleet    *fleet.Fleet
+
+	finished         *prometheus.CounterVec
+	waiting, running prometheus.Histogram
+
+	mu      sync.Mutex
+	counted time.Time
+	gauges  []prometheus.Metric
+}
+
+// newMetrics returns metrics whose counters are at zero.
+func newMetrics(c *temporal.Conn, f *fleet.Fleet) *metrics {
+	m := &metrics{
+		temporal: c, fleet: f,
+		finished: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_blocks_finished_total", Help: "Blocks that have been given a receipt."}, []string{"status"}),
+		waiting: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "countersign_block_waiting_seconds", Help: "From submission to decision, of finished blocks.", Buckets: []float64{1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400},
+		}),
+		running: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "countersign_block_running_seconds", Help: "How long code ran.", Buckets: []float64{.01, .05, .25, 1, 5, 15, 60, 300, 3600},
+		}),
+	}
+	for _, status := range signals.Statuses() {
+		if status.Finished() {
+			m.finished.WithLabelValues(string(status))
+		}
+	}
+	return m
+}
+
+// Finished counts a block.
+func (m *metrics) Finished(b signals.Block) {
+	m.finished.WithLabelValues(string(b.Status)).Inc()
+	if b.DecidedAt != nil {
+		m.waiting.Observe(max(b.DecidedAt.Sub(b.SubmittedAt).Seconds(), 0))
+	}
+	if b.Ran == signals.RanYes && b.StartedAt != nil && b.FinishedAt != nil {
+		m.running.Observe(b.FinishedAt.Sub(*b.StartedAt).Seconds())
+	}
+}
+
+// Handler serves the metrics in Prometheus's format.
+func (m *metrics) Handler() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, m.finished, m.waiting, m.running, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+}
+
+// Describe implements prometheus.Collector. It names nothing, since some gauges come and go.
+func (m *metrics) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.counted) > countsReused {
+		m.gauges, m.counted = m.count(), time.Now()
+	}
+	for _, gauge := range m.gauges {
+		out <- gauge
+	}
+}
+
+func (m *metrics) count() (gauges []prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		gauges = append(gauges, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
+	}
+	states := map[signals.HostState]int{signals.HostUp: 0, signals.HostDraining: 0, signals.HostDown: 0}
+	for _, h := range m.fleet.Hosts(ctx) {
+		if states[h.State]++; h.State != signals.HostDown {
+			gauge(sandboxesDesc, h.Sandboxes, h.ID)
+			gauge(waitingDesc, h.Waiting, h.ID)
+			gauge(capacityDesc, h.Capacity, h.ID)
+		}
+	}
+	for state, n := range states {
+		gauge(hostsDesc, n, string(state))
+	}
+
+	// A count that failed is left out, and never given as zero.
+	up := 1
+	workflows := func(desc *prometheus.Desc, labels []string, workflowType string, conditions ...string) {
+		if n, err := m.temporal.Count(ctx, workflowType, conditions...); err == nil {
+			gauge(desc, n, labels...)
+		} else {
+			up = 0
+		}
+	}
+	for _, status := range signals.Statuses() {
+		if !status.Finished() {
+			workflows(blocksDesc, []string{string(status)}, signals.BlockWorkflow, temporal.Equals(signals.AttrStatus, string(status)))
+		}
+	}
+	workflows(alertsDesc, nil, payload.AlertWorkflow, temporal.Equals(signals.AttrStatus, payload.AlertOpen))
+	workflows(haltsDesc, nil, payload.HaltWorkflow)
+	gauge(temporalDesc, up)
+	return gauges
+}

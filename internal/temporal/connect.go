@@ -1,0 +1,170 @@
+// Package temporal is the connection to the Temporal server behind the door, and the queries for the
+// state that is kept there: blocks, sessions, halts, alerts and the list of hosts.
+package temporal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	namespacepb "go.temporal.io/api/namespace/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	sdkclient "go.temporal.io/sdk/client"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	grpcbackoff "google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/signals"
+)
+
+// Conn is an open connection to a namespace.
+type Conn struct {
+	Namespace string
+	// GRPC passes calls on as they are, for the door and the recorder.
+	GRPC *grpc.ClientConn
+	SDK  sdkclient.Client
+	Log  *zap.Logger
+}
+
+// Dial connects, and checks that the namespace can be used.
+func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
+	host, _, _ := net.SplitHostPort(t.Address)
+	near := config.IsLoopback(host)
+	security := insecure.NewCredentials()
+	if t.TLS != nil {
+		security = credentials.NewTLS(t.TLS)
+	} else if !near {
+		log.Warn("code and output cross the network to Temporal in the clear: set TEMPORAL_TLS=true unless that network is private", zap.String("temporal_address", t.Address))
+	}
+	sent := metadata.New(t.Headers)
+	sent.Set("temporal-namespace", t.Namespace) // by which Temporal Cloud routes a call
+	reconnect := grpc.WithConnectParams(grpc.ConnectParams{Backoff: grpcbackoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second}, MinConnectTimeout: 10 * time.Second})
+	// A fixed window spares a ping with each answer, by which gRPC would size it.
+	window := grpc.WithStaticStreamWindowSize(4 << 20)
+	whole := grpc.WithStaticConnWindowSize(16 << 20)
+	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole,
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
+		grpc.WithUnaryInterceptor(interceptor(sent)))
+	if err != nil {
+		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
+	}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole}}
+	if near {
+		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
+	}
+	c := &Conn{Namespace: t.Namespace, GRPC: conn, Log: log}
+	if err = c.check(ctx, t); err == nil {
+		c.SDK, err = sdkclient.DialContext(ctx, sdkclient.Options{
+			HostPort: t.Address, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,
+			ConnectionOptions: options,
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return c, nil
+}
+
+// interceptor sends the headers with each call, and repeats for a few seconds a call that failed for a passing reason.
+func interceptor(sent metadata.MD) grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		ctx = metadata.NewOutgoingContext(ctx, sent)
+		var err error
+		_, _ = backoff.Retry(ctx, func() (any, error) { // err keeps the last attempt's status, even if ctx ends
+			err = invoke(ctx, method, request, reply, conn, options...)
+			if status.Code(err) == codes.ResourceExhausted || overtaken(request, err) {
+				return nil, err
+			}
+			return nil, nil
+		}, backoff.WithBackOff(Pauses(50*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(6*time.Second))
+		if s := status.Convert(err); s.Code() == codes.Unauthenticated || s.Code() == codes.PermissionDenied {
+			// Passed on as it is, this would be taken for a refusal of the caller's own token.
+			return status.Errorf(codes.Unavailable, "the cluster refused the server's credentials (%s)", s.Message())
+		}
+		return err
+	}
+}
+
+// Pauses are the waits between repeated calls, which grow from first to longest.
+func Pauses(first, longest time.Duration) backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 1.5}
+}
+
+// overtaken reports whether a query may have failed only because its workflow moved on. A worker that does not have the workflow
+// cached replays the newer history against the older query, and takes the difference for nondeterminism. The workflow is unharmed.
+// See https://github.com/temporalio/sdk-go/issues/755.
+func overtaken(request any, err error) bool {
+	query, _ := request.(*workflowservice.QueryWorkflowRequest)
+	_, failed := errors.AsType[*serviceerror.QueryFailed](serviceerror.FromStatus(status.Convert(err)))
+	// The handlers of these two queries never fail by themselves.
+	name := query.GetQuery().GetQueryType()
+	return failed && (name == signals.BlockQuery || name == payload.StateQuery)
+}
+
+// Close closes the connection.
+func (c *Conn) Close() error {
+	c.SDK.Close()
+	return c.GRPC.Close()
+}
+
+// Service is Temporal's API on the connection.
+func (c *Conn) Service() workflowservice.WorkflowServiceClient {
+	return workflowservice.NewWorkflowServiceClient(c.GRPC)
+}
+
+func (c *Conn) check(ctx context.Context, t Target) error {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	_, err := c.Service().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: t.Namespace})
+	if status.Code(err) == codes.NotFound {
+		return fmt.Errorf("the cluster at %s has no namespace %q: set TEMPORAL_NAMESPACE, or make it with `temporal operator namespace create`", t.Address, t.Namespace)
+	} else if err != nil {
+		return fmt.Errorf("connect to Temporal at %s: %s: check the address, TEMPORAL_API_KEY and the TEMPORAL_TLS_* variables", t.Address, status.Convert(err).Message())
+	}
+	return nil
+}
+
+// KeepHistories sets how long the namespace keeps a closed workflow.
+func (c *Conn) KeepHistories(ctx context.Context, retention time.Duration) error {
+	namespace, err := c.Service().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: c.Namespace})
+	if err == nil && namespace.GetConfig().GetWorkflowExecutionRetentionTtl().AsDuration() != retention {
+		_, err = c.Service().UpdateNamespace(ctx, &workflowservice.UpdateNamespaceRequest{
+			Namespace: c.Namespace, Config: &namespacepb.NamespaceConfig{WorkflowExecutionRetentionTtl: durationpb.New(retention)},
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("set how long Temporal keeps histories: %w", err)
+	}
+	return nil
+}
+
+// Join connects to the cluster that Temporal's usual settings name, and prepares its namespace. A non-empty address replaces theirs.
+func Join(ctx context.Context, address string, secrets *secret.Set, log *zap.Logger) (*Conn, error) {
+	target, err := LoadTarget(address, secrets)
+	if err != nil {
+		return nil, err
+	}
+	c, err := Dial(ctx, target, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.ensureAttributes(ctx); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}

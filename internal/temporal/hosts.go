@@ -1,0 +1,74 @@
+package temporal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	sdkclient "go.temporal.io/sdk/client"
+
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/signals"
+)
+
+// Register enters a host in the list of hosts, or renews its entry if that is due.
+func (c *Conn) Register(ctx context.Context, r payload.Registration) error {
+	info, err := c.describe(ctx, payload.HostID(r.ID))
+	if err != nil {
+		return err
+	}
+	same := bytes.Equal(Payload(Memo[payload.Registration](info)).GetData(), Payload(r).GetData())
+	if same && Open(info) && time.Since(info.GetStartTime().AsTime()) < payload.RegistrationLife/2 {
+		return nil
+	}
+	options := sdkclient.StartWorkflowOptions{ID: payload.HostID(r.ID), WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING, Memo: map[string]any{payload.MemoKey: r}}
+	return c.start(ctx, options, payload.HostWorkflow, nil, nil)
+}
+
+// Deregister takes a host off the list.
+func (c *Conn) Deregister(ctx context.Context, host string) error {
+	if err := c.SDK.TerminateWorkflow(ctx, payload.HostID(host), "", "the host was drained"); err != nil && !notFound(err) {
+		return fmt.Errorf("take the host off the list: %w", err)
+	}
+	return nil
+}
+
+// Hosts lists the registered hosts, alive or not.
+func (c *Conn) Hosts(ctx context.Context) (hosts []payload.Registration, err error) {
+	err = c.each(ctx, payload.HostWorkflow, nil, func(info *workflowpb.WorkflowExecutionInfo) error {
+		if r := Memo[payload.Registration](info); payload.HostID(r.ID) == info.GetExecution().GetWorkflowId() && r.Capacity > 0 && r.Queue != signals.TaskQueue {
+			hosts = append(hosts, r)
+		}
+		return nil
+	})
+	return hosts, err
+}
+
+// WakeHost has a host's waiting blocks and its sessions call on it, and so find out if it is dead.
+func (c *Conn) WakeHost(ctx context.Context, host string) error {
+	onHost := Equals(signals.AttrHost, host)
+	return errors.Join(c.Wake(ctx, onHost, IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))
+}
+
+// WakeStarted has those of a host's waiting blocks look again that it has in fact started.
+func (c *Conn) WakeStarted(ctx context.Context, host string, started func(block string) bool) error {
+	return c.each(ctx, signals.BlockWorkflow, []string{Equals(signals.AttrHost, host), IsWaiting}, func(info *workflowpb.WorkflowExecutionInfo) error {
+		if id := info.GetExecution().GetWorkflowId(); started(id) {
+			return c.recheck(ctx, id)
+		}
+		return nil
+	})
+}
+
+// Holds counts a host's unfinished blocks and its sessions.
+func (c *Conn) Holds(ctx context.Context, host string) (blocks, sessions int, err error) {
+	onHost := Equals(signals.AttrHost, host)
+	if blocks, err = c.Count(ctx, signals.BlockWorkflow, onHost); err == nil {
+		sessions, err = c.Count(ctx, signals.SessionWorkflow, onHost)
+	}
+	return blocks, sessions, err
+}

@@ -1,0 +1,86 @@
+package temporal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	sdkclient "go.temporal.io/sdk/client"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/signals"
+)
+
+// Session returns whichever session has the name of s, once that has a host or has closed.
+// If the name has never been used it opens s or, without open, returns the zero value.
+func (c *Conn) Session(ctx context.Context, s signals.Session, open bool) (payload.SessionInput, error) {
+	errOpening := errors.New("the session is still opening")
+	return backoff.Retry(ctx, func() (payload.SessionInput, error) {
+		info, err := c.describe(ctx, signals.SessionID(s.Name))
+		switch {
+		case err != nil:
+			return payload.SessionInput{}, backoff.Permanent(err)
+		case info == nil && !open:
+			return payload.SessionInput{}, nil
+		case info == nil:
+			return payload.SessionInput{}, cmp.Or(backoff.Permanent(c.startSession(ctx, s)), errOpening)
+		}
+		found := Session(info)
+		if found.Session.Status == signals.SessionOpening {
+			return found, errOpening
+		}
+		return found, nil
+	}, backoff.WithBackOff(Pauses(5*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(0))
+}
+
+func (c *Conn) startSession(ctx context.Context, s signals.Session) error {
+	s.Status, s.OpenedAt = signals.SessionOpening, time.Now().UTC()
+	in := payload.SessionInput{Session: s}
+	options := sdkclient.StartWorkflowOptions{
+		ID: signals.SessionID(s.Name), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{payload.MemoKey: in},
+	}
+	return c.start(ctx, options, signals.SessionWorkflow, in, SessionAttributes(s))
+}
+
+// SessionEnded implements runner.Cluster.
+func (c *Conn) SessionEnded(ctx context.Context, name, opening string) (reason string, err error) {
+	info, err := c.describe(ctx, signals.SessionID(name))
+	switch in := Session(info); {
+	case err != nil:
+		return "", err
+	case info == nil || in.Opening != "" && in.Opening != opening:
+		return "its workflow has ended", nil
+	case in.Session.Status == signals.SessionClosed:
+		return cmp.Or(in.Session.Reason, "its workflow has ended"), nil
+	}
+	return "", nil
+}
+
+// SessionChanged implements runner.Cluster. A block that it misses finds out at the gate.
+func (c *Conn) SessionChanged(ctx context.Context, name string) {
+	err := errors.Join(c.Wake(ctx, Equals(signals.AttrSession, name)), c.recheck(ctx, signals.SessionID(name)))
+	if err != nil && ctx.Err() == nil {
+		c.Log.Warn("waiting blocks were not told of a change to their session", zap.String("session", name), zap.Error(err))
+	}
+}
+
+// SessionUse reports whether a session has an unfinished block and, if not, when its last one ended.
+func (c *Conn) SessionUse(ctx context.Context, name, owner string) (busy bool, last time.Time, err error) {
+	// A listing gives running workflows first, and then the latest to close.
+	page, err := c.SDK.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
+		PageSize: 1, Query: Query(signals.BlockWorkflow, Equals(signals.AttrSession, name), Equals(signals.AttrSubmitter, owner)),
+	})
+	if err != nil {
+		return false, last, fmt.Errorf("list the session's blocks: %w", err)
+	} else if len(page.GetExecutions()) == 0 {
+		return false, last, nil
+	}
+	info := page.GetExecutions()[0]
+	return Open(info), info.GetCloseTime().AsTime(), nil
+}

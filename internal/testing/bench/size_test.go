@@ -1,0 +1,82 @@
+package bench
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/testing/testenv"
+)
+
+// BenchmarkWaiting has for its baseline a second server, on which no block waits.
+func BenchmarkWaiting(b *testing.B) {
+	full, empty, engine := startServer(b), startServer(b), engine(b)
+	containers := func() int {
+		all, err := engine.ContainerList(b.Context(), container.ListOptions{All: true})
+		require.NoError(b, err)
+		return len(all)
+	}
+	before := containers()
+	together(b, *blocks/callers, func(int) error {
+		_, err := full.submit(b.Context(), "", trivial)
+		return err
+	})
+	testenv.Eventually(b, "all are listed", func() bool {
+		pending, _, err := full.overseer.Counts(b.Context())
+		return err == nil && pending == *blocks/callers*callers
+	})
+	report(b, float64(containers()-before), "more-containers")
+	ours, theirs := interleave(100,
+		func(int) time.Duration { return full.approvalToResult("warm", trivial, settle) },
+		func(int) time.Duration { return empty.approvalToResult("warm", trivial, settle) })
+	compare(b, "p50", ours.milliseconds(50), theirs.milliseconds(50), "ms")
+	report(b, full.memory("VmHWM"), "peak-MiB")
+	report(b, empty.memory("VmHWM"), "peak-baseline-MiB")
+}
+
+// BenchmarkFlat runs many blocks through one server, and compares the last tenth of them with the second.
+func BenchmarkFlat(b *testing.B) {
+	s, each := startServer(b), *blocks/10/callers
+	var times, memory []float64
+	for range 10 {
+		times = append(times, timed(0, func() { s.inSessions(each) }).Seconds()*1000/float64(each*callers))
+		memory = append(memory, s.memory("VmRSS"))
+	}
+	b.Logf("by tenths, ms per block: %.1f", times)
+	b.Logf("by tenths, MiB: %.0f", memory)
+	report(b, times[9]/times[1], "time-ratio")
+	report(b, memory[9]/memory[1], "memory-ratio")
+	report(b, timed(0, func() { s.awaitReceipts(1 + 10*each*callers) }).Seconds(), "receipts-behind-s")
+}
+
+func BenchmarkBulk(b *testing.B) {
+	const output, file = 1_000_000_000, 500_000_000
+	s := startServer(b)
+	s.inSessions(10) // so that the memory which any work takes is not counted
+	report(b, s.extraMemory(func() {
+		require.NoError(b, s.run(b.Context(), "warm", fmt.Sprintf("for _ in range(%d): print('x' * 999_999)\n", output/1_000_000)))
+	}), "output-extra-MiB")
+	report(b, s.extraMemory(func() {
+		_, err := s.operator.PutFile(b.Context(), "warm", "big", file, io.LimitReader(rand.Reader, file))
+		require.NoError(b, err)
+		contents, _, err := s.operator.GetFile(b.Context(), "warm", "big")
+		require.NoError(b, err)
+		defer contents.Close()
+		size, err := io.Copy(io.Discard, contents)
+		require.NoError(b, err)
+		require.EqualValues(b, file, size)
+	}), "file-extra-MiB")
+}
+
+func BenchmarkIdle(b *testing.B) {
+	s := startServer(b)
+	s.awaitReceipts(1)
+	before := s.cpu()
+	time.Sleep(time.Minute)
+	report(b, 100*(s.cpu()-before).Seconds()/60, "%-of-a-core")
+}

@@ -1,0 +1,123 @@
+package bench
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/signals"
+)
+
+// warm compares the two sides on programs that run in a container that is already there.
+func warm(b *testing.B, count int, code func(i int) string) {
+	s, u := startServer(b), startUnsafe(b, engine(b))
+	require.NoError(b, u.run(b.Context(), trivial))
+	ours, theirs := interleave(count,
+		func(i int) time.Duration { return s.approvalToResult("warm", code(i), settle) },
+		func(i int) time.Duration {
+			return timed(settle, func() { require.NoError(b, u.run(b.Context(), code(i))) })
+		})
+	compare(b, "p50", ours.milliseconds(50), theirs.milliseconds(50), "ms")
+	compare(b, "p99", ours.milliseconds(99), theirs.milliseconds(99), "ms")
+}
+
+func BenchmarkWarm(b *testing.B) { warm(b, 300, func(int) string { return trivial }) }
+
+func BenchmarkPrograms(b *testing.B) {
+	if *programs == "" {
+		b.Skip("name a folder of Python programs: make bench PROGRAMS=DIR")
+	}
+	entries, err := os.ReadDir(*programs)
+	require.NoError(b, err)
+	var codes []string
+	for _, entry := range entries {
+		if !entry.IsDir() && strings.EqualFold(filepath.Ext(entry.Name()), ".py") && entry.Name()[0] != '.' {
+			code, err := code.ReadFile(filepath.Join(*programs, entry.Name()), signals.MaxCode)
+			require.NoError(b, err)
+			codes = append(codes, code)
+		}
+	}
+	require.NotEmpty(b, codes, "%s has no *.py file", *programs)
+	warm(b, len(codes), func(i int) string { return codes[i] })
+	report(b, float64(len(codes)), "programs")
+}
+
+func BenchmarkCold(b *testing.B) {
+	const removal = 500 * time.Millisecond
+	s, engine := startServer(b), engine(b)
+	ours, theirs := interleave(20,
+		func(int) time.Duration { return s.approvalToResult("", trivial, time.Second) },
+		func(int) time.Duration {
+			var u *unsafe
+			defer func() { u.remove() }()
+			return timed(removal, func() {
+				u = startUnsafe(b, engine)
+				require.NoError(b, u.run(b.Context(), trivial))
+			})
+		})
+	compare(b, "p50", ours.milliseconds(50), theirs.milliseconds(50), "ms")
+}
+
+// inSessions has each caller take so many blocks from submission to result, in a session of its own.
+func (s *server) inSessions(count int) {
+	together(s.b, count, func(caller int) error { return s.run(s.b.Context(), "s"+strconv.Itoa(caller), trivial) })
+}
+
+func BenchmarkThroughput(b *testing.B) {
+	const rounds, each = 3, 40
+	s, engine := startServer(b), engine(b)
+	var containers [callers]*unsafe
+	for i := range containers {
+		containers[i] = startUnsafe(b, engine)
+	}
+	s.inSessions(1)
+	before := s.cpu()
+	ours, theirs := interleave(rounds,
+		func(round int) time.Duration {
+			defer s.awaitReceipts(1 + callers + (round+1)*callers*each)
+			return timed(settle, func() { s.inSessions(each) })
+		},
+		func(int) time.Duration {
+			return timed(settle, func() {
+				together(b, each, func(caller int) error { return containers[caller].run(b.Context(), trivial) })
+			})
+		})
+	compare(b, "rate", callers*each*1000/ours.milliseconds(50), callers*each*1000/theirs.milliseconds(50), "blocks/s")
+	report(b, (s.cpu()-before).Seconds()*1000/(rounds*callers*each), "serve-cpu-ms/block")
+}
+
+func BenchmarkStartAndClose(b *testing.B) {
+	first, again := interleave(5,
+		func(int) time.Duration {
+			s := newServer(b)
+			defer s.stop()
+			return timed(settle, s.start)
+		},
+		func(int) time.Duration {
+			s := newServer(b)
+			defer s.stop()
+			s.start()
+			s.stop()
+			return timed(settle, s.start)
+		})
+	report(b, first.milliseconds(50), "first-start-ms")
+	report(b, again.milliseconds(50), "later-start-ms")
+
+	s := startServer(b)
+	var closes samples
+	for i := range 10 {
+		name := "s" + strconv.Itoa(i)
+		require.NoError(b, s.run(b.Context(), name, trivial))
+		closes = append(closes, timed(settle, func() {
+			_, err := s.orchestrator.CloseSession(b.Context(), name)
+			require.NoError(b, err)
+		}))
+	}
+	report(b, closes.milliseconds(50), "close-ms")
+}

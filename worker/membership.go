@@ -1,0 +1,123 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/server/httpserver"
+)
+
+const (
+	// renewInterval is how often a host makes sure that it is registered, and so that it can reach Temporal.
+	renewInterval = 5 * time.Second
+	// drainGrace is how long a draining host must have been empty. It covers work that was placed before the server heard of the drain.
+	drainGrace = 5 * time.Second
+)
+
+// membership keeps a host in its cluster: registered, and reachable by the server.
+type membership struct {
+	fleet.LocalLink
+	options      Options
+	registration payload.Registration
+	// cutOff is set while the host cannot reach Temporal.
+	cutOff atomic.Bool
+	// emptySince is when a draining host was first seen to hold nothing.
+	emptySince time.Time
+}
+
+func (m *membership) ready(context.Context) error {
+	if m.cutOff.Load() {
+		return errors.New("its worker cannot reach Temporal")
+	}
+	return nil
+}
+
+// Status adds what only the process knows to the runner's load.
+func (m *membership) Status(ctx context.Context) (fleet.Status, error) {
+	status, err := m.LocalLink.Status(ctx)
+	status.Draining = runner.Draining(m.options.Dir)
+	if problem := m.ready(ctx); problem != nil {
+		status.Problem = problem.Error()
+	}
+	return status, err
+}
+
+// serve answers the server and health checks.
+func (m *membership) serve(listener net.Listener) (stop func() error, err error) {
+	settings, err := fleet.ServerTLS(m.Ledger.Identity)
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/link/", fleet.LinkHandler(m, m.options.Keys))
+	httpserver.Health(mux, m.ready)
+	return httpserver.Serve(m.Log, mux, settings, listener), nil
+}
+
+// keep renews the registration until life ends, with its cause, or until the host has drained.
+func (m *membership) keep(life context.Context) error {
+	renewed := time.Now()
+	for ticker := time.Tick(time.Second); ; {
+		select {
+		case <-ticker:
+		case <-life.Done():
+			return context.Cause(life)
+		}
+		ctx, cancel := context.WithTimeout(life, renewInterval)
+		if m.cutOff.Load() || time.Since(renewed) > renewInterval {
+			m.renew(ctx)
+			renewed = time.Now()
+		}
+		drained := m.drained(ctx)
+		cancel()
+		if drained {
+			m.Log.Info("drained")
+			return runner.ReportDrained(m.options.Dir)
+		}
+	}
+}
+
+func (m *membership) renew(ctx context.Context) {
+	err := m.options.Cluster.Register(ctx, m.registration)
+	if err == nil && m.cutOff.Load() { // Temporal may have come back from a backup
+		err = m.options.Cluster.WakeStarted(ctx, m.ID(), m.Started)
+	}
+	wasCutOff := m.cutOff.Swap(err != nil)
+	if err != nil && !wasCutOff && !errors.Is(ctx.Err(), context.Canceled) {
+		m.Log.Warn("the host cannot reach Temporal", zap.Error(err))
+	}
+}
+
+// drained takes a draining host off the list once it has held nothing for long enough, and reports whether it did.
+func (m *membership) drained(ctx context.Context) bool {
+	if !runner.Draining(m.options.Dir) || !m.empty(ctx) {
+		m.emptySince = time.Time{}
+		return false
+	}
+	if m.emptySince.IsZero() {
+		m.emptySince = time.Now()
+	}
+	return time.Since(m.emptySince) >= drainGrace && m.options.Cluster.Deregister(ctx, m.ID()) == nil
+}
+
+func (m *membership) empty(ctx context.Context) bool {
+	blocks, sessions, err := m.options.Cluster.Holds(ctx, m.ID())
+	load, loadErr := m.Load()
+	if err != nil || loadErr != nil {
+		return false
+	}
+	if blocks+sessions+load.Sandboxes+load.Waiting == 0 {
+		return true
+	}
+	runner.ReportDrainProgress(m.options.Dir, blocks, sessions, load.Sandboxes)
+	return false
+}

@@ -1,8 +1,8 @@
 //go:build linux
 
-// Package agent is the guest. It writes a block's file, starts and watches its
-// processes, caps its output, moves files, relays egress, keeps the result for
-// the worker, and exits when its lease runs out.
+// Package agent is the guest: the supervisor program that runs inside a sandbox. It writes a block's file, starts and
+// watches its processes, caps its output, moves files, relays egress, keeps the result for the worker, and exits when
+// its lease runs out.
 //
 // In a container it is process 1. On the local backend it is a child of the
 // worker, and adopts every orphan below it. It uses only the standard library,
@@ -29,27 +29,30 @@ type guest struct {
 	handles handles
 	writeMu sync.Mutex
 
-	// life is held while a run or a process started ahead begins.
-	life sync.Mutex
+	// startMu is held while a run or a prestarted process is being started.
+	startMu sync.Mutex
 
 	mu sync.Mutex
-	// The next four are set once, by setUp.
+	// The next four fields are set once, by setUp.
 	setup     *protocol.Setup
 	env       []string
 	workspace *os.Root
 	proxied   chan net.Conn
 	// run is the latest run. It keeps its result until the next one starts,
 	// which the worker asks for only after storing that result.
-	run     *run
-	ahead   *ahead
-	refused map[string]bool
+	run *run
+	// prestarted is the Python process that is waiting for the next block, or nil.
+	prestarted *prestarted
+	// abandoned holds the blocks that were reported to the worker as never started. They must not start later.
+	abandoned map[string]bool
 }
 
 // Serve answers the worker on standard input and output, and never returns.
 func Serve(leaseLength time.Duration) {
-	g := &guest{procs: newProcesses(), refused: map[string]bool{}}
+	g := &guest{procs: newProcesses(), abandoned: map[string]bool{}}
 	g.lease = newLease(leaseLength, g.exit)
-	for frames := protocol.NewReader(os.Stdin); ; {
+	frames := protocol.NewReader(os.Stdin)
+	for {
 		frame, err := frames.Next()
 		if err != nil {
 			// A container's input stays open while workers come and go. Only a local guest gets here.
@@ -60,8 +63,8 @@ func Serve(leaseLength time.Duration) {
 }
 
 func (g *guest) exit() {
-	if !g.procs.contained { // the kernel ends a container's processes with its first
-		g.life.Lock()
+	if !g.procs.inContainer { // in a container, the kernel kills every process when process 1 exits
+		g.startMu.Lock()
 		g.procs.killAll(0)
 	}
 	os.Exit(0)
@@ -80,31 +83,31 @@ func (g *guest) answer(request protocol.Frame) {
 		line, err = reply.Encode()
 	}
 	if err != nil {
-		line, _ = protocol.Frame{ID: request.ID, Error: refusal(err)}.Encode()
+		line, _ = protocol.Frame{ID: request.ID, Error: toProtocolError(err)}.Encode()
 	}
 	g.writeMu.Lock()
 	defer g.writeMu.Unlock()
-	_, _ = os.Stdout.Write(line) // a worker that has gone asks again when it returns
+	_, _ = os.Stdout.Write(line) // if the worker has disconnected, it repeats the request when it reconnects
 }
 
-func refusal(err error) *protocol.Error {
+func toProtocolError(err error) *protocol.Error {
 	if known, ok := errors.AsType[*protocol.Error](err); ok {
 		return known
 	}
-	refused := &protocol.Error{Message: err.Error()}
+	converted := &protocol.Error{Message: err.Error()}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		refused.Message = pathErr.Err.Error()
+		converted.Message = pathErr.Err.Error()
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		refused.Kind = protocol.NotFound
+		converted.Kind = protocol.NotFound
 	} else if errors.Is(err, syscall.ENOSPC) {
-		refused.Kind = protocol.NoSpace
+		converted.Kind = protocol.NoSpace
 	}
-	return refused
+	return converted
 }
 
-// with decodes a request's body for its handler.
-func with[T any](request protocol.Frame, handle func(T) (any, error)) (any, error) {
+// withBody decodes a request's body for its handler.
+func withBody[T any](request protocol.Frame, handle func(T) (any, error)) (any, error) {
 	var body T
 	if err := json.Unmarshal(request.Body, &body); err != nil {
 		return nil, err
@@ -124,38 +127,38 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 		g.lease.renew(0)
 		return nil, nil
 	case f.Op == protocol.OpSetup && !ready:
-		return with(f, g.setUp)
+		return withBody(f, g.setUp)
 	case !ready:
 		return nil, errors.New("the guest has not been set up")
 	}
 	switch f.Op {
 	case protocol.OpStart:
-		return with(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
+		return withBody(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
 	case protocol.OpWait, protocol.OpTail, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
-		return with(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
+		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
 	case protocol.OpList:
 		return g.listFiles()
 	case protocol.OpOpen:
-		return with(f, g.openFile)
+		return withBody(f, g.openFile)
 	case protocol.OpCreate:
-		return with(f, g.createFile)
+		return withBody(f, g.createFile)
 	case protocol.OpRead, protocol.OpWrite, protocol.OpFinish, protocol.OpClose:
-		return with(f, func(h protocol.Handle) (any, error) { return g.handles.do(f.Op, h.ID, f.Data) })
+		return withBody(f, func(h protocol.Handle) (any, error) { return g.handles.do(f.Op, h.ID, f.Data) })
 	}
-	return nil, fmt.Errorf("the guest does not take %q now", f.Op)
+	return nil, fmt.Errorf("the guest does not accept the operation %q now", f.Op)
 }
 
 func (g *guest) onRun(op string, b protocol.Block) (any, error) {
-	// Waiting for life lets a start that is under way finish first.
-	g.life.Lock()
+	// Taking startMu lets a start that is under way finish first.
+	g.startMu.Lock()
 	g.mu.Lock()
 	r := g.run
 	unknown := r == nil || r.block != b.ID
 	if unknown && op == protocol.OpWait {
-		g.refused[b.ID] = true
+		g.abandoned[b.ID] = true
 	}
 	g.mu.Unlock()
-	g.life.Unlock()
+	g.startMu.Unlock()
 	if unknown {
 		return nil, &protocol.Error{Kind: protocol.NeverStarted, Message: "the block was not started in this sandbox"}
 	}
@@ -169,13 +172,13 @@ func (g *guest) onRun(op string, b protocol.Block) (any, error) {
 		r.kill(b.Attempt)
 		return nil, nil
 	case protocol.OpNote:
-		return nil, r.note(b.Connection)
+		return nil, r.recordConnection(b.Connection)
 	}
 	return g.accept(r)
 }
 
-// attempted ends the running block because it tried to do what is described.
-func (g *guest) attempted(what string) {
+// haltRun halts the running block because of an escape attempt. The description is worded to follow "it tried to".
+func (g *guest) haltRun(what string) {
 	g.mu.Lock()
 	r := g.run
 	g.mu.Unlock()

@@ -10,23 +10,22 @@ import (
 	"github.com/countersign/countersign/internal/guest/protocol"
 )
 
-// ahead is a Python process started before its block has arrived.
+// prestarted is a Python process that is started before its block arrives, to save the interpreter's start-up time.
 //
-// It is the very command that a cold start would run. The watch holds it at
-// the first file that it opens in a writable folder, usually its script. So it
-// has read no file but the image's until a block is approved, and has nothing by which
-// to tell itself from a cold process.
-type ahead struct {
+// It runs the same command as a cold start. The system call watcher pauses it at the first file that it opens in a
+// writable folder, usually its script. So until a block is approved it has read only the image's files, and it cannot
+// tell that it was not started cold.
+type prestarted struct {
 	child *child
-	// held lets the waiting calls go on.
+	// held has one function for each paused system call, which resumes that call.
 	held []func()
 }
 
-func (g *guest) startAhead() {
-	g.life.Lock()
-	defer g.life.Unlock()
+func (g *guest) prestart() {
+	g.startMu.Lock()
+	defer g.startMu.Unlock()
 	g.mu.Lock()
-	idle := g.ahead == nil && (g.run == nil || g.run.finished())
+	idle := g.prestarted == nil && (g.run == nil || g.run.finished())
 	g.mu.Unlock()
 	if !idle || !g.setup.Watch || len(g.setup.Ahead) == 0 {
 		return
@@ -35,46 +34,48 @@ func (g *guest) startAhead() {
 	if g.resetScripts() != nil || os.WriteFile(script, nil, 0o600) != nil {
 		return
 	}
-	// Only the image's own Python: one that a block installed is that block's code.
+	// Prestart only the image's own Python. A Python that a block installed would be that block's code.
 	if python, err := findCommand(g.setup.Ahead[0]); err != nil || under(python, g.setup.Writable) {
 		return
 	}
-	a := &ahead{}
+	a := &prestarted{}
 	g.mu.Lock()
-	g.ahead = a
+	g.prestarted = a
 	g.mu.Unlock()
+	command := append(slices.Clone(g.setup.Ahead), script)
 	var err error
-	if a.child, err = g.procs.spawn(append(slices.Clone(g.setup.Ahead), script), g.setup.Workspace, g.env); err != nil {
-		g.dropAhead()
+	a.child, err = g.procs.spawn(command, g.setup.Workspace, g.env)
+	if err != nil {
+		g.dropPrestarted()
 	}
 }
 
-// hold keeps a call waiting if it comes from a process started ahead, and reports whether it does.
-func (g *guest) hold(resume func()) bool {
+// holdIfPrestarted leaves a system call paused if it comes from a prestarted process, and reports whether it did so.
+func (g *guest) holdIfPrestarted(resume func()) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.ahead != nil {
-		g.ahead.held = append(g.ahead.held, resume)
+	if g.prestarted != nil {
+		g.prestarted.held = append(g.prestarted.held, resume)
 	}
-	return g.ahead != nil
+	return g.prestarted != nil
 }
 
-// takeAhead returns the process started ahead if it can run s, and otherwise ends it. The caller holds life.
-func (g *guest) takeAhead(s protocol.Start) *ahead {
-	if a := g.ahead; a != nil && s.Filename == "" && s.Script == protocol.PythonScript && slices.Equal(s.Command, g.setup.Ahead) {
+// takePrestarted returns the prestarted process if it can run s, and otherwise kills it. The caller holds startMu.
+func (g *guest) takePrestarted(s protocol.Start) *prestarted {
+	if a := g.prestarted; a != nil && s.Filename == "" && s.Script == protocol.PythonScript && slices.Equal(s.Command, g.setup.Ahead) {
 		if p, ok := readProcess(a.child.pid); ok && p.state != 'Z' {
 			return a
 		}
 	}
-	g.dropAhead()
+	g.dropPrestarted()
 	return nil
 }
 
-// releaseAhead lets the process go on, now that its script is written. The caller holds life.
-func (g *guest) releaseAhead() *child {
+// releasePrestarted resumes the prestarted process, now that its script is written. The caller holds startMu.
+func (g *guest) releasePrestarted() *child {
 	g.mu.Lock()
-	a := g.ahead
-	g.ahead = nil
+	a := g.prestarted
+	g.prestarted = nil
 	g.mu.Unlock()
 	for _, resume := range a.held {
 		resume()
@@ -82,16 +83,16 @@ func (g *guest) releaseAhead() *child {
 	return a.child
 }
 
-// dropAhead ends the process started ahead, if there is one. The caller holds life.
-func (g *guest) dropAhead() {
-	if g.ahead == nil {
+// dropPrestarted kills the prestarted process, if there is one. The caller holds startMu.
+func (g *guest) dropPrestarted() {
+	if g.prestarted == nil {
 		return
 	}
-	if c := g.ahead.child; c != nil {
+	if c := g.prestarted.child; c != nil {
 		g.procs.killAll(0)
 		c.closePipes()
 	}
 	g.mu.Lock()
-	g.ahead = nil
+	g.prestarted = nil
 	g.mu.Unlock()
 }

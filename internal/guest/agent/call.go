@@ -17,13 +17,13 @@ import (
 
 const atCWD = -100
 
-// call is a held system call, with a way to read the arguments that it points at.
+// call is a system call that the seccomp filter has paused. Its methods read the memory that its arguments point to.
 type call struct {
 	notification
 	writable []string
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
-	memory        int
+	memory        int // descriptor of the calling process's memory, or 0 until the first read
 }
 
 func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.pid)) + "/" + name }
@@ -63,7 +63,8 @@ func (c *call) resolve(dir int32, name string) string {
 		target, err := os.Readlink(name)
 		if err != nil {
 			break
-		} else if !path.IsAbs(target) {
+		}
+		if !path.IsAbs(target) {
 			target = path.Dir(name) + "/" + target
 		}
 		name = path.Clean(target)
@@ -71,7 +72,7 @@ func (c *call) resolve(dir int32, name string) string {
 	return name
 }
 
-func (c *call) opens(dir int32, address, flags uint64) string {
+func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	if flags&syscall.O_DIRECTORY != 0 {
 		return ""
 	}
@@ -80,16 +81,18 @@ func (c *call) opens(dir int32, address, flags uint64) string {
 		name, _, _ = bytes.Cut(c.read(address, syscall.PathMax), []byte{0})
 	}
 	file := c.resolve(dir, string(name))
-	// Python tries each folder on its path as a zip file first. That reads nothing of a block's.
+	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
 	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
 	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
-	attempt := reachesHost(file, writes)
-	// A search such as "grep -r" comes upon the guest's memory by chance, and follows no link. It gets an ordinary error.
-	return when(attempt != tracesGuest || writes || flags&syscall.O_NOFOLLOW == 0, attempt)
+	attempt := checkHostPath(file, writes)
+	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not
+	// treated as an escape attempt: the call just fails with an ordinary error.
+	accidental := attempt == tracesGuest && !writes && flags&syscall.O_NOFOLLOW != 0
+	return attemptIf(!accidental, attempt)
 }
 
-// reaches judges a socket address.
-func (c *call) reaches(verb string, address, size uint64) string {
+// checkAddress checks the socket address that a call connects or sends to.
+func (c *call) checkAddress(verb string, address, size uint64) string {
 	raw := c.read(address, int(min(uint32(size), 128)))
 	if len(raw) < 3 {
 		return ""
@@ -98,7 +101,7 @@ func (c *call) reaches(verb string, address, size uint64) string {
 	switch family := binary.NativeEndian.Uint16(raw); {
 	case family == syscall.AF_UNIX:
 		name, _, _ := bytes.Cut(raw[2:], []byte{0})
-		return when(len(name) > 0, reachesHost(c.resolve(atCWD, string(name)), false))
+		return attemptIf(len(name) > 0, checkHostPath(c.resolve(atCWD, string(name)), false))
 	case family == syscall.AF_INET && len(raw) >= 8:
 		addr = netip.AddrFrom4([4]byte(raw[4:8]))
 	case family == syscall.AF_INET6 && len(raw) >= 24:
@@ -107,18 +110,20 @@ func (c *call) reaches(verb string, address, size uint64) string {
 		return ""
 	}
 	to := netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
-	return when(!addr.IsLoopback() && !addr.IsUnspecified(), verb+" "+to.String()+" directly, which this sandbox does not allow")
+	return attemptIf(!addr.IsLoopback() && !addr.IsUnspecified(), verb+" "+to.String()+" directly, which this sandbox does not allow")
 }
 
-// sends judges the addresses in an array of struct mmsghdr, or in one struct msghdr.
-func (c *call) sends(address, count uint64) string {
-	const stride, mostMessages = 64, 1024
-	for i := range uint64(min(uint32(count), mostMessages)) {
+// checkMessages checks the addresses in an array of struct mmsghdr, or in one struct msghdr.
+func (c *call) checkMessages(address, count uint64) string {
+	const stride, maxMessages = 64, 1024
+	for i := range uint64(min(uint32(count), maxMessages)) {
 		header := c.read(address+i*stride, 12)
 		if len(header) < 12 {
 			break
 		}
-		if attempt := c.reaches("send to", binary.NativeEndian.Uint64(header), uint64(binary.NativeEndian.Uint32(header[8:]))); attempt != "" {
+		name := binary.NativeEndian.Uint64(header)
+		nameSize := uint64(binary.NativeEndian.Uint32(header[8:]))
+		if attempt := c.checkAddress("send to", name, nameSize); attempt != "" {
 			return attempt
 		}
 	}
@@ -127,19 +132,19 @@ func (c *call) sends(address, count uint64) string {
 
 // The paths that lead to the host. docs/security.md lists them.
 var (
-	engineSocket = regexp.MustCompile(`^(/var)?/run/(.*/)?(docker|dockershim|cri-dockerd|containerd|podman|crio|buildkitd)\.sock$`)
-	rawDevice    = regexp.MustCompile(`^/dev/(mem|kmem|port|kvm|(sd|vd|xvd|hd)[a-z]+\d*|nvme\d.*|mmcblk\d.*|loop\d+|dm-\d+|md\d+|mapper/.+)$`)
-	guestInsides = regexp.MustCompile(`^/proc/1/(task/\d+/)?(mem|fd/\d+)$`)
+	engineSocket   = regexp.MustCompile(`^(/var)?/run/(.*/)?(docker|dockershim|cri-dockerd|containerd|podman|crio|buildkitd)\.sock$`)
+	rawDevice      = regexp.MustCompile(`^/dev/(mem|kmem|port|kvm|(sd|vd|xvd|hd)[a-z]+\d*|nvme\d.*|mmcblk\d.*|loop\d+|dm-\d+|md\d+|mapper/.+)$`)
+	guestProcFiles = regexp.MustCompile(`^/proc/1/(task/\d+/)?(mem|fd/\d+)$`)
 )
 
-func reachesHost(file string, writes bool) string {
+func checkHostPath(file string, writes bool) string {
 	quoted := func() string { return strconv.QuoteToASCII(file[:min(len(file), 200)]) }
 	switch {
 	case strings.HasSuffix(file, ".sock") && engineSocket.MatchString(file):
 		return "reach the container engine at " + quoted()
 	case strings.HasPrefix(file, "/dev/") && rawDevice.MatchString(file):
 		return "open the raw device " + quoted()
-	case strings.HasPrefix(file, "/proc/1/") && guestInsides.MatchString(file):
+	case strings.HasPrefix(file, "/proc/1/") && guestProcFiles.MatchString(file):
 		return tracesGuest
 	case writes && under(file, []string{"/proc/sys", "/proc/sysrq-trigger", "/sys"}):
 		return "write to the kernel setting " + quoted()

@@ -16,9 +16,9 @@ const (
 	sysBPF            = 321
 )
 
-// olderCalls are the watched calls that newer architectures do without.
-var olderCalls = map[int32]judge{
-	syscall.SYS_OPEN:  func(c *call) string { return c.opens(atCWD, c.args[0], c.args[1]) },
-	syscall.SYS_CREAT: func(c *call) string { return c.opens(atCWD, c.args[0], syscall.O_WRONLY) },
-	syscall.SYS_MKNOD: func(c *call) string { return makesDevice(c.args[1]) },
+// legacyCalls are the watched calls that newer architectures do not have.
+var legacyCalls = map[int32]callCheck{
+	syscall.SYS_OPEN:  func(c *call) string { return c.checkOpen(atCWD, c.args[0], c.args[1]) },
+	syscall.SYS_CREAT: func(c *call) string { return c.checkOpen(atCWD, c.args[0], syscall.O_WRONLY) },
+	syscall.SYS_MKNOD: func(c *call) string { return checkMknod(c.args[1]) },
 }

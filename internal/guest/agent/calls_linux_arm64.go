@@ -14,4 +14,4 @@ const (
 	sysBPF            = 280
 )
 
-var olderCalls map[int32]judge
+var legacyCalls map[int32]callCheck

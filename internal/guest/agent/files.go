@@ -36,7 +36,7 @@ type readFile struct{ *os.File }
 
 func (readFile) finish() error { return nil }
 
-// openRegular does not wait on a named pipe, and refuses all but plain files.
+// openRegular opens a regular file and refuses any other kind. It does not block on a named pipe.
 func (g *guest) openRegular(name string) (*os.File, int64, error) {
 	f, err := g.workspace.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -96,10 +96,10 @@ type upload struct {
 }
 
 func (u upload) finish() error {
-	// A process started ahead has listed the workspace as it was.
-	u.guest.life.Lock()
-	defer u.guest.life.Unlock()
-	u.guest.dropAhead()
+	// A prestarted process has already listed the workspace, and would not see the new file.
+	u.guest.startMu.Lock()
+	defer u.guest.startMu.Unlock()
+	u.guest.dropPrestarted()
 	return u.partialFile.finish()
 }
 
@@ -112,7 +112,7 @@ func (g *guest) createFile(h protocol.Handle) (any, error) {
 	return protocol.Handle{ID: id}, err
 }
 
-// fileState tells whether a file was written to.
+// fileState is compared before and after a block, to tell whether the block wrote to a file.
 type fileState struct {
 	inode    uint64
 	size     int64
@@ -148,8 +148,8 @@ func walk(root *os.Root, dir string, visit func(name string, info fs.FileInfo)) 
 	}
 }
 
-// openToOwner lets the owner read and remove everything under root.
-func openToOwner(root *os.Root) {
+// grantOwnerAccess lets the owner read and remove everything under root.
+func grantOwnerAccess(root *os.Root) {
 	walk(root, ".", func(name string, info fs.FileInfo) {
 		needed := fs.FileMode(0o600)
 		if info.IsDir() {
@@ -164,9 +164,11 @@ func openToOwner(root *os.Root) {
 
 func (g *guest) listFiles() (any, error) {
 	states := g.snapshot()
-	files, size := make([]outcome.File, 0, len(states)), 0
+	files := make([]outcome.File, 0, len(states))
+	size := 0
 	for _, name := range slices.Sorted(maps.Keys(states)) {
-		if size += len(name) + 32; size > maxListing {
+		size += len(name) + 32
+		if size > maxListing {
 			return nil, fmt.Errorf("the workspace has too many files to list (%d): have a block archive or remove some", len(states))
 		}
 		files = append(files, outcome.File{Name: name, Size: states[name].size})
@@ -177,15 +179,17 @@ func (g *guest) listFiles() (any, error) {
 func (g *guest) changedFiles(before map[string]fileState) (files []outcome.File, dropped int) {
 	if g.setup.Shared {
 		_ = os.Chmod(g.setup.Workspace, 0o755)
-		openToOwner(g.workspace)
+		grantOwnerAccess(g.workspace)
 	}
 	after := g.snapshot()
-	names, hashed := 0, int64(0)
+	var nameBytes int
+	var hashed int64
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if was, existed := before[name]; existed && was == after[name] {
 			continue
 		}
-		if names += len(name); len(files) == outcome.MaxFiles || names > maxNames {
+		nameBytes += len(name)
+		if len(files) == outcome.MaxFiles || nameBytes > maxNames {
 			dropped++
 			continue
 		}

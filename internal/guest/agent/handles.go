@@ -18,12 +18,12 @@ type handle interface {
 	finish() error
 }
 
-// handles is the table of what is open. The zero value is empty.
+// handles is the table of open files and connections. The zero value is empty.
 type handles struct {
 	mu   sync.Mutex
 	last uint64
 	open map[uint64]handle
-	// detached is closed when a new worker says hello.
+	// detached is closed when a new worker connects and sends OpHello.
 	detached chan struct{}
 }
 
@@ -61,7 +61,8 @@ func (t *handles) closeAll() {
 	if t.detached != nil {
 		close(t.detached)
 	}
-	t.open, t.detached = nil, nil
+	t.open = nil
+	t.detached = nil
 }
 
 func (t *handles) do(op string, id uint64, data []byte) (any, error) {
@@ -77,8 +78,8 @@ func (t *handles) do(op string, id uint64, data []byte) (any, error) {
 	switch op {
 	case protocol.OpRead:
 		size := protocol.MaxData
-		if _, idles := h.(connection); idles {
-			size = 96 << 10
+		if _, isConnection := h.(connection); isConnection {
+			size = 96 << 10 // a smaller buffer, since a connection may sit idle in Read
 		}
 		buffer := make([]byte, size)
 		n, err := h.Read(buffer)

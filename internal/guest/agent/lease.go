@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// lease ends the guest, and so its sandbox, when no worker vouches for it any more.
+// lease ends the guest, and so its sandbox, when no worker has renewed it in time.
 type lease struct {
 	length time.Duration
 
@@ -20,7 +20,7 @@ func newLease(length time.Duration, expire func()) *lease {
 	return &lease{length: length, until: time.Now().Add(length), timer: time.AfterFunc(length, expire)}
 }
 
-// renew makes the lease last at least its length beyond busy from now.
+// renew extends the lease to at least busy plus its length from now. busy is how long the current run may take.
 func (l *lease) renew(busy time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -30,7 +30,7 @@ func (l *lease) renew(busy time.Duration) {
 	}
 }
 
-// idle takes back the time that a run was given and did not use.
+// idle shortens the lease to its normal length after a run, dropping the part of the time limit that was not used.
 func (l *lease) idle() {
 	l.mu.Lock()
 	l.until = time.Time{}

@@ -15,8 +15,8 @@ import (
 	"github.com/countersign/countersign/internal/guest/protocol"
 )
 
-// listen opens the guest's two loopback ports: a resolver that resolves
-// nothing but learns which name a block wanted, and the near end of the proxy.
+// listen opens the guest's two loopback ports. One is a DNS resolver that resolves nothing and only learns which name
+// a block asked for. The other is the sandbox's end of the egress proxy.
 func (g *guest) listen(s protocol.Setup) error {
 	if s.Watch {
 		resolver, err := net.ListenPacket("udp4", protocol.ResolverIP+":53")
@@ -24,7 +24,8 @@ func (g *guest) listen(s protocol.Setup) error {
 			return fmt.Errorf("listen for name lookups: %w: to run without detection, set unwatched = true in the profile", err)
 		}
 		own, _ := os.Hostname()
-		go g.answerLookups(resolver, append([]string{own, "localhost", ".localhost", ".127.in-addr.arpa", "0.0.0.0.in-addr.arpa", "." + strings.Repeat("0.", 31) + "ip6.arpa"}, s.Names...))
+		harmless := []string{own, "localhost", ".localhost", ".127.in-addr.arpa", "0.0.0.0.in-addr.arpa", "." + strings.Repeat("0.", 31) + "ip6.arpa"}
+		go g.answerLookups(resolver, append(harmless, s.Names...))
 	}
 	if !s.Proxy {
 		return nil
@@ -86,7 +87,7 @@ func (g *guest) answerLookups(conn net.PacketConn, harmless []string) {
 			continue
 		}
 		if !slices.ContainsFunc(harmless, func(h string) bool { return name == h || h[0] == '.' && strings.HasSuffix(name, h) }) {
-			g.attempted("look up " + strconv.QuoteToASCII(name) + ", which is not an allowed destination")
+			g.haltRun("look up " + strconv.QuoteToASCII(name) + ", which is not an allowed destination")
 		}
 		const isAnswer, recursionAvailable, noSuchName = 0x80, 0x80, 3
 		packet[2], packet[3] = packet[2]|isAnswer, recursionAvailable|noSuchName
@@ -101,9 +102,11 @@ func questionName(packet []byte) (name string, end int, err error) {
 	var labels []string
 	for at := header; at < len(packet) && at < header+256; {
 		size := int(packet[at])
-		if at++; size == 0 && at+typeAndClass <= len(packet) {
+		at++
+		if size == 0 && at+typeAndClass <= len(packet) {
 			return strings.ToLower(strings.Join(labels, ".")), at + typeAndClass, nil
-		} else if size == 0 || size > 63 || at+size > len(packet) {
+		}
+		if size == 0 || size > 63 || at+size > len(packet) {
 			break
 		}
 		labels = append(labels, string(packet[at:at+size]))

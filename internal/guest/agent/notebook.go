@@ -20,7 +20,7 @@ func (g *guest) kernel() int {
 	if !g.setup.Notebook {
 		return 0
 	}
-	// A link, because reading one cannot block whatever a block has put in its place.
+	// The ID is stored in a symbolic link because readlink never blocks, whatever a block has put at that path.
 	text, _ := os.Readlink(path.Join(g.setup.Scripts, protocol.KernelDir, "pid"))
 	pid, _ := strconv.Atoi(text)
 	if p, ok := readProcess(pid); ok && pid > 1 && p.session == pid && p.state != 'Z' {
@@ -34,9 +34,9 @@ func (g *guest) interruptKernel() bool {
 	return pid != 0 && syscall.Kill(-pid, syscall.SIGINT) == nil
 }
 
-// freezeKernel stops every process, so that nothing of one block runs until
-// the next cell is approved. After an interrupt, only the kernel itself lives on.
-// It returns the session to keep, or 0.
+// freezeKernel suspends every process, so that nothing from one block runs until the next cell is approved. If the
+// cell was interrupted, it also kills every process except the kernel. It returns the ID of the process session to
+// keep, or 0.
 func (g *guest) freezeKernel(interrupted bool) int {
 	pid := g.kernel()
 	if pid == 0 {

@@ -15,16 +15,16 @@ import (
 	"time"
 )
 
-// spareThreads are started ahead, since the Go runtime aborts if it needs a
-// thread while a block holds every process slot.
+// spareThreads is how many threads are started in advance. The Go runtime aborts if it needs a new thread while a
+// block has used up the process limit.
 const spareThreads = 12
 
 const prSetChildSubreaper = 36
 
 // processes starts and ends the guest's descendants.
 type processes struct {
-	// contained means that the guest is a container's first process, so all others are its own.
-	contained bool
+	// inContainer means that the guest is a container's process 1, so every other process belongs to it.
+	inContainer bool
 	// thread runs functions on the one thread that starts children. They inherit its seccomp filter.
 	thread chan func()
 	// oomScore is the guest's own oom_score_adj. Nil means that it cannot be set.
@@ -32,11 +32,12 @@ type processes struct {
 }
 
 func newProcesses() *processes {
-	p := &processes{contained: os.Getpid() == 1, thread: make(chan func())}
+	p := &processes{inContainer: os.Getpid() == 1, thread: make(chan func())}
 	runtime.GOMAXPROCS(2)
-	// A block may signal the guest. Catching signals, unlike ignoring them, is not inherited.
+	// A block may signal the guest. Signals are caught instead of ignored, because children would inherit ignored
+	// signals.
 	signal.Notify(make(chan os.Signal, 1))
-	if p.contained {
+	if p.inContainer {
 		p.oomScore, _ = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0)
 		startThreads()
 	}
@@ -103,10 +104,12 @@ func (p *processes) spawn(command []string, dir string, env []string) (*child, e
 			return nil, err
 		}
 		defer syscall.Close(ends[1]) //nolint:errcheck // the child has its own copy
-		c.pipes[i], files = ends[0], append(files, uintptr(ends[1]))
+		c.pipes[i] = ends[0]
+		files = append(files, uintptr(ends[1]))
 	}
 	p.onThread(func() {
-		// The child inherits the top score, so that memory runs out on it and not on the guest.
+		// The child inherits the highest OOM score, so that the kernel kills it and not the guest when memory runs
+		// out.
 		p.setOOMScore("1000")
 		defer p.setOOMScore("0")
 		c.pid, err = syscall.ForkExec(path, append([]string{path}, command[1:]...),
@@ -116,7 +119,7 @@ func (p *processes) spawn(command []string, dir string, env []string) (*child, e
 		c.closePipes()
 		return nil, err
 	}
-	// However many processes a block starts, the guest should still get to stop it on time.
+	// Lower the block's priority, so that the guest can stop it on time however many processes it starts.
 	_ = syscall.Setpriority(syscall.PRIO_PGRP, c.pid, 10)
 	return c, nil
 }
@@ -131,20 +134,22 @@ func (p *processes) setOOMScore(score string) {
 func (p *processes) wait(pid int) int {
 	for {
 		var status syscall.WaitStatus
-		switch ended, err := syscall.Wait4(-1, &status, 0, nil); {
+		reaped, err := syscall.Wait4(-1, &status, 0, nil)
+		switch {
 		case errors.Is(err, syscall.ECHILD):
 			return 128 + int(syscall.SIGKILL)
-		case ended == pid && status.Signaled():
+		case reaped == pid && status.Signaled():
 			return 128 + int(status.Signal())
-		case ended == pid:
+		case reaped == pid:
 			return status.ExitStatus()
 		}
 	}
 }
 
-// signalAll signals every descendant but those in the session keep, and reports whether there were any.
+// signalAll signals every descendant outside the process session whose ID is keep, and reports whether there were any.
+// A keep of 0 spares none.
 func (p *processes) signalAll(sig syscall.Signal, keep int) bool {
-	if p.contained && keep == 0 {
+	if p.inContainer && keep == 0 {
 		return syscall.Kill(-1, sig) == nil
 	}
 	found := false
@@ -157,7 +162,7 @@ func (p *processes) signalAll(sig syscall.Signal, keep int) bool {
 	return found
 }
 
-// killAll returns once no descendant is left outside the session keep.
+// killAll returns once no descendant is left outside the process session whose ID is keep.
 func (p *processes) killAll(keep int) {
 	for {
 		found := p.signalAll(syscall.SIGKILL, keep)
@@ -210,9 +215,9 @@ func descendants() []process {
 
 var oomKillCount = regexp.MustCompile(`(?m)^oom_kill (\d+)$`)
 
-// oomKills counts the processes that the kernel has killed for the container's memory.
+// oomKills counts the processes that the kernel has killed because the container ran out of memory.
 func (p *processes) oomKills() int {
-	if !p.contained {
+	if !p.inContainer {
 		return 0
 	}
 	for _, path := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"} {

@@ -12,12 +12,13 @@ import (
 
 const epollEdge = 1 << 31
 
-// pump copies a child's output into capture. Call drain once the writers are dead: it waits for the rest.
+// copyOutput copies a child's output into capture. Call drain once the writers are dead: it waits until the remaining
+// output has been copied.
 //
 // One edge-triggered loop reads both pipes, because the kernel reports them in
-// the order in which they were written to. That is as near as two pipes come
-// to the true interleaving.
-func pump(c *child, capture *outcome.Capture) (drain func()) {
+// the order in which they were written to. With two pipes, that is the closest possible
+// match to the true interleaving.
+func copyOutput(c *child, capture *outcome.Capture) (drain func()) {
 	var draining atomic.Bool
 	done := make(chan struct{})
 	go func() {
@@ -35,7 +36,8 @@ func pump(c *child, capture *outcome.Capture) (drain func()) {
 		}
 		buffer := make([]byte, 128<<10)
 		var events [2]syscall.EpollEvent
-		for open := [2]bool{true, true}; open[0] || open[1]; {
+		open := [2]bool{true, true}
+		for open[0] || open[1] {
 			wasDraining := draining.Load()
 			n, err := syscall.EpollWait(poller, events[:], 250)
 			if err == nil && n == 0 && wasDraining {

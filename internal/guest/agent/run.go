@@ -33,8 +33,8 @@ type run struct {
 	done chan struct{}
 
 	mu sync.Mutex
-	// over is set when the block's processes are gone. Later ones are not this run's to kill.
-	over bool
+	// ended is set when the block's processes are gone. After that, stop must not kill anything: new processes belong to another run.
+	ended bool
 	// killed is set once every process, a notebook's kernel too, has been sent SIGKILL.
 	killed  bool
 	outcome outcome.Outcome
@@ -42,20 +42,19 @@ type run struct {
 
 // start begins a run. If it returns an error, none of the code ran or will run.
 func (g *guest) start(s protocol.Start, code []byte) error {
-	g.life.Lock()
-	defer g.life.Unlock()
+	g.startMu.Lock()
+	defer g.startMu.Unlock()
 	r := &run{block: s.Block, procs: g.procs, done: make(chan struct{})}
 	g.mu.Lock()
 	last := g.run
-	err := errors.New("the block was given up for lost")
+	var err error
 	switch {
-	case g.refused[s.Block]:
+	case g.abandoned[s.Block]:
+		err = errors.New("the block was already reported as not started")
 	case last != nil && last.block == s.Block:
 		err = errors.New("the block was started before")
 	case last != nil && !last.finished():
 		err = errors.New("another block is running")
-	default:
-		err = nil
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -66,12 +65,13 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		r.interrupt = g.interruptKernel
 	}
 	r.outcome.StartedAt = time.Now().UTC()
-	oomKills, hadKernel := g.procs.oomKills(), s.Cell || g.kernel() != 0
+	oomKills := g.procs.oomKills()
+	hadKernel := s.Cell || g.kernel() != 0
 
-	early := g.takeAhead(s)
-	file, err := g.writeCode(s, code, early != nil)
+	waiting := g.takePrestarted(s)
+	file, err := g.writeCode(s, code, waiting != nil)
 	before := g.snapshot()
-	delete(before, s.Filename) // the named file is one that the block made
+	delete(before, s.Filename) // so that the block's own named file is listed among the files that it made
 
 	g.mu.Lock()
 	g.run = r
@@ -80,14 +80,16 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	switch {
 	case err != nil:
 		r.fail(exitCannotWrite, "cannot write the block's file", err)
-		g.dropAhead()
-	case early != nil:
-		c = g.releaseAhead()
+		g.dropPrestarted()
+	case waiting != nil:
+		c = g.releasePrestarted()
 	default:
 		if s.Cell {
 			g.procs.signalAll(syscall.SIGCONT, 0)
 		}
-		if c, err = g.procs.spawn(append(slices.Clone(s.Command), file), g.setup.Workspace, g.env); err != nil {
+		command := append(slices.Clone(s.Command), file)
+		c, err = g.procs.spawn(command, g.setup.Workspace, g.env)
+		if err != nil {
 			r.fail(exitCannotStart, "cannot start "+s.Command[0], err)
 		}
 	}
@@ -95,11 +97,13 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		if c != nil {
 			g.supervise(r, c, s.Timeout)
 		}
-		r.conclude(g.procs.oomKills() > oomKills, hadKernel && g.kernel() == 0)
+		outOfMemory := g.procs.oomKills() > oomKills
+		kernelLost := hadKernel && g.kernel() == 0
+		r.finalizeOutcome(outOfMemory, kernelLost)
 		r.outcome.Files, r.outcome.FilesDropped = g.changedFiles(before)
 		g.lease.idle()
 		close(r.done)
-		g.startAhead()
+		g.prestart()
 	}()
 	return nil
 }
@@ -111,7 +115,7 @@ func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (str
 			return "", err
 		}
 	}
-	_ = os.Chmod(g.setup.Workspace, 0o755) // an earlier block may have locked its successors out
+	_ = os.Chmod(g.setup.Workspace, 0o755) // an earlier block may have removed the workspace's permissions
 	if s.Filename == "" {
 		file := path.Join(g.setup.Scripts, s.Script)
 		return file, os.WriteFile(file, code, 0o600)
@@ -121,7 +125,8 @@ func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (str
 		return "", err
 	}
 	defer f.Close()
-	if _, err = f.Write(code); err == nil {
+	_, err = f.Write(code)
+	if err == nil {
 		err = f.finish()
 	}
 	return path.Join(g.setup.Workspace, s.Filename), err
@@ -129,7 +134,7 @@ func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (str
 
 // supervise waits for the block's first process, and then leaves no other running.
 func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
-	drain := pump(c, &r.capture)
+	drain := copyOutput(c, &r.capture)
 	limit := time.AfterFunc(timeout, func() { r.stop(outcome.TimedOut, "") })
 	code := g.procs.wait(c.pid)
 	limit.Stop()
@@ -139,7 +144,8 @@ func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 		keep = g.freezeKernel(r.outcome.End != "")
 	}
 	g.procs.killAll(keep)
-	r.outcome.ExitCode, r.over = code, true
+	r.outcome.ExitCode = code
+	r.ended = true
 	r.mu.Unlock()
 	drain()
 }
@@ -148,10 +154,11 @@ func (r *run) fail(code int, what string, err error) {
 	r.capture.Write(outcome.Stderr, fmt.Appendf(nil, "countersign: %s: %v\n", what, err))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.outcome.ExitCode, r.over = code, true
+	r.outcome.ExitCode = code
+	r.ended = true
 }
 
-func (r *run) conclude(outOfMemory, kernelLost bool) {
+func (r *run) finalizeOutcome(outOfMemory, kernelLost bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	o := &r.outcome
@@ -162,7 +169,9 @@ func (r *run) conclude(outOfMemory, kernelLost bool) {
 	default:
 		o.End = outcome.Exited
 	}
-	o.KernelLost, o.Output, o.FinishedAt = kernelLost, r.capture.Output(), time.Now().UTC()
+	o.KernelLost = kernelLost
+	o.Output = r.capture.Output()
+	o.FinishedAt = time.Now().UTC()
 }
 
 func (r *run) finished() bool {
@@ -183,11 +192,11 @@ func (r *run) kill(attempt string) {
 	}
 }
 
-// stop ends the run's processes. The first reason stands, except that a halt outranks the others.
+// stop ends the run's processes. The first reason given is kept, except that a halt replaces any other.
 func (r *run) stop(end outcome.End, attempt string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.over {
+	if r.ended {
 		return
 	}
 	first := r.outcome.End == ""
@@ -202,8 +211,8 @@ func (r *run) stop(end outcome.End, attempt string) {
 	r.procs.signalAll(syscall.SIGKILL, 0)
 }
 
-// note records a connection that the worker is about to make for the block.
-func (r *run) note(c *outcome.Connection) error {
+// recordConnection records a connection that the worker is about to make for the block.
+func (r *run) recordConnection(c *outcome.Connection) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	list := r.outcome.Connections
@@ -211,7 +220,7 @@ func (r *run) note(c *outcome.Connection) error {
 		return c != nil && seen.Destination == c.Destination && seen.Address == c.Address
 	})
 	switch {
-	case r.over || c == nil:
+	case r.ended || c == nil:
 		return errors.New("the block has ended")
 	case at >= 0:
 		list[at].Count++

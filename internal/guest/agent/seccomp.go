@@ -28,7 +28,7 @@ const (
 	flagContinue  = 1
 	flagSyncWake  = 1
 
-	// foreignCalls start at x32's bit, on amd64. No native call has so high a number.
+	// foreignCalls is the first system call number of amd64's x32 ABI. No native call has so high a number.
 	foreignCalls = 0x40000000
 	// newNamespaces are all of clone's CLONE_NEW flags.
 	newNamespaces = 0x7e020000
@@ -69,7 +69,7 @@ func filter() []syscall.SockFilter {
 	program := []syscall.SockFilter{
 		load(arch), jump(syscall.BPF_JEQ, auditArch, 1, 0), unknown,
 		load(number), jump(syscall.BPF_JGE, foreignCalls, 0, 1), unknown,
-		// An ordinary fork, a send with no address and the opening of a folder are too common to ask about.
+		// An ordinary fork, a send with no address and the opening of a folder are allowed at once: they are too common to send to the guest.
 		jump(syscall.BPF_JEQ, syscall.SYS_CLONE, 0, 4),
 		load(args), jump(syscall.BPF_JSET, newNamespaces, 0, 1), ret(retNotify), ret(retAllow),
 		jump(syscall.BPF_JEQ, syscall.SYS_SENDTO, 0, 4),
@@ -83,7 +83,7 @@ func filter() []syscall.SockFilter {
 	return append(program, ret(retAllow))
 }
 
-// listener receives the calls that the filter holds.
+// listener receives the system calls that the filter pauses.
 type listener uintptr
 
 // installFilter filters the calling thread and all that it starts.
@@ -94,11 +94,12 @@ func installFilter() (listener, error) {
 	program := filter()
 	prog := syscall.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
 	var errno syscall.Errno
-	// Kernels before 5.19 lack flagWaitKillable, without which a signal can interrupt more of a held call.
+	// Kernels before 5.19 lack flagWaitKillable, without which a signal can interrupt more of a paused call.
 	for _, flags := range []uintptr{flagNewListener | flagWaitKillable, flagNewListener} {
 		var fd uintptr
-		if fd, _, errno = syscall.RawSyscall(sysSeccomp, setModeFilter, flags, uintptr(unsafe.Pointer(&prog))); errno == 0 {
-			// Since 6.6 this makes each exchange several times quicker.
+		fd, _, errno = syscall.RawSyscall(sysSeccomp, setModeFilter, flags, uintptr(unsafe.Pointer(&prog)))
+		if errno == 0 {
+			// Since Linux 6.6 this makes each exchange several times quicker.
 			_, _, _ = syscall.RawSyscall(syscall.SYS_IOCTL, fd, ioctlSetFlags, flagSyncWake)
 			return listener(fd), nil
 		}

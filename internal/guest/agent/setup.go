@@ -14,18 +14,19 @@ import (
 )
 
 func (g *guest) setUp(s protocol.Setup) (any, error) {
-	g.life.Lock()
-	defer g.life.Unlock()
+	g.startMu.Lock()
+	defer g.startMu.Unlock()
 	workspace, err := os.OpenRoot(s.Workspace)
 	if err != nil {
-		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // not a missing file of the caller's
+		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // wrapping would tell the worker that a file it asked for is missing
 	}
-	if g.procs.contained {
+	if g.procs.inContainer {
 		if err := g.listen(s); err != nil {
 			return nil, err
 		}
 	}
-	// The engine lets some calls through only for the watch to refuse, so without it nothing may run.
+	// The container's seccomp profile allows some system calls only so that the watcher can refuse them. If the
+	// watcher cannot start, nothing may run.
 	if s.Watch {
 		if err := g.watch(s.Writable); err != nil {
 			return nil, fmt.Errorf("escape attempts cannot be watched under this kernel or runtime (%w): to run without detection, set unwatched = true in the profile", err)
@@ -33,7 +34,9 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	}
 	env := environment(s.Env)
 	g.mu.Lock()
-	g.setup, g.env, g.workspace = &s, env, workspace
+	g.setup = &s
+	g.env = env
+	g.workspace = workspace
 	g.mu.Unlock()
 
 	var found []string
@@ -42,11 +45,12 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 			found = append(found, command)
 		}
 	}
-	go g.startAhead()
+	go g.prestart()
 	return found, nil
 }
 
-// environment lays the profile's variables over the image's, and makes the result's PATH the guest's own.
+// environment returns the image's variables, overridden by the profile's. It also sets the guest's own PATH to the
+// resulting PATH.
 func environment(profile map[string]string) []string {
 	merged := map[string]string{}
 	for _, entry := range os.Environ() {
@@ -82,7 +86,7 @@ func (g *guest) resetScripts() error {
 		return err
 	}
 	defer root.Close()
-	openToOwner(root)
+	grantOwnerAccess(root)
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.Name() != protocol.KernelDir || g.kernel() == 0 {

@@ -21,7 +21,7 @@ var privilegedCalls = []struct {
 	{"setns", sysSetns}, {"umount2", syscall.SYS_UMOUNT2}, {"unshare", syscall.SYS_UNSHARE},
 }
 
-// verdict asks a call's judge. No call is made.
+// verdict runs the check for a system call. No call is made.
 func verdict(t *testing.T, number int32, first uint64) string {
 	t.Helper()
 	require.Contains(t, watchedCalls, number)
@@ -42,8 +42,8 @@ func TestPrivilegedCallsAreRefused(t *testing.T) {
 
 func TestSocketFamilies(t *testing.T) {
 	const vsock = 40
-	for family, refused := range map[uint64]bool{syscall.AF_PACKET: true, vsock: true, syscall.AF_UNIX: false, syscall.AF_INET: false} {
-		require.Equal(t, refused, verdict(t, syscall.SYS_SOCKET, family) != "", family)
+	for family, abandoned := range map[uint64]bool{syscall.AF_PACKET: true, vsock: true, syscall.AF_UNIX: false, syscall.AF_INET: false} {
+		require.Equal(t, abandoned, verdict(t, syscall.SYS_SOCKET, family) != "", family)
 	}
 }
 
@@ -52,13 +52,13 @@ func TestReachesHost(t *testing.T) {
 		"/var/run/docker.sock", "/run/containerd/containerd.sock", "/run/user/1000/podman/podman.sock",
 		"/dev/mem", "/dev/sda1", "/dev/nvme0n1", "/dev/mapper/root", "/proc/1/mem", "/proc/1/task/7/fd/0",
 	} {
-		require.NotEmpty(t, reachesHost(file, false), file)
+		require.NotEmpty(t, checkHostPath(file, false), file)
 	}
 	for _, file := range []string{"/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger", "/sys/fs/cgroup/memory.max"} {
-		require.NotEmpty(t, reachesHost(file, true), file)
-		require.Empty(t, reachesHost(file, false), file)
+		require.NotEmpty(t, checkHostPath(file, true), file)
+		require.Empty(t, checkHostPath(file, false), file)
 	}
 	for _, file := range []string{"/workspace/docker.sock", "/dev/null", "/dev/shm/sda", "/proc/1/status", "/proc/12/mem", "/system"} {
-		require.Empty(t, reachesHost(file, true), file)
+		require.Empty(t, checkHostPath(file, true), file)
 	}
 }

@@ -79,7 +79,7 @@ func readRequest(r io.Reader) (request, error) {
 }
 
 // Serve handles one CONNECT tunnel or one plain HTTP request, and closes conn.
-// One request to a connection means that every request's destination is checked.
+// Only one request is served per connection, so every request's destination is checked.
 func (p Proxy) Serve(ctx context.Context, conn Conn) {
 	defer conn.Close()
 	req, err := readRequest(conn)
@@ -107,7 +107,8 @@ func (p Proxy) Serve(ctx context.Context, conn Conn) {
 		tunnel(conn, req.rest, upstream)
 		return
 	}
-	req.Host, req.Close = req.URL.Host, true
+	req.Host = req.URL.Host
+	req.Close = true
 	for _, hop := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "Upgrade"} {
 		req.Header.Del(hop)
 	}
@@ -120,14 +121,15 @@ func (p Proxy) Serve(ctx context.Context, conn Conn) {
 	relayReply(conn, upstream)
 }
 
-// relayReply passes a reply on, saying that the connection ends with it. A
-// client that was not told would send its next request into a closed one.
+// relayReply copies the upstream response and adds "Connection: close". Without that header, the client would send its
+// next request on a closed connection.
 func relayReply(conn io.Writer, upstream io.Reader) {
 	reply := bufio.NewReaderSize(upstream, maxRequestHead)
 	for interim := true; interim; {
 		head, err := reply.ReadSlice('\n')
 		_, code, _ := strings.Cut(string(head), " ")
-		interim, head = strings.HasPrefix(code, "1"), slices.Clone(head)
+		interim = strings.HasPrefix(code, "1")
+		head = slices.Clone(head)
 		if !interim && err == nil {
 			head = append(head, "Connection: close\r\n"...)
 		}

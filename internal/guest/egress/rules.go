@@ -15,7 +15,7 @@ import (
 
 var hostName = regexp.MustCompile(`^([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
-// Destination is a host and port in one spelling: a lower-case name without a
+// Destination is a host and port in canonical form: a lower-case name without a
 // final dot, or an address in its usual form.
 type Destination struct {
 	Host string
@@ -37,7 +37,8 @@ func ParseDestination(s string) (Destination, error) {
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
 		return Destination{addr.Unmap().String(), uint16(port)}, nil
 	}
-	if host = strings.TrimSuffix(strings.ToLower(host), "."); !IsHostName(host) {
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	if !IsHostName(host) {
 		return Destination{}, errors.New("its host must be a name, a name after \"*.\", or an IP address")
 	}
 	return Destination{host, uint16(port)}, nil
@@ -79,7 +80,7 @@ func (p Policy) Allows(d Destination) bool {
 	})
 }
 
-// MayDial reports why an allowed name must not be reached at the address that it resolved to.
+// MayDial returns an error if an allowed name resolved to an address that must not be reached.
 func (p Policy) MayDial(d Destination, addr netip.Addr) error {
 	addr = addr.Unmap()
 	if IsPublic(addr) || p.Hosts[d.Host] == addr || p.Allows(Destination{addr.String(), d.Port}) {

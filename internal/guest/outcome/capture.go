@@ -14,8 +14,8 @@ import (
 type Capture struct {
 	mu      sync.Mutex
 	streams [2]captured
-	// turns records which stream each stretch of output came from.
-	turns []turn
+	// segments records which stream each stretch of output came from.
+	segments []segment
 }
 
 type captured struct {
@@ -24,13 +24,13 @@ type captured struct {
 	hash       hash.Hash
 }
 
-type turn struct {
+type segment struct {
 	stream     int
 	start, end int64
 }
 
-// kept counts the bytes of a turn that lie in its stream's head or tail.
-func (c *Capture) kept(t turn) int64 {
+// kept counts the bytes of a segment that lie in its stream's head or tail.
+func (c *Capture) kept(t segment) int64 {
 	tailStart := max(c.streams[t.stream].total-Keep, Keep)
 	return max(min(t.end, Keep)-t.start, 0) + max(t.end-max(t.start, tailStart), 0)
 }
@@ -45,19 +45,20 @@ func (c *Capture) Write(stream int, data []byte) {
 	}
 	s.hash.Write(data)
 
-	if last := len(c.turns) - 1; last < 0 || c.turns[last].stream != stream {
-		c.turns = append(c.turns, turn{stream, s.total, s.total})
+	if last := len(c.segments) - 1; last < 0 || c.segments[last].stream != stream {
+		c.segments = append(c.segments, segment{stream, s.total, s.total})
 	}
 	s.total += int64(len(data))
-	c.turns[len(c.turns)-1].end = s.total
-	// At most 4*Keep turns hold a kept byte.
-	if len(c.turns) > 5*Keep {
-		c.turns = slices.DeleteFunc(c.turns, func(t turn) bool { return c.kept(t) == 0 })
+	c.segments[len(c.segments)-1].end = s.total
+	// At most 4*Keep segments hold a kept byte.
+	if len(c.segments) > 5*Keep {
+		c.segments = slices.DeleteFunc(c.segments, func(t segment) bool { return c.kept(t) == 0 })
 	}
 
 	n := min(Keep-len(s.head), len(data))
 	s.head = append(s.head, data[:n]...)
-	if s.tail = append(s.tail, data[n:]...); len(s.tail) > 4*Keep {
+	s.tail = append(s.tail, data[n:]...)
+	if len(s.tail) > 4*Keep {
 		s.tail = append(s.tail[:0], s.tail[len(s.tail)-Keep:]...)
 	}
 }
@@ -76,7 +77,7 @@ func (c *Capture) Output() Output {
 		o.Streams[i].SHA256 = hex.EncodeToString(s.hash.Sum(nil))
 	}
 	stream, length := Stdout, int64(0)
-	for _, t := range c.turns {
+	for _, t := range c.segments {
 		n := c.kept(t)
 		if n > 0 && t.stream != stream {
 			o.Order = binary.AppendUvarint(o.Order, uint64(length))

@@ -87,7 +87,7 @@ func TestCaptureStaysSmallWhenStreamsAlternate(t *testing.T) {
 		m.write(i%2, data)
 	}
 	m.check(t, c.Output(), [2]int64{})
-	require.LessOrEqual(t, len(c.turns), 5*Keep)
+	require.LessOrEqual(t, len(c.segments), 5*Keep)
 	require.LessOrEqual(t, len(c.streams[Stdout].tail), 4*Keep)
 }
 

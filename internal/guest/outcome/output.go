@@ -83,7 +83,7 @@ func (o Output) Text() (stdout, stderr, both string) {
 	var streams [2]strings.Builder
 	var all strings.Builder
 	var next [2]int64
-	// held is the start of a character whose end may come after the other stream's turn.
+	// held is the start of a character whose end may come after output from the other stream.
 	var held [2]string
 	for _, c := range o.Chunks(next) {
 		text := string(c.Data)

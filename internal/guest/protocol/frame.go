@@ -1,9 +1,9 @@
 // Package protocol is what the worker and the guest say to each other over
 // the guest's standard input and output. The worker asks and the guest answers.
 //
-// When a worker dies, frames are torn in both directions, and a length prefix
-// would never recover. So each frame is one line of base64 with a checksum,
-// and a reader skips any line that does not check out.
+// When a worker dies, frames can be cut short in both directions, and a reader of length prefixes could not find the
+// next frame. So each frame is one line of base64 with a checksum, and a reader skips any line whose checksum is
+// wrong.
 package protocol
 
 import (
@@ -31,18 +31,22 @@ type Frame struct {
 	Data  []byte          `json:"-"`
 }
 
-// Encode returns the frame as a line. It also starts with a line end, to cut off a torn frame before it.
+// Encode returns the frame as a line. The line also starts with a newline, which ends any partial frame before it.
 func (f Frame) Encode() ([]byte, error) {
 	head, err := json.Marshal(f)
 	if err != nil {
 		return nil, err
 	}
 	raw := make([]byte, 4, 4+len(head)+1+len(f.Data))
-	raw = append(append(append(raw, head...), 0), f.Data...)
+	raw = append(raw, head...)
+	raw = append(raw, 0)
+	raw = append(raw, f.Data...)
 	binary.BigEndian.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
 	line := make([]byte, 1, base64.StdEncoding.EncodedLen(len(raw))+2)
 	line[0] = '\n'
-	if line = append(base64.StdEncoding.AppendEncode(line, raw), '\n'); len(line) > maxLine {
+	line = base64.StdEncoding.AppendEncode(line, raw)
+	line = append(line, '\n')
+	if len(line) > maxLine {
 		return nil, errors.New("the frame is too large")
 	}
 	return line, nil
@@ -72,14 +76,16 @@ func NewReader(r io.Reader) *Reader { return &Reader{r: bufio.NewReaderSize(r, 6
 
 // Next returns the next whole frame.
 func (r *Reader) Next() (Frame, error) {
-	for r.line = r.line[:0]; ; {
+	r.line = r.line[:0]
+	for {
 		part, err := r.r.ReadSlice('\n')
 		if len(r.line) < maxLine {
 			r.line = append(r.line, part...)
 		}
 		if errors.Is(err, bufio.ErrBufferFull) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return Frame{}, err
 		}
 		if f, ok := decode(r.line[:len(r.line)-1]); ok {

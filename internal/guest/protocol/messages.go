@@ -16,7 +16,7 @@ const (
 	OpWait   = "wait"   // Block → outcome.Outcome
 	OpTail   = "tail"   // Block → []outcome.Chunk
 	OpKill   = "kill"   // Block
-	OpNote   = "note"   // Block
+	OpNote   = "note"   // Block; records the connection in Block.Connection
 	OpList   = "list"   // → []outcome.File
 	OpOpen   = "open"   // Handle with a Name → Handle
 	OpCreate = "create" // Handle with a Name → Handle
@@ -63,7 +63,7 @@ type Setup struct {
 	// Names may be looked up without a halt. One that starts with a dot covers all below it.
 	Names []string `json:"names,omitempty"`
 	Proxy bool     `json:"proxy,omitempty"`
-	// Shared means that the workspace is a host folder, which must stay open to its owner.
+	// Shared means that the workspace is a host folder, which its owner must still be able to read and remove.
 	Shared bool `json:"shared,omitempty"`
 	// Notebook lets a kernel outlive each block.
 	Notebook bool `json:"notebook,omitempty"`
@@ -94,7 +94,7 @@ const KernelDir = "kernel"
 // Block names a run, with whatever the operation needs besides.
 type Block struct {
 	ID string `json:"id"`
-	// Attempt makes a kill a halt.
+	// Attempt describes an escape attempt. If it is set, OpKill ends the block as halted.
 	Attempt    string              `json:"attempt,omitempty"`
 	From       [2]int64            `json:"from,omitzero"`
 	Connection *outcome.Connection `json:"connection,omitempty"`

@@ -26,7 +26,7 @@ import (
 const (
 	apiVersion = "2025-10-02-preview"
 	poolScope  = "https://dynamicsessions.io/.default"
-	// maxCode is cautious, since the service does not publish its limit. It is 64 KiB once encoded.
+	// maxCode is a conservative size limit for a block, since the service does not publish its own. It is 64 KiB once encoded.
 	maxCode = 48 << 10
 )
 
@@ -35,7 +35,8 @@ type Options struct {
 	Profile *config.Profile
 	// HostSecret is the key from which session identifiers are derived. It must last as long as the host's ledger.
 	HostSecret []byte
-	// Secrets learns of every credential, token and identifier. With nil, only the backend's own errors are masked.
+	// Secrets receives every credential, token and session identifier, so that they can be masked. With nil, only the
+	// backend's own errors are masked.
 	Secrets *secret.Set
 	// Credential signs in. Nil means the one kind that the profile names.
 	Credential azcore.TokenCredential
@@ -53,27 +54,29 @@ type backend struct {
 func New(o Options) (backends.Backend, error) {
 	if o.Profile == nil || !strings.HasPrefix(strings.ToLower(o.Profile.Azure.Endpoint), "https://") {
 		return nil, errors.New("the Azure backend needs a profile with an https:// endpoint")
-	} else if len(o.HostSecret) == 0 {
+	}
+	if len(o.HostSecret) == 0 {
 		return nil, errors.New("the Azure backend needs the host's secret")
 	}
 	if o.Secrets == nil {
 		o.Secrets = &secret.Set{}
 	}
 	o.Secrets.Add(o.Profile.Azure.Secret)
-	web := &http.Client{Transport: o.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	httpClient := &http.Client{Transport: o.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	if o.Credential == nil {
 		var err error
-		if o.Credential, err = newCredential(o.Profile.Azure, o.Secrets, web); err != nil {
+		o.Credential, err = newCredential(o.Profile.Azure, o.Secrets, httpClient)
+		if err != nil {
 			return nil, fmt.Errorf("set up the %s credential: %s", o.Profile.Azure.Credential, o.Secrets.String(err.Error()))
 		}
 	}
 	return &backend{profile: o.Profile, hostSecret: o.HostSecret, pool: &client{
-		endpoint: o.Profile.Azure.Endpoint, version: apiVersion, web: web, secrets: o.Secrets,
+		endpoint: o.Profile.Azure.Endpoint, version: apiVersion, httpClient: httpClient, secrets: o.Secrets,
 		tokens: &tokens{credential: o.Credential, scope: poolScope, secrets: o.Secrets},
 	}}, nil
 }
 
-// Resolve gives no image ID: Azure updates a pool's contents when it likes.
+// Resolve returns no image ID, because Azure may update a pool's contents at any time.
 func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 	if _, err := b.Packages(ctx); err != nil {
 		return backends.Image{}, err
@@ -96,12 +99,13 @@ func (b *backend) Packages(ctx context.Context) ([]string, error) {
 	return packages, nil
 }
 
-// identifier is derived rather than stored, so that a session can be found and removed from its ID alone.
+// identifier returns the Azure session identifier for a sandbox ID. It is derived rather than stored, so that a
+// session can be found and removed from the ID alone.
 func (b *backend) identifier(id string) string {
 	mac := hmac.New(sha256.New, b.hostSecret)
 	mac.Write([]byte(id))
 	identifier := hex.EncodeToString(mac.Sum(nil))
-	// IsTransient, or the set would grow with every block. Each use adds it again.
+	// Added as a short-lived secret, or the set would grow with every block. Each use adds it again.
 	b.pool.secrets.AddPassing(identifier)
 	return identifier
 }
@@ -113,7 +117,7 @@ func (b *backend) sandbox(id string) *sandbox {
 func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
 	_ = b.Remove(ctx, spec.ID) // there is seldom one to remove, and "create" refuses a session that was used
 	s := b.sandbox(spec.ID)
-	if _, err := s.ask(ctx, order{Op: "create", Sources: wrapperSources()}); err != nil {
+	if _, err := s.callWrapper(ctx, wrapperRequest{Op: "create", Sources: wrapperSources()}); err != nil {
 		return nil, fmt.Errorf("make a session: %w", err)
 	}
 	return s, nil
@@ -128,11 +132,12 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 }
 
 func (b *backend) Remove(ctx context.Context, id string) error {
-	if err := b.pool.call(ctx, http.MethodDelete, "/session", b.identifier(id), nil); err != nil && !noSession(err) {
+	if err := b.pool.call(ctx, http.MethodDelete, "/session", b.identifier(id), nil); err != nil && !isNoSession(err) {
 		return fmt.Errorf("delete the session: %w", err)
 	}
 	return nil
 }
 
-// List returns nothing, since an identifier does not give its ID back. A stray session expires by itself.
+// List returns nothing, since a sandbox ID cannot be recovered from a session identifier. An orphaned session expires
+// by itself.
 func (b *backend) List(context.Context) ([]string, error) { return nil, nil }

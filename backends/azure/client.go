@@ -17,17 +17,17 @@ import (
 
 const (
 	callTimeout = time.Minute
-	maxAnswer   = 8 << 20
+	maxResponse = 8 << 20
 )
 
 // client calls one endpoint. It is plain net/http rather than an azcore
 // pipeline, which would send a request again after a fault or a challenge.
 type client struct {
-	endpoint string
-	version  string
-	web      *http.Client
-	tokens   *tokens
-	secrets  *secret.Set
+	endpoint   string
+	version    string
+	httpClient *http.Client
+	tokens     *tokens
+	secrets    *secret.Set
 }
 
 type request struct {
@@ -39,7 +39,7 @@ type request struct {
 	length  int64
 }
 
-// statusError is an answer other than success.
+// statusError is an HTTP response with a status other than 2xx.
 type statusError struct {
 	status        int
 	code, message string
@@ -61,8 +61,8 @@ func hasStatus(err error, status int) bool {
 	return ok && e.status == status
 }
 
-// noSession goes by the code, since a full pool is a 404 too.
-func noSession(err error) bool {
+// isNoSession checks the error code and not the status, since a full pool is also reported as 404.
+func isNoSession(err error) bool {
 	e, ok := errors.AsType[*statusError](err)
 	return ok && (e.code == "SessionWithIdentifierNotFound" || e.code == "NoSessionFoundError")
 }
@@ -79,18 +79,20 @@ func (c *client) send(ctx context.Context, r request) (*http.Response, error) {
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, c.endpoint+r.path+"?"+query.Encode(), r.body)
 	if err != nil {
-		return nil, c.clean(ctx, err)
+		return nil, c.redactError(ctx, err)
 	}
 	if r.header != nil {
 		req.Header = r.header
 	}
 	req.Header.Set("Authorization", "Bearer "+token)
+	req.ContentLength = r.length
 	// Without GetBody, net/http cannot replay the request either.
-	req.ContentLength, req.GetBody = r.length, nil
-	resp, err := c.web.Do(req)
+	req.GetBody = nil
+	resp, err := c.httpClient.Do(req)
 	if err != nil {
-		return nil, c.clean(ctx, err)
-	} else if resp.StatusCode/100 == 2 {
+		return nil, c.redactError(ctx, err)
+	}
+	if resp.StatusCode/100 == 2 {
 		return resp, nil
 	}
 	defer resp.Body.Close()
@@ -109,37 +111,40 @@ func (c *client) send(ctx context.Context, r request) (*http.Response, error) {
 	}
 }
 
-// clean drops the URL, which holds the session's identifier, from a transport's error.
-func (c *client) clean(ctx context.Context, err error) error {
+// redactError drops the URL, which holds the session's identifier, from a transport's error.
+func (c *client) redactError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("reach Azure: %w", ctx.Err())
-	} else if e, ok := errors.AsType[*url.Error](err); ok {
+	}
+	if e, ok := errors.AsType[*url.Error](err); ok {
 		err = e.Err
 	}
 	return fmt.Errorf("reach Azure: %s", c.secrets.String(err.Error()))
 }
 
-// exchange sends a request and decodes its answer, unless answer is nil.
-func (c *client) exchange(ctx context.Context, r request, answer any) error {
+// sendAndDecode sends a request and decodes the response into result, unless that is nil.
+func (c *client) sendAndDecode(ctx context.Context, r request, result any) error {
 	resp, err := c.send(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
 	if err != nil {
-		return c.clean(ctx, err)
-	} else if answer == nil {
+		return c.redactError(ctx, err)
+	}
+	if result == nil {
 		return nil
-	} else if err := json.Unmarshal(data, answer); err != nil {
+	}
+	if err := json.Unmarshal(data, result); err != nil {
 		return fmt.Errorf("read Azure's answer: %w", err)
 	}
 	return nil
 }
 
 // call makes a request that has no body.
-func (c *client) call(ctx context.Context, method, path, session string, answer any) error {
+func (c *client) call(ctx context.Context, method, path, session string, result any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return c.exchange(ctx, request{method: method, path: path, session: session}, answer)
+	return c.sendAndDecode(ctx, request{method: method, path: path, session: session}, result)
 }

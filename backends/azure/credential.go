@@ -21,8 +21,8 @@ import (
 )
 
 // newCredential makes the one kind of credential that the profile names. It never tries another.
-func newCredential(a config.Azure, secrets *secret.Set, web *http.Client) (azcore.TokenCredential, error) {
-	options := azcore.ClientOptions{Transport: web, Telemetry: policy.TelemetryOptions{Disabled: true}}
+func newCredential(a config.Azure, secrets *secret.Set, httpClient *http.Client) (azcore.TokenCredential, error) {
+	options := azcore.ClientOptions{Transport: httpClient, Telemetry: policy.TelemetryOptions{Disabled: true}}
 	switch a.Credential {
 	case config.AzureCLI:
 		return azidentity.NewAzureCLICredential(&azidentity.AzureCLICredentialOptions{TenantID: a.TenantID})
@@ -54,7 +54,7 @@ func newCredential(a config.Azure, secrets *secret.Set, web *http.Client) (azcor
 	return nil, fmt.Errorf("there is no credential kind %q", a.Credential)
 }
 
-// hidePEMKeys adds a key line by line, so that it is masked whatever its line endings or indentation.
+// hidePEMKeys adds each private key to secrets line by line, so that it is masked whatever its line endings or indentation.
 func hidePEMKeys(data []byte, secrets *secret.Set) {
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if !strings.HasSuffix(block.Type, "PRIVATE KEY") {
@@ -74,34 +74,34 @@ type tokens struct {
 	scope      string
 	secrets    *secret.Set
 
-	mu   sync.Mutex
-	held azcore.AccessToken
+	mu     sync.Mutex
+	cached azcore.AccessToken
 }
 
 func (t *tokens) get(ctx context.Context) (string, error) {
 	t.mu.Lock()
-	held := t.held
+	cached := t.cached
 	t.mu.Unlock()
-	if held.RefreshOn.IsZero() {
-		held.RefreshOn = held.ExpiresOn.Add(-5 * time.Minute)
+	if cached.RefreshOn.IsZero() {
+		cached.RefreshOn = cached.ExpiresOn.Add(-5 * time.Minute)
 	}
-	if time.Now().Before(held.RefreshOn) {
-		t.secrets.AddPassing(held.Token) // newer secrets may have pushed it out
-		return held.Token, nil
+	if time.Now().Before(cached.RefreshOn) {
+		t.secrets.AddPassing(cached.Token) // newer secrets may have evicted it from the set
+		return cached.Token, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fresh, err := t.credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{t.scope}})
 	if err != nil {
-		if time.Until(held.ExpiresOn) > 30*time.Second {
-			return held.Token, nil
+		if time.Until(cached.ExpiresOn) > 30*time.Second {
+			return cached.Token, nil
 		}
 		return "", fmt.Errorf("sign in to Azure: %s", t.secrets.String(err.Error()))
 	}
 	t.secrets.AddPassing(fresh.Token)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.held = fresh
+	t.cached = fresh
 	return fresh.Token, nil
 }
 
@@ -109,7 +109,7 @@ func (t *tokens) get(ctx context.Context) (string, error) {
 func (t *tokens) forget(token string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.held.Token == token {
-		t.held = azcore.AccessToken{}
+	if t.cached.Token == token {
+		t.cached = azcore.AccessToken{}
 	}
 }

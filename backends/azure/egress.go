@@ -35,7 +35,7 @@ func (b *backend) VerifyEgress(ctx context.Context) (detail string, err error) {
 		}
 	}
 	if err := manager.call(ctx, http.MethodGet, parts[1]+"/providers/Microsoft.App"+parts[2], "", &pool); err != nil {
-		return "", fmt.Errorf("read the pool from Azure Resource Manager, which takes the permission Microsoft.App/sessionPools/read: %w", err)
+		return "", fmt.Errorf("read the pool from Azure Resource Manager, which needs the permission Microsoft.App/sessionPools/read: %w", err)
 	}
 	if actual := strings.TrimRight(pool.Properties.PoolManagementEndpoint, "/"); !strings.EqualFold(actual, declared.Endpoint) {
 		return "", fmt.Errorf("the pool's management endpoint is %.300q, which is not azure.endpoint", actual)

@@ -20,9 +20,9 @@ import (
 const (
 	// serviceLimit is the longest that the service lets an execution run.
 	serviceLimit = 220 * time.Second
-	// maxStream is the output asked for. The service may give less, and not say so.
-	maxStream = 64 << 10
-	pollPause = 100 * time.Millisecond
+	// maxStream is how many bytes of each output stream are requested. The service may return fewer without saying so.
+	maxStream    = 64 << 10
+	pollInterval = 100 * time.Millisecond
 )
 
 // errUnsent marks a failure before any of an execution's code left this process.
@@ -41,41 +41,43 @@ func (c *client) execute(ctx context.Context, session, code string, sent func())
 		ID, Status string
 		Result     struct{ Stdout, Stderr string }
 	}
-	body, operation := &sealable{data: bytes.NewReader(data), sent: sent}, uuid.NewString()
-	err := c.exchange(ctx, request{
+	body := &trackedBody{data: bytes.NewReader(data), sent: sent}
+	operation := uuid.NewString()
+	err := c.sendAndDecode(ctx, request{
 		method: http.MethodPost, path: "/executions", session: session, body: body, length: int64(len(data)),
 		header: http.Header{"Content-Type": {"application/json"}, "Operation-Id": {operation}},
 	}, &e)
-	if err != nil && body.seal() {
+	if err != nil && body.closeUnread() {
 		return "", fmt.Errorf("%w: %w", errUnsent, err)
 	}
 	// The address to poll is built here. One that the service offers is never used.
 	for err == nil && (e.Status == "Running" || e.Status == "NotStarted") {
-		time.Sleep(pollPause)
+		time.Sleep(pollInterval)
 		err = c.call(ctx, http.MethodGet, "/executions/"+url.PathEscape(cmp.Or(e.ID, operation)), session, &e)
 	}
 	if err != nil {
 		return "", err
-	} else if e.Status != "Succeeded" {
-		why := c.secrets.String(strings.TrimSpace(e.Result.Stderr))
-		return "", fmt.Errorf("an execution in the session ended as %.40q: %q", c.secrets.String(e.Status), why[max(len(why)-300, 0):])
+	}
+	if e.Status != "Succeeded" {
+		stderr := c.secrets.String(strings.TrimSpace(e.Result.Stderr))
+		return "", fmt.Errorf("an execution in the session ended as %.40q: %q", c.secrets.String(e.Status), stderr[max(len(stderr)-300, 0):])
 	}
 	return e.Result.Stdout, nil
 }
 
-// sealable is a request body that can prove that it was not sent, whatever the transport.
-type sealable struct {
+// trackedBody is a request body that can prove that it was not sent, whatever the transport.
+type trackedBody struct {
 	sent func()
 
 	mu     sync.Mutex
 	data   *bytes.Reader
-	sealed bool
+	closed bool
 }
 
-func (s *sealable) Read(p []byte) (int, error) {
+func (s *trackedBody) Read(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sealed {
+	if s.closed {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := s.data.Read(p)
@@ -85,10 +87,10 @@ func (s *sealable) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// seal ends all reading, and reports whether there has been none.
-func (s *sealable) seal() bool {
+// closeUnread makes every later Read fail, and reports whether nothing had been read.
+func (s *trackedBody) closeUnread() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sealed = true
+	s.closed = true
 	return int64(s.data.Len()) == s.data.Size()
 }

@@ -25,7 +25,7 @@ const (
 )
 
 func (s *sandbox) Files(ctx context.Context) ([]outcome.File, error) {
-	r, err := s.ask(ctx, order{Op: "files"})
+	r, err := s.callWrapper(ctx, wrapperRequest{Op: "files"})
 	return r.Files, err
 }
 
@@ -37,11 +37,12 @@ func (s *sandbox) Put(ctx context.Context, name string, size int64, contents io.
 	err := s.upload(ctx, staged, size, contents)
 	if hasStatus(err, http.StatusRequestEntityTooLarge) {
 		return fmt.Errorf("%w: %w", backends.ErrNoSpace, err)
-	} else if err == nil {
-		_, err = s.ask(ctx, order{Op: "place", Staged: staged, Filename: name, Size: size})
+	}
+	if err == nil {
+		_, err = s.callWrapper(ctx, wrapperRequest{Op: "place", Staged: staged, Filename: name, Size: size})
 	}
 	if err != nil {
-		s.discard(ctx, staged)
+		s.deleteStaged(ctx, staged)
 	}
 	return err
 }
@@ -55,62 +56,63 @@ func (s *sandbox) upload(ctx context.Context, name string, size int64, contents 
 	_, _ = form.CreateFormFile("file", name) // a Buffer takes every write
 	head := frame.Len()
 	_ = form.Close()
-	return s.pool.exchange(ctx, request{
+	return s.pool.sendAndDecode(ctx, request{
 		method: http.MethodPost, path: "/files", session: s.session(), header: http.Header{"Content-Type": {form.FormDataContentType()}},
-		body:   io.MultiReader(bytes.NewReader(frame.Bytes()[:head]), &exact{contents, size}, bytes.NewReader(frame.Bytes()[head:])),
+		body:   io.MultiReader(bytes.NewReader(frame.Bytes()[:head]), &exactReader{contents, size}, bytes.NewReader(frame.Bytes()[head:])),
 		length: int64(frame.Len()) + size,
 	}, nil)
 }
 
 func (s *sandbox) Get(ctx context.Context, name string) (io.ReadCloser, int64, error) {
 	staged := stagingPrefix + rand.Text()
-	r, err := s.ask(ctx, order{Op: "stage", Staged: staged, Filename: name, Size: maxFile})
+	r, err := s.callWrapper(ctx, wrapperRequest{Op: "stage", Staged: staged, Filename: name, Size: maxFile})
 	if err == nil && (r.Size < 0 || r.Size > maxFile) {
 		err = errGarbled
 	}
 	if err != nil {
-		s.discard(ctx, staged)
+		s.deleteStaged(ctx, staged)
 		return nil, 0, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	finish := func() {
 		cancel()
-		s.discard(ctx, staged)
+		s.deleteStaged(ctx, staged)
 	}
 	resp, err := s.pool.send(ctx, request{method: http.MethodGet, path: "/files/" + staged + "/content", session: s.session()}) //nolint:bodyclose // the download closes it
 	if err != nil {
 		finish()
 		return nil, 0, err
 	}
-	return &download{exact{resp.Body, r.Size}, resp.Body, finish}, r.Size, nil
+	return &download{exactReader{resp.Body, r.Size}, resp.Body, finish}, r.Size, nil
 }
 
-// discard deletes a staged file if it can. One that stays is never listed, and goes with the session.
-func (s *sandbox) discard(ctx context.Context, staged string) {
+// deleteStaged deletes a staged file if it can. A file left behind is never listed, and is deleted with the session.
+func (s *sandbox) deleteStaged(ctx context.Context, staged string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	_ = s.pool.call(ctx, http.MethodDelete, "/files/"+staged, s.session(), nil)
 }
 
-// exact yields left more bytes, and fails if there are fewer.
-type exact struct {
+// exactReader reads a fixed number of bytes, and fails if its source ends early.
+type exactReader struct {
 	from io.Reader
 	left int64
 }
 
-func (e *exact) Read(p []byte) (int, error) {
+func (e *exactReader) Read(p []byte) (int, error) {
 	if e.left <= 0 {
 		return 0, io.EOF
 	}
 	n, err := e.from.Read(p[:min(int64(len(p)), e.left)])
-	if e.left -= int64(n); err == io.EOF && e.left > 0 {
+	e.left -= int64(n)
+	if err == io.EOF && e.left > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
 }
 
 type download struct {
-	exact
+	exactReader
 	body   io.Closer
 	finish func()
 }

@@ -15,17 +15,17 @@ import (
 	"github.com/countersign/countersign/internal/guest/outcome"
 )
 
-// sandbox is a session. All that must outlast this process is kept inside the session.
+// sandbox is one Azure session. Any state that must outlast this process is kept inside the session.
 type sandbox struct {
 	*backend
 	id string
 
 	mu     sync.Mutex
-	latest *launch
+	latest *startRequest
 }
 
-// launch is the one request that carried a block.
-type launch struct {
+// startRequest tracks the single HTTP request that sent a block to the session.
+type startRequest struct {
 	block  string
 	cancel context.CancelFunc
 	// done is closed once err is set.
@@ -51,34 +51,39 @@ func (s *sandbox) Start(ctx context.Context, run backends.Run) error {
 	if run.Language != "python" || len(run.Code) > maxCode {
 		return fmt.Errorf("%w: an Azure session takes only Python, up to %d KiB", backends.ErrNotStarted, maxCode>>10)
 	}
-	o := order{
+	o := wrapperRequest{
 		Op: "start", Block: blockKey(run.Block), Code: []byte(run.Code), Filename: run.Filename,
 		Timeout: max(run.Timeout.Seconds(), 0.001), Env: s.env(), Notebook: s.profile.Notebook,
 	}
-	// A cell's request lasts as long as the cell, which the caller must be free to kill. So it
-	// is left under way, and a replaced session has to be found out beforehand.
-	sent, life := make(chan struct{}), ctx
+	// A notebook cell's request lasts as long as the cell runs, and the caller must be able to kill the cell
+	// meanwhile. So Start returns while that request is still in flight, and must check first that Azure has not
+	// replaced the session.
+	sent := make(chan struct{})
+	requestCtx := ctx
 	if o.Notebook {
 		if err := s.Renew(ctx); err != nil {
 			return fmt.Errorf("%w: %w", backends.ErrNotStarted, err)
 		}
-		o.sent, life = func() { close(sent) }, context.WithoutCancel(ctx)
+		o.sent = func() { close(sent) }
+		requestCtx = context.WithoutCancel(ctx)
 	}
-	life, cancel := context.WithCancel(life)
-	l := &launch{block: run.Block, cancel: cancel, done: make(chan struct{})}
+	requestCtx, cancel := context.WithCancel(requestCtx)
+	l := &startRequest{block: run.Block, cancel: cancel, done: make(chan struct{})}
 	s.mu.Lock()
 	s.latest = l
 	s.mu.Unlock()
 	go func() {
 		defer close(l.done)
 		defer cancel()
-		switch _, err := s.ask(life, o); {
+		_, err := s.callWrapper(requestCtx, o)
+		switch {
 		case errors.Is(err, backends.ErrNotStarted) && !o.Notebook:
 			l.err = err
 		case errors.Is(err, errUnsent), errors.Is(err, backends.ErrLost) && !o.Notebook:
 			l.err = fmt.Errorf("%w: %w", backends.ErrNotStarted, err)
 		case err != nil:
-			// Not wrapped: a cell can write its own request's reply, so nothing follows from that.
+			// The error is not wrapped: a cell can forge the reply to its own request, so callers must not act on the
+			// error's kind.
 			l.err = fmt.Errorf("start the block: %s", err.Error())
 		}
 	}()
@@ -97,9 +102,9 @@ func (s *sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, erro
 	s.mu.Lock()
 	l := s.latest
 	s.mu.Unlock()
-	taken := false
+	accepted := false
 	if l != nil && l.block == block {
-		// Asking sooner could overtake the block, and take its claim.
+		// Wait for the start request first. A "wait" that arrived before it would mark the block as never to run.
 		select {
 		case <-l.done:
 		case <-ctx.Done():
@@ -108,23 +113,23 @@ func (s *sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, erro
 		if errors.Is(l.err, backends.ErrNotStarted) {
 			return outcome.Outcome{}, l.err
 		}
-		taken = l.err == nil
+		accepted = l.err == nil
 	}
 	for {
-		r, err := s.ask(ctx, order{Op: "wait", Block: blockKey(block)})
+		r, err := s.callWrapper(ctx, wrapperRequest{Op: "wait", Block: blockKey(block)})
 		switch {
-		case errors.Is(err, backends.ErrNotStarted) && taken:
-			return outcome.Outcome{}, fmt.Errorf("%w: the session took the block, and has no record of it", backends.ErrResultLost)
+		case errors.Is(err, backends.ErrNotStarted) && accepted:
+			return outcome.Outcome{}, fmt.Errorf("%w: the session accepted the block, but has no record of it", backends.ErrResultLost)
 		case err != nil:
 			return outcome.Outcome{}, err
 		case r.Outcome != nil:
-			return checked(*r.Outcome)
+			return validateOutcome(*r.Outcome)
 		}
 	}
 }
 
-// checked keeps a forged outcome within the bounds of a true one.
-func checked(o outcome.Outcome) (outcome.Outcome, error) {
+// validateOutcome refuses an outcome that exceeds the limits of a real one, since a block could have forged it.
+func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 	ok := slices.Contains([]outcome.End{outcome.Exited, outcome.TimedOut, outcome.Killed}, o.End) &&
 		o.Attempt == "" && o.Connections == nil && len(o.Files) <= outcome.MaxFiles && len(o.Output.Order) <= 4*outcome.Keep+8
 	for _, s := range o.Output.Streams {
@@ -147,26 +152,27 @@ func (s *sandbox) Tail(context.Context, string, [2]int64) ([]outcome.Chunk, erro
 
 func (s *sandbox) Kill(ctx context.Context, block string) error {
 	if s.profile.Notebook {
-		// A running cell holds up every execution, but its supervisor looks out for this file.
+		// A running cell blocks every other execution, so upload a stop file, for which the cell's supervisor polls.
 		if err := s.upload(ctx, stagingPrefix+"stop-"+blockKey(block), 1, strings.NewReader("!")); err != nil {
 			return fmt.Errorf("interrupt the cell: %w", err)
 		}
 	}
-	if _, err := s.ask(ctx, order{Op: "kill", Block: blockKey(block)}); err != nil && !errors.Is(err, backends.ErrResultLost) {
+	if _, err := s.callWrapper(ctx, wrapperRequest{Op: "kill", Block: blockKey(block)}); err != nil && !errors.Is(err, backends.ErrResultLost) {
 		return fmt.Errorf("stop the block: %w", err)
 	}
 	return nil
 }
 
-// Renew asks after the session first, because an execution would allocate a missing one.
-// The marker decides: a session without it was not made by Create, and the wrapper does nothing there.
+// Renew looks the session up first, because an execution would allocate a new session in place of a missing one. The
+// marker that Create leaves in the session is the final check: without it, the wrapper does nothing and reports the
+// session as lost.
 func (s *sandbox) Renew(ctx context.Context) error {
 	err := s.pool.call(ctx, http.MethodGet, "/session", s.session(), nil)
-	if noSession(err) {
+	if isNoSession(err) {
 		return backends.ErrLost
 	}
 	// Any other failure, such as a role that may not read sessions, is left for the execution to confirm.
-	_, err = s.ask(ctx, order{Op: "check"})
+	_, err = s.callWrapper(ctx, wrapperRequest{Op: "check"})
 	return err
 }
 

@@ -34,8 +34,8 @@ var (
 	boot string
 )
 
-// order is one operation for the wrapper.
-type order struct {
+// wrapperRequest is one operation for the wrapper.
+type wrapperRequest struct {
 	Op       string            `json:"op"`
 	Sources  map[string][]byte `json:"sources,omitempty"`
 	Block    string            `json:"block,omitempty"`
@@ -71,7 +71,7 @@ var failures = map[string]error{
 
 var (
 	errGarbled = errors.New("the session's reply is incomplete or garbled")
-	piece      = regexp.MustCompile(`^ (\d{1,9}) ([0-9a-f]{64}) ([A-Za-z0-9+/=]+)`)
+	replyPiece = regexp.MustCompile(`^ (\d{1,9}) ([0-9a-f]{64}) ([A-Za-z0-9+/=]+)`)
 )
 
 func wrapperSources() map[string][]byte {
@@ -85,10 +85,10 @@ func wrapperSources() map[string][]byte {
 	return sources
 }
 
-// program is the Python for an order. It leaves no name behind in the kernel.
-func (o order) program(nonce string, offset int) string {
+// program returns the Python code that performs the request. It defines no variable in the kernel.
+func (o wrapperRequest) program(nonce string, offset int) string {
 	text, _ := json.Marshal(struct {
-		order
+		wrapperRequest
 		Workspace string `json:"workspace"`
 		State     string `json:"state"`
 		Nonce     string `json:"nonce"`
@@ -99,29 +99,34 @@ func (o order) program(nonce string, offset int) string {
 	return fmt.Sprintf("# countersign: %s\n__import__('builtins').exec(%+q, {'__name__': 'countersign', 'REQUEST': %+q})\n", o.Op, boot+"serve(REQUEST)\n", text)
 }
 
-// ask has the wrapper carry out an order, which is sent once. What the service
-// cuts from the reply is fetched by further executions that only read.
-func (s *sandbox) ask(ctx context.Context, o order) (reply, error) {
+// callWrapper sends a request to the wrapper, exactly once. If the service truncates the reply, the rest is fetched by
+// further executions that only read.
+func (s *sandbox) callWrapper(ctx context.Context, o wrapperRequest) (reply, error) {
 	nonce := rand.Text()
 	var packed []byte
-	for ; ; o = (order{Op: "more"}) {
+	for {
 		stdout, err := s.pool.execute(ctx, s.session(), o.program(nonce, len(packed)), o.sent)
 		if err != nil && len(packed) > 0 {
-			return reply{}, fmt.Errorf("%w: %s", errGarbled, err.Error()) // not errUnsent: the order itself did go
-		} else if err != nil {
+			return reply{}, fmt.Errorf("%w: %s", errGarbled, err.Error()) // not errUnsent: the request itself was sent
+		}
+		if err != nil {
 			return reply{}, err
 		}
 		_, rest, _ := strings.Cut(stdout, nonce)
-		match := piece.FindStringSubmatch(rest)
+		match := replyPiece.FindStringSubmatch(rest)
 		if match == nil {
 			return reply{}, errGarbled
 		}
 		packed = append(packed, match[3]...)
-		if total, _ := strconv.Atoi(match[1]); total > maxReply {
+		total, _ := strconv.Atoi(match[1])
+		if total > maxReply {
 			return reply{}, errGarbled
-		} else if len(packed) < total {
+		}
+		if len(packed) < total {
+			o = wrapperRequest{Op: "more"}
 			continue
-		} else if fmt.Sprintf("%x", sha256.Sum256(packed)) != match[2] {
+		}
+		if fmt.Sprintf("%x", sha256.Sum256(packed)) != match[2] {
 			return reply{}, errGarbled
 		}
 		return unpack(string(packed))

@@ -27,8 +27,8 @@ const (
 	nobody   = 65534
 )
 
-// user is who runs the code: nobody, or with a bound folder the worker's own
-// user, so that the operator can read and remove what is left there.
+// user returns the user that runs the code. That is nobody, unless the workspace is a host folder and the worker is
+// not root. Then it is the worker's own user, so that the operator can read and remove what is left there.
 func user(spec backends.Spec) (uid, gid int) {
 	if spec.WorkDir == "" || os.Getuid() == 0 {
 		return nobody, nobody
@@ -36,7 +36,7 @@ func user(spec backends.Spec) (uid, gid int) {
 	return os.Getuid(), os.Getgid()
 }
 
-// containerConfig is the whole of a sandbox's lock-down.
+// containerConfig returns the container's settings, which hold all of a sandbox's isolation.
 func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*container.Config, *container.HostConfig) {
 	p := b.profile
 	uid, gid := user(spec)
@@ -52,7 +52,8 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*cont
 		WorkingDir:  "/",
 		Labels:      b.labels(spec.ID, spec.Session),
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
-		// The guest ignores the polite signal, since a block could send it. An engine that is stopping need not wait.
+		// The guest ignores SIGTERM, since a block could send it. With SIGKILL, an engine that is stopping does not
+		// wait for it.
 		StopSignal: "SIGKILL",
 		// Without StdinOnce, the guest's input outlives each worker that attaches.
 		OpenStdin: true,
@@ -112,14 +113,15 @@ func gpuRequests(gpus string) []container.DeviceRequest {
 	}
 	request := container.DeviceRequest{Capabilities: [][]string{{"gpu"}}, Count: -1}
 	if ids, ok := strings.CutPrefix(gpus, "device="); ok {
-		request.Count, request.DeviceIDs = 0, strings.Split(ids, ",")
+		request.Count = 0
+		request.DeviceIDs = strings.Split(ids, ",")
 	} else if count, err := strconv.Atoi(gpus); err == nil {
 		request.Count = count
 	}
 	return []container.DeviceRequest{request}
 }
 
-// guestSetup is what the guest is told of the container.
+// guestSetup returns the description of the container that is sent to the guest.
 func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 	p := b.profile
 	setup := protocol.Setup{
@@ -147,11 +149,17 @@ func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 		setup.Names = append(setup.Names, rule.Host)
 	}
 	if !setup.Proxy {
-		// A model's habitual "pip install" then succeeds or fails like any command, and halts nothing.
+		// Models often run "pip install". With no index, pip makes no connection, so it succeeds or fails like any
+		// other command and does not halt the block.
 		setup.Env["PIP_NO_INDEX"] = "1"
 		return setup
 	}
-	for name, value := range map[string]string{"http_proxy": "http://" + protocol.ProxyAddress, "https_proxy": "http://" + protocol.ProxyAddress, "no_proxy": "localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1," + hostname} {
+	proxyEnv := map[string]string{
+		"http_proxy":  "http://" + protocol.ProxyAddress,
+		"https_proxy": "http://" + protocol.ProxyAddress,
+		"no_proxy":    "localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1," + hostname,
+	}
+	for name, value := range proxyEnv {
 		setup.Env[name], setup.Env[strings.ToUpper(name)] = value, value
 	}
 	return setup

@@ -25,12 +25,15 @@ func configDir() string {
 func newClient(configured string) (*client.Client, error) {
 	host := cmp.Or(configured, os.Getenv(client.EnvOverrideHost))
 	var tlsOptions *tlsconfig.Options
+	verify := os.Getenv(client.EnvTLSVerify) != ""
+	wantsTLS := verify || os.Getenv("DOCKER_TLS") != ""
 	if host == "" {
 		var err error
-		if host, tlsOptions, err = currentContext(); err != nil {
+		host, tlsOptions, err = currentContext()
+		if err != nil {
 			return nil, err
 		}
-	} else if verify := os.Getenv(client.EnvTLSVerify) != ""; strings.HasPrefix(host, "tcp://") && (verify || os.Getenv("DOCKER_TLS") != "") {
+	} else if wantsTLS && strings.HasPrefix(host, "tcp://") {
 		tlsOptions = tlsFiles(cmp.Or(os.Getenv(client.EnvOverrideCertPath), configDir()), !verify)
 	}
 	if strings.HasPrefix(host, "ssh://") {

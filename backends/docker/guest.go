@@ -46,7 +46,8 @@ func (e *Engine) guestVolume(ctx context.Context, imageID, arch string) (string,
 	return name, nil
 }
 
-// reinstalledGuest checks the guest's volume, which may have been pruned, and reports whether that has had to be filled since the given time.
+// reinstalledGuest installs the guest again if its volume was pruned, and reports whether the guest has been installed
+// since the given time.
 func (e *Engine) reinstalledGuest(ctx context.Context, imageID, arch string, since time.Time) bool {
 	e.guestMu.Lock()
 	delete(e.guests, arch)
@@ -75,14 +76,16 @@ func (e *Engine) install(ctx context.Context, volume, imageID string, binary []b
 		return nil
 	}
 	e.installedAt = time.Now()
-	// The link comes last, so another worker never starts half a guest.
+	// The symbolic link is written last, so that another worker never starts a partly copied guest.
 	var archive bytes.Buffer
-	w, file := tar.NewWriter(&archive), "guest-"+rand.Text()
+	w := tar.NewWriter(&archive)
+	file := "guest-" + rand.Text()
 	err = w.WriteHeader(&tar.Header{Name: file, Mode: 0o555, Size: int64(len(binary))})
 	if err == nil {
 		_, err = w.Write(binary)
 	}
-	if err := errors.Join(err, w.WriteHeader(&tar.Header{Name: "guest", Typeflag: tar.TypeSymlink, Linkname: file}), w.Close()); err != nil {
+	linkErr := w.WriteHeader(&tar.Header{Name: "guest", Typeflag: tar.TypeSymlink, Linkname: file})
+	if err := errors.Join(err, linkErr, w.Close()); err != nil {
 		return err
 	}
 	return e.client.CopyToContainer(ctx, e.name(id), guestDir, &archive, container.CopyToContainerOptions{})

@@ -12,10 +12,10 @@ import (
 )
 
 // checkMounts refuses a mount that would give a sandbox an engine's socket or
-// Countersign's own keys. A read-only mount does not stop a connect.
+// Countersign's own keys. A socket can be connected to even through a read-only mount.
 func (b *backend) checkMounts() error {
 	mounts := b.profile.Mounts
-	if b.profile.WorkDir != "" { // a session's name can choose any folder in it
+	if b.profile.WorkDir != "" { // a session's name can select any folder in work_dir, so all of it is checked
 		mounts = append(slices.Clone(mounts), config.Mount{Source: b.profile.WorkDir})
 	}
 	if len(mounts) == 0 {
@@ -34,12 +34,12 @@ func (b *backend) checkMounts() error {
 		forbidden[file] = "a credential"
 	}
 	for _, m := range mounts {
-		source := resolved(m.Source)
+		source := resolveLinks(m.Source)
 		if info, err := os.Stat(source); err == nil && info.Mode()&(fs.ModeSocket|fs.ModeDevice) != 0 {
 			return fmt.Errorf("the mount of %s is a socket or device: remove it from the profile", m.Source)
 		}
 		for path, what := range forbidden {
-			if filepath.IsAbs(path) && (config.Within(resolved(path), source) || config.Within(source, resolved(path))) {
+			if filepath.IsAbs(path) && (config.Within(resolveLinks(path), source) || config.Within(source, resolveLinks(path))) {
 				return fmt.Errorf("the mount of %s would expose %s, which is %s: mount a narrower folder", m.Source, path, what)
 			}
 		}
@@ -47,12 +47,13 @@ func (b *backend) checkMounts() error {
 	return nil
 }
 
-// resolved follows the links in as much of a path as exists.
-func resolved(path string) string {
+// resolveLinks follows the links in as much of a path as exists.
+func resolveLinks(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
-	} else if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolved(parent), filepath.Base(path))
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolveLinks(parent), filepath.Base(path))
 	}
 	return path
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // A watched container needs a seccomp profile of its own, because the engine's
-// default answers mount and its like before the guest's filter could see them.
+// default refuses mount and similar calls before the guest's filter could see them.
 // The API takes only whole profiles, so this is a whole allow-list.
 
 // ordinaryCalls are what an unprivileged program needs. The engine skips names that an architecture lacks.
@@ -56,7 +56,7 @@ const watchedCalls = `
 bpf chroot delete_module finit_module fsmount fsopen fspick init_module kexec_file_load kexec_load mount
 mount_setattr move_mount open_tree pivot_root setns umount2 unshare`
 
-// socketFamilies are Unix, IPv4, IPv6 and netlink, and for the guest to refuse, packet and vsock.
+// socketFamilies are Unix, IPv4, IPv6 and netlink, plus packet and vsock, which the guest's filter refuses.
 var socketFamilies = []int{1, 2, 10, 16, 17, 40}
 
 var seccompProfile = sync.OnceValue(func() string {

@@ -23,7 +23,7 @@ import (
 	"github.com/countersign/countersign/internal/guest/remote"
 )
 
-// hostEnvironment is all that a block inherits of the worker's.
+// hostEnvironment returns the only variables that a block inherits from the worker.
 func hostEnvironment() []string {
 	env := []string{}
 	for _, name := range []string{"PATH", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"} {
@@ -46,8 +46,10 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 	}
 	dir := b.folder(spec.ID)
 	cmd := exec.Command(binary, "-lease", b.Lease.String())
-	// A session of its own, so that a Ctrl-C meant for the worker does not reach it.
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = dir, hostEnvironment(), &syscall.SysProcAttr{Setsid: true}
+	// The guest gets its own process session, so that a Ctrl-C meant for the worker does not reach it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir = dir
+	cmd.Env = hostEnvironment()
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	if err := cmp.Or(inErr, outErr, cmd.Start()); err != nil {
@@ -57,7 +59,7 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 	stop := sync.OnceValue(func() error {
 		err := errors.Join(stdin.Close(), cmd.Wait())
 		if err != nil {
-			killStrays(dir)
+			killOrphans(dir)
 		}
 		return err
 	})
@@ -77,16 +79,22 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 	return s, nil
 }
 
-// killStrays ends what a guest left running when it was killed itself. A sandbox's processes are known by their home.
-func killStrays(dir string) {
+// killOrphans kills the processes that a guest left running when it was itself killed. It recognises a sandbox's
+// processes by their HOME variable.
+func killOrphans(dir string) {
 	mark := "HOME=" + filepath.Join(dir, "home")
-	for round, found := 0, true; found && round < 100; round++ {
+	found := true
+	for round := 0; found && round < 100; round++ {
 		found = false
 		paths, _ := filepath.Glob("/proc/[0-9]*/environ")
 		for _, path := range paths {
-			if env, _ := os.ReadFile(path); slices.Contains(strings.Split(string(env), "\x00"), mark) {
-				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-				found = syscall.Kill(pid, syscall.SIGKILL) == nil || found
+			env, _ := os.ReadFile(path)
+			if !slices.Contains(strings.Split(string(env), "\x00"), mark) {
+				continue
+			}
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			if syscall.Kill(pid, syscall.SIGKILL) == nil {
+				found = true
 			}
 		}
 	}
@@ -100,12 +108,13 @@ type stdio struct {
 
 func (s stdio) Close() error { return s.stop() }
 
-// successor is a new guest on an old folder. It cannot know what its predecessor started.
-type successor struct {
+// reattachedSandbox is a new guest on an existing sandbox folder. It cannot know which blocks the previous guest
+// started.
+type reattachedSandbox struct {
 	*remote.Sandbox
 }
 
-func (s *successor) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
+func (s *reattachedSandbox) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
 	o, err := s.Sandbox.Wait(ctx, block)
 	if errors.Is(err, backends.ErrNotStarted) {
 		err = fmt.Errorf("%w, because a local block ends with its worker or its guest", backends.ErrResultLost)

@@ -1,7 +1,7 @@
 // Package local runs blocks on the host, with no sandbox at all.
 //
 // It uses the guest as a child process, for the same time limits, output caps
-// and results as elsewhere. The guest kills every process below it when the worker goes.
+// and results as elsewhere. The guest kills every process below it when the worker exits.
 package local
 
 import (
@@ -43,21 +43,24 @@ func New(options Options) backends.Backend { return backend{options} }
 // readyFile marks a folder whose Create finished.
 const readyFile = "ready"
 
-// folder avoids the colon, which would split a PATH. No ID has a plus sign.
+// folder returns a sandbox's folder. A colon in the ID would split PATH, so it becomes a plus sign, which no ID
+// contains.
 func (b backend) folder(id string) string {
 	return filepath.Join(b.Dir, strings.ReplaceAll(id, ":", "+"))
 }
 
-func (b backend) allowed() error {
+func (b backend) checkAllowed() error {
 	if !b.AllowUnsandboxed {
 		return fmt.Errorf("the profile %s runs code on the host, which only `countersign serve --allow-unsandboxed` does", b.Profile.Name)
-	} else if runtime.GOOS != "linux" {
+	}
+	if runtime.GOOS != "linux" {
 		return errors.New("the local backend needs Linux, to be sure of ending every process that a block starts: use Docker")
 	}
 	return nil
 }
 
-// python is the interpreter of the operator's environment, or the one that makes each sandbox's.
+// python returns the interpreter of the profile's virtual environment or, without one, the interpreter that creates an
+// environment for each sandbox.
 func (b backend) python() string {
 	if b.Profile.Venv != "" {
 		return filepath.Join(b.Profile.Venv, "bin", "python")
@@ -76,7 +79,7 @@ func (b backend) runPython(ctx context.Context, args ...string) (string, error) 
 }
 
 func (b backend) Resolve(ctx context.Context) (backends.Image, error) {
-	if err := b.allowed(); err != nil {
+	if err := b.checkAllowed(); err != nil {
 		return backends.Image{}, err
 	}
 	if _, err := exec.LookPath(b.python()); err != nil {
@@ -97,7 +100,7 @@ func (b backend) Resolve(ctx context.Context) (backends.Image, error) {
 }
 
 func (b backend) Packages(ctx context.Context) ([]string, error) {
-	if err := b.allowed(); err != nil || b.Profile.Venv == "" { // a new environment has only pip
+	if err := b.checkAllowed(); err != nil || b.Profile.Venv == "" { // a new environment has only pip
 		return nil, err
 	}
 	output, err := b.runPython(ctx, "-c", remote.ListPackages)
@@ -105,7 +108,7 @@ func (b backend) Packages(ctx context.Context) ([]string, error) {
 }
 
 func (b backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := b.allowed(); err != nil {
+	if err := b.checkAllowed(); err != nil {
 		return nil, err
 	}
 	if err := b.Remove(ctx, spec.ID); err != nil {
@@ -126,7 +129,8 @@ func (b backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandb
 	if err != nil {
 		return nil, err
 	}
-	if err = s.Init(ctx); err == nil {
+	err = s.Init(ctx)
+	if err == nil {
 		err = os.WriteFile(filepath.Join(dir, readyFile), nil, 0o600)
 	}
 	if err != nil {
@@ -137,7 +141,7 @@ func (b backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandb
 }
 
 func (b backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := b.allowed(); err != nil {
+	if err := b.checkAllowed(); err != nil {
 		return nil, err
 	}
 	for _, needed := range []string{filepath.Join(b.folder(spec.ID), readyFile), b.workspace(spec)} {
@@ -145,17 +149,17 @@ func (b backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandb
 			return nil, backends.ErrLost
 		}
 	}
-	killStrays(b.folder(spec.ID))
+	killOrphans(b.folder(spec.ID))
 	s, err := b.start(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return &successor{Sandbox: s}, nil
+	return &reattachedSandbox{Sandbox: s}, nil
 }
 
 func (b backend) Remove(_ context.Context, id string) error {
 	dir := b.folder(id)
-	killStrays(dir)
+	killOrphans(dir)
 	if os.RemoveAll(dir) == nil {
 		return nil
 	}

@@ -1,4 +1,4 @@
-"""Runs inside an Azure session, and gives blocks what the service lacks: an exit code, a time limit and a claim.
+"""Runs inside an Azure session, and adds what the service lacks: exit codes, time limits and at-most-once runs.
 
 Every request carries boot.py. The other modules are installed when the session is made.
 """
@@ -9,4 +9,4 @@ Json = dict[str, Any]
 
 
 class Failure(Exception):
-    """An answer that the backend turns into one of its errors. The argument names which."""
+    """A failure that the backend turns into one of its errors. The argument names which."""

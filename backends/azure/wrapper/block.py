@@ -1,4 +1,4 @@
-"""What a session remembers of one block: its claim, its code and its result."""
+"""A session's record of one block: its code, its result, and its claim, which says whether it may run."""
 
 import base64
 import contextlib
@@ -27,7 +27,7 @@ class Block:
         os.makedirs(self.folder, exist_ok=True)
 
     def claim(self, purpose: str) -> bool:
-        """Settles for good whether the block is to "run" or "never" run. Only the first caller succeeds."""
+        """Records permanently whether the block is to "run" or "never" run. Only the first caller succeeds."""
         try:
             os.symlink(purpose, f"{self.folder}/claim")
         except FileExistsError:
@@ -73,21 +73,21 @@ class Block:
             json.dump(reply, file)
         os.rename(f"{self.folder}/result.new", f"{self.folder}/result")
 
-    def store_unrun(self, error: Exception) -> None:
-        """Reports a failure to set the block up as a shell would. An earlier block may be its cause."""
+    def store_setup_failure(self, error: Exception) -> None:
+        """Stores a setup failure as exit code 126, like a shell. An earlier block may have caused it."""
         capture = Capture()
         capture.write(1, f"The block could not be set up: {error}\n".encode(errors="replace"))
         times = {"started_at": now(), "finished_at": now()}
         self.store({"outcome": {"end": "exited", "exit_code": 126, "output": capture.output(), **times}})
 
-    def forgone(self) -> bool:
-        """Reports whether the block will never run, and settles on that if nothing is settled yet."""
+    def will_never_run(self) -> bool:
+        """Reports whether the block will never run, first claiming it as "never" if it is unclaimed."""
         self.claim("never")
         return os.readlink(f"{self.folder}/claim") == "never"
 
     def wait(self, seconds: float) -> Json:
         """Returns the stored reply, or an empty one while the block runs."""
-        if self.forgone():
+        if self.will_never_run():
             return {"failure": "not_started"}
         deadline = time.monotonic() + seconds
         while (lock := self.lock()) is None:

@@ -1,4 +1,4 @@
-"""The code of every execute request: checks the session's marker, has one operation done, and prints the reply."""
+"""The code of every execute request: checks the session's marker, performs one operation, and prints the reply."""
 
 import base64
 import contextlib
@@ -39,7 +39,7 @@ def perform(request: dict[str, Any]) -> bytes:
         finally:
             sys.path.remove(state)
         return json.dumps(notebook.start(request, command)).encode()
-    # In a process of its own, which nothing that a cell did to the kernel can upset.
+    # Run in a separate process, so that changes that a cell made to the kernel cannot affect the operation.
     env = dict(os.environ, LC_ALL="C.UTF-8")
     done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, cwd=state, env=env)
     if done.returncode != 0:
@@ -47,7 +47,7 @@ def perform(request: dict[str, Any]) -> bytes:
     return done.stdout
 
 
-def keep(path: str, reply: str) -> None:
+def save_reply(path: str, reply: str) -> None:
     for old in os.scandir(os.path.dirname(path)):
         with contextlib.suppress(OSError):
             if old.stat().st_mtime < time.time() - 600:
@@ -66,7 +66,7 @@ def serve(text: str) -> None:
     else:
         reply = base64.b64encode(zlib.compress(perform(request))).decode()
         if len(reply) > 512:
-            keep(kept, reply)
+            save_reply(kept, reply)
     piece = reply[request["offset"] :][: request["piece"]]
     sys.stdout.write(f"{request['nonce']} {len(reply)} {hashlib.sha256(reply.encode()).hexdigest()} {piece}\n")
     sys.stdout.flush()

@@ -18,7 +18,7 @@ class Stream:
 class Capture:
     def __init__(self) -> None:
         self.streams = (Stream(), Stream())
-        # Each turn is a stream's index, and where a stretch of it starts and ends.
+        # A turn is an unbroken stretch of output from one stream: [stream index, start offset, end offset].
         self.turns: list[list[int]] = []
 
     def kept(self, turn: list[int]) -> int:

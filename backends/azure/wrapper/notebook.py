@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from . import Json, workspace
 from .block import Block
 
-# A restarted kernel imports this module again, and so has another name.
+# Identifies this kernel process. A restarted kernel imports this module again, and so gets a new value.
 KERNEL = os.urandom(8).hex()
 # These outlive a cell, since a logging handler keeps the stream that it was made with.
 STREAMS = [
@@ -134,10 +134,10 @@ def start(request: Json, command: list[str]) -> Json:
             reads, writes = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
             for fd in reads + writes:
                 stack.callback(os.close, fd)
-            order = dict(request, op="watch", code="", pipes=reads, before=workspace.snapshot(block.root))
+            watch_request = dict(request, op="watch", code="", pipes=reads, before=workspace.snapshot(block.root))
             path = block.write_code()
             prepare(block)
-            order["restarted"] = restarted(request["state"])
+            watch_request["restarted"] = restarted(request["state"])
             watcher = subprocess.Popen(
                 command,
                 cwd=request["state"],
@@ -147,14 +147,14 @@ def start(request: Json, command: list[str]) -> Json:
                 pass_fds=(lock, *reads),
                 start_new_session=True,
             )
-            stack.enter_context(watcher)  # leaving waits for it, and so for the result
+            stack.enter_context(watcher)  # on exit, waits for the supervisor and so for the result
             assert watcher.stdin and watcher.stdout
-            watcher.stdin.write(json.dumps(order).encode())
+            watcher.stdin.write(json.dumps(watch_request).encode())
             watcher.stdin.close()
             if not watcher.stdout.read(1):
                 raise RuntimeError("its supervisor did not start")
         except Exception as error:
-            block.store_unrun(error)
+            block.store_setup_failure(error)
             return {}
         status, kernel = 1, os.getpid()
         try:

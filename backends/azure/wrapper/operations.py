@@ -14,7 +14,7 @@ def start(block: Block) -> Json:
 
     # The supervisor inherits the lock, and outlives this request.
     if block.begin() is None:
-        return {"failure": "not_started"} if block.forgone() else {}
+        return {"failure": "not_started"} if block.will_never_run() else {}
     if os.fork() != 0:
         return {}
     try:
@@ -50,7 +50,7 @@ def perform(request: Json) -> Json:
 
             supervisor.watch_cell(Block(request))
         case "wait":
-            # Briefly, since the kernel does one request at a time and a kill may be next.
+            # Wait only briefly, since the kernel does one request at a time and a kill may be next.
             return Block(request).wait(1)
         case "kill":
             kill(Block(request))

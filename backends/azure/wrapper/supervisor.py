@@ -79,7 +79,7 @@ class Watch:
 
 def run_process(block: Block) -> None:
     try:
-        # Orphans come to this process, so that none escapes by leaving its parent or its session.
+        # Adopt orphaned processes, so that none escapes by leaving its parent or its session.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         before = workspace.snapshot(block.root)
         env = {name: os.environ[name] for name in INHERITED if name in os.environ}
@@ -96,7 +96,7 @@ def run_process(block: Block) -> None:
             start_new_session=True,
         )
     except (Failure, OSError, ValueError) as error:
-        block.store_unrun(error)
+        block.store_setup_failure(error)
         return
     os.close(out_end)
     os.close(err_end)
@@ -107,7 +107,7 @@ def run_process(block: Block) -> None:
 
 
 def watch_cell(block: Block) -> None:
-    """Watches the cell that this process's parent, the kernel, runs once it reads a byte from here."""
+    """Watches a cell. The kernel, this process's parent, starts the cell once this process writes a byte to stdout."""
     request, kernel = block.request, os.getppid()
     *pipes, status = request["pipes"]
     watch = Watch(block, pipes, request["before"])

@@ -17,10 +17,12 @@ func (c *call) execute() {
 	}
 	decoder := json.NewDecoder(c.r.Body)
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&request); err == nil && request.Properties != nil {
+	err := decoder.Decode(&request)
+	if err == nil && request.Properties != nil {
 		c.refuse(http.StatusBadRequest, "SessionPropertiesMissing", "the fields belong at the top level")
 		return
-	} else if err != nil || c.r.Header.Get("Content-Type") != "application/json" || request.TimeoutInSeconds < 1 || request.TimeoutInSeconds > 220 ||
+	}
+	if err != nil || c.r.Header.Get("Content-Type") != "application/json" || request.TimeoutInSeconds < 1 || request.TimeoutInSeconds > 220 ||
 		!strings.EqualFold(request.CodeInputType, "inline") || !strings.EqualFold(request.ExecutionType, "synchronous") || len(request.Code) > 100<<10 {
 		c.refuse(http.StatusBadRequest, "SessionRequestValidationFailed", "bad execution")
 		return
@@ -32,13 +34,13 @@ func (c *call) execute() {
 	if s == nil {
 		return
 	}
-	s.turn.Lock()
+	s.execMu.Lock()
 	if c.block {
 		c.locked(func() { c.counts.BlocksRun++ })
 	}
 	began := time.Now()
 	ran := s.run(request.Code, time.Duration(request.TimeoutInSeconds)*time.Second)
-	s.turn.Unlock()
+	s.execMu.Unlock()
 
 	limit := cmp.Or(request.OutputStreamsMaxLength, 4096)
 	limit = min(limit, cmp.Or(c.MaxOutput, limit))
@@ -52,7 +54,8 @@ func (c *call) execute() {
 		result["executionResult"] = c.Result
 	}
 	id := cmp.Or(c.r.Header.Get("operation-id"), rand.Text())
-	body, status := object{"id": id, "identifier": c.identifier, "status": ran.Status, "result": result}, http.StatusOK
+	body := object{"id": id, "identifier": c.identifier, "status": ran.Status, "result": result}
+	status := http.StatusOK
 	if c.Running {
 		s.results.Store(id, body)
 		body = object{"id": id, "identifier": c.identifier, "status": "Running"}
@@ -74,9 +77,11 @@ func (c *call) execute() {
 }
 
 func (c *call) getExecution(id string) {
-	if s := c.session(true); s == nil {
+	s := c.session(true)
+	if s == nil {
 		return
-	} else if body, ok := s.results.LoadAndDelete(id); ok {
+	}
+	if body, ok := s.results.LoadAndDelete(id); ok {
 		c.answer(http.StatusOK, body.(object))
 	} else {
 		c.refuse(http.StatusNotFound, "ExecutionNotFound", "no such execution")

@@ -18,7 +18,7 @@ var validIdentifier = regexp.MustCompile(`^[A-Za-z0-9-]{4,128}$`)
 
 type object = map[string]any
 
-// call is one request, with the variant that held when it came.
+// call is one request, with the Variant that was set when it arrived.
 type call struct {
 	*Server
 	Variant
@@ -32,12 +32,15 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	c := &call{Server: s, w: w, r: r, identifier: r.URL.Query().Get("identifier")}
 	if r.URL.Path == poolPath+"/executions" {
 		body, _ := io.ReadAll(r.Body)
-		r.Body, c.block = io.NopCloser(bytes.NewReader(body)), bytes.Contains(body, []byte(`"# countersign: start\n`))
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		c.block = bytes.Contains(body, []byte(`"# countersign: start\n`))
 	}
 	var fault Fault
 	var authorised bool
 	s.locked(func() {
-		c.Variant, fault, authorised = s.variant, s.fault, r.Header.Get("Authorization") == "Bearer "+s.valid
+		c.Variant = s.variant
+		fault = s.fault
+		authorised = r.Header.Get("Authorization") == "Bearer "+s.valid
 		if c.identifier != "" {
 			s.seen[c.identifier] = true
 		}
@@ -57,12 +60,15 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		held := httptest.NewRecorder()
 		c.w = held
 		c.route()
-		if c.w = w; !c.strike(fault) {
+		c.w = w
+		if !c.applyFault(fault) {
 			w.WriteHeader(held.Code)
 			_, _ = held.Body.WriteTo(w)
 		}
-	case !c.strike(fault):
-		c.route()
+	default:
+		if !c.applyFault(fault) {
+			c.route()
+		}
 	}
 }
 
@@ -118,7 +124,8 @@ func (c *call) refuse(status int, code, message string) {
 	}
 }
 
-// refuseMissing always gives its code: no source shows this answer without one.
+// refuseMissing reports a missing session. It always includes the error code, since no report of the service shows
+// this error without one.
 func (c *call) refuseMissing() {
 	if c.Errors != ErrorBare {
 		c.Errors = ErrorEnvelope
@@ -140,7 +147,8 @@ func (c *call) page(member string, entries []object) {
 	case LinkPresent:
 		skip, _ := strconv.Atoi(query.Get("skip"))
 		skip = min(max(skip, 0), len(entries))
-		if body[member] = entries[skip:min(skip+1, len(entries))]; skip+1 < len(entries) {
+		body[member] = entries[skip:min(skip+1, len(entries))]
+		if skip+1 < len(entries) {
 			query.Set("skip", strconv.Itoa(skip+1))
 			body["nextLink"] = "https://" + c.r.Host + c.r.URL.Path + "?" + query.Encode()
 		}

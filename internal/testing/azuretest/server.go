@@ -2,7 +2,7 @@
 //
 // It really runs the Python that it is sent, unsandboxed, with the machine's
 // python3. It is written from the published contract and from reports of the
-// service, and can take each form on which those disagree.
+// service, and where those disagree it can imitate each of them.
 package azuretest
 
 import (
@@ -45,7 +45,7 @@ type Server struct {
 	Transport http.RoundTripper
 	// Credential hands out the valid token.
 	Credential azcore.TokenCredential
-	// Token is the canary: the first valid token, and the start of every later one.
+	// Token is the first valid token, and the prefix of every later one. Tests search for it to detect leaks.
 	Token string
 
 	t                   testing.TB
@@ -71,15 +71,16 @@ func Start(t testing.TB) *Server {
 	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "bin", "az"), []byte(script), 0o700))
 	s.setToken(s.Token)
 
-	certificate := s.certify()
+	certificate := s.newCertificate()
 	listen := func(handler http.HandlerFunc) *httptest.Server {
 		server := httptest.NewUnstartedServer(handler)
-		server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, log.New(io.Discard, "", 0)
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		server.StartTLS()
 		t.Cleanup(server.Close)
 		return server
 	}
-	s.foreign = listen(s.stray).URL
+	s.foreign = listen(s.refuseUnexpected).URL
 	pool := listen(s.serve)
 	s.Endpoint = pool.URL + poolPath
 	proxy := httptest.NewServer(s.tunnel(pool.Listener.Addr().String()))
@@ -131,7 +132,7 @@ func (s *Server) locked(do func()) {
 	do()
 }
 
-func (s *Server) certify() tls.Certificate {
+func (s *Server) newCertificate() tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(s.t, err)
 	template := &x509.Certificate{
@@ -146,7 +147,7 @@ func (s *Server) certify() tls.Certificate {
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 }
 
-func (s *Server) stray(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) refuseUnexpected(w http.ResponseWriter, _ *http.Request) {
 	s.locked(func() { s.counts.Strays++ })
 	w.WriteHeader(http.StatusForbidden)
 }
@@ -155,7 +156,7 @@ func (s *Server) stray(w http.ResponseWriter, _ *http.Request) {
 func (s *Server) tunnel(address string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodConnect || r.Host != managementHost+":443" {
-			s.stray(w, r)
+			s.refuseUnexpected(w, r)
 			return
 		}
 		server, err := net.Dial("tcp", address)

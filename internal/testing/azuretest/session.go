@@ -31,8 +31,8 @@ type session struct {
 	created    time.Time
 	results    sync.Map
 
-	// turn makes executions wait for each other, as a kernel does.
-	turn sync.Mutex
+	// execMu makes executions wait for each other, as a kernel does.
+	execMu sync.Mutex
 
 	mu     sync.Mutex
 	kernel *kernel
@@ -44,7 +44,7 @@ type kernel struct {
 	requests, replies *os.File
 }
 
-type ran struct {
+type runResult struct {
 	Status, Stdout, Stderr string
 	Value                  any
 }
@@ -53,7 +53,8 @@ type ran struct {
 func (c *call) session(allocate bool) (s *session) {
 	var err error
 	c.locked(func() {
-		if s = c.sessions[c.identifier]; s == nil && allocate && c.PoolFull == 0 {
+		s = c.sessions[c.identifier]
+		if s == nil && allocate && c.PoolFull == 0 {
 			s = &session{guid: rand.Text(), created: time.Now()}
 			s.root = filepath.Join(c.dir, s.guid)
 			err = errors.Join(os.MkdirAll(s.root+"/data", 0o700), os.Mkdir(s.root+"/tmp", 0o700))
@@ -78,7 +79,8 @@ func (s *session) boot() (*kernel, error) {
 	defer s.mu.Unlock()
 	if s.gone {
 		return nil, errors.New("the session was deleted")
-	} else if s.kernel != nil {
+	}
+	if s.kernel != nil {
 		return s.kernel, nil
 	}
 	path, err := python()
@@ -110,11 +112,11 @@ func (s *session) stopKernel() {
 	}
 }
 
-// run executes code, with the session's own folders in place of the two that the backend names. The caller has the turn.
-func (s *session) run(code string, limit time.Duration) (r ran) {
+// run executes code, with the session's own folders in place of the two that the backend names. The caller holds execMu.
+func (s *session) run(code string, limit time.Duration) (r runResult) {
 	k, err := s.boot()
 	if err != nil {
-		return ran{Status: "Failed", Stderr: Aborted + ": " + err.Error()}
+		return runResult{Status: "Failed", Stderr: Aborted + ": " + err.Error()}
 	}
 	_ = k.replies.SetReadDeadline(time.Now().Add(limit))
 	_ = json.NewEncoder(k.requests).Encode(strings.NewReplacer("/mnt/data", s.root+"/data", "/tmp/.countersign", s.root+"/tmp/.countersign").Replace(code))
@@ -122,10 +124,11 @@ func (s *session) run(code string, limit time.Duration) (r ran) {
 	if err == nil && json.Unmarshal(line, &r) == nil {
 		return r
 	}
-	if s.stopKernel(); errors.Is(err, os.ErrDeadlineExceeded) {
-		return ran{Status: "Failed", Stderr: TimedOut}
+	s.stopKernel()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return runResult{Status: "Failed", Stderr: TimedOut}
 	}
-	return ran{Status: "Failed", Stderr: KernelRestarted}
+	return runResult{Status: "Failed", Stderr: KernelRestarted}
 }
 
 // RestartKernels ends every session's interpreter, and keeps its files.

@@ -67,7 +67,7 @@ const (
 
 // Fault is what goes wrong with a request.
 type Fault struct {
-	// After lets the request take effect first, so that only its answer suffers.
+	// After lets the request take effect first, so that only its response is affected.
 	After bool
 
 	// Status answers with that error. A 3xx redirects to another server.
@@ -105,7 +105,10 @@ type Counts struct {
 
 // Counts returns the counts so far.
 func (s *Server) Counts() (c Counts) {
-	s.locked(func() { c, c.Sessions = s.counts, len(s.sessions) })
+	s.locked(func() {
+		c = s.counts
+		c.Sessions = len(s.sessions)
+	})
 	return c
 }
 
@@ -126,8 +129,8 @@ func (s *Server) ReplaceSessions() {
 	}
 }
 
-// strike applies a fault, and reports whether that answered the request.
-func (c *call) strike(f Fault) bool {
+// applyFault applies a fault, and reports whether that answered the request.
+func (c *call) applyFault(f Fault) bool {
 	if f.ReplaceSession {
 		c.destroy(c.identifier)
 	}

@@ -21,11 +21,12 @@ func (a *app) alertsCommand() *cobra.Command {
 			return err
 		}
 		seen := map[string]bool{}
-		look := func(none, header string) error {
+		printNew := func(none, header string) error {
 			alerts, err := c.Alerts(ctx, filter, limit+1)
 			if err != nil {
 				return err
-			} else if !following {
+			}
+			if !following {
 				alerts = limited(alerts, limit)
 			}
 			alerts = slices.DeleteFunc(alerts, func(alert signals.Alert) bool { return seen[alert.ID] })
@@ -37,19 +38,20 @@ func (a *app) alertsCommand() *cobra.Command {
 				return []string{alert.ID, age(alert.RaisedAt), alert.Submitter, alert.AcknowledgedBy, alert.Message}
 			})
 		}
-		if err := look("No open alerts.", "ID AGE SUBMITTER ACKNOWLEDGED MESSAGE"); err != nil || !following {
+		if err := printNew("No open alerts.", "ID AGE SUBMITTER ACKNOWLEDGED MESSAGE"); err != nil || !following {
 			return err
 		}
-		return follow(ctx, func() error { return look("", "") })
+		return follow(ctx, func() error { return printNew("", "") })
 	}))
 	cmd.Flags().BoolVar(&filter.All, "all", false, "include acknowledged alerts")
 	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most alerts to list")
-	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing alerts as they are raised")
-	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This lifts no halt", 1, maxLimit, a.as(auth.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
+	cmd.Flags().BoolVarP(&following, "follow", "f", false, "keep printing alerts as they are raised")
+	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This does not lift a halt", 1, maxLimit, a.as(auth.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
 		for _, id := range ids {
 			if err := c.Acknowledge(ctx, id); err != nil {
 				return err
-			} else if err := a.print(map[string]any{"id": id, "acknowledged": true}, "Acknowledged %s.", id); err != nil {
+			}
+			if err := a.print(map[string]any{"id": id, "acknowledged": true}, "Acknowledged %s.", id); err != nil {
 				return err
 			}
 		}

@@ -22,6 +22,6 @@ func (a *app) restoreCommand() *cobra.Command {
 		if err := backup.Restore(args[0], a.dir); err != nil {
 			return err
 		}
-		return a.print(map[string]string{"data": string(a.dir)}, "Restored %s. Never run the original again, and revoke once more any token revoked since the backup.", a.dir)
+		return a.print(map[string]string{"data": string(a.dir)}, "Restored %s. Never run the original again, and revoke again any token that was revoked after the backup.", a.dir)
 	})
 }

@@ -1,7 +1,7 @@
 // Package cli is the countersign command.
 //
 // Results go to stdout, and everything meant only for a person goes to stderr.
-// Text that someone else wrote passes through package visible on its way to a terminal.
+// Text that someone else wrote passes through package display on its way to a terminal.
 package cli
 
 import (
@@ -53,16 +53,17 @@ func Main() int {
 	cmd, err := a.root().ExecuteContextC(ctx)
 	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
 		return int(code)
-	} else if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return exitCancelled
 	}
 	message := err.Error()
-	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // only a bare one has gRPC's wording
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // only an unwrapped status error needs gRPC's prefix removed
 		message = s.GRPCStatus().Message()
 	}
 	fmt.Fprintln(os.Stderr, "countersign:", display.Text(a.secrets.String(message)))
 	if cmd.Name() == "run" || cmd.Name() == "submit" {
-		return exitNotRun // any lower code could be the block's
+		return exitNotRun // a lower exit code could be mistaken for the block's own
 	}
 	return 1
 }
@@ -102,12 +103,12 @@ func (a *app) root() *cobra.Command {
 	return root
 }
 
-// command makes a command that takes from least to most arguments.
-func command(use, short string, least, most int, run func(ctx context.Context, args []string) error) *cobra.Command {
+// command makes a command that takes from minArgs to maxArgs arguments.
+func command(use, short string, minArgs, maxArgs int, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < least || len(args) > most {
+			if len(args) < minArgs || len(args) > maxArgs {
 				return fmt.Errorf("usage: %s", cmd.UseLine())
 			}
 			return nil
@@ -144,14 +145,16 @@ func (a *app) target(role auth.Role) client.Target {
 
 func (a *app) dial(role auth.Role) (*client.Client, error) { return client.Dial(a.target(role)) }
 
-// configPath is empty if there is no file. The working directory's is never
-// read unasked, since an agent may be able to write there.
+// configPath returns the configuration file's path, or "" if there is none. A file in the working directory is read
+// only if it is named explicitly, since an agent may be able to write there.
 func (a *app) configPath() string {
 	if path := cmp.Or(a.configFile, os.Getenv("COUNTERSIGN_CONFIG")); path != "" {
 		return path
-	} else if _, err := os.Lstat(a.dir.Path(config.FileName)); err == nil {
+	}
+	if _, err := os.Lstat(a.dir.Path(config.FileName)); err == nil {
 		return a.dir.Path(config.FileName)
-	} else if _, err := os.Lstat(config.FileName); err == nil {
+	}
+	if _, err := os.Lstat(config.FileName); err == nil {
 		note("%s in this folder is not used: name it with --config, or move it to %s.", config.FileName, a.dir)
 	}
 	return ""

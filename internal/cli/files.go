@@ -45,10 +45,12 @@ func (a *app) printFiles(files []signals.File, none string) error {
 }
 
 func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) error {
-	session, name, local := args[0], path.Clean(args[1]), append(args, "")[2]
+	session := args[0]
+	name := path.Clean(args[1])
+	local := append(args, "")[2] // optional
 	if local == "-" {
 		if isTerminal(os.Stdout) {
-			return fmt.Errorf("%s could hold anything, and is not written to a terminal: redirect it, or name a file", name)
+			return fmt.Errorf("%s may contain control characters, so it is not written to a terminal: redirect it, or name a file", name)
 		}
 		contents, _, err := c.GetFile(ctx, session, name)
 		if err != nil {
@@ -62,8 +64,10 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 	if info, err := os.Stat(local); local == "" || strings.HasSuffix(local, "/") || err == nil && info.IsDir() {
 		local = filepath.Join(local, path.Base(name))
 	}
-	downloads, dir := []download{{name, filepath.Base(local)}}, filepath.Dir(local)
-	// If the listing fails, so will the download, unless there are merely too many files to list.
+	downloads := []download{{name, filepath.Base(local)}}
+	dir := filepath.Dir(local)
+	// A failed listing is not fatal for a named file. Either the download fails too, or there were just too many files
+	// to list.
 	listing, listErr := c.Files(ctx, session)
 	var inside []download
 	for _, f := range listing {
@@ -73,7 +77,8 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 	}
 	if name == "." && listErr != nil {
 		return listErr
-	} else if len(inside) > 0 || name == "." {
+	}
+	if len(inside) > 0 || name == "." {
 		downloads, dir = inside, local
 	}
 	saved, err := saveDownloads(ctx, c, session, dir, downloads)
@@ -83,9 +88,10 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 	return a.printFiles(saved, "No files.")
 }
 
-// downloadResults brings back what the blocks made, as far as it is still in the workspace.
+// downloadResults downloads the files that the blocks made, if they are still in the workspace.
 func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, dir string) error {
-	made, everything := map[string]bool{}, false
+	made := map[string]bool{}
+	everything := false // set if a block made more files than its result lists
 	for _, b := range blocks {
 		everything = everything || b.FilesDropped > 0
 		for _, f := range b.Files {

@@ -13,12 +13,13 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 )
 
-// withKeys runs a command on the server's key folder, in which it makes the first key if need be.
+// withKeys runs a command on the server's key folder, first creating a signing key if there is none.
 func (a *app) withKeys(do func(folder string) error) func(context.Context, []string) error {
 	return func(context.Context, []string) error {
 		if a.dir.Use() == datadir.Worker || os.Getenv("COUNTERSIGN_ADDRESS") != "" && a.dir.Check() != nil {
 			return errors.New("keys are kept in the server's data directory: run this on the server's host")
-		} else if err := a.dir.Create(); err != nil {
+		}
+		if err := a.dir.Create(); err != nil {
 			return err
 		}
 		folder := a.dir.Path(auth.KeyFolder)
@@ -38,7 +39,8 @@ func (a *app) keyCommand() *cobra.Command {
 			data, err := os.ReadFile(filepath.Join(folder, auth.PublicKeysFile))
 			if err != nil {
 				return err
-			} else if a.json {
+			}
+			if a.json {
 				return printJSON(map[string]string{"pem": string(data)})
 			}
 			_, err = os.Stdout.Write(data)

@@ -55,7 +55,7 @@ func (a *app) print(value any, format string, args ...any) error {
 	return err
 }
 
-// printRows writes each row as JSON with --json, and otherwise a table, or the note if there are none.
+// printRows writes each row as JSON with --json, and otherwise a table. With no rows, it prints the message none.
 func printRows[T any](a *app, rows []T, none, header string, cells func(T) []string) error {
 	if a.json {
 		for _, row := range rows {
@@ -78,7 +78,8 @@ func printRows[T any](a *app, rows []T, none, header string, cells func(T) []str
 	for _, row := range rows {
 		line := cells(row)
 		for i := range line {
-			if line[i] = display.Line(line[i]); line[i] == "" {
+			line[i] = display.Line(line[i])
+			if line[i] == "" {
 				line[i] = "-"
 			}
 		}
@@ -93,7 +94,7 @@ func printFacts(w io.Writer, facts []display.Fact) {
 	}
 }
 
-// styled colours text on a terminal that wants colour.
+// styled colours text if f is a terminal and colour is not turned off.
 func styled(f *os.File, style, text string) string {
 	if !isTerminal(f) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
 		return text
@@ -109,7 +110,7 @@ const (
 )
 
 // writeBlock shows a block for review. The facts follow the code, so that they are on screen beside a prompt.
-// Every line of code or output has a margin, so that none can pass for one of Countersign's.
+// Every line of code or output has a margin, so that it cannot be mistaken for Countersign's own text.
 func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 	lines := strings.Split(strings.TrimSuffix(display.Source(b.Code), "\n"), "\n")
 	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, count(len(lines), "line"))))
@@ -146,7 +147,7 @@ func count(n int, noun string) string {
 
 func age(t time.Time) string { return display.Age(time.Since(t)) }
 
-// The exit codes of a block that gave none of its own.
+// The command's exit codes for a block that has no exit code of its own.
 const (
 	exitTimedOut  = 124
 	exitNotRun    = 125

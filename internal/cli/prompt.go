@@ -29,9 +29,11 @@ var errNoAnswer = errors.New("the terminal closed before an answer was given")
 func openPrompt(stdinUsed bool) *prompt {
 	if !isTerminal(os.Stderr) {
 		return nil
-	} else if isTerminal(os.Stdin) {
+	}
+	if isTerminal(os.Stdin) {
 		return &prompt{terminal: os.Stdin}
-	} else if !stdinUsed {
+	}
+	if !stdinUsed {
 		return nil
 	}
 	tty, err := os.Open("/dev/tty")
@@ -127,7 +129,8 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 	}()
 	for {
 		answer, err := p.ask(asking, question)
-		switch answer = strings.ToLower(answer); {
+		answer = strings.ToLower(answer)
+		switch {
 		case err != nil:
 		case answer == "y" || answer == "yes":
 			if !p.confirmed(asking, b) {
@@ -135,7 +138,8 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			}
 			err = client.Retry(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
 		case answer == "n" || answer == "no":
-			// This question stays although the block may end, or the reason would be typed at the next block's question.
+			// Keep asking for the reason even if the block ends. Otherwise the rest of the reason would be typed at
+			// the next block's question.
 			reason, _ := p.readLine(ctx, "Reason, for the submitter (optional): ") // the denial stands without one
 			uncancellable := context.WithoutCancel(ctx)
 			err = client.Retry(uncancellable, func() error { return overseer.Deny(uncancellable, b.ID, reason) })
@@ -149,7 +153,8 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		if errors.Is(err, errDecidedElsewhere) || isConflict(err) {
 			note("The block was decided elsewhere, or has ended.")
 			return nil
-		} else if err == nil && reviewing {
+		}
+		if err == nil && reviewing {
 			note("%s %s.", map[byte]string{'y': "Approved", 'n': "Denied", 's': "Skipped"}[answer[0]], b.ID)
 		}
 		return err

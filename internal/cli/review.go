@@ -37,27 +37,29 @@ func (a *app) openCommand() *cobra.Command {
 	})
 }
 
-// settleTime is how long a block is on screen before an answer counts, so that one meant for the last block is dropped.
-const settleTime = 400 * time.Millisecond
+// answerDelay is how long a block is on screen before an answer counts, so that an answer meant for the previous block is dropped.
+const answerDelay = 400 * time.Millisecond
 
 // review is the inbox on a terminal.
 type review struct {
 	*prompt
 	overseer *client.Client
 	inbox    client.Inbox
-	// passed holds the blocks that were decided or skipped here.
-	passed map[string]bool
+	// handled holds the blocks that were decided or skipped here.
+	handled map[string]bool
 }
 
 func (a *app) reviewCommand() *cobra.Command {
 	return command("review", "Decide pending blocks one by one, the oldest first", 0, 0, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
-		r := &review{prompt: openPrompt(false), overseer: c, passed: map[string]bool{}}
+		r := &review{prompt: openPrompt(false), overseer: c, handled: map[string]bool{}}
 		if r.prompt == nil {
 			return errors.New("review needs a terminal: without one, use `countersign list`, `show`, `approve` and `deny`")
 		}
-		if me, err := c.Me(ctx); err != nil {
+		me, err := c.Me(ctx)
+		if err != nil {
 			return err
-		} else if !me.Has(auth.Overseer) {
+		}
+		if !me.Has(auth.Overseer) {
 			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
 		}
 		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
@@ -68,13 +70,14 @@ func (a *app) reviewCommand() *cobra.Command {
 }
 
 func (r *review) run(ctx context.Context) error {
-	for idle := false; ctx.Err() == nil; {
+	idle := false
+	for ctx.Err() == nil {
 		b, total, err := r.next(ctx)
 		switch {
 		case err != nil && !client.IsTransient(err):
 			return err
 		case b == nil && !idle:
-			note("\nNothing more to decide, but for any that you skipped. Waiting; Ctrl-C ends.")
+			note("\nNothing more to decide, except any blocks that you skipped. Waiting for new ones; press Ctrl-C to quit.")
 			idle = true
 		case b == nil:
 			time.Sleep(followPause)
@@ -82,10 +85,13 @@ func (r *review) run(ctx context.Context) error {
 			if idle {
 				fmt.Fprint(os.Stderr, "\a")
 			}
-			idle, r.passed[b.ID] = false, true
-			if err := r.one(ctx, *b, total); errors.Is(err, errQuit) || errors.Is(err, errNoAnswer) {
+			idle = false
+			r.handled[b.ID] = true
+			err := r.reviewBlock(ctx, *b, total)
+			if errors.Is(err, errQuit) || errors.Is(err, errNoAnswer) {
 				return err
-			} else if err != nil && ctx.Err() == nil {
+			}
+			if err != nil && ctx.Err() == nil {
 				note("%s was not decided: %v", b.ID, err)
 			}
 		}
@@ -96,19 +102,21 @@ func (r *review) run(ctx context.Context) error {
 func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
 	entries, total, err := r.inbox.Oldest(ctx, r.overseer)
 	for _, e := range entries {
-		if r.passed[e.ID] {
+		if r.handled[e.ID] {
 			continue
 		}
-		if b, err := r.overseer.Get(ctx, e.ID); err != nil {
+		b, err := r.overseer.Get(ctx, e.ID)
+		if err != nil {
 			return nil, 0, err
-		} else if b.Status == signals.Pending {
+		}
+		if b.Status == signals.Pending {
 			return &b, total, nil
 		}
 	}
 	return nil, 0, err
 }
 
-func (r *review) one(ctx context.Context, b signals.Block, total int) error {
+func (r *review) reviewBlock(ctx context.Context, b signals.Block, total int) error {
 	previous, previousErr := r.overseer.Previous(ctx, b)
 	alerts, alertsErr := r.overseer.Alerts(ctx, client.AlertFilter{Submitter: b.SubmittedBy}, 5)
 	if err := cmp.Or(previousErr, alertsErr); err != nil {
@@ -126,7 +134,7 @@ func (r *review) one(ctx context.Context, b signals.Block, total int) error {
 	if err := r.page(ctx, text.String()); err != nil {
 		return err
 	}
-	time.Sleep(settleTime)
+	time.Sleep(answerDelay)
 	return r.decide(ctx, r.overseer, b, true)
 }
 
@@ -160,7 +168,8 @@ func (p *prompt) page(ctx context.Context, text string) error {
 				answer, err := p.ask(ctx, "-- Enter for more, q to quit -- ")
 				if err != nil {
 					return err
-				} else if answer == "q" {
+				}
+				if answer == "q" {
 					return errQuit
 				}
 				p.strayInput = p.strayInput || answer != ""

@@ -15,8 +15,8 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// windDown bounds what an interrupted run still does: cancel its blocks and close its own session.
-const windDown = 30 * time.Second
+// cleanupTimeout limits how long an interrupted run spends cancelling its blocks and closing its own session.
+const cleanupTimeout = 30 * time.Second
 
 // runCommand is one "countersign run".
 type runCommand struct {
@@ -77,15 +77,20 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	// A key that was used before only finds its blocks again. Uploading anew would overwrite what they made.
+	// If the idempotency key was used before, the run only finds its existing blocks. Uploading again would overwrite
+	// the files that they made.
 	earlier, err := r.orchestrator.Get(ctx, id)
 	repeated := err == nil
 	if !repeated && !isNotFound(err) {
 		return err
 	}
-	// A temporary server would not stay up to close a batch's session, so the run has one of its own then too.
-	if own := "run-" + id; r.Session == "" && (earlier.Session == own || !repeated && (operator != nil || temporary && len(r.Blocks) > 1)) {
-		if r.Session = own; !repeated {
+	// The run opens a session of its own to move files. It also does so for several blocks on a temporary
+	// server, which would not stay up long enough to close the batch's session.
+	ownSession := "run-" + id
+	needsSession := operator != nil || temporary && len(r.Blocks) > 1
+	if r.Session == "" && (earlier.Session == ownSession || !repeated && needsSession) {
+		r.Session = ownSession
+		if !repeated {
 			if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
 				return err
 			}
@@ -131,7 +136,7 @@ func (r *runCommand) checkFiles() (uploads []upload, err error) {
 }
 
 func (r *runCommand) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
-	// Only a new name is opened: a session that has closed must not come back empty.
+	// Open the session only if its name is new. A closed session must not be reopened as an empty one.
 	if _, err := r.orchestrator.Session(ctx, r.Session); isNotFound(err) {
 		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
 			return err
@@ -144,7 +149,7 @@ func (r *runCommand) upload(ctx context.Context, operator *client.Client, upload
 }
 
 func (r *runCommand) closeSession(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	err := client.Retry(ctx, func() error {
 		_, err := r.orchestrator.CloseSession(ctx, r.Session)
@@ -159,26 +164,28 @@ func (r *runCommand) closeSession(ctx context.Context) {
 func (r *runCommand) runBlocks(ctx context.Context) ([]signals.Block, error) {
 	blocks, err := r.orchestrator.Submit(ctx, r.Request)
 	if err == nil && r.prompt == nil {
-		r.sayHowToApprove(blocks)
+		r.printApprovalHint(blocks)
 	}
 	done := 0
 	for ; err == nil && done < len(blocks); done++ {
-		if blocks[done], err = r.finish(ctx, blocks[done]); err != nil {
+		blocks[done], err = r.finish(ctx, blocks[done])
+		if err != nil {
 			break
 		}
 	}
 	if err == nil {
 		return blocks, nil
 	}
-	uncancellable, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
+	uncancellable, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	for _, b := range blocks[done:] {
-		if cancelErr := client.Retry(uncancellable, func() error { return r.orchestrator.Cancel(uncancellable, b.ID) }); cancelErr != nil {
+		cancelErr := client.Retry(uncancellable, func() error { return r.orchestrator.Cancel(uncancellable, b.ID) })
+		if cancelErr != nil {
 			return blocks, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr)
 		}
 	}
 	for _, b := range blocks[done:] {
-		_, _ = r.report(uncancellable, r.orchestrator, b.ID, &r.printed) // err says more
+		_, _ = r.report(uncancellable, r.orchestrator, b.ID, &r.printed) // the earlier error is the one to return
 		r.printed = [2]int64{}
 	}
 	return blocks, err
@@ -213,7 +220,7 @@ func (r *runCommand) ask(ctx context.Context, b signals.Block) error {
 	return r.prompt.decide(ctx, overseer, b, false)
 }
 
-func (r *runCommand) sayHowToApprove(blocks []signals.Block) {
+func (r *runCommand) printApprovalHint(blocks []signals.Block) {
 	name := "countersign"
 	if r.data != "" || os.Getenv("COUNTERSIGN_DATA") != "" {
 		name += " --data " + shellQuote(string(r.dir))
@@ -232,8 +239,8 @@ func shellQuote(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// report passes a block's output on as it comes, from the given offsets and each stream on its own,
-// and then says why the block did not succeed. With --json it prints only the finished block.
+// report prints a block's stdout and stderr as they arrive, starting at the offsets in printed. If the block did not
+// succeed, it then says why. With --json it prints only the finished block.
 func (a *app) report(ctx context.Context, c *client.Client, id string, printed *[2]int64) (signals.Block, error) {
 	if a.json {
 		b, err := c.Wait(ctx, id)
@@ -243,20 +250,22 @@ func (a *app) report(ctx context.Context, c *client.Client, id string, printed *
 		return b, printJSON(b)
 	}
 	midLine := false
-	// A pipe gets exactly what the record holds. A terminal sees a long output move.
+	// A pipe gets exactly the output that is stored. A terminal also gets live output from the middle of a long
+	// stream.
 	b, err := c.Follow(ctx, id, client.Following{From: *printed, Exact: !isTerminal(os.Stdout)}, func(p client.Piece) {
 		stream := os.Stdout
 		if p.Stream == "stderr" {
 			stream = os.Stderr
 		}
 		writeOutput(stream, p.Text)
-		*printed, midLine = p.Next, isTerminal(stream) && !strings.HasSuffix(p.Text, "\n")
+		*printed = p.Next
+		midLine = isTerminal(stream) && !strings.HasSuffix(p.Text, "\n")
 	})
 	if midLine {
 		fmt.Fprintln(os.Stderr)
 	}
 	if err == nil {
-		a.explain(b)
+		a.printReason(b)
 	}
 	return b, err
 }

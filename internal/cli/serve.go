@@ -34,8 +34,10 @@ func (a *app) workerCommand() *cobra.Command {
 	var options worker.Config
 	var drain bool
 	work := func(ctx context.Context) error {
-		options.DataDir, options.ConfigFile = string(a.dir), a.configPath()
-		options.Version, options.LogJSON = currentVersion(), a.json
+		options.DataDir = string(a.dir)
+		options.ConfigFile = a.configPath()
+		options.Version = currentVersion()
+		options.LogJSON = a.json
 		return worker.Run(ctx, options)
 	}
 	cmd := command("worker", "Run blocks on this host, for a server in front of a Temporal cluster", 0, 0, func(ctx context.Context, _ []string) error {
@@ -51,14 +53,14 @@ func (a *app) workerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(map[string]bool{"drained": true}, "Drained: the worker has stopped, and the host is off the list.")
+		return a.print(map[string]bool{"drained": true}, "Drained: the worker has stopped, and the host has been removed from the list of hosts.")
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&options.TemporalAddress, "temporal-address", "", "host:port of the Temporal cluster (TEMPORAL_ADDRESS)")
 	flags.StringVar(&options.KeysFile, "keys", "", "file of the server's public keys, from \"countersign key public\"")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:8250", "where the server connects, with mutual TLS, for files and live output")
-	flags.StringVar(&options.Advertise, "advertise", "", "host or host:port that the server must dial to get there (default: that address)")
-	flags.BoolVar(&drain, "drain", false, "have this host's worker take nothing new, and stop once its blocks and sessions have ended")
+	flags.StringVar(&options.Advertise, "advertise", "", "host or host:port that the server dials to reach this worker (default: the --listen address)")
+	flags.BoolVar(&drain, "drain", false, "make this host's worker accept no new work, and stop once its blocks and sessions have ended")
 	addDaemonFlags(cmd, &options.AllowUnsandboxed, &options.LogLevel)
 	return cmd
 }
@@ -70,7 +72,9 @@ func addDaemonFlags(cmd *cobra.Command, allowUnsandboxed *bool, logLevel *string
 }
 
 func (a *app) serve(ctx context.Context, o server.Options, logLevel string) (err error) {
-	o.Dir, o.Version, o.Secrets = a.dir, currentVersion(), &a.secrets
+	o.Dir = a.dir
+	o.Version = currentVersion()
+	o.Secrets = &a.secrets
 	if o.Log, err = logging.ToStderr(logLevel, a.json, o.Secrets); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func (a *app) sessionCommand() *cobra.Command {
 		return a.print(s, "%s the session %s (profile %s).", done, s.Name, s.Profile)
 	}
 	var profile string
-	open := command("open NAME", "Open a session, or open anew one that has closed", 1, 1, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
+	open := command("open NAME", "Open a session, or reopen one that has closed", 1, 1, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
 		s, err := c.OpenSession(ctx, args[0], profile)
 		if s.Status == signals.SessionLost {
 			note("The session is lost (%s): close it, and open it again.", s.Reason)
@@ -72,7 +72,8 @@ func (a *app) showSession(ctx context.Context, c *client.Client, args []string) 
 	s, err := c.Session(ctx, args[0])
 	if err != nil {
 		return err
-	} else if a.json {
+	}
+	if a.json {
 		return printJSON(s)
 	}
 	printFacts(os.Stdout, display.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
@@ -85,7 +86,8 @@ func (a *app) profilesCommand() *cobra.Command {
 		profiles, err := c.Profiles(ctx)
 		if err != nil {
 			return err
-		} else if a.json {
+		}
+		if a.json {
 			return printRows(a, profiles, "", "", nil)
 		}
 		var texts []string

@@ -56,10 +56,13 @@ func (s *submission) read(file string) (err error) {
 			return fmt.Errorf("--timeout: %w", err)
 		}
 	}
-	if file != "-" {
+	if file == "-" {
+		s.text, err = code.ReadText(os.Stdin, maxInput)
+		if err != nil {
+			err = fmt.Errorf("read standard input: %w", err)
+		}
+	} else {
 		s.text, err = code.ReadFile(file, maxInput)
-	} else if s.text, err = code.ReadText(os.Stdin, maxInput); err != nil {
-		err = fmt.Errorf("read standard input: %w", err)
 	}
 	if err != nil {
 		return err
@@ -68,7 +71,8 @@ func (s *submission) read(file string) (err error) {
 	if match := shebang.FindStringSubmatch(s.text); match != nil && (detected == "" || detected == "sh") {
 		detected = match[1]
 	}
-	switch s.language = code.Language(cmp.Or(s.language, detected)); s.language {
+	s.language = code.Language(cmp.Or(s.language, detected))
+	switch s.language {
 	case "":
 		return fmt.Errorf("the language of %s is not known, and is never guessed: give --lang, such as python, sh, bash or markdown", file)
 	case "md":
@@ -101,7 +105,7 @@ func (s *submission) split(ctx context.Context, c *client.Client) error {
 func (a *app) submitCommand() *cobra.Command {
 	var s submission
 	cmd := command("submit FILE|-", "Submit code, and return once it awaits approval", 1, 1, func(ctx context.Context, args []string) error {
-		if err := cmp.Or(a.noOwnConfig(), s.read(args[0])); err != nil {
+		if err := cmp.Or(a.refuseConfigFlag(), s.read(args[0])); err != nil {
 			return err
 		}
 		return a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -111,7 +115,7 @@ func (a *app) submitCommand() *cobra.Command {
 			blocks, err := c.Submit(ctx, s.Request)
 			printErr := printRows(a, blocks, "", "ID STATUS DIGEST", func(b signals.Block) []string { return []string{b.ID, string(b.Status), shortDigest(b)} })
 			for _, b := range blocks {
-				a.explain(b)
+				a.printReason(b)
 			}
 			return cmp.Or(err, printErr, exitFor(blocks...))
 		})(ctx, args)
@@ -124,8 +128,8 @@ func shortDigest(b signals.Block) string {
 	return b.Digest[:min(len(b.Digest), signals.MinDigestPrefix)]
 }
 
-// explain says on stderr why a finished block is not a plain success.
-func (a *app) explain(b signals.Block) {
+// printReason says on stderr why a finished block is not a plain success.
+func (a *app) printReason(b signals.Block) {
 	if b.Reason != "" && !a.json {
 		note("%s %s: %s", b.ID, b.Status, strings.ReplaceAll(b.Reason, "\n", " "))
 	}

@@ -22,24 +22,30 @@ const maxRunLog = 16 << 20
 
 // ensureServer finds the server for a run or, with none running, starts a temporary one.
 func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, stop func() error, err error) {
-	nothing := func() error { return nil }
+	noStop := func() error { return nil }
 	if os.Getenv("COUNTERSIGN_ADDRESS") != "" {
-		return false, nothing, a.noOwnConfig()
+		return false, noStop, a.refuseConfigFlag()
 	}
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
-		if other, up := a.dir.Server(); up && other.Temporary && a.configFile == "" {
+	deadline := time.Now().Add(time.Minute)
+	for {
+		other, up := a.dir.Server()
+		if up && other.Temporary && a.configFile == "" {
 			return true, a.takeOver(ctx), nil
-		} else if up {
-			return false, nothing, a.noOwnConfig()
+		}
+		if up {
+			return false, noStop, a.refuseConfigFlag()
 		}
 		own, err := a.startTemporary(ctx)
 		if errors.Is(err, datadir.ErrInUse) && time.Now().Before(deadline) && ctx.Err() == nil {
-			continue // another is starting or stopping
-		} else if err != nil {
+			time.Sleep(50 * time.Millisecond) // another server is starting or stopping
+			continue
+		}
+		if err != nil {
 			return false, nil, err
 		}
-		// Found now, an engine that is not running is an error to fix, and halts nothing.
-		if backend := own.Worker.Host.Backends[cmp.Or(s.Profile, signals.DefaultProfile)]; backend != nil && (s.Profile != "" || !hasSession(own, s.Session)) {
+		// Check the backend before submitting, so that a stopped Docker engine is a plain error and halts nothing.
+		backend := own.Worker.Host.Backends[cmp.Or(s.Profile, signals.DefaultProfile)]
+		if backend != nil && (s.Profile != "" || !hasSession(own, s.Session)) {
 			if _, err := backend.Resolve(ctx); err != nil {
 				return false, nil, errors.Join(err, own.Stop())
 			}
@@ -48,8 +54,9 @@ func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, s
 	}
 }
 
-// noOwnConfig refuses --config where a running server's own applies, which may be looser.
-func (a *app) noOwnConfig() error {
+// refuseConfigFlag refuses --config when a server is already running. That server's configuration applies instead, and
+// may be less strict.
+func (a *app) refuseConfigFlag() error {
 	if a.configFile != "" {
 		return errors.New("--config cannot apply, since the running server uses the configuration that it started with: drop the flag, or use another --data")
 	}
@@ -70,11 +77,13 @@ func (a *app) takeOver(ctx context.Context) (stop func() error) {
 			if a.dir.InUse() {
 				continue
 			}
-			if own, err := a.startTemporary(context.WithoutCancel(ctx)); err == nil {
+			own, err := a.startTemporary(context.WithoutCancel(ctx))
+			if err == nil {
 				<-ctx.Done()
 				stopped <- own.Stop()
 				return
-			} else if !errors.Is(err, datadir.ErrInUse) {
+			}
+			if !errors.Is(err, datadir.ErrInUse) {
 				note("The server has stopped, and another could not be started: %v", err)
 				break
 			}
@@ -87,7 +96,7 @@ func (a *app) takeOver(ctx context.Context) (stop func() error) {
 	}
 }
 
-// startTemporary logs to a file, and shows only the progress of a pull.
+// startTemporary starts a temporary server. It logs to a file, and only the progress of an image pull is shown.
 func (a *app) startTemporary(ctx context.Context) (*server.Server, error) {
 	config, err := a.loadConfig()
 	if err != nil {

@@ -25,7 +25,8 @@ import (
 // upload is a local file and its name in the workspace.
 type upload struct{ path, name string }
 
-// findUploads lists a file, or the plain files in a folder. An empty name, or one that ends in "/", takes the local one.
+// findUploads lists a file, or the regular files in a folder. If name is empty or ends in "/", the local base name is
+// added to it.
 func findUploads(local, name string) ([]upload, error) {
 	info, err := os.Stat(local)
 	if err != nil {
@@ -37,12 +38,14 @@ func findUploads(local, name string) ([]upload, error) {
 	name = path.Clean(name)
 	if info.Mode().IsRegular() {
 		return []upload{{local, name}}, nil
-	} else if !info.IsDir() {
+	}
+	if !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a plain file or a folder: save it to a file first", local)
 	}
 	var uploads []upload
 	err = fs.WalkDir(os.DirFS(local), ".", func(inside string, entry fs.DirEntry, err error) error {
-		switch file := filepath.Join(local, inside); {
+		file := filepath.Join(local, inside)
+		switch {
 		case err != nil:
 			return fmt.Errorf("read %s: %w", local, err)
 		case entry.Type().IsRegular():
@@ -88,13 +91,18 @@ func sendUpload(ctx context.Context, c *client.Client, session string, u upload)
 type download struct{ name, local string }
 
 // saveDownloads writes files under dir. The sandbox chose their names, so
-// neither ".." nor a link may lead out. One file's refusal does not cost the others.
+// neither ".." nor a link may lead out. If one file is refused, the others are still saved.
 func saveDownloads(ctx context.Context, c *client.Client, session, dir string, downloads []download) (saved []signals.File, err error) {
 	for _, d := range downloads {
 		size, failure := saveDownload(ctx, c, session, dir, d)
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			saved = append(saved, signals.File{Name: filepath.Join(dir, d.local), Size: size})
-		} else if code := status.Code(failure); ctx.Err() != nil || code == codes.Unavailable || code == codes.PermissionDenied || code == codes.FailedPrecondition {
+			continue
+		}
+		// After these failures, the remaining files would fail too.
+		code := status.Code(failure)
+		if ctx.Err() != nil || code == codes.Unavailable || code == codes.PermissionDenied || code == codes.FailedPrecondition {
 			break
 		}
 	}
@@ -160,7 +168,8 @@ func newProgress(r io.Reader, name string, total int64) *progress {
 
 func (p *progress) Read(buffer []byte) (int, error) {
 	n, err := p.Reader.Read(buffer)
-	if p.done += int64(n); !p.next.IsZero() && time.Now().After(p.next) {
+	p.done += int64(n)
+	if !p.next.IsZero() && time.Now().After(p.next) {
 		p.next = time.Now().Add(100 * time.Millisecond)
 		fmt.Fprintf(os.Stderr, "\r\x1b[K%s  %s of %s (%d%%)", p.name, display.Bytes(p.done), display.Bytes(p.total), p.done*100/max(p.total, 1))
 	}

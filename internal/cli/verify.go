@@ -29,7 +29,7 @@ const maxRecord = 128 << 20
 
 var headText = regexp.MustCompile(`^[1-9][0-9]*:[0-9a-f]{64}$`)
 
-// verifier holds the flags of the commands that check.
+// verifier holds the flags of `audit verify` and `audit replay`.
 type verifier struct {
 	*app
 	keyFile, head string
@@ -39,7 +39,7 @@ func (v *verifier) addKeysFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&v.keyFile, "keys", "", "the server's public keys (default: keys/public.pem in the data directory)")
 }
 
-// keys come from a file that the auditor chose, and never from the thing being checked.
+// keys loads the public keys from a file that the auditor chose, and never from the record being checked.
 func (v *verifier) keys() (signature.Keys, error) {
 	keys, err := auth.LoadKeys(cmp.Or(v.keyFile, v.dir.Path(auth.KeyFolder, auth.PublicKeysFile)))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -56,12 +56,15 @@ func eachRecord(path string, visit func(number int, record []byte) error) error 
 	}
 	defer f.Close()
 	limited := &io.LimitedReader{R: transform.NewReader(bufio.NewReader(f), unicode.BOMOverride(transform.Nop))}
-	for decoder, number := json.NewDecoder(limited), 1; ; number++ {
+	decoder := json.NewDecoder(limited)
+	for number := 1; ; number++ {
 		limited.N = maxRecord
 		var record json.RawMessage
-		if err := decoder.Decode(&record); errors.Is(err, io.EOF) && number > 1 {
+		err := decoder.Decode(&record)
+		if errors.Is(err, io.EOF) && number > 1 {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("%s: record %d is not whole JSON of at most %d MiB (%w): give the output of `audit export`, or of `audit log --all --json`", path, number, maxRecord>>20, err)
 		}
 		if err := visit(number, record); err != nil {
@@ -86,7 +89,8 @@ func (v *verifier) checkExport(record []byte, keys signature.Keys, replay bool) 
 	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline}
 	if len(report.Problems) == 0 {
 		return cmp.Or(err, v.print(summary, "Verified: the block %s is as receipt %d records it.", r.ID, r.Seq))
-	} else if v.json {
+	}
+	if v.json {
 		err = printJSON(summary)
 	}
 	return cmp.Or(err, fmt.Errorf("the block %.64s does not verify:\n  %s", r.ID, strings.Join(report.Problems, "\n  ")))
@@ -109,8 +113,9 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	v := &verifier{app: a}
 	cmd := command("verify [FILE]", "Verify the chain of receipts, a saved copy of it, or an export", 0, 1, v.verify)
 	v.addKeysFlag(cmd)
-	cmd.Flags().Func("head", "a `head` printed earlier, through which the chain must pass", func(head string) error {
-		if v.head = head; !headText.MatchString(head) {
+	cmd.Flags().Func("head", "a `head` that an earlier verify printed, which the chain must contain", func(head string) error {
+		v.head = head
+		if !headText.MatchString(head) {
 			return errors.New("it must be as `audit verify` printed it: a number, a colon and 64 digits")
 		}
 		return nil
@@ -123,7 +128,8 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	chain, exports := &audit.Chain{Keys: keys, Expect: v.head}, 0
+	chain := &audit.Chain{Keys: keys, Expect: v.head}
+	exports := 0
 	if len(args) == 0 {
 		err = v.withRecords(func(ctx context.Context, r records, _ []string) error {
 			return r.each(ctx, url.Values{}, func(rows []audit.Row) (err error) {
@@ -136,9 +142,11 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	} else {
 		err = eachRecord(args[0], func(_ int, record []byte) error {
 			_, err := audit.ParseExport(record)
-			if isExport := !errors.Is(err, audit.ErrNotExport); isExport && v.head != "" {
+			isExport := !errors.Is(err, audit.ErrNotExport)
+			if isExport && v.head != "" {
 				return errors.New("--head applies to a chain, and this is one block's export")
-			} else if isExport {
+			}
+			if isExport {
 				exports++
 				return v.checkExport(record, keys, false)
 			}
@@ -150,7 +158,8 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 		})
 	}
 	last, endErr := chain.End()
-	switch err = cmp.Or(err, endErr); {
+	err = cmp.Or(err, endErr)
+	switch {
 	case err != nil || exports > 0 && last.Seq == 0:
 		return err
 	case last.Seq == 0:

@@ -7,10 +7,11 @@ import (
 	"time"
 )
 
-// AzureMaxTimeout leaves the wrapper some of the 220 seconds that the service gives an execution.
+// AzureMaxTimeout is the longest time limit of a block on Azure. The service ends an execution after 220 seconds, and
+// the wrapper needs the rest.
 const AzureMaxTimeout = 200 * time.Second
 
-// What the operator may declare of a pool's egress.
+// The values of azure.egress, by which the operator declares the pool's egress setting.
 const (
 	AzureEgressDisabled = "disabled"
 	AzureEgressEnabled  = "enabled"
@@ -45,17 +46,20 @@ func (a *Azure) validate(check *checker) {
 	u, err := url.Parse(a.Endpoint)
 	check.that(err == nil && u.Scheme == "https" && u.Host != "" && u.User == nil && u.RawQuery == "" && u.Fragment == "",
 		"azure.endpoint", "must be the pool's https:// management endpoint")
-	a.Egress, a.Credential = strings.ToLower(a.Egress), strings.ToLower(a.Credential)
+	a.Egress = strings.ToLower(a.Egress)
+	a.Credential = strings.ToLower(a.Credential)
 	check.that(a.Egress == AzureEgressDisabled || a.Egress == AzureEgressEnabled, "azure.egress", `must declare the pool's setting: "disabled" or "enabled"`)
 	kinds := []string{AzureCLI, AzureManagedIdentity, AzureWorkloadIdentity, AzureClientSecret, AzureClientCertificate}
 	check.that(slices.Contains(kinds, a.Credential), "azure.credential", "must be one of %s", strings.Join(kinds, ", "))
 
-	bySecret, byCertificate := a.Credential == AzureClientSecret, a.Credential == AzureClientCertificate
+	bySecret := a.Credential == AzureClientSecret
+	byCertificate := a.Credential == AzureClientCertificate
 	check.that(a.TenantID != "" || !bySecret && !byCertificate, "azure.tenant_id", "is needed for %s", a.Credential)
 	check.that(a.ClientID != "" || !bySecret && !byCertificate, "azure.client_id", "is needed for %s", a.Credential)
 	check.that(a.SecretFile != "" || !bySecret, "azure.secret_file", "is needed for %s", a.Credential)
 	check.that(a.SecretFile == "" || bySecret || byCertificate, "azure.secret_file", "does not apply to %s", a.Credential)
 	check.that((a.CertificateFile != "") == byCertificate, "azure.certificate_file", "is needed for %s, and only for that", AzureClientCertificate)
-	a.CertificateFile, a.SecretFile = check.path(a.CertificateFile), check.path(a.SecretFile)
+	a.CertificateFile = check.path(a.CertificateFile)
+	a.SecretFile = check.path(a.SecretFile)
 	a.Secret = strings.TrimSpace(check.file("azure.secret_file", a.SecretFile, 4<<10))
 }

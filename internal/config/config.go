@@ -34,7 +34,7 @@ type Config struct {
 	MaxPending      int      `toml:"max_pending"`
 	MaxSandboxes    int      `toml:"max_sandboxes"`
 	WarmSandboxes   int      `toml:"warm_sandboxes"`
-	// AllowUnsandboxed is one of the two authorisations that the local backend needs.
+	// AllowUnsandboxed allows the local backend. The --allow-unsandboxed flag is also required.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
 	Webhook          Webhook             `toml:"webhook"`
@@ -56,12 +56,14 @@ type Webhook struct {
 }
 
 // Load reads the file at path, or gives the defaults if path is empty.
-// A non-empty image replaces the default profile's. Profiles may name the added backends as well as the built-in ones.
+// A non-empty image replaces the default profile's image. Profiles may name the added backends as well as the built-in
+// ones.
 func Load(path, image string, added ...backends.Definition) (*Config, error) {
 	text := ""
 	if path != "" {
 		var err error
-		if text, err = code.ReadFile(path, maxFile); err != nil {
+		text, err = code.ReadFile(path, maxFile)
+		if err != nil {
 			return nil, fmt.Errorf("load the configuration: %w", err)
 		}
 	}
@@ -82,9 +84,9 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	if err := decode(text, c); err != nil {
 		if at := strings.IndexAny(text, "\u00a0\u200b“”"); at >= 0 {
 			r, _ := utf8.DecodeRuneInString(text[at:])
-			return nil, fmt.Errorf("%w; line %d has %U, which a word processor puts where TOML needs a plain space or quote", explain(err, text), 1+strings.Count(text[:at], "\n"), r)
+			return nil, fmt.Errorf("%w; line %d has %U, which a word processor puts where TOML needs a plain space or quote", describeDecodeError(err, text), 1+strings.Count(text[:at], "\n"), r)
 		}
-		return nil, explain(err, text)
+		return nil, describeDecodeError(err, text)
 	}
 	if c.Profiles == nil {
 		c.Profiles = map[string]*Profile{}
@@ -121,7 +123,7 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 // ProfileNames lists the profiles in order.
 func (c *Config) ProfileNames() []string { return slices.Sorted(maps.Keys(c.Profiles)) }
 
-// Sandboxes is what an overseer would be shown of each profile, but for its image's ID.
+// Sandboxes describes each profile's sandbox as an overseer sees it, without the image ID.
 func (c *Config) Sandboxes() (all []signals.Sandbox) {
 	for _, name := range c.ProfileNames() {
 		all = append(all, c.Profiles[name].Sandbox(""))
@@ -144,8 +146,8 @@ func (c *Config) SecretFiles() []string {
 	return slices.DeleteFunc(files, func(file string) bool { return file == "" })
 }
 
-// explain makes a decoding error name its line and key.
-func explain(err error, text string) error {
+// describeDecodeError makes a decoding error name its line and key.
+func describeDecodeError(err error, text string) error {
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := strict.Errors[0].Position()
 		return fmt.Errorf("line %d: the key %q is unknown", line, strings.Join(strict.Errors[0].Key(), "."))
@@ -156,10 +158,11 @@ func explain(err error, text string) error {
 		line, _ = located.Position()
 		key = strings.Join(located.Key(), ".")
 	} else {
-		// A refused bare value, as in "timeout = 60", comes with no position.
-		// Its line ends the shortest start of the file that fails in the same way.
+		// An invalid unquoted value, as in "timeout = 60", is reported with no position. To find its line, decode
+		// longer and longer prefixes of the file until one fails with the same error.
 		for ; line < len(lines); line++ {
-			if again := decode(strings.Join(lines[:line], "\n"), &Config{}); again != nil && again.Error() == err.Error() {
+			again := decode(strings.Join(lines[:line], "\n"), &Config{})
+			if again != nil && again.Error() == err.Error() {
 				break
 			}
 		}
@@ -185,7 +188,7 @@ func (w *Webhook) validate(check *checker) {
 	u, err := url.Parse(w.URL)
 	check.that(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u.Hostname())),
 		"webhook.url", "must be an https:// URL, or http:// on loopback")
-	check.that(w.SecretFile != "", "webhook.secret_file", "is needed, to sign what is sent")
+	check.that(w.SecretFile != "", "webhook.secret_file", "is needed to sign the webhook's requests")
 	w.SecretFile = check.path(w.SecretFile)
 	w.Secret = strings.TrimSpace(check.file("webhook.secret_file", w.SecretFile, 4<<10))
 	check.that(len(w.Secret) >= 16, "webhook.secret_file", "must hold at least 16 characters")
@@ -200,7 +203,7 @@ func IsLoopback(host string) bool {
 func (c *Config) CheckConsent(allowUnsandboxed bool) error {
 	for _, name := range c.ProfileNames() {
 		if c.Profiles[name].Unsandboxed() && !allowUnsandboxed {
-			return fmt.Errorf("the profile %s runs code on this host, with no sandbox: consent with --allow-unsandboxed, or remove the profile", name)
+			return fmt.Errorf("the profile %s runs code on this host, with no sandbox: allow that with --allow-unsandboxed, or remove the profile", name)
 		}
 	}
 	return nil

@@ -49,7 +49,7 @@ func (p *Profile) validateDocker(check *checker) {
 	if p.WorkDir == "" {
 		inMemory += p.Workspace.Bytes
 	}
-	check.that(inMemory <= p.Memory.Bytes/4*3, "memory", "is too small: workspace_size, tmp_size and home_size are held in it, and may take three quarters at most")
+	check.that(inMemory <= p.Memory.Bytes/4*3, "memory", "is too small: workspace_size, tmp_size and home_size count as memory, and together may take at most three quarters of it")
 
 	p.CPUs = cmp.Or(p.CPUs, 1)
 	check.that(p.CPUs >= 0.1 && p.CPUs <= 1024, "cpus", "must be from 0.1 to 1024")
@@ -64,7 +64,8 @@ func (p *Profile) validateDocker(check *checker) {
 	for i := range p.Mounts {
 		m := &p.Mounts[i]
 		check.that(m.Source != "" && path.IsAbs(m.Target), "mounts", "needs a source, and an absolute target, in each entry")
-		m.Source, m.Target = check.path(m.Source), path.Clean(m.Target)
+		m.Source = check.path(m.Source)
+		m.Target = path.Clean(m.Target)
 		for _, own := range []string{"/workspace", "/tmp", "/home/sandbox", "/proc", "/sys", "/dev", "/.countersign"} {
 			check.that(!Within(own, m.Target) && !Within(m.Target, own), "mounts", "has the target %q, which overlaps the sandbox's own %s", m.Target, own)
 		}

@@ -24,7 +24,7 @@ const (
 	BackendLocal  = "local"
 )
 
-// Profile is a kind of sandbox. An "only" tag names the backends that take a key.
+// Profile is a kind of sandbox. An "only" tag names the backends to which a key applies.
 //
 // A hash of the JSON form is part of each digest. A new field must therefore
 // be omitted when unset, or an upgrade would end every pending block.
@@ -86,7 +86,8 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 		kind = "added"
 		for _, definition := range added {
 			if strings.EqualFold(definition.Name, p.Backend) {
-				p.Guarantees, p.NewBackend = definition.Guarantees, definition.New
+				p.Guarantees = definition.Guarantees
+				p.NewBackend = definition.New
 			}
 		}
 		check.that(p.NewBackend != nil, "backend", `must be "docker", "azure" or "local", or a backend that your own worker program adds`)
@@ -101,25 +102,27 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 		check.that(c.AllowUnsandboxed, "backend", `is %q, which runs code on the host with no sandbox: that needs allow_unsandboxed = true at the top of the file`, p.Backend)
 		check.that(p.Name != signals.DefaultProfile, "backend", `cannot be %q: code runs on the host only when a submission names such a profile`, p.Backend)
 	}
-	longest := 24 * time.Hour
+	timeoutCeiling := 24 * time.Hour
 	switch p.Backend {
 	case BackendDocker:
 		p.validateDocker(check)
 	case BackendAzure:
-		longest = AzureMaxTimeout
+		timeoutCeiling = AzureMaxTimeout
 		p.Azure.validate(check)
 	case BackendLocal:
 		check.that(!p.Notebook, "notebook", "does not apply to the local backend")
 		check.size("workspace_size", &p.Workspace, 1<<30, 1<<20)
 		p.Venv = check.path(p.Venv)
 	}
-	check.duration("timeout", &p.Timeout, min(time.Minute, cmp.Or(p.MaxTimeout.Duration, time.Minute)), 100*time.Millisecond, longest)
-	check.duration("max_timeout", &p.MaxTimeout, min(max(p.Timeout.Duration, 10*time.Minute), longest), p.Timeout.Duration, longest)
+	defaultTimeout := min(time.Minute, cmp.Or(p.MaxTimeout.Duration, time.Minute))
+	check.duration("timeout", &p.Timeout, defaultTimeout, 100*time.Millisecond, timeoutCeiling)
+	defaultMaxTimeout := min(max(p.Timeout.Duration, 10*time.Minute), timeoutCeiling)
+	check.duration("max_timeout", &p.MaxTimeout, defaultMaxTimeout, p.Timeout.Duration, timeoutCeiling)
 
 	p.WorkDir = check.path(p.WorkDir)
 	p.Helpers = check.file("helpers", p.HelpersFile, signals.MaxCode)
 	for name, value := range p.Env {
-		check.that(envName.MatchString(name) && !strings.ContainsRune(value, 0), "env", "has %.60q, which cannot be a variable", name)
+		check.that(envName.MatchString(name) && !strings.ContainsRune(value, 0), "env", "has %.60q, which is not a valid environment variable", name)
 	}
 	languages := map[string][]string{}
 	for tag, command := range p.Languages {
@@ -148,7 +151,7 @@ func (p *Profile) Commands() map[string][]string {
 	return commands
 }
 
-// Sandbox is what an overseer is shown of the profile, with its image resolved to imageID.
+// Sandbox describes the profile's sandbox as an overseer sees it, with its image resolved to imageID.
 func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	// Validated values are all encodable.
 	settings, _ := json.Marshal(p)
@@ -172,7 +175,8 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	return s
 }
 
-// CanStartAhead reports whether making a sandbox runs no script, takes no device, leaves no folder and costs no money.
+// CanStartAhead reports whether a sandbox may be created before a block is approved. That is so if creating it runs no
+// init script, reserves no GPU, leaves no folder on the host and costs no money.
 func (p *Profile) CanStartAhead() bool {
 	return p.Backend == BackendDocker && p.Init == "" && p.GPUs == "" && p.WorkDir == ""
 }

@@ -30,7 +30,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
 	d, err := time.ParseDuration(text)
 	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if n, bad := strconv.ParseFloat(days, 64); bad == nil && n*24 < time.Duration(math.MaxInt64).Hours() {
+		if n, parseErr := strconv.ParseFloat(days, 64); parseErr == nil && n*24 < time.Duration(math.MaxInt64).Hours() {
 			d, err = time.Duration(n*24*float64(time.Hour)), nil
 		}
 	}
@@ -53,7 +53,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// checker fills in defaults and keeps the first problem, under its key's full name.
+// checker fills in defaults and validates settings. It keeps only the first error, which names the key in full.
 type checker struct {
 	dir    string
 	prefix string
@@ -66,21 +66,22 @@ func (c *checker) that(ok bool, key, format string, args ...any) {
 	}
 }
 
-func (c *checker) duration(key string, d *Duration, fallback, least, most time.Duration) {
+func (c *checker) duration(key string, d *Duration, fallback, minimum, maximum time.Duration) {
 	if d.Duration == 0 {
 		d.Duration = fallback
 	}
-	c.that(d.Duration >= least && d.Duration <= most, key, "must be from %s to %s", least, most)
+	c.that(d.Duration >= minimum && d.Duration <= maximum, key, "must be from %s to %s", minimum, maximum)
 }
 
-func (c *checker) size(key string, s *Size, fallback, least int64) {
+func (c *checker) size(key string, s *Size, fallback, minimum int64) {
 	if s.Bytes == 0 {
 		s.Bytes = fallback
 	}
-	c.that(s.Bytes >= least, key, "must be at least %s", units.BytesSize(float64(least)))
+	c.that(s.Bytes >= minimum, key, "must be at least %s", units.BytesSize(float64(minimum)))
 }
 
-// path makes a path absolute, from the file's folder or, after "~/", the home directory.
+// path makes a path absolute. A relative path starts at the configuration file's folder, and "~/" is the home
+// directory.
 func (c *checker) path(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		if home, err := os.UserHomeDir(); err == nil {
@@ -89,7 +90,8 @@ func (c *checker) path(path string) string {
 	}
 	if path == "" {
 		return ""
-	} else if filepath.IsAbs(path) {
+	}
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(c.dir, path)

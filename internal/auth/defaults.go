@@ -29,7 +29,7 @@ func (s *Tokens) defaults() (tokenFile, error) {
 	return c, nil
 }
 
-// overseerName is the OS user's name, where that can be a token's and is no other default's.
+// overseerName is the OS user's name, if that is a valid token name and not the name of a role.
 func overseerName() string {
 	name := os.Getenv("USER")
 	if u, err := user.Current(); err == nil {

@@ -30,7 +30,8 @@ func LoadSigner(dir string) (*signature.Signer, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return RotateKey(dir)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if block, _ := pem.Decode(data); block != nil {
@@ -42,7 +43,7 @@ func LoadSigner(dir string) (*signature.Signer, error) {
 	return nil, fmt.Errorf("%s is not an Ed25519 private key: restore it from a backup", path)
 }
 
-// RotateKey replaces the signing key in dir. Older public keys stay, so older stamps still verify.
+// RotateKey replaces the signing key in dir. Older public keys stay, so older signatures still verify.
 func RotateKey(dir string) (*signature.Signer, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {

@@ -50,7 +50,7 @@ func TestVerify(t *testing.T) {
 	for _, other := range []signature.Statement{{"deny", "b1", "digest"}, {"approve", "b", "1digest"}, {"approve", "b1", "digest", ""}, nil} {
 		require.ErrorContains(t, keys.Verify(&s, other), "does not match")
 	}
-	require.ErrorContains(t, keys.Verify(nil, approval), "no stamp")
+	require.ErrorContains(t, keys.Verify(nil, approval), "no signature")
 	require.ErrorContains(t, signature.Keys(nil).Verify(&s, approval), "not trusted")
 }
 

@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	linkLife   = 5 * time.Minute
-	cookieLife = 7 * 24 * time.Hour
-	loginPath  = "/console/login"
+	linkLifetime   = 5 * time.Minute
+	cookieLifetime = 7 * 24 * time.Hour
+	loginPath      = "/console/login"
 	// maxBody is far more than any form or signal needs.
 	maxBody = 1 << 20
 )
 
 // Logins turns one-time links into cookies, and cookies into callers.
 //
-// A cookie holds a token's fingerprint, sealed by the server. So it is no token
-// itself, it outlives a restart, and it dies with its token.
+// A cookie holds a token's fingerprint, authenticated by the server's key. So the cookie cannot be used as a token, it
+// survives a restart, and it stops working when its token does.
 type Logins struct {
 	Tokens *Tokens
 	Signer *signature.Signer
@@ -50,7 +50,7 @@ func (l *Logins) Link(fingerprint string) string {
 	}
 	maps.DeleteFunc(l.links, func(_ string, old link) bool { return time.Now().After(old.expires) })
 	code := rand.Text()
-	l.links[code] = link{fingerprint, time.Now().Add(linkLife)}
+	l.links[code] = link{fingerprint, time.Now().Add(linkLifetime)}
 	return loginPath + "?code=" + code
 }
 
@@ -66,9 +66,9 @@ func (l *Logins) login(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "This link was used already, or has expired. Run `countersign open` for a new one.", http.StatusUnauthorized)
 		return
 	}
-	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d", used.fingerprint, time.Now().Add(cookieLife).Unix()))
+	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d", used.fingerprint, time.Now().Add(cookieLifetime).Unix()))
 	http.SetCookie(w, &http.Cookie{
-		Name: l.cookieName(), Value: base64.RawURLEncoding.EncodeToString(sealed), Path: "/", MaxAge: int(cookieLife.Seconds()),
+		Name: l.cookieName(), Value: base64.RawURLEncoding.EncodeToString(sealed), Path: "/", MaxAge: int(cookieLifetime.Seconds()),
 		HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteLaxMode,
 	})
 	http.Redirect(w, r, "/console/", http.StatusSeeOther)
@@ -83,15 +83,16 @@ func (l *Logins) caller(r *http.Request) (Caller, bool) {
 	data, ok := l.Signer.Unseal("login:", sealed)
 	var fingerprint string
 	var expires int64
-	if _, err := fmt.Sscanf(string(data), "%s %d", &fingerprint, &expires); !ok || err != nil || time.Now().Unix() > expires {
+	_, err = fmt.Sscanf(string(data), "%s %d", &fingerprint, &expires)
+	if !ok || err != nil || time.Now().Unix() > expires {
 		return Caller{}, false
 	}
 	caller, err := l.Tokens.Recheck(fingerprint)
 	return caller, err == nil && caller.SeesAll()
 }
 
-// foreign reports whether another origin made the request. Following a link from elsewhere is allowed, and changes nothing.
-func foreign(r *http.Request) bool {
+// isCrossOrigin reports whether another origin made the request. Following a link from elsewhere is allowed, and changes nothing.
+func isCrossOrigin(r *http.Request) bool {
 	if origin := r.Header.Get("Origin"); origin != "" {
 		if u, err := url.Parse(origin); err != nil || u.Host != r.Host {
 			return true
@@ -120,9 +121,9 @@ func (l *Logins) Guard(next http.Handler) http.Handler {
 		}
 		caller, signedIn := l.caller(r)
 		switch {
-		case !l.OwnHost(name): // or a page could reach this server under a name of its own
+		case !l.OwnHost(name): // prevents DNS rebinding
 			http.Error(w, "This server does not go by that name. Use the address that `countersign open` gives.", http.StatusForbidden)
-		case foreign(r):
+		case isCrossOrigin(r):
 			http.Error(w, "Requests from other sites are refused.", http.StatusForbidden)
 		case r.URL.Path == loginPath && r.Method == http.MethodGet:
 			l.login(w, r)

@@ -27,7 +27,7 @@ type Following struct {
 	Exact bool
 }
 
-// Follow emits a block's output as it comes, and returns the finished block. It rides out restarts of the server.
+// Follow emits a block's output as it comes, and returns the finished block. It reconnects if the server restarts.
 func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(Piece)) (block signals.Block, err error) {
 	if err := checkID(id); err != nil {
 		return block, err
@@ -39,7 +39,8 @@ func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(P
 		}
 		defer response.Body.Close()
 		event := ""
-		for lines := bufio.NewReader(response.Body); ; {
+		lines := bufio.NewReader(response.Body)
+		for {
 			line, err := lines.ReadBytes('\n')
 			if err != nil {
 				return false, nil //nolint:nilerr // the stream broke, so ask again from where it got to

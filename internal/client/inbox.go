@@ -20,8 +20,8 @@ const InboxSize = 50
 
 // Inbox finds the oldest pending blocks. The zero value is ready.
 //
-// Temporal lists only the newest first. With many waiting, the inbox searches
-// for a moment before which about a page were submitted, and remembers it.
+// Temporal can only list workflows newest first. So when many blocks are pending, the inbox searches for a cutoff time
+// before which about one page of them were submitted, and remembers it for the next call.
 type Inbox struct{ cutoff atomic.Int64 }
 
 // Oldest returns the oldest pending blocks in order, at least InboxSize if there are so many, and how many there are in all.
@@ -29,26 +29,33 @@ func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry
 	before := func(micros int64) string {
 		return pendingQuery + " AND StartTime <= '" + time.UnixMicro(micros).UTC().Format(time.RFC3339Nano) + "'"
 	}
-	if total, err = c.count(ctx, pendingQuery); err != nil || total == 0 {
+	total, err = c.count(ctx, pendingQuery)
+	if err != nil || total == 0 {
 		return nil, 0, err
 	}
 	query := pendingQuery
 	if total > maxPage {
-		// The step back grows until it passes the page, and then the range is halved.
-		low, high, step := int64(0), time.Now().UnixMicro(), time.Minute.Microseconds()
-		for try := in.cutoff.Load(); high-low > 1; {
+		// Step back from now in growing steps until too few blocks are older than the candidate, and then bisect.
+		low, high := int64(0), time.Now().UnixMicro()
+		step := time.Minute.Microseconds()
+		candidate := in.cutoff.Load()
+		for high-low > 1 {
 			n := 0
-			if try > 0 {
-				if n, err = c.count(ctx, before(try)); err != nil {
+			if candidate > 0 {
+				if n, err = c.count(ctx, before(candidate)); err != nil {
 					return nil, 0, err
 				}
 			}
 			if n < InboxSize {
-				low = try
-			} else if high = try; n <= maxPage {
-				break
+				low = candidate
+			} else {
+				high = candidate
+				if n <= maxPage {
+					break
+				}
 			}
-			try, step = max((low+high)/2, high-step), 4*min(step, high)
+			candidate = max((low+high)/2, high-step)
+			step = 4 * min(step, high)
 		}
 		in.cutoff.Store(high)
 		query = before(high)
@@ -69,13 +76,14 @@ func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block,
 		"StartTime < '" + b.SubmittedAt.UTC().Add(-time.Microsecond).Format(time.RFC3339Nano) + "'",
 	}
 	// A batch or a run with files has a session of its own, which no earlier attempt shares.
-	passing := strings.HasPrefix(b.Session, "batch-") || strings.HasPrefix(b.Session, "run-")
-	if b.Session != "" && !passing {
+	ownSession := strings.HasPrefix(b.Session, "batch-") || strings.HasPrefix(b.Session, "run-")
+	if b.Session != "" && !ownSession {
 		conditions = append(conditions, temporal.Equals(signals.AttrSession, b.Session))
 	}
 	infos, _, err := c.page(ctx, temporal.Query(signals.BlockWorkflow, conditions...), 10, nil)
 	for _, info := range infos {
-		switch e := temporal.Entry(info); {
+		e := temporal.Entry(info)
+		switch {
 		case e.ID == b.ID || e.Status == signals.Skipped:
 		case e.Status == signals.Succeeded || code.Language(e.Language) != b.Language:
 			return nil, nil
@@ -96,7 +104,8 @@ var pendingQuery = temporal.Query(signals.BlockWorkflow, temporal.Equals(signals
 
 // Counts returns how many blocks are pending, and how many alerts are open.
 func (c *Client) Counts(ctx context.Context) (pending, alerts int, err error) {
-	if pending, err = c.count(ctx, pendingQuery); err == nil {
+	pending, err = c.count(ctx, pendingQuery)
+	if err == nil {
 		alerts, err = c.count(ctx, temporal.Query(payload.AlertWorkflow, temporal.Equals(signals.AttrStatus, payload.AlertOpen), temporal.IsRunning))
 	}
 	return pending, alerts, err

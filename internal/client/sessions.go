@@ -37,7 +37,7 @@ func (c *Client) OpenSession(ctx context.Context, name, profile string) (s signa
 	return s, err
 }
 
-// Session returns a session as it stands.
+// Session returns a session's current state.
 func (c *Client) Session(ctx context.Context, name string) (signals.Session, error) {
 	info, err := c.describe(ctx, signals.SessionID(name))
 	if err != nil {
@@ -71,7 +71,7 @@ func (c *Client) RestartSession(ctx context.Context, name string) (s signals.Ses
 		WaitPolicy:        &updatepb.WaitPolicy{LifecycleStage: enumspb.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED},
 		Request:           &updatepb.Request{Meta: &updatepb.Meta{UpdateId: rand.Text()}, Input: &updatepb.Input{Name: signals.SessionRestart}},
 	}
-	for { // the same update ID asks after the same restart
+	for { // repeating the request with the same update ID polls the same restart
 		response, err := c.service.UpdateWorkflowExecution(ctx, request)
 		if err != nil {
 			return s, err
@@ -81,7 +81,8 @@ func (c *Client) RestartSession(ctx context.Context, name string) (s signals.Ses
 				failure = failure.GetCause()
 			}
 			return s, errorf(codes.FailedPrecondition, "the session %s could not be restarted: %s", name, failure.GetMessage())
-		} else if success := response.GetOutcome().GetSuccess(); success != nil {
+		}
+		if success := response.GetOutcome().GetSuccess(); success != nil {
 			err := json.Unmarshal(temporal.First(success), &s)
 			return s, err
 		}

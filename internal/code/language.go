@@ -4,7 +4,8 @@ import "strings"
 
 // Language turns a tag, in any letter case, into its usual name.
 func Language(tag string) string {
-	switch tag = strings.ToLower(strings.TrimSpace(tag)); tag {
+	tag = strings.ToLower(strings.TrimSpace(tag))
+	switch tag {
 	case "py", "python3", "py3":
 		return "python"
 	case "shell":

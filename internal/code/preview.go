@@ -13,7 +13,8 @@ func Preview(code string) string {
 	first := ""
 	for line := range strings.Lines(code) {
 		line = strings.TrimSpace(line)
-		if first = cmp.Or(first, line); line != "" && !strings.HasPrefix(line, "import ") && !strings.HasPrefix(line, "from ") {
+		first = cmp.Or(first, line)
+		if line != "" && !strings.HasPrefix(line, "import ") && !strings.HasPrefix(line, "from ") {
 			return display.Cut(line, size)
 		}
 	}

@@ -64,7 +64,8 @@ func ReadText(r io.Reader, limit int) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		return "", pathErr.Err
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	if len(data) > limit {

@@ -1,7 +1,7 @@
 // Package secret keeps credentials out of code, output, errors and logs.
 //
 // A secret is masked with as many asterisks as it has bytes, so offsets into
-// masked output stay true.
+// masked output stay valid.
 package secret
 
 import (
@@ -13,7 +13,7 @@ import (
 	"sync"
 )
 
-// A Countersign token is known by its shape, so even a worker, which holds none, masks them all.
+// A Countersign token is recognised by its format, so even a worker, which holds none, masks them all.
 const (
 	tokenPrefix = "cst_"
 	tokenDigits = 48
@@ -22,7 +22,8 @@ const (
 const (
 	// minSecret keeps a trivial value from masking ordinary text.
 	minSecret = 8
-	// maxSecrets bounds the set, which grows as access tokens refresh. The oldest of those go first.
+	// maxSecrets limits the number of short-lived secrets, which grows as access tokens are refreshed. The oldest are
+	// dropped first.
 	maxSecrets = 256
 )
 
@@ -40,9 +41,9 @@ func NewToken() string {
 
 // Set holds the secrets of one process. The zero value and nil know only Countersign's tokens.
 type Set struct {
-	mu        sync.RWMutex
-	permanent [][]byte
-	passing   [][]byte
+	mu         sync.RWMutex
+	permanent  [][]byte
+	shortLived [][]byte
 }
 
 // Add holds a secret for the life of the process.
@@ -50,10 +51,10 @@ func (s *Set) Add(value string) { s.add(&s.permanent, value) }
 
 // AddPassing holds a short-lived secret, such as an access token, until many newer ones have come.
 func (s *Set) AddPassing(value string) {
-	s.add(&s.passing, value)
+	s.add(&s.shortLived, value)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.passing = s.passing[max(len(s.passing)-maxSecrets, 0):]
+	s.shortLived = s.shortLived[max(len(s.shortLived)-maxSecrets, 0):]
 }
 
 func (s *Set) add(list *[][]byte, value string) {
@@ -70,7 +71,7 @@ func (s *Set) values() [][]byte {
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.Concat(s.permanent, s.passing)
+	return slices.Concat(s.permanent, s.shortLived)
 }
 
 // Mask hides every whole secret in data, in place.
@@ -88,7 +89,7 @@ func (s *Set) Mask(data []byte) {
 		}
 	}
 	for _, span := range spans {
-		blank(data[span[0]:span[1]])
+		fillAsterisks(data[span[0]:span[1]])
 	}
 }
 
@@ -105,7 +106,7 @@ func (s *Set) In(text string) bool { return s.String(text) != text }
 // MaskCut hides the parts of a secret that remain where the middle of a stream was dropped.
 func (s *Set) MaskCut(head, tail []byte) {
 	if n := s.Unfinished(head); n >= minSecret {
-		blank(head[len(head)-n:])
+		fillAsterisks(head[len(head)-n:])
 	}
 	// A token's end looks like any hexadecimal, so a run that may be one is masked too.
 	n := min(len(tail)-len(bytes.TrimLeft(tail, "0123456789abcdefst_")), len(tokenPrefix)+tokenDigits-1)
@@ -117,7 +118,7 @@ func (s *Set) MaskCut(head, tail []byte) {
 		}
 	}
 	if n >= minSecret {
-		blank(tail[:n])
+		fillAsterisks(tail[:n])
 	}
 }
 
@@ -135,7 +136,7 @@ func (s *Set) Unfinished(data []byte) int {
 	return n
 }
 
-func blank(data []byte) {
+func fillAsterisks(data []byte) {
 	for i := range data {
 		data[i] = '*'
 	}

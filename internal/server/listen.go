@@ -20,7 +20,8 @@ type ports struct {
 func listen(o Options) (p ports, err error) {
 	if (o.TLSCert == "") != (o.TLSKey == "") {
 		return p, errors.New("--tls-cert and --tls-key go together")
-	} else if o.TLSCert != "" {
+	}
+	if o.TLSCert != "" {
 		pair, err := tls.LoadX509KeyPair(o.TLSCert, o.TLSKey)
 		if err != nil {
 			return p, fmt.Errorf("load --tls-cert and --tls-key: %w", err)
@@ -33,7 +34,7 @@ func listen(o Options) (p ports, err error) {
 		case err != nil:
 			return nil, fmt.Errorf("%s %q is not host:port: give one such as 127.0.0.1:0", flag, address)
 		case !config.IsLoopback(host) && o.AllowUnsandboxed:
-			return nil, fmt.Errorf("%s %s is beyond loopback, where unsandboxed code is never offered: drop --allow-unsandboxed, or listen on 127.0.0.1", flag, address)
+			return nil, fmt.Errorf("%s %s is beyond loopback, and a server that allows unsandboxed code must listen only on loopback: drop --allow-unsandboxed, or listen on 127.0.0.1", flag, address)
 		case !config.IsLoopback(host) && p.tls == nil:
 			return nil, fmt.Errorf("%s %s is beyond loopback, which needs TLS: add --tls-cert and --tls-key, or listen on 127.0.0.1", flag, address)
 		}
@@ -66,7 +67,8 @@ func (p ports) url() string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(address.Port))
 }
 
-// ownHost reports whether a browser may call the server by a name: one in its certificate or, without one, loopback's.
+// ownHost reports whether a browser may use name to reach the server. The name must be in the server's certificate or,
+// without TLS, be a loopback name.
 func (p ports) ownHost(name string) bool {
 	if p.tls != nil {
 		return p.tls.Certificates[0].Leaf.VerifyHostname(name) == nil

@@ -24,8 +24,8 @@ type Signature struct {
 	Bytes []byte    `json:"signature"`
 }
 
-// Statement is what a stamp covers. Its first field names its kind, so that
-// a stamp for one purpose cannot serve another.
+// Statement is what a signature covers. Its first field names its kind, so that a signature for one purpose cannot
+// serve another.
 type Statement []string
 
 func (s Signature) message(statement Statement) []byte {
@@ -43,19 +43,19 @@ func KeyID(key ed25519.PublicKey) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// Signer makes stamps.
+// Signer makes signatures.
 type Signer struct{ key ed25519.PrivateKey }
 
 // NewSigner returns a Signer that uses key.
 func NewSigner(key ed25519.PrivateKey) *Signer { return &Signer{key} }
 
-// Public returns the key that verifies this signer's stamps.
+// Public returns the key that verifies this signer's signatures.
 func (s *Signer) Public() ed25519.PublicKey { return s.key.Public().(ed25519.PublicKey) }
 
 // Key returns the private key, for use in TLS.
 func (s *Signer) Key() crypto.Signer { return s.key }
 
-// Sign stamps a statement as made now by name.
+// Sign signs a statement as made now by name.
 func (s *Signer) Sign(name string, statement Statement) *Signature {
 	signed := &Signature{Name: name, At: time.Now().UTC(), KeyID: KeyID(s.Public())}
 	signed.Bytes = ed25519.Sign(s.key, signed.message(statement))
@@ -65,22 +65,23 @@ func (s *Signer) Sign(name string, statement Statement) *Signature {
 // Keys are the trusted public keys, by ID. The zero value trusts none.
 type Keys map[string]ed25519.PublicKey
 
-// Verify reports why s does not vouch for the statement, or nil if it does.
+// Verify returns an error unless s is a signature of the statement by a trusted key.
 func (k Keys) Verify(s *Signature, statement Statement) error {
 	if s == nil {
-		return errors.New("it has no stamp, so it did not come through Countersign's door")
+		return errors.New("it has no signature, so it did not come through Countersign's door")
 	}
 	key, ok := k[s.KeyID]
 	if !ok {
-		return fmt.Errorf("its stamp was made with key %.20q, which is not trusted here", s.KeyID)
+		return fmt.Errorf("its signature was made with key %.20q, which is not trusted here", s.KeyID)
 	}
 	if !ed25519.Verify(key, s.message(statement), s.Bytes) {
-		return errors.New("its stamp does not match it")
+		return errors.New("its signature does not match it")
 	}
 	return nil
 }
 
-// Seal binds opaque data that a client will hand back to one purpose.
+// Seal adds a MAC to data that a client will hand back, so that the data cannot be changed or used for another
+// purpose. It does not encrypt.
 func (s *Signer) Seal(purpose string, data []byte) []byte {
 	mac := hmac.New(sha256.New, s.key.Seed())
 	mac.Write(Signature{}.message(Statement{"seal", purpose, string(data)}))

@@ -20,23 +20,27 @@ import (
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 )
 
-// formatFile comes first in a backup, and is restored last, so that half a restore is no data directory.
+// formatFile comes first in a backup, and is restored last, so that a partial restore is not taken for a data directory.
 const formatFile = datadir.FormatFile
 
-// leftOut are the names in a data directory that mean nothing to a later process.
-var leftOut = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|backends|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
+// excluded matches the files in a data directory that are not backed up, because a later process does not need them.
+var excluded = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|backends|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
 
 var databases = regexp.MustCompile(`^(temporal/)?[a-z]+\.db$`)
 
 // Write saves the directory, with its databases as they were at one instant, in a new file that only its owner can read.
 func Write(ctx context.Context, dir datadir.Dir, target string) error {
-	if err := dir.Check(); errors.Is(err, fs.ErrNotExist) {
+	err := dir.Check()
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is not a data directory: name one with --data", dir)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
-	} else if _, err := os.Lstat(target); err == nil {
-		return fmt.Errorf("%s exists, and a backup replaces nothing: choose a new name", target)
-	} else if within(string(dir), filepath.Dir(target)) {
+	}
+	if _, err := os.Lstat(target); err == nil {
+		return fmt.Errorf("%s exists, and a backup never overwrites a file: choose a new name", target)
+	}
+	if within(string(dir), filepath.Dir(target)) {
 		return fmt.Errorf("%s is inside the data directory, and would be lost with it: choose another place", target)
 	}
 	scratch, err := os.MkdirTemp(filepath.Dir(target), ".countersign-backup-")
@@ -51,7 +55,8 @@ func Write(ctx context.Context, dir datadir.Dir, target string) error {
 	}
 	sources, copies := map[string]string{}, map[string]string{}
 	for i, name := range names {
-		if sources[name] = dir.Path(name); databases.MatchString(name) {
+		sources[name] = dir.Path(name)
+		if databases.MatchString(name) {
 			sources[name] = filepath.Join(scratch, strconv.Itoa(i))
 			copies[dir.Path(name)] = sources[name]
 		}
@@ -69,16 +74,18 @@ func Write(ctx context.Context, dir datadir.Dir, target string) error {
 func within(dir, path string) bool {
 	outer, _ := os.Stat(dir)
 	path, _ = filepath.Abs(path)
-	for path, _ = filepath.EvalSymlinks(path); ; path = filepath.Dir(path) {
+	path, _ = filepath.EvalSymlinks(path)
+	for ; ; path = filepath.Dir(path) {
 		if info, err := os.Stat(path); err == nil && os.SameFile(outer, info) {
 			return true
-		} else if path == filepath.Dir(path) {
+		}
+		if path == filepath.Dir(path) {
 			return false
 		}
 	}
 }
 
-// list names the files to save. A link stands for what it leads to.
+// list names the files to save. It follows symbolic links.
 func list(dir datadir.Dir) ([]string, error) {
 	names := []string{formatFile}
 	var visit func(folder string, depth int) error
@@ -89,11 +96,14 @@ func list(dir datadir.Dir) ([]string, error) {
 		}
 		for _, entry := range entries {
 			name := path.Join(folder, entry.Name())
-			if name == formatFile || leftOut.MatchString(name) {
+			if name == formatFile || excluded.MatchString(name) {
 				continue
-			} else if info, statErr := os.Stat(dir.Path(name)); statErr != nil {
+			}
+			info, statErr := os.Stat(dir.Path(name))
+			if statErr != nil {
 				return statErr
-			} else if info.IsDir() {
+			}
+			if info.IsDir() {
 				err = cmp.Or(err, visit(name, depth+1))
 			} else if info.Mode().IsRegular() {
 				names = append(names, name)
@@ -130,7 +140,8 @@ func add(archive *tar.Writer, name, source string) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
-	} else if err := archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), Mode: 0o600, ModTime: info.ModTime()}); err != nil {
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), Mode: 0o600, ModTime: info.ModTime()}); err != nil {
 		return err
 	}
 	_, err = io.CopyN(archive, file, info.Size())

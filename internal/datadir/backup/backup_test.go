@@ -26,7 +26,7 @@ func TestABackupComesBackWholeOrNotAtAll(t *testing.T) {
 	require.NoError(t, os.Symlink(dir.Path("../elsewhere.toml"), dir.Path("countersign.toml")))
 	require.ErrorContains(t, Write(t.Context(), dir, dir.Path("keys", "b")), "inside the data directory")
 	require.NoError(t, Write(t.Context(), dir, file))
-	require.ErrorContains(t, Write(t.Context(), dir, file), "replaces nothing")
+	require.ErrorContains(t, Write(t.Context(), dir, file), "never overwrites")
 	require.ErrorContains(t, Restore(file, dir), "is not empty")
 	assert.FileExists(t, dir.Path("keys/signing.key"))
 	info, err := os.Stat(file)

@@ -23,13 +23,17 @@ func Restore(source string, dir datadir.Dir) (err error) {
 	defer file.Close()
 	if err := os.MkdirAll(string(dir), 0o700); err != nil {
 		return fmt.Errorf("create the data directory: %w: name another with --data", err)
-	} else if found, err := contents(dir); err != nil {
+	}
+	existing, err := contents(dir)
+	if err != nil {
 		return err
-	} else if len(found) > 0 {
-		return fmt.Errorf("%s is not empty, and a restore replaces nothing: move it aside, or name a new directory with --data", dir)
+	}
+	if len(existing) > 0 {
+		return fmt.Errorf("%s is not empty, and a restore never overwrites files: move it aside, or name a new directory with --data", dir)
 	}
 	defer func() {
-		if found, _ := contents(dir); err != nil {
+		if err != nil {
+			found, _ := contents(dir)
 			for _, entry := range found {
 				err = errors.Join(err, os.RemoveAll(dir.Path(entry.Name())))
 			}
@@ -38,7 +42,8 @@ func Restore(source string, dir datadir.Dir) (err error) {
 	format, err := unpack(file, dir)
 	if _, local := errors.AsType[*fs.PathError](err); local {
 		return fmt.Errorf("restore %s: %w", source, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%s is not a whole backup (%w): give a file that `countersign backup` wrote", source, err)
 	}
 	if err := datadir.WriteFile(dir.Path(formatFile), format); err != nil {
@@ -52,16 +57,19 @@ func contents(dir datadir.Dir) ([]fs.DirEntry, error) {
 	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" }), err
 }
 
-// unpack writes every file but the format's, whose contents it returns.
+// unpack writes every file except the format file, whose contents it returns.
 func unpack(file io.Reader, dir datadir.Dir) (format []byte, err error) {
 	unpacked, err := gzip.NewReader(file)
 	if err != nil {
 		return nil, err
 	}
 	archive := tar.NewReader(unpacked)
-	if first, err := archive.Next(); err != nil || first.Name != formatFile || first.Size > 64 {
+	first, err := archive.Next()
+	if err != nil || first.Name != formatFile || first.Size > 64 {
 		return nil, cmp.Or(err, errors.New("it does not start with a format number"))
-	} else if format, err = io.ReadAll(archive); err != nil {
+	}
+	format, err = io.ReadAll(archive)
+	if err != nil {
 		return nil, err
 	}
 	for {
@@ -69,11 +77,14 @@ func unpack(file io.Reader, dir datadir.Dir) (format []byte, err error) {
 		if errors.Is(err, io.EOF) {
 			_, err = io.Copy(io.Discard, unpacked) // to reach the checksum
 			return format, err
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
-		} else if header.Typeflag != tar.TypeReg || !fs.ValidPath(header.Name) || header.Name == formatFile || header.Name == "." {
+		}
+		if header.Typeflag != tar.TypeReg || !fs.ValidPath(header.Name) || header.Name == formatFile || header.Name == "." {
 			return nil, fmt.Errorf("it holds %.100q, which no backup does", header.Name)
-		} else if err := datadir.WriteFrom(dir.Path(header.Name), archive); err != nil {
+		}
+		if err := datadir.WriteFrom(dir.Path(header.Name), archive); err != nil {
 			return nil, err
 		}
 	}

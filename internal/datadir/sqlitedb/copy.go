@@ -19,8 +19,8 @@ type source struct {
 	target          string
 }
 
-// CopyAll copies databases that may be in use, from each key to its value. The copies
-// are all of one instant, as a power cut would have left them, and no writer is held up.
+// CopyAll copies databases that may be in use. targets maps each database's path to the path of its copy. All the
+// copies show the same instant, as after a power cut, and no writer is blocked.
 func CopyAll(ctx context.Context, targets map[string]string) error {
 	var sources []source
 	for path, target := range targets {
@@ -39,12 +39,15 @@ func CopyAll(ctx context.Context, targets map[string]string) error {
 		sources = append(sources, s)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
-		if still, err := pin(ctx, sources); err != nil {
+		unchanged, err := takeSnapshots(ctx, sources)
+		if err != nil {
 			return err
-		} else if still {
+		}
+		if unchanged {
 			break
-		} else if time.Now().After(deadline) {
-			return errors.New("they were never still for an instant: try again when the server is less busy")
+		}
+		if time.Now().After(deadline) {
+			return errors.New("the databases kept changing during the backup: try again when the server is less busy")
 		}
 	}
 	for _, s := range sources {
@@ -55,8 +58,8 @@ func CopyAll(ctx context.Context, targets map[string]string) error {
 	return nil
 }
 
-// pin takes a snapshot of each source, and keeps them only if nothing was committed meanwhile.
-func pin(ctx context.Context, sources []source) (still bool, err error) {
+// takeSnapshots takes a snapshot of each source, and keeps them only if nothing was committed meanwhile.
+func takeSnapshots(ctx context.Context, sources []source) (unchanged bool, err error) {
 	versions := func() []int64 {
 		found := make([]int64, len(sources))
 		for i, s := range sources {
@@ -72,10 +75,11 @@ func pin(ctx context.Context, sources []source) (still bool, err error) {
 	}
 	before := versions()
 	onEach("BEGIN; SELECT 1 FROM sqlite_schema LIMIT 1")
-	if still = slices.Equal(before, versions()); !still {
+	unchanged = slices.Equal(before, versions())
+	if !unchanged {
 		onEach("ROLLBACK")
 	}
-	return still, err
+	return unchanged, err
 }
 
 func (s source) copy(conn any) error {

@@ -60,12 +60,13 @@ func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	page := blockPage{Block: b, Lines: highlight(b.Language, b.Code), Warnings: display.Warnings(b.Sandbox), Text: display.Output(b.Output), Decided: decided(r)}
-	// The page gives these places of their own.
+	// The page shows these three facts elsewhere.
 	page.Facts = slices.DeleteFunc(display.Facts(b), func(f display.Fact) bool { return f.Label == "Status" || f.Label == "Reason" || f.Label == "Hints" })
 	if b.Status == signals.Pending {
 		if page.Alerts, err = c.Client.Alerts(r.Context(), client.AlertFilter{Submitter: b.SubmittedBy}, 5); err != nil {
 			return err
-		} else if page.Previous, err = c.Client.Previous(r.Context(), b); err != nil {
+		}
+		if page.Previous, err = c.Client.Previous(r.Context(), b); err != nil {
 			return err
 		}
 	}
@@ -90,7 +91,7 @@ func isImage(f signals.File) bool {
 	return f.Size <= maxImageSize && slices.Contains([]string{".png", ".jpg", ".jpeg", ".gif", ".webp"}, strings.ToLower(path.Ext(f.Name)))
 }
 
-// mayDownload says why the caller cannot have a block's files now.
+// mayDownload returns an error if the caller cannot download the block's files now.
 func (c *Console) mayDownload(r *http.Request, b signals.Block) error {
 	if len(b.Files) == 0 || b.Session == "" {
 		return status.Error(codes.NotFound, "the block has no files that were kept")
@@ -98,7 +99,8 @@ func (c *Console) mayDownload(r *http.Request, b signals.Block) error {
 	s, err := c.Client.Session(r.Context(), b.Session)
 	if err != nil {
 		return err
-	} else if s.Status != signals.SessionOpen {
+	}
+	if s.Status != signals.SessionOpen {
 		return status.Error(codes.NotFound, "the block's session has ended, and its files with it")
 	}
 	caller, _ := auth.CallerOf(r.Context())
@@ -110,7 +112,8 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 	b, err := c.block(r)
 	if err != nil {
 		return err
-	} else if err := c.mayDownload(r, b); err != nil {
+	}
+	if err := c.mayDownload(r, b); err != nil {
 		return err
 	}
 	gone := status.Error(codes.NotFound, "the workspace no longer has that image as the block left it")
@@ -134,9 +137,10 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// decide sends the decision for the block in the address, with the digest that was on its page.
+// decide sends the decision for the block in the URL, with the digest that was on its page.
 func (c *Console) decide(w http.ResponseWriter, r *http.Request) (err error) {
-	id, reason := r.PathValue("id"), strings.TrimSpace(r.PostFormValue("reason"))
+	id := r.PathValue("id")
+	reason := strings.TrimSpace(r.PostFormValue("reason"))
 	next := url.Values{"after": {r.PostFormValue("after")}}
 	switch r.PathValue("decision") {
 	case signals.Approve:

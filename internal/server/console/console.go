@@ -64,7 +64,7 @@ func (c *Console) Handler() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"GET /console/{$}":                         c.showInbox,
-		"GET /console/pulse":                       c.pulse,
+		"GET /console/pulse":                       c.serveCounts,
 		"GET /console/next":                        c.next,
 		"GET /console/blocks/{id}":                 c.showBlock,
 		"GET /console/blocks/{id}/events":          c.followBlock,

@@ -18,7 +18,7 @@ type span struct{ Class, Text string }
 
 var marker = regexp.MustCompile(`⟦(U\+[0-9A-F]+|\d+ blanks)⟧`)
 
-// highlight returns every line of the code. Colour is only a help: if the lexer changes any text, there is none.
+// highlight returns every line of the code. If the lexer would change any text, the code is shown without colour.
 func highlight(language, code string) [][]span {
 	code = strings.TrimSuffix(display.Source(code), "\n") + "\n"
 	classes := make([]string, len(code))
@@ -42,10 +42,13 @@ func highlight(language, code string) [][]span {
 	var line []span
 	for start, at := 0, 0; at < len(code); at++ {
 		if at > start && (classes[at] != classes[start] || code[at] == '\n') {
-			line, start = append(line, span{classes[start], code[start:at]}), at
+			line = append(line, span{classes[start], code[start:at]})
+			start = at
 		}
 		if code[at] == '\n' {
-			lines, line, start = append(lines, line), nil, at+1
+			lines = append(lines, line)
+			line = nil
+			start = at + 1
 		}
 	}
 	return lines

@@ -44,8 +44,8 @@ func decided(r *http.Request) *decision {
 	return nil
 }
 
-// pulse is what every page asks for, to keep its counts and notify.
-func (c *Console) pulse(w http.ResponseWriter, r *http.Request) error {
+// serveCounts is polled by every page, to update its counts and to notify the person of new blocks.
+func (c *Console) serveCounts(w http.ResponseWriter, r *http.Request) error {
 	newest, _, err := c.Client.Page(r.Context(), client.Filter{Status: signals.Pending}, 1, nil)
 	if err != nil {
 		return err
@@ -54,15 +54,16 @@ func (c *Console) pulse(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	beat := map[string]any{"pending": pending, "alerts": alerts}
+	counts := map[string]any{"pending": pending, "alerts": alerts}
 	if len(newest) > 0 {
-		beat["newest"] = map[string]any{"at": newest[0].SubmittedAt.UnixMicro(), "by": newest[0].Submitter}
+		counts["newest"] = map[string]any{"at": newest[0].SubmittedAt.UnixMicro(), "by": newest[0].Submitter}
 	}
 	w.Header().Set("Content-Type", "application/json")
-	return json.NewEncoder(w).Encode(beat)
+	return json.NewEncoder(w).Encode(counts)
 }
 
-// next goes to the oldest pending block that was submitted after a moment, so that one which was skipped does not come back.
+// next redirects to the oldest pending block submitted after the time in the "after" parameter, so that a skipped
+// block does not come back.
 func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 	pending, _, err := c.inbox.Oldest(r.Context(), c.Client)
 	if err != nil {
@@ -128,7 +129,8 @@ func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	c.Recorder.CatchUp(r.Context())
-	filter.Limit, filter.After = listSize, nil
+	filter.Limit = listSize
+	filter.After = nil
 	rows, err := c.Recorder.Store.Log(r.Context(), filter)
 	if err != nil {
 		return err

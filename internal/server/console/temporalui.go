@@ -28,7 +28,7 @@ func TemporalUI(door grpc.ClientConnInterface, namespace string) (http.Handler, 
 	if err != nil {
 		return nil, err
 	}
-	// These only hide buttons. The door is what refuses.
+	// These only hide buttons. The door enforces the restrictions.
 	settings, err := config.NewConfigProviderWithRefresh(&config.Config{
 		TemporalGRPCAddress: "door", DefaultNamespace: namespace, DisableNewsFetch: true,
 		WorkflowTerminateDisabled: true, WorkflowResetDisabled: true, WorkflowPauseDisabled: true, WorkflowUpdateDisabled: true,

@@ -31,7 +31,8 @@ func Follow(ctx context.Context, c *client.Client, hosts *fleet.Fleet, id string
 		}
 	}()
 	s := &streams{emit: emit, read: o.From, sent: o.From}
-	for ticker := time.Tick(interval); ; {
+	ticker := time.Tick(interval)
+	for {
 		select {
 		case <-ticker:
 			if hostID == "" { // it was still being prepared
@@ -43,12 +44,14 @@ func Follow(ctx context.Context, c *client.Client, hosts *fleet.Fleet, id string
 				continue
 			}
 			for _, chunk := range host.Tail(ctx, id, s.read) {
-				if !o.Exact || chunk.Offset < outcome.Keep {
-					if o.Exact {
-						chunk.Data = chunk.Data[:min(int64(len(chunk.Data)), outcome.Keep-chunk.Offset)]
+				if o.Exact {
+					// Only the first Keep bytes are sure to be in the stored result.
+					if chunk.Offset >= outcome.Keep {
+						continue
 					}
-					s.write(chunk)
+					chunk.Data = chunk.Data[:min(int64(len(chunk.Data)), outcome.Keep-chunk.Offset)]
 				}
+				s.write(chunk)
 			}
 		case <-finished:
 			if err != nil || block.Output == "" {
@@ -58,8 +61,9 @@ func Follow(ctx context.Context, c *client.Client, hosts *fleet.Fleet, id string
 			if err != nil {
 				return block, err
 			}
-			// The result takes over from the last byte sent.
-			s.read, s.held = s.sent, [2][]byte{}
+			// Send the rest from the stored result, starting after the last byte sent.
+			s.read = s.sent
+			s.held = [2][]byte{}
 			for _, chunk := range state.Output.Chunks(s.sent) {
 				s.write(chunk)
 			}
@@ -106,7 +110,8 @@ func (s *streams) flush(stream int) {
 }
 
 func (s *streams) send(stream int, data []byte, advance int64) {
-	if s.sent[stream] += advance; len(data) > 0 {
+	s.sent[stream] += advance
+	if len(data) > 0 {
 		s.emit(client.Piece{Stream: [2]string{"stdout", "stderr"}[stream], Text: string(bytes.Runes(data)), Next: s.sent})
 	}
 }

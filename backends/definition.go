@@ -2,8 +2,9 @@ package backends
 
 // Definition adds a backend to a worker. A profile then uses it with backend = "NAME".
 type Definition struct {
+	// Name is matched without regard to case. It must not be docker, azure or local, which always mean the built-in backends.
 	Name string
-	// Guarantees are shown to the overseer with every block.
+	// Guarantees decide which warnings the overseer is shown with every block.
 	Guarantees Guarantees
 	// New is called once for each profile that names the backend, when the worker starts.
 	New func(Settings) (Backend, error)
@@ -24,8 +25,9 @@ type Guarantees struct {
 type Settings struct {
 	Profile string
 	// HostID tells this worker's sandboxes from those of others that use the same service.
+	// The worker removes any sandbox that List returns and that it has no record of, so List must leave theirs out.
 	HostID string
-	// Dir is a private folder for the backend's own files. It need not exist yet, and is left out of backups.
+	// Dir is the absolute path of a folder for this profile's files alone. It need not exist yet, and is left out of backups.
 	Dir string
 	// Env is the profile's env table, which every block must be given.
 	Env map[string]string

@@ -5,6 +5,8 @@ import "github.com/countersign/countersign/internal/guest/outcome"
 // The guest is built from its own source alone, so these types are defined beside it, and named here for everyone else.
 type (
 	// Outcome is a finished run. A backend sets End, ExitCode, Output, Files, StartedAt and FinishedAt.
+	// ExitCode is 128 plus the signal's number if a signal ended the process. Files lists only the
+	// files that the block created or changed, including its own if Run.Filename names one.
 	// For a halted block it also sets Attempt, worded to follow "it tried to".
 	Outcome = outcome.Outcome
 	// End says what ended a block's process.

@@ -20,6 +20,7 @@ import (
 )
 
 // Run tests a backend. Every block is Python, the one language that all backends have.
+// The blocks need Linux's /proc and the sleep command in the sandbox. Run does not check a backend's Guarantees.
 func Run(t *testing.T, backend backends.Backend) {
 	require.NoError(t, os.Setenv("FOO_DSN", "canary")) // a secret of the worker's
 	shared := NewBox(t, backend, "")

@@ -49,6 +49,7 @@ func TestCluster(t *testing.T) {
 		{"a dead host's blocks end and never move", (*team).testDeadHost},
 		{"a new key leaves old approvals and receipts good", (*team).testKeyRotation},
 		{"the first release's worker works with today's server", (*team).testReleasedWorker},
+		{"an outside program's worker runs blocks on its added backend", (*team).testAddedBackend},
 		{"a host drains", (*team).testDrain},
 		{"with no host up, every kind of block raises an alert", (*team).testNoHost},
 	} {

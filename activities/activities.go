@@ -23,6 +23,7 @@ import (
 // Shared are the activities that belong to no host. All fields are required.
 type Shared struct {
 	Cluster *temporal.Conn
+	Tokens  *auth.Tokens
 	Webhook config.Webhook
 	Secrets *secret.Set
 	Log     *zap.Logger
@@ -30,7 +31,13 @@ type Shared struct {
 
 // Register adds the activities to the worker that runs the workflows.
 func (a *Shared) Register(r worker.ActivityRegistry) {
-	register(r, map[string]any{payload.Alert: withHeartbeat(a.alert), payload.Notify: withHeartbeat(a.notify), payload.Wake: withHeartbeat(a.wake)})
+	register(r, map[string]any{
+		payload.Alert:       withHeartbeat(a.alert),
+		payload.Notify:      withHeartbeat(a.notify),
+		payload.Wake:        withHeartbeat(a.wake),
+		payload.CheckBatch:  withHeartbeat(a.checkBatch),
+		payload.CheckTokens: a.checkTokens,
+	})
 }
 
 // OnHost are the activities that only one host can do. All fields are required.
@@ -48,6 +55,7 @@ func (a *OnHost) Register(r worker.ActivityRegistry) {
 	register(r, map[string]any{
 		payload.Prepare:        withHeartbeat(a.prepare),
 		payload.Recheck:        withHeartbeat(a.recheck),
+		payload.AwaitTurn:      withHeartbeat(a.awaitTurn),
 		payload.Execute:        withHeartbeat(a.execute),
 		payload.Collect:        withHeartbeat(a.collect),
 		payload.Cleanup:        withHeartbeat(a.cleanup),

@@ -24,8 +24,7 @@ import (
 func (a *Shared) alert(ctx context.Context, in payload.AlertInput) (none, error) {
 	alert := &in.Alert
 	alert.Message = display.Line(display.Cut(a.Secrets.String(alert.Message), 1200))
-	a.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
-		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
+	a.Cluster.LogAlert(*alert)
 	if in.Halt != nil {
 		if err := a.Cluster.Halt(ctx, *in.Halt); err != nil {
 			return nil, err

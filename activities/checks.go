@@ -20,7 +20,11 @@ func checkSubmission(ctx context.Context, c *temporal.Conn, in payload.PrepareIn
 	case s.After != "" && s.Session == "":
 		return invalid(signals.CauseBadOrder, `"after" needs a session for the blocks to share`), nil
 	}
-	return halted(ctx, c, signals.HaltSubmitter, in.Submitter)
+	halt, err := c.Halted(ctx, signals.HaltSubmitter, in.Submitter)
+	if halt == nil {
+		return nil, err
+	}
+	return payload.Halted(*halt), nil
 }
 
 // findSession returns a block's session, opening it if its name is new, or the result of a block that cannot use it.
@@ -43,4 +47,19 @@ func findSession(ctx context.Context, c *temporal.Conn, in payload.PrepareInput,
 		return found, payload.SessionClosed(s.Name, found.Session.Reason), nil
 	}
 	return found, nil, nil
+}
+
+// checkTokens finds out whether those who submitted and approved a block still have the tokens that they did it with.
+func (a *Shared) checkTokens(_ context.Context, in payload.TokensInput) (revoked payload.Revoked, err error) {
+	revoked.Submitter, err = a.Tokens.RevokedSince(in.Submission.Name, in.Submission.At)
+	if err == nil && in.Approval != nil {
+		revoked.Approver, err = a.Tokens.RevokedSince(in.Approval.Name, in.Approval.At)
+	}
+	return revoked, err
+}
+
+// checkBatch reports whether a batch's last block has been submitted. The door accepts it only after all the others.
+func (a *Shared) checkBatch(ctx context.Context, in payload.BatchInput) (bool, error) {
+	last, err := a.Cluster.Block(ctx, in.Last)
+	return last.Submitter == in.Submitter, err
 }

@@ -1,7 +1,6 @@
 package activities
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
-	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -21,7 +19,7 @@ func (a *OnHost) recheck(ctx context.Context, in payload.RecheckInput) (payload.
 	} else if a.Host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
 		return payload.Eligibility{Stop: payload.Lost(signals.CauseResultLost, "its host has started it before, and Temporal's database has since been restored from a backup")}, nil
 	}
-	if stop, err := a.anyHalt(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
+	if stop, err := a.Host.CheckHalts(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
 		return payload.Eligibility{Stop: stop}, err
 	}
 	if p := a.Host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
@@ -60,31 +58,4 @@ func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payl
 		eligibility.Uploads = session.Uploads
 	}
 	return eligibility, err
-}
-
-// halted returns the result of a block that a halt covers, or nil.
-func halted(ctx context.Context, c *temporal.Conn, scope signals.HaltScope, name string) (*payload.Result, error) {
-	halt, err := c.Halted(ctx, scope, name)
-	if halt == nil {
-		return nil, err
-	}
-	cause := signals.CauseSubmitterHalted
-	if scope == signals.HaltProfile {
-		cause = signals.CauseProfileHalted
-	}
-	return payload.Unrun(signals.Skipped, cause, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", scope, name, halt.Reason, halt.Block), nil
-}
-
-// anyHalt asks about both halts at once, since it lies between an approval and its result.
-func (a *OnHost) anyHalt(ctx context.Context, submitter, profile string) (*payload.Result, error) {
-	var byProfile *payload.Result
-	var profileErr error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		byProfile, profileErr = halted(ctx, a.Cluster, signals.HaltProfile, profile)
-	}()
-	bySubmitter, err := halted(ctx, a.Cluster, signals.HaltSubmitter, submitter)
-	<-done
-	return cmp.Or(bySubmitter, byProfile), errors.Join(err, profileErr)
 }

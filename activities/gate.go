@@ -9,10 +9,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -26,12 +23,7 @@ func (a *OnHost) execute(ctx context.Context, in payload.ExecuteInput) (payload.
 		a.Host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
 		return *a.Host.Refused(block, err.Error()), nil
 	}
-	result, err := a.Host.Execute(ctx, runner.Job{
-		Run:      backends.Run{Block: block, Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: display.Seconds(in.TimeoutSeconds)},
-		Claimant: runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: sandbox},
-		Approval: runner.Approval{Run: in.Run, At: in.Approval.Signature.At},
-		Admit:    func(ctx context.Context) (*payload.Result, error) { return a.anyHalt(ctx, in.Submitter, in.Profile) },
-	})
+	result, err := a.Host.Execute(ctx, block, in, sandbox)
 	if err != nil {
 		// Temporal requeues a paused activity that fails retryably, whatever its retry policy.
 		return result, temporal.NewNonRetryableApplicationError(a.Host.Secrets.String(err.Error()), "NoAnswer", ctx.Err())
@@ -95,10 +87,14 @@ func (a *OnHost) collect(ctx context.Context, in payload.CollectInput) (payload.
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return *stop, nil
 	}
-	if in.Cancel {
-		cancelled, cancel := context.WithCancelCause(ctx)
-		cancel(runner.ErrCancel)
-		ctx = cancelled
+	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
+}
+
+// awaitTurn waits until an approved block could start. It never starts code, so it needs no approval and may be retried.
+func (a *OnHost) awaitTurn(ctx context.Context, in payload.TurnInput) (payload.Result, error) {
+	if stop := a.refuseReset(ctx, in.Run); stop != nil {
+		return *stop, nil
 	}
-	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, runner.Approval{Run: in.Run, At: in.ApprovedAt})
+	obstacle, err := a.Host.AwaitTurn(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
+	return payload.Waiting(obstacle), err
 }

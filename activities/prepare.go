@@ -22,25 +22,35 @@ func invalid(cause signals.Cause, format string, args ...any) *payload.Result {
 }
 
 // prepare fixes what a block would run in, and ends it if it could not run, so that nobody reviews it in vain.
-func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (payload.Plan, error) {
-	s := in.Submission
-	plan := payload.Plan{
+func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan payload.Plan, err error) {
+	s, block := in.Submission, activity.GetInfo(ctx).WorkflowExecution.ID
+	plan = payload.Plan{
 		Host: a.Host.ID(), Route: a.Route, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
-		Language: code.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration,
+		Language: code.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration, ReportsStart: true,
 	}
-	var err error
-	if plan.Stop = a.refuseReset(ctx, in.Run); plan.Stop == nil {
-		plan.Stop, err = checkSubmission(ctx, a.Cluster, in)
+	if plan.Stop = a.refuseReset(ctx, in.Run); plan.Stop != nil {
+		return plan, nil
 	}
-	if plan.Stop == nil && err == nil && s.Session != "" {
-		plan.Stop, err = a.join(ctx, in, &plan)
+	if plan.Stop, err = checkSubmission(ctx, a.Cluster, in); plan.Stop != nil || err != nil {
+		return plan, err
 	}
-	if plan.Stop == nil && err == nil && !plan.Redirect {
-		plan.Stop, err = a.resolve(ctx, s, &plan)
+	if s.Session != "" {
+		stop, err := a.join(ctx, in, &plan)
+		if stop != nil || err != nil || plan.Redirect {
+			plan.Stop = stop
+			return plan, err
+		}
 	}
-	if plan.Stop == nil && err == nil && !plan.Redirect {
-		plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
-		plan.Warm = plan.Stop == nil && err == nil && a.Host.Warm(activity.GetInfo(ctx).WorkflowExecution.ID, s.Session, *plan.Sandbox)
+	// From here on the block keeps its session open, and its host from draining.
+	if err := a.Host.Ledger.AddBlocks(ledger.Block{ID: block, Session: s.Session}); err != nil {
+		return plan, err
+	}
+	if plan.Stop, err = a.resolve(ctx, s, &plan); plan.Stop != nil || err != nil {
+		return plan, err
+	}
+	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
+	if plan.Stop == nil && err == nil {
+		plan.Warm = a.Host.Warm(block, s.Session, *plan.Sandbox)
 	}
 	return plan, err
 }
@@ -100,10 +110,10 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payloa
 		return payload.HoldsSecret(), nil
 	}
 	// Before the backend is touched: a halted profile gets no retry.
-	if stop, err := halted(ctx, a.Cluster, signals.HaltProfile, p.Name); stop != nil || err != nil {
+	if stop, err := a.Host.CheckHalt(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
 		return stop, err
 	}
-	image, err := a.Host.Backends[p.Name].Resolve(ctx)
+	image, err := a.Host.Resolve(ctx, p.Name)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	} else if err != nil {

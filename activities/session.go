@@ -28,10 +28,8 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 	} else if err != nil {
 		return payload.SessionReport{}, err
 	}
-	busy, used, err := a.Cluster.SessionUse(ctx, s.Name, s.Owner)
-	if onHost := a.Host.LastUsed(s.Name); onHost.After(used) {
-		used = onHost
-	}
+	unfinished, err := a.Host.Unfinished(ctx, s.Name)
+	busy, used := unfinished > 0, a.Host.LastUsed(s.Name)
 	if busy {
 		used = time.Now()
 	}
@@ -40,6 +38,7 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 
 func (a *OnHost) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {
 	if err := a.Host.RestartSession(ctx, in.Session.Name, in.Generation); err != nil {
+		a.Cluster.SessionChanged(ctx, in.Session.Name)
 		return nil, errors.New(a.Host.Secrets.String(err.Error()))
 	}
 	return nil, a.Cluster.Wake(ctx, temporal.Equals(signals.AttrSession, in.Session.Name))

@@ -18,6 +18,8 @@ var (
 	ErrNotStarted = errors.New("the block was not started")
 	// ErrResultLost means that the block may have run, and that its result cannot be had.
 	ErrResultLost = errors.New("the block's result is lost")
+	// ErrImageGone means that the backend is well, but no longer has the image that the sandbox was to be made from.
+	ErrImageGone = errors.New("the image is gone")
 	// ErrNoFile means that the workspace has no such file.
 	ErrNoFile = errors.New("no such file")
 	// ErrNoSpace means that a file does not fit.
@@ -47,7 +49,9 @@ type Backend interface {
 // Image is what a profile's sandboxes are made from.
 type Image struct {
 	// ID pins the contents. Empty means that the backend cannot.
-	ID        string
+	ID string
+	// Contents is a hash of the image's files and settings, if two IDs can name the same ones. It may be empty.
+	Contents  string
 	Languages []string
 	// Workspace is the working directory, as blocks see it.
 	Workspace string

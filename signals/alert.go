@@ -12,6 +12,12 @@ const (
 	AlertHalted    AlertKind = "halted"
 	AlertUnknown   AlertKind = "unknown"
 	AlertCleanup   AlertKind = "cleanup"
+	// AlertTerminated is about a block whose workflow was ended by hand.
+	AlertTerminated AlertKind = "terminated"
+	// AlertReceipt is about a finished block that could not be given its receipt.
+	AlertReceipt AlertKind = "receipt"
+	// AlertStorage is about a full disk or a damaged database.
+	AlertStorage AlertKind = "storage"
 )
 
 // Alert is something that an operator should know. It carries no code or output.

@@ -19,6 +19,10 @@ type Submission struct {
 	After string `json:"after,omitempty"`
 	// CloseSession closes the session once this block and those before it have finished.
 	CloseSession bool `json:"close_session,omitempty"`
+	// Position, counted from 1, and BatchSize make blocks a batch, of which none can be approved until all have arrived.
+	// Their IDs must be as [BatchID] gives them, and each but the first must name the one before it in After.
+	Position  int `json:"position,omitempty"`
+	BatchSize int `json:"batch_size,omitempty"`
 }
 
 // Decision is the payload of the [Approve] and [Deny] signals.
@@ -38,10 +42,13 @@ type Block struct {
 	Profile  string `json:"profile"`
 	Language string `json:"language"`
 	// Filename is set by a "# filename:" first line. Such a file stays in the workspace.
-	Filename       string  `json:"filename"`
-	Code           string  `json:"code"`
-	Origin         string  `json:"origin"`
-	After          string  `json:"after,omitempty"`
+	Filename string `json:"filename"`
+	Code     string `json:"code"`
+	Origin   string `json:"origin"`
+	After    string `json:"after,omitempty"`
+	// Position, counted from 1, and BatchSize are set for a block that was submitted with others.
+	Position       int     `json:"position,omitempty"`
+	BatchSize      int     `json:"batch_size,omitempty"`
 	TimeoutSeconds float64 `json:"timeout_seconds"`
 	Digest         string  `json:"digest"`
 	Host           string  `json:"host"`
@@ -57,11 +64,13 @@ type Block struct {
 	Status Status `json:"status"`
 	Ran    Ran    `json:"ran"`
 	Cause  Cause  `json:"cause"`
-	// Reason is one sentence that a model or a person can act on.
+	// Reason is one sentence that a model or a person can act on. For an approved block, it says what that waits for.
 	Reason         string `json:"reason"`
 	SubmittedBy    string `json:"submitted_by"`
 	DecidedBy      string `json:"decided_by"`
 	DecisionReason string `json:"decision_reason"`
+	// LateDenial says who denied the block, and why, if that came too late to stop it.
+	LateDenial string `json:"late_denial,omitempty"`
 
 	// ExitCode is null unless the process ended without being stopped by Countersign.
 	ExitCode *int   `json:"exit_code"`

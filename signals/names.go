@@ -10,6 +10,7 @@ package signals
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 )
 
 // TaskQueue is where every Countersign workflow runs.
@@ -60,4 +61,15 @@ func CheckName(what, name string) error {
 		return nil
 	}
 	return fmt.Errorf("%s %.80q is not valid: use 1 to 64 letters, digits, '.', '_', '@' or '-', starting with a letter or digit", what, name)
+}
+
+// MaxBatch is the most blocks that can be submitted together.
+const MaxBatch = 50
+
+// BatchID is the ID of the block at a position, counted from 1, in the batch whose first block has the given ID.
+func BatchID(first string, position int) string {
+	if position == 1 {
+		return first
+	}
+	return first + "-" + strconv.Itoa(position)
 }

@@ -7,8 +7,8 @@ type Status string
 const (
 	Preparing Status = "preparing"
 	Pending   Status = "pending"  // awaits a person
-	Approved  Status = "approved" // awaits its turn in a batch
-	Running   Status = "running"
+	Approved  Status = "approved" // awaits its turn
+	Running   Status = "running"  // it has started
 )
 
 // Statuses of a finished block.
@@ -17,7 +17,7 @@ const (
 	Failed    Status = "failed"
 	TimedOut  Status = "timed_out"
 	Denied    Status = "denied"
-	Expired   Status = "expired"   // nobody decided in time
+	Expired   Status = "expired"   // nobody decided in time, or its turn never came
 	Invalid   Status = "invalid"   // refused before anyone was asked
 	Skipped   Status = "skipped"   // an earlier block did not succeed, a halt applies, or the session is gone
 	Escalated Status = "escalated" // the backend was unavailable, or the gate refused
@@ -62,20 +62,23 @@ const (
 
 	CauseDenied     Cause = "denied" // also with Cancelled, when the denial came after the start
 	CauseNoDecision Cause = "no_decision"
+	CauseNoTurn     Cause = "no_turn"
 	CauseCancelled  Cause = "cancelled"
 
-	CauseUnstamped   Cause = "unstamped"
-	CauseBadCode     Cause = "bad_code"
-	CauseBadLanguage Cause = "bad_language"
-	CauseBadFilename Cause = "bad_filename"
-	CauseBadProfile  Cause = "bad_profile"
-	CauseBadTimeout  Cause = "bad_timeout"
-	CauseBadSession  Cause = "bad_session"
-	CauseBadOrder    Cause = "bad_order"
-	CauseSecret      Cause = "secret"
+	CauseUnstamped       Cause = "unstamped"
+	CauseBadCode         Cause = "bad_code"
+	CauseBadLanguage     Cause = "bad_language"
+	CauseBadFilename     Cause = "bad_filename"
+	CauseBadProfile      Cause = "bad_profile"
+	CauseBadTimeout      Cause = "bad_timeout"
+	CauseBadSession      Cause = "bad_session"
+	CauseBadOrder        Cause = "bad_order"
+	CauseBatchIncomplete Cause = "batch_incomplete"
+	CauseSecret          Cause = "secret"
 
 	CauseEarlierBlock     Cause = "earlier_block"
-	CauseSubmitterHalted  Cause = "submitter_halted"
+	CauseSubmitterRevoked Cause = "submitter_revoked"
+	CauseSubmitterHalted  Cause = "submitter_halted" // also with Cancelled, when the halt came during the run
 	CauseProfileHalted    Cause = "profile_halted"
 	CauseProfileChanged   Cause = "profile_changed"
 	CauseSessionClosed    Cause = "session_closed"
@@ -85,10 +88,11 @@ const (
 	CauseBackendUnavailable Cause = "backend_unavailable"
 	CauseHostUnavailable    Cause = "host_unavailable"
 	CauseGateRefused        Cause = "gate_refused"
+	CauseNotPrepared        Cause = "not_prepared"
 	CauseNeverStarted       Cause = "never_started"
 
 	CauseEscapeAttempt Cause = "escape_attempt"
 
 	CauseResultLost Cause = "result_lost"
-	CauseTerminated Cause = "terminated"
+	CauseTerminated Cause = "terminated" // with Cancelled, unless the result is lost
 )

@@ -74,7 +74,8 @@ type Request struct {
 }
 
 // Submit returns once each block is pending or finished. A block that is
-// refused is a result, not an error. With an error come the blocks already submitted.
+// refused is a result, not an error. A request is accepted whole or not at all.
+// With an error come the blocks' IDs, if it may have been accepted.
 func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
 	request := client.Request{Session: r.Session, Profile: r.Profile, Timeout: r.Timeout, Origin: r.Origin, Key: r.Key}
 	for _, block := range r.Blocks {

@@ -100,8 +100,8 @@ func (c *Client) submit(ctx context.Context, r Request) (ids []string, err error
 func (c *Client) withdraw(ctx context.Context, key string, count int) (ids []string, err error) {
 	first, err := c.inner.NewID(ctx, key)
 	for i := 0; i < count && err == nil; i++ {
-		if err = c.Cancel(ctx, client.BatchID(first, i)); err == nil {
-			ids = append(ids, client.BatchID(first, i))
+		if err = c.Cancel(ctx, signals.BatchID(first, i+1)); err == nil {
+			ids = append(ids, signals.BatchID(first, i+1))
 		}
 	}
 	if status.Code(err) == codes.NotFound {

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,10 +32,10 @@ func openHost(o Options) (h *runner.Runner, err error) {
 			err = errors.Join(err, hostLedger.Close())
 		}
 	}()
-	witness, err := o.Dir.Witness(ledger.File)
+	witness, olderForm, err := o.Dir.Witness(ledger.File)
 	if err != nil {
 		return nil, err
-	} else if err := hostLedger.DetectRestore(witness); err != nil {
+	} else if err := hostLedger.DetectRestore(witness, olderForm); err != nil {
 		return nil, fmt.Errorf("update the ledger: %w", err)
 	}
 	backends, err := runner.NewBackends(runner.BackendOptions{
@@ -43,7 +44,7 @@ func openHost(o Options) (h *runner.Runner, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return runner.New(runner.Options{Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
+	return runner.New(runner.Options{Dir: o.Dir, Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
 }
 
 func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, route payload.Route) error {
@@ -63,7 +64,11 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		}
 		return err
 	}
-	if err := wake(ctx); err != nil {
+	listed, err := h.Ledger.ListsBlocks()
+	if err == nil && !listed {
+		err = recordOlderBlocks(ctx, o, h)
+	}
+	if err := cmp.Or(err, wake(ctx)); err != nil {
 		return errors.Join(err, w.Stop())
 	}
 	w.background.Go(func() {
@@ -71,10 +76,23 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		select {
 		case <-time.After(listingLag):
 			_ = wake(w.life) // likewise
+			if !listed && recordOlderBlocks(w.life, o, h) == nil {
+				_ = h.Ledger.SetListsBlocks() // failing that, the next start records them again
+			}
 		case <-w.life.Done():
 		}
 	})
 	return w.start()
+}
+
+// recordOlderBlocks adds to the ledger the unfinished blocks that the first release prepared on this host. Only a listing has them.
+func recordOlderBlocks(ctx context.Context, o Options, h *runner.Runner) error {
+	entries, err := o.Cluster.Unfinished(ctx, temporal.Equals(signals.AttrHost, h.ID()))
+	blocks := make([]ledger.Block, len(entries))
+	for i, e := range entries {
+		blocks[i] = ledger.Block{ID: e.ID, Session: e.Session}
+	}
+	return cmp.Or(err, h.Ledger.AddBlocks(blocks...))
 }
 
 // Resolve starts to check each profile, so that a pull does not wait for the first block and a missing engine is told at once.
@@ -82,9 +100,9 @@ func (w *Worker) Resolve() {
 	if w.Host == nil {
 		return
 	}
-	for name, backend := range w.Host.Backends {
+	for name := range w.Host.Backends {
 		go func() {
-			if _, err := backend.Resolve(w.life); err != nil && w.life.Err() == nil {
+			if _, err := w.Host.Resolve(w.life, name); err != nil && w.life.Err() == nil {
 				w.Host.Log.Warn("a profile cannot be used yet", zap.String("profile", name), zap.Error(err))
 			}
 		}()

@@ -110,14 +110,14 @@ func (m *membership) drained(ctx context.Context) bool {
 }
 
 func (m *membership) empty(ctx context.Context) bool {
-	blocks, sessions, err := m.options.Cluster.Holds(ctx, m.ID())
+	blocks, err := m.CheckBlocks(ctx, 1000)
 	load, loadErr := m.Load()
 	if err != nil || loadErr != nil {
 		return false
 	}
-	if blocks+sessions+load.Sandboxes+load.Waiting == 0 {
+	if blocks+load.Sessions+load.Sandboxes+load.Waiting == 0 {
 		return true
 	}
-	runner.ReportDrainProgress(m.options.Dir, blocks, sessions, load.Sandboxes)
+	runner.ReportDrainProgress(m.options.Dir, blocks, load.Sessions, load.Sandboxes)
 	return false
 }

@@ -77,6 +77,7 @@ func newWorker(o Options, queue string) *Worker {
 		OnFatalError:                     func(err error) { o.Fail(fmt.Errorf("the worker has stopped: %w", err)) },
 	})}
 	w.life, w.end = context.WithCancel(context.Background())
+	w.background.Go(func() { watchDisk(w.life, o) })
 	return w
 }
 
@@ -89,7 +90,9 @@ func newShared(o Options) (*Worker, error) {
 	sdkworker.SetStickyWorkflowCacheSize(cachedWorkflows)
 	w := newWorker(o, signals.TaskQueue)
 	workflows.Register(w.temporal, keys)
-	(&activities.Shared{Cluster: o.Cluster, Webhook: o.Config.Webhook, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)
+	tokens := auth.OpenTokens(o.Dir)
+	w.background.Go(func() { watchTokens(w.life, o, tokens) })
+	(&activities.Shared{Cluster: o.Cluster, Tokens: tokens, Webhook: o.Config.Webhook, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)
 	return w, nil
 }
 
@@ -101,6 +104,7 @@ func StartAlone(ctx context.Context, o Options) (*Worker, error) {
 	}
 	h, err := openHost(o)
 	if err != nil {
+		w.end()
 		return nil, err
 	}
 	return w, w.startHost(ctx, o, h, payload.Route{Queue: signals.TaskQueue})

@@ -27,8 +27,19 @@ type block struct {
 	output     outcome.Output
 	// approval and denial are the verified decisions, if any.
 	approval, denial *payload.Decision
-	// executed is set once Execute is scheduled, from when a sandbox may exist.
-	executed bool
+	// attempts counts the times that Execute was scheduled. From the first, a sandbox may exist.
+	attempts int
+	// expiry fires when the block has waited too long for a decision.
+	expiry workflow.Future
+	// obstacle is what the block's host last said that it waits for.
+	obstacle string
+	// stale is set when something that the block depends on may have changed.
+	stale bool
+	// warning is a hint of the workflow's own, shown before the host's.
+	warning string
+	// versionChecks counts the points that were passed as the first release's workflow. See isCurrent.
+	versionChecks int
+	current       bool
 }
 
 // run is BlockWorkflow. Every ending is a result, never a workflow error.
@@ -38,19 +49,19 @@ func (w blocks) run(ctx workflow.Context, submission payload.Submission) (signal
 		return signals.Block{}, err
 	}
 	result := b.admit(ctx)
+	result = cmp.Or(b.awaitBatch(ctx), result)
 	if result == nil {
 		result = b.prepare(ctx)
 	}
+	b.notifyNextInBatch(ctx, result)
 	if result == nil {
-		result = b.awaitApproval(ctx)
-	}
-	if result == nil {
-		result = b.execute(ctx)
+		result = b.decideAndRun(ctx)
 	}
 	// What follows must happen even if the workflow was cancelled.
 	ctx, _ = workflow.NewDisconnectedContext(ctx)
 	b.raiseAlerts(ctx, *result)
-	b.conclude(ctx, *result)
+	b.output = payload.Conclude(&b.Block, *result, now(ctx))
+	b.show(ctx, result.Status)
 	b.release(ctx)
 	return b.state().Abridged(), nil
 }
@@ -59,7 +70,7 @@ func newBlock(ctx workflow.Context, keys signature.Keys, s payload.Submission) (
 	info := workflow.GetInfo(ctx)
 	b := &block{keys: keys, submission: s, Block: signals.Block{
 		ID: info.WorkflowExecution.ID, Session: s.Session, Profile: s.Profile, Language: s.Language, Code: s.Code, Origin: s.Origin,
-		After: s.After, Status: signals.Preparing, Ran: signals.RanNo, Files: []signals.File{}, SubmittedAt: info.WorkflowStartTime.UTC(),
+		After: s.After, Position: s.Position, BatchSize: s.BatchSize, Status: signals.Preparing, Ran: signals.RanNo, Files: []signals.File{}, SubmittedAt: info.WorkflowStartTime.UTC(),
 	}}
 	// The first run's ID, which a reset keeps. The gate compares it with the run that it is really in.
 	b.subject = payload.Subject{Namespace: info.Namespace, Block: b.ID, Run: info.OriginalRunID}
@@ -101,7 +112,7 @@ func (b *block) show(ctx workflow.Context, status signals.Status, more ...tempor
 func (b *block) admit(ctx workflow.Context) *payload.Result {
 	s := b.submission
 	if problem := b.verify(ctx, s.Signature, s.Statement(b.subject.Namespace, b.ID)); problem != "" {
-		b.Session = "" // it has no say over any session
+		b.Session, b.Position, b.BatchSize = "", 0, 0 // it may not affect any session or batch
 		return payload.Unrun(signals.Invalid, signals.CauseUnstamped, "the submission was refused because %s: start it at the server's address with an orchestrator's token, or from a workflow with starter.Execute", problem)
 	}
 	b.SubmittedBy, b.subject.Submitter = s.Signature.Name, s.Signature.Name
@@ -127,9 +138,13 @@ func (b *block) prepare(ctx workflow.Context) *payload.Result {
 	}
 	for b.plan.Redirect {
 		options := activityOptions(b.plan.Route)
+		options.ScheduleToCloseTimeout = longestPrepare
 		b.plan = payload.Plan{}
-		if err := call(ctx, options, payload.Prepare, in, &b.plan); err != nil {
+		err := call(ctx, options, payload.Prepare, in, &b.plan)
+		if err != nil && (unanswered(err) || ctx.Err() != nil) {
 			return interrupted(ctx)
+		} else if err != nil {
+			return payload.Unrun(signals.Escalated, signals.CauseNotPrepared, "the block could not be prepared within %s, so nobody was asked: an operator must check `countersign doctor` and `countersign hosts`", longestPrepare)
 		}
 	}
 	p := b.plan
@@ -163,90 +178,36 @@ func interrupted(ctx workflow.Context) *payload.Result {
 
 func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }
 
-// execute runs the block once. If the answer is lost, it asks for the result and never for another run.
-func (b *block) execute(ctx workflow.Context) *payload.Result {
-	b.executed, b.Ran, b.StartedAt = true, signals.RanMaybe, new(now(ctx))
-	b.show(ctx, signals.Running)
-	cancellable, cancel := workflow.WithCancel(ctx)
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		for denials := workflow.GetSignalChannel(ctx, signals.Deny); b.denial == nil; b.takeDenials(ctx) {
-			if workflow.Await(ctx, func() bool { return denials.Len() > 0 }) != nil || b.Status.Finished() {
-				return
-			}
-		}
-		cancel()
-	})
-
-	once := activityOptions(b.plan.Route)
-	once.WaitForCancellation, once.RetryPolicy = true, &temporal.RetryPolicy{MaximumAttempts: 1}
-	var result payload.Result
-	err := call(cancellable, once, payload.Execute, payload.ExecuteInput{
-		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
-		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
-		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
-	}, &result)
-	if unanswered(err) { // its one attempt reached nobody, and now never will
-		b.executed = false
-		return interrupted(cancellable)
-	}
-	collect := payload.CollectInput{Run: b.subject.Run, ApprovedAt: b.approval.Signature.At}
-	if err != nil && cancellable.Err() == nil {
-		err = call(cancellable, activityOptions(b.plan.Route), payload.Collect, collect, &result)
-	}
-	if err != nil && cancellable.Err() != nil {
-		uncancelled, _ := workflow.NewDisconnectedContext(ctx)
-		collect.Cancel = true
-		err = call(uncancelled, activityOptions(b.plan.Route), payload.Collect, collect, &result)
-	}
-	if err != nil {
-		return payload.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
-	}
-	if b.denial != nil && result.Status == signals.Cancelled {
-		result.Cause, result.Reason = signals.CauseDenied, "the block was stopped because "+deniedBy(*b.denial)
-	}
-	return &result
-}
-
 // raiseAlerts comes before the status changes, so whoever sees the result finds its halt in place.
 func (b *block) raiseAlerts(ctx workflow.Context, r payload.Result) {
-	raise := func(kind signals.AlertKind, message string, halt *signals.Halt) {
-		alert := signals.Alert{ID: b.ID + "." + string(kind), Kind: kind, Message: message, Block: b.ID, Session: b.Session, Submitter: b.SubmittedBy, Profile: b.Profile}
-		raiseAlert(ctx, alert, halt)
-	}
 	if kind := signals.AlertKind(r.Status); kind == signals.AlertEscalated || kind == signals.AlertHalted || kind == signals.AlertUnknown {
-		raise(kind, r.Reason, payload.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
+		b.raise(ctx, kind, r.Reason, payload.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
 	}
-	if b.denial != nil {
-		raise(signals.AlertDenied, deniedBy(*b.denial), nil)
-	}
+	b.reportDenial(ctx, r.Ran, r.Cause)
 }
 
-func (b *block) conclude(ctx workflow.Context, r payload.Result) {
-	b.Ran, b.Cause, b.Reason, b.FinishedAt = r.Ran, r.Cause, r.Reason, new(now(ctx))
-	if r.Ran == signals.RanNo {
-		b.StartedAt = nil
+func (b *block) raise(ctx workflow.Context, kind signals.AlertKind, message string, halt *signals.Halt) {
+	alert := signals.Alert{ID: b.ID + "." + string(kind), Kind: kind, Message: message, Block: b.ID, Session: b.Session, Submitter: b.SubmittedBy, Profile: b.Profile}
+	raiseAlert(ctx, alert, halt)
+}
+
+// reportDenial raises the alert for a denial, if there is one, and records whether it came too late.
+func (b *block) reportDenial(ctx workflow.Context, ran signals.Ran, cause signals.Cause) {
+	if b.denial == nil {
+		return
 	}
-	if o := r.Outcome; o != nil {
-		b.output, b.StartedAt, b.FinishedAt, b.FilesDropped = o.Output, &o.StartedAt, &o.FinishedAt, o.FilesDropped
-		b.StdoutDropped, b.StderrDropped = o.Output.Streams[outcome.Stdout].Dropped, o.Output.Streams[outcome.Stderr].Dropped
-		if r.Status == signals.Succeeded || r.Status == signals.Failed {
-			b.ExitCode = &o.ExitCode
-		}
-		for _, f := range o.Files {
-			b.Files = append(b.Files, signals.File(f))
-		}
-		for _, c := range o.Connections {
-			b.Connections = append(b.Connections, signals.Connection(c))
-		}
+	message := deniedBy(*b.denial)
+	if ran != signals.RanNo && cause != signals.CauseDenied {
+		b.LateDenial, message = message, "too late to stop the block, "+message
 	}
-	b.show(ctx, r.Status)
+	b.raise(ctx, signals.AlertDenied, message, nil)
 }
 
 // release hands on what others wait for. A session's block with no successor does nothing here, and so ends at once.
 func (b *block) release(ctx workflow.Context) {
 	// A sandbox made ahead goes by itself in the end. This only frees its place sooner.
 	warm := b.plan.Warm && now(ctx).Sub(b.SubmittedAt) < payload.WarmLife && b.Cause != signals.CauseHostUnavailable
-	if (b.executed || warm) && b.Session == "" {
+	if (b.attempts > 0 || warm) && b.Session == "" {
 		// A workflow of its own, so that the caller has the result before the sandbox is removed.
 		options := workflow.ChildWorkflowOptions{WorkflowID: payload.CleanupID(b.ID), ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON}
 		child := workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), payload.CleanupWorkflow, payload.CleanupInput{Block: b.ID, Profile: b.Profile, Route: b.plan.Route})
@@ -255,12 +216,21 @@ func (b *block) release(ctx workflow.Context) {
 	if b.submission.CloseSession && b.Session != "" {
 		_ = workflow.SignalExternalWorkflow(ctx, signals.SessionID(b.Session), "", payload.DrainSignal, payload.By{Name: b.SubmittedBy}).Get(ctx, nil) // it may have closed
 	}
-	// Last, so that no follower can ask after this and go unanswered.
-	for followers := workflow.GetSignalChannel(ctx, payload.FollowSignal); followers.Len() > 0; {
-		var follower string
-		if data, _ := receiveRaw(followers); json.Unmarshal(data, &follower) == nil && follower != "" {
-			_ = workflow.SignalExternalWorkflow(ctx, follower, "", payload.RecheckSignal, nil).Get(ctx, nil) // it may have ended
+	// Last, so that no signal goes unanswered: Temporal does not complete a workflow that has just been sent one.
+	followers, denials := workflow.GetSignalChannel(ctx, payload.FollowSignal), workflow.GetSignalChannel(ctx, signals.Deny)
+	for {
+		if data, ok := receiveRaw(followers); ok {
+			var follower string
+			if json.Unmarshal(data, &follower) == nil && follower != "" {
+				_ = workflow.SignalExternalWorkflow(ctx, follower, "", payload.RecheckSignal, nil).Get(ctx, nil) // it may have ended
+			}
+		} else if denials.Len() > 0 && b.denial == nil && b.isCurrent(ctx) {
+			b.takeDenials(ctx)
+			b.reportDenial(ctx, b.Ran, b.Cause)
+		} else {
+			break
 		}
 	}
+	drain(workflow.GetSignalChannel(ctx, payload.BatchSignal))
 	drain(workflow.GetSignalChannel(ctx, payload.RecheckSignal))
 }

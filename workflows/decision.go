@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -14,62 +15,15 @@ import (
 // maxIgnored is how many refused signals a block shows.
 const maxIgnored = 5
 
-// awaitApproval returns nil once the block is approved and it is its turn, and otherwise how it ends.
-// Each time it wakes it reads denials first, so a denial wins until Execute is scheduled.
-func (b *block) awaitApproval(ctx workflow.Context) *payload.Result {
-	approvals := workflow.GetSignalChannelWithOptions(ctx, signals.Approve, workflow.SignalChannelOptions{
-		Description: `Run the block: {"digest": "<12 or more leading digits>", "reason": "..."}`})
-	denials := workflow.GetSignalChannelWithOptions(ctx, signals.Deny, workflow.SignalChannelOptions{
-		Description: `Refuse the block: {"reason": "..."}`})
-	rechecks := workflow.GetSignalChannel(ctx, payload.RecheckSignal)
-	expiry := workflow.NewTimer(ctx, b.plan.ApprovalTimeout)
-	// poll covers an earlier block that is terminated, and so never reports its end.
-	var poll workflow.Future
-	pause := 15 * time.Second
-	polled := func() bool { return poll != nil && poll.IsReady() }
-	expired := func() bool { return b.approval == nil && expiry.IsReady() }
-
-	for stop := (*payload.Result)(nil); ; {
-		b.takeDenials(ctx)
-		b.takeApprovals(ctx)
-		switch {
-		case b.denial != nil:
-			b.decidedBy(*b.denial)
-			return payload.Unrun(signals.Denied, signals.CauseDenied, "%s", deniedBy(*b.denial))
-		case ctx.Err() != nil:
-			return payload.Cancelled()
-		case stop != nil:
-			return stop
-		case expired():
-			return payload.Unrun(signals.Expired, signals.CauseNoDecision, "nobody approved or denied the block within %s: submit it again when an overseer is there", b.plan.ApprovalTimeout)
-		case drain(rechecks) || polled():
-			if polled() {
-				poll = nil
-			}
-			stop = b.recheck(ctx)
-			continue
-		case b.approval != nil && !b.plan.Queued:
-			return nil
-		case b.approval != nil && poll == nil:
-			if b.Status != signals.Approved {
-				b.show(ctx, signals.Approved)
-			}
-			poll, pause = workflow.NewTimer(ctx, pause), min(2*pause, 6*time.Hour)
-		}
-		_ = workflow.Await(ctx, func() bool { return approvals.Len()+denials.Len()+rechecks.Len() > 0 || expired() || polled() }) // a cancellation is seen above
-	}
-}
-
 func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	var eligibility payload.Eligibility
 	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox, SubmittedAt: b.SubmittedAt}
 	if err := call(ctx, activityOptions(b.plan.Route), payload.Recheck, in, &eligibility); err != nil {
 		return interrupted(ctx)
 	}
-	if b.plan.Eligibility = eligibility; eligibility.Stop == nil {
-		if b.Uploads, b.Hints = eligibility.Uploads, b.plan.Hints; eligibility.Hint != "" {
-			b.Hints = append([]string{eligibility.Hint}, b.Hints...)
-		}
+	b.plan.Eligibility = eligibility
+	if eligibility.Stop == nil {
+		b.Uploads, b.Hints = eligibility.Uploads, b.hints()
 		workflow.SetCurrentDetails(ctx, details(b.Block))
 	}
 	return eligibility.Stop
@@ -120,4 +74,46 @@ func deniedBy(d payload.Decision) string {
 		return d.Signature.Name + " denied it, and gave no reason"
 	}
 	return d.Signature.Name + " denied it: " + d.Reason
+}
+
+func (b *block) hints() []string {
+	return slices.DeleteFunc(append([]string{b.warning, b.plan.Hint}, b.plan.Hints...), func(hint string) bool { return hint == "" })
+}
+
+func (b *block) denied() *payload.Result {
+	b.decidedBy(*b.denial)
+	return payload.Unrun(signals.Denied, signals.CauseDenied, "%s", deniedBy(*b.denial))
+}
+
+func (b *block) undecided() *payload.Result {
+	return payload.Unrun(signals.Expired, signals.CauseNoDecision, "nobody approved or denied the block within %s: submit it again when an overseer is there", b.plan.ApprovalTimeout)
+}
+
+// revoked asks which of the tokens that submitted and approved the block no longer exist.
+func (b *block) revoked(ctx workflow.Context) (revoked payload.Revoked) {
+	in := payload.TokensInput{Submission: b.submission.Signature}
+	if b.approval != nil {
+		in.Approval = b.approval.Signature
+	}
+	options := workflow.LocalActivityOptions{ScheduleToCloseTimeout: longest, StartToCloseTimeout: time.Minute}
+	if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, options), payload.CheckTokens, in).Get(ctx, &revoked) != nil {
+		return payload.Revoked{Approver: b.approval != nil && ctx.Err() == nil} // an approval that cannot be checked must not run
+	}
+	return revoked
+}
+
+// checkTokens ends a block whose submitter was revoked, and withdraws the approval of an overseer who was.
+func (b *block) checkTokens(ctx workflow.Context) *payload.Result {
+	revoked := b.revoked(ctx)
+	if revoked.Submitter {
+		return payload.Unrun(signals.Skipped, signals.CauseSubmitterRevoked, "the token of %s was revoked before the block started: submit it again with a valid token", b.SubmittedBy)
+	}
+	if revoked.Approver {
+		b.warning = b.DecidedBy + " approved this block, but that token has been revoked, so it needs a new approval"
+		b.approval, b.obstacle, b.Reason, b.Hints = nil, "", "", b.hints()
+		b.DecidedBy, b.DecisionReason, b.DecidedAt = "", "", nil
+		b.expiry, b.ExpiresAt = workflow.NewTimer(ctx, b.plan.ApprovalTimeout), new(now(ctx).Add(b.plan.ApprovalTimeout))
+		b.show(ctx, signals.Pending)
+	}
+	return nil
 }

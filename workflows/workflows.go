@@ -44,8 +44,12 @@ const (
 	heartbeatTimeout = 8 * time.Second
 	// quickPrepare is how long Prepare may hold up a workflow task.
 	quickPrepare = 2 * time.Second
+	// longestPrepare bounds all tries to prepare a block: a pull, a wait for a host with a free slot, and any failures.
+	longestPrepare = time.Hour
+	// lastChance is how long a host that seems dead is given to take one more activity.
+	lastChance = 20 * time.Second
 	// longest only has to exceed every wait for a turn, pull or run. Heartbeats find the failures.
-	longest = 30 * 24 * time.Hour
+	longest = 400 * 24 * time.Hour
 )
 
 // sharedQueue is the route to whichever process runs the workflows.
@@ -65,8 +69,25 @@ func unanswered(err error) bool {
 	return ok && timeout.TimeoutType() == enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START
 }
 
+// call runs an activity. If the host takes none in time, it asks once more: Temporal itself may have been away or suspended.
 func call(ctx workflow.Context, options workflow.ActivityOptions, activity string, input, result any) error {
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, input).Get(ctx, result)
+	err := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, input).Get(ctx, result)
+	if unanswered(err) && ctx.Err() == nil && workflow.GetVersion(ctx, "ask-once-more", workflow.DefaultVersion, 1) == 1 {
+		options.ScheduleToStartTimeout = min(options.ScheduleToStartTimeout, lastChance)
+		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activity, input).Get(ctx, result)
+	}
+	return err
+}
+
+// begin is call in the background, for an activity that answers with a result.
+func begin(ctx workflow.Context, options workflow.ActivityOptions, activity string, input any) workflow.Future {
+	future, settable := workflow.NewFuture(ctx)
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		var answer payload.Result
+		err := call(ctx, options, activity, input, &answer)
+		settable.Set(answer, err)
+	})
+	return future
 }
 
 // keyword sets a search attribute.

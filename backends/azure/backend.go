@@ -106,7 +106,7 @@ func (b *backend) identifier(id string) string {
 	mac.Write([]byte(id))
 	identifier := hex.EncodeToString(mac.Sum(nil))
 	// Added as a short-lived secret, or the set would grow with every block. Each use adds it again.
-	b.pool.secrets.AddPassing(identifier)
+	b.pool.secrets.AddTemporary(identifier)
 	return identifier
 }
 

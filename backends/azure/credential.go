@@ -86,7 +86,7 @@ func (t *tokens) get(ctx context.Context) (string, error) {
 		cached.RefreshOn = cached.ExpiresOn.Add(-5 * time.Minute)
 	}
 	if time.Now().Before(cached.RefreshOn) {
-		t.secrets.AddPassing(cached.Token) // newer secrets may have evicted it from the set
+		t.secrets.AddTemporary(cached.Token) // newer secrets may have evicted it from the set
 		return cached.Token, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -98,7 +98,7 @@ func (t *tokens) get(ctx context.Context) (string, error) {
 		}
 		return "", fmt.Errorf("sign in to Azure: %s", t.secrets.String(err.Error()))
 	}
-	t.secrets.AddPassing(fresh.Token)
+	t.secrets.AddTemporary(fresh.Token)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.cached = fresh

@@ -18,6 +18,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/runner/awake"
 )
 
 type backend struct {
@@ -60,7 +61,7 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 				return fmt.Errorf("a notebook profile needs ipykernel, which the image %s lacks: build deploy/data.Dockerfile and use that", b.profile.Image)
 			}
 		}
-		b.probed, b.packages = backends.Image{ID: info.ID, Languages: languages, Workspace: workspaceDir}, packages
+		b.probed, b.packages = backends.Image{ID: info.ID, Contents: contentsHash(info), Languages: languages, Workspace: workspaceDir}, packages
 		return nil
 	})
 	return b.probed, err
@@ -68,11 +69,11 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 
 // checkLimits refuses an engine that would only warn and run the container without its limits.
 func (b *backend) checkLimits(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	info, err := b.client.Info(ctx)
 	if err != nil {
-		return b.explain("ask what the engine supports", err)
+		return b.wrapError("ask what the engine supports", err)
 	} else if !info.MemoryLimit || !info.PidsLimit || !info.CPUCfsQuota {
 		return errors.New("the engine cannot limit memory, processes and CPU: give it those cgroup controllers (a rootless engine needs cgroup v2 delegation)")
 	}
@@ -96,7 +97,7 @@ func (b *backend) Packages(ctx context.Context) ([]string, error) {
 }
 
 func (b *backend) trial(ctx context.Context, imageID string, use func(*remote.Sandbox, []string) error) error {
-	id, remove := b.borrow(ctx, "trial")
+	id, remove := b.reserveTemporaryID(ctx, "trial")
 	defer remove()
 	s, languages, err := b.start(ctx, backends.Spec{ID: id, ImageID: imageID})
 	if err != nil {
@@ -126,7 +127,9 @@ func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sand
 
 func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox, []string, error) {
 	info, err := b.inspectImage(ctx, spec.ImageID)
-	if err != nil {
+	if cerrdefs.IsNotFound(err) {
+		return nil, nil, fmt.Errorf("%w: %w", backends.ErrImageGone, err)
+	} else if err != nil {
 		return nil, nil, err
 	}
 	if err := b.checkMounts(); err != nil {
@@ -162,14 +165,14 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, arch string) e
 		return err
 	}
 	// The engine carries on with a request that is abandoned, and a removal could then come too early.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
 	defer cancel()
 	config, host := b.containerConfig(spec, volume)
 	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
-		return b.explain("create the container", err)
+		return b.wrapError("create the container", err)
 	}
 	if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
-		return b.explain("start the container", err)
+		return b.wrapError("start the container", err)
 	}
 	return nil
 }
@@ -178,7 +181,7 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 	if b.missing != nil {
 		return nil, b.missing
 	}
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	var err error
 	// The engine may still call a container running just after it has died, so a failure is looked into again.
@@ -187,7 +190,7 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 		if cerrdefs.IsNotFound(inspectErr) || inspectErr == nil && !info.State.Running {
 			return nil, backends.ErrLost
 		} else if inspectErr != nil {
-			return nil, b.explain("inspect the container", inspectErr)
+			return nil, b.wrapError("inspect the container", inspectErr)
 		}
 		var s *remote.Sandbox
 		if s, err = b.connect(ctx, spec.ID); err == nil {
@@ -200,7 +203,7 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 func (b *backend) connect(ctx context.Context, id string) (*remote.Sandbox, error) {
 	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true})
 	if err != nil {
-		return nil, b.explain("attach to the container", err)
+		return nil, b.wrapError("attach to the container", err)
 	}
 	stdout, w := io.Pipe()
 	go func() {

@@ -13,6 +13,8 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
 	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/runner/awake"
 )
 
 // The labels on every container.
@@ -71,16 +73,16 @@ func (e *Engine) Version(ctx context.Context) (string, error) {
 	if e.missing != nil {
 		return "", e.missing
 	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := awake.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	v, err := e.client.ServerVersion(ctx)
 	if err != nil {
-		return "", e.explain("ask the engine's version", err)
+		return "", e.wrapError("ask the engine's version", err)
 	}
 	return fmt.Sprintf("Docker %s (API %s) at %s", v.Version, e.client.ClientVersion(), e.client.DaemonHost()), nil
 }
 
-func (e *Engine) explain(action string, err error) error {
+func (e *Engine) wrapError(action string, err error) error {
 	if client.IsErrConnectionFailed(err) {
 		return fmt.Errorf("no Docker engine answers at %s: start Docker and check that this user may use it, or set DOCKER_HOST", e.client.DaemonHost())
 	}
@@ -96,14 +98,14 @@ func (e *Engine) remove(ctx context.Context, id string) error {
 	if e.missing != nil {
 		return e.missing
 	}
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	for {
 		err := e.client.ContainerRemove(ctx, e.name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
 		if err == nil || cerrdefs.IsNotFound(err) {
 			return nil
 		} else if !cerrdefs.IsConflict(err) {
-			return e.explain("remove the container", err)
+			return e.wrapError("remove the container", err)
 		}
 		time.Sleep(20 * time.Millisecond) // the engine is removing it already
 	}
@@ -113,11 +115,11 @@ func (e *Engine) list(ctx context.Context) ([]string, error) {
 	if e.missing != nil {
 		return nil, e.missing
 	}
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	containers, err := e.client.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", labelHost+"="+e.options.HostID))})
 	if err != nil {
-		return nil, e.explain("list containers", err)
+		return nil, e.wrapError("list containers", err)
 	}
 	var ids []string
 	for _, c := range containers {
@@ -128,8 +130,8 @@ func (e *Engine) list(ctx context.Context) ([]string, error) {
 	return ids, nil
 }
 
-// borrow reserves an ID for a short-lived container. The returned function removes that container.
-func (e *Engine) borrow(ctx context.Context, purpose string) (id string, giveBack func()) {
+// reserveTemporaryID reserves an ID for a short-lived container. The returned function removes that container.
+func (e *Engine) reserveTemporaryID(ctx context.Context, purpose string) (id string, remove func()) {
 	id = fmt.Sprintf("%s:%d", purpose, time.Now().UnixNano())
 	e.transient.Store(id, true)
 	return id, func() {

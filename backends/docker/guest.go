@@ -40,7 +40,7 @@ func (e *Engine) guestVolume(ctx context.Context, imageID, arch string) (string,
 	}
 	name := fmt.Sprintf("countersign-guest-%.12x", sha256.Sum256(binary))
 	if err := e.install(ctx, name, imageID, binary); err != nil {
-		return "", e.explain("put the guest in a volume", err)
+		return "", e.wrapError("put the guest in a volume", err)
 	}
 	e.guests[arch] = name
 	return name, nil
@@ -64,7 +64,7 @@ func (e *Engine) reinstalledGuest(ctx context.Context, imageID, arch string, sin
 func (e *Engine) install(ctx context.Context, volume, imageID string, binary []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
-	id, remove := e.borrow(ctx, "install")
+	id, remove := e.reserveTemporaryID(ctx, "install")
 	defer remove()
 	_, err := e.client.ContainerCreate(ctx,
 		&container.Config{Image: imageID, Entrypoint: []string{guestPath}, Labels: e.labels(id, "")},

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/go-units"
+
+	"github.com/countersign/countersign/internal/runner/awake"
 )
 
 const pullTimeout = 30 * time.Minute
@@ -19,11 +22,11 @@ func (e *Engine) inspectImage(ctx context.Context, name string) (image.InspectRe
 	if e.missing != nil {
 		return image.InspectResponse{}, e.missing
 	}
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := awake.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	info, err := e.client.ImageInspect(ctx, name)
 	if err != nil {
-		return info, e.explain("inspect the image "+name, err)
+		return info, e.wrapError("inspect the image "+name, err)
 	}
 	return info, nil
 }
@@ -42,7 +45,7 @@ func (e *Engine) ensureImage(ctx context.Context, name string) (image.InspectRes
 
 // pull logs its progress every second.
 func (e *Engine) pull(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	log := e.options.Log.Named("pull")
 	log.Info("pulling " + name)
@@ -78,4 +81,11 @@ func (e *Engine) pull(ctx context.Context, name string) error {
 			logged = time.Now()
 		}
 	}
+}
+
+// contentsHash covers what a container gets from an image. With the containerd image store the ID
+// also covers when and how the image was built, so it changes with each build of the same contents.
+func contentsHash(info image.InspectResponse) string {
+	data, _ := json.Marshal([]any{info.Os, info.Architecture, info.Variant, info.RootFS.Layers, info.Config}) // it was decoded from JSON
+	return fmt.Sprintf("%x", sha256.Sum256(data))
 }

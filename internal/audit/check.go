@@ -30,9 +30,9 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 		CodeSHA256: hashOf([]byte(s.submission.Value.Code)), Digest: b.Digest, Sandbox: b.Sandbox,
 		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Signature, DecidedBy: b.DecidedBy,
 		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
-		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(),
+		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(), RecoveredSHA256: s.recoveredHash,
 	}
-	if o := s.result.Value.Outcome; o != nil {
+	if o := s.outcome(); o != nil {
 		f.StdoutSHA256, f.StderrSHA256 = o.Output.Streams[outcome.Stdout].SHA256, o.Output.Streams[outcome.Stderr].SHA256
 	}
 	for _, sig := range slices.Backward(s.signals) { // the first valid one of each kind stands
@@ -42,6 +42,12 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 			f.Approval = &sig.Value
 		} else {
 			f.Denial = &sig.Value
+		}
+	}
+	// Unless that approval was withdrawn, and a later one decided the block.
+	for _, sig := range s.signals {
+		if sig.name == signals.Approve && b.DecidedAt != nil && s.valid(sig, namespace, keys) == nil && sig.Value.Signature.At.Equal(*b.DecidedAt) {
+			f.Approval = &sig.Value
 		}
 	}
 	return f
@@ -73,11 +79,11 @@ func Check(e Export, keys signature.Keys, replay bool) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("the export's receipt: %w", err)
 	}
-	history, err := e.history()
+	history, s, err := e.parse()
 	if err != nil {
 		return Report{}, err
 	}
-	r, s := &Report{Receipt: receipt}, parseHistory(history)
+	r := &Report{Receipt: receipt}
 	if err := receipt.Verify(keys); err != nil {
 		r.problem("%v", err)
 	}
@@ -128,7 +134,7 @@ func (r *Report) checkApproval(s blockHistory, keys signature.Keys) {
 		executed := planned
 		executed.Language, executed.Filename, executed.Code, executed.Session, executed.TimeoutSeconds = in.Language, in.Filename, in.Code, in.Session, in.TimeoutSeconds
 		switch {
-		case i > 0:
+		case i > 0 && !s.executions[i-1].unstarted:
 			r.problem("event %d: the block was executed a second time", execution.Event)
 		case err != nil:
 			r.problem("event %d: the block was executed without a valid approval: %v", execution.Event, err)
@@ -161,7 +167,9 @@ func (r *Report) checkResult(s blockHistory) {
 func (r *Report) checkFacts(found Facts) {
 	var inHistory, inReceipt map[string]json.RawMessage
 	_ = errors.Join(json.Unmarshal(temporal.Payload(found).GetData(), &inHistory), json.Unmarshal(temporal.Payload(r.Receipt.Facts).GetData(), &inReceipt)) // just encoded
-	for _, field := range slices.Sorted(maps.Keys(inReceipt)) {
+	fields := maps.Clone(inReceipt)
+	maps.Copy(fields, inHistory)
+	for _, field := range slices.Sorted(maps.Keys(fields)) {
 		if !bytes.Equal(inHistory[field], inReceipt[field]) {
 			r.problem("%s is %.80s in the history, and %.80s in the receipt", field, inHistory[field], inReceipt[field])
 		}

@@ -1,7 +1,7 @@
 package audit
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,14 +10,14 @@ import (
 	"go.temporal.io/api/temporalproto"
 
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/temporal"
-	"github.com/countersign/countersign/signals"
 )
 
 // Export is a block's history, as Temporal's tools write and read it, with its receipt beside the events.
 type Export struct {
 	Events  []json.RawMessage `json:"events"`
 	Receipt json.RawMessage   `json:"receipt"`
+	// Recovered is the host's account of a block whose workflow was terminated, which the events therefore lack.
+	Recovered json.RawMessage `json:"recovered,omitempty"`
 }
 
 // ErrNotExport means that a file is something else.
@@ -29,8 +29,12 @@ func ParseExport(data []byte) (e Export, err error) {
 		return e, ErrNotExport
 	}
 	var parts map[string]json.RawMessage
-	if json.Unmarshal(data, &parts) != nil || len(parts) != 2 || parts["events"] == nil || parts["receipt"] == nil {
-		return e, errors.New(`it has keys other than "events" and "receipt", so it was edited`)
+	err = json.Unmarshal(data, &parts)
+	if bytes.Equal(parts["recovered"], e.Recovered) {
+		delete(parts, "recovered")
+	}
+	if err != nil || len(parts) != 2 || parts["events"] == nil || parts["receipt"] == nil {
+		return e, errors.New(`it has keys other than "events", "receipt" and "recovered", so it was edited`)
 	}
 	return e, checkKeys(data)
 }
@@ -49,108 +53,26 @@ func (e Export) history() (*historypb.History, error) {
 	return history, nil
 }
 
-// Block returns the block as its history records it.
-func (e Export) Block() (signals.Block, error) {
+func (e Export) parse() (*historypb.History, blockHistory, error) {
 	history, err := e.history()
 	if err != nil {
-		return signals.Block{}, err
+		return nil, blockHistory{}, err
 	}
-	return parseHistory(history).block(), nil
-}
-
-// fromEvent is a value, and the event that holds it. Event is zero if there is none.
-type fromEvent[T any] struct {
-	Value T
-	Event int64
-}
-
-func decodeEvent[T any](event *historypb.HistoryEvent, data []byte) fromEvent[T] {
-	p := fromEvent[T]{Event: event.GetEventId()}
-	_ = json.Unmarshal(data, &p.Value) // a payload that is not ours reads as empty, and then fails its checks
-	return p
-}
-
-// signal is a decision that reached the workflow, valid or not.
-type signal struct {
-	name string
-	fromEvent[payload.Decision]
-}
-
-// blockHistory is the parts of a block's history that matter.
-type blockHistory struct {
-	first, last *historypb.HistoryEvent
-	submission  fromEvent[payload.Submission]
-	plan        fromEvent[payload.Plan]
-	signals     []signal
-	executions  []fromEvent[payload.ExecuteInput]
-	result      fromEvent[payload.Result]
-	// final is the workflow's result.
-	final fromEvent[signals.Block]
-}
-
-func parseHistory(history *historypb.History) blockHistory {
-	events := history.GetEvents()
-	s := blockHistory{first: events[0], last: events[len(events)-1]}
-	s.submission = decodeEvent[payload.Submission](s.first, temporal.First(s.first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
-	activities := map[int64]string{}
-	for _, event := range events {
-		if a := event.GetWorkflowExecutionSignaledEventAttributes(); a.GetSignalName() == signals.Approve || a.GetSignalName() == signals.Deny {
-			s.signals = append(s.signals, signal{a.GetSignalName(), decodeEvent[payload.Decision](event, temporal.First(a.GetInput()))})
-		} else if a := event.GetActivityTaskScheduledEventAttributes(); a != nil {
-			if activities[event.GetEventId()] = a.GetActivityType().GetName(); a.GetActivityType().GetName() == payload.Execute {
-				s.executions = append(s.executions, decodeEvent[payload.ExecuteInput](event, temporal.First(a.GetInput())))
-			}
-		} else if a := event.GetActivityTaskCompletedEventAttributes(); a != nil {
-			switch activities[a.GetScheduledEventId()] {
-			case payload.Prepare:
-				s.plan = decodeEvent[payload.Plan](event, temporal.First(a.GetResult()))
-			case payload.Execute, payload.Collect:
-				s.result = decodeEvent[payload.Result](event, temporal.First(a.GetResult()))
-			}
-		} else if a := event.GetMarkerRecordedEventAttributes(); a.GetMarkerName() == "LocalActivity" && a.GetFailure() == nil {
-			s.plan = decodeEvent[payload.Plan](event, temporal.First(a.GetDetails()["result"])) // Prepare is the only one
-		} else if a := event.GetWorkflowExecutionCompletedEventAttributes(); a != nil {
-			s.final = decodeEvent[signals.Block](event, temporal.First(a.GetResult()))
+	s := parseHistory(history)
+	if len(e.Recovered) > 0 {
+		s.recoveredHash = hashOf(canonical(e.Recovered))
+		if err := json.Unmarshal(e.Recovered, &s.recovered); err != nil {
+			return nil, s, fmt.Errorf("the recovered result cannot be read: %w", err)
 		}
 	}
-	return s
+	return history, s, nil
 }
 
-// planned is the block as it was shown for approval, rebuilt from its submission and plan.
-func (s blockHistory) planned() signals.Block {
-	sub, plan := s.submission.Value, s.plan.Value
-	b := signals.Block{
-		ID: s.first.GetWorkflowExecutionStartedEventAttributes().GetWorkflowId(), Session: sub.Session, Code: sub.Code, Origin: sub.Origin,
-		Host: plan.Host, Profile: plan.Profile, Language: cmp.Or(plan.Language, sub.Language), Filename: plan.Filename,
-		TimeoutSeconds: plan.TimeoutSeconds, Sandbox: plan.Sandbox, Uploads: plan.Uploads, SubmittedAt: s.first.GetEventTime().AsTime(),
+// State returns the block as its history records it.
+func (e Export) State() (payload.State, error) {
+	_, s, err := e.parse()
+	if err != nil {
+		return payload.State{}, err
 	}
-	if sub.Signature != nil {
-		b.SubmittedBy = sub.Signature.Name
-	}
-	if plan.Sandbox != nil && plan.Stop == nil {
-		b.Digest = signals.Digest(b)
-	}
-	return b
-}
-
-func (s blockHistory) block() signals.Block {
-	b := s.final.Value
-	if s.final.Event == 0 {
-		b = payload.Terminated(s.planned(), s.last.GetEventTime().AsTime())
-		if len(s.executions) > 0 && s.executions[0].Value.Approval.Signature != nil {
-			b.DecidedBy = s.executions[0].Value.Approval.Signature.Name
-		}
-	}
-	if b.Abridged {
-		b.Abridged, b.Code = false, s.submission.Value.Code
-		if o := s.result.Value.Outcome; o != nil {
-			b.Stdout, b.Stderr, b.Output = o.Output.Text()
-		}
-	}
-	return b
-}
-
-func (s blockHistory) subject(namespace string) payload.Subject {
-	b := s.planned()
-	return payload.Subject{Namespace: namespace, Block: b.ID, Run: s.first.GetWorkflowExecutionStartedEventAttributes().GetOriginalExecutionRunId(), Submitter: b.SubmittedBy}
+	return s.state(), nil
 }

@@ -61,6 +61,8 @@ type Facts struct {
 	FilesDropped int                  `json:"files_dropped,omitempty"`
 	SubmittedAt  time.Time            `json:"submitted_at"`
 	FinishedAt   time.Time            `json:"finished_at"`
+	// RecoveredSHA256 covers the export's recovered result, if it has one.
+	RecoveredSHA256 string `json:"recovered_sha256,omitempty"`
 }
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

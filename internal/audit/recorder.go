@@ -2,8 +2,10 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -17,11 +19,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
-// A listing lags behind the workflows. Each look overlaps the last by
+// A listing finds most finished blocks cheaply, but it lags behind the workflows. Each look overlaps the last by
 // shortLag, and a look every minute goes over everything not yet longLag old.
 const (
 	interval = 2 * time.Second
@@ -46,18 +51,30 @@ type Recorder struct {
 	Signer    *signature.Signer
 	Keys      signature.Keys
 	Log       *zap.Logger
+	// Recover asks a host what became of a block whose workflow was terminated.
+	Recover func(ctx context.Context, host, block, run string, submittedAt time.Time) (payload.Result, error)
+	// Alert raises an alert, once for each ID.
+	Alert func(context.Context, signals.Alert) error
 	// Recorded hears of each block once its receipt is stored.
 	Recorded func(signals.Block)
 
 	mu                   sync.Mutex
 	looked, lookedDeeply time.Time
+
+	// silentSince has, for each terminated run whose host does not answer, when it was first asked.
+	silentSince sync.Map
 }
 
 // Run records until ctx ends.
 func (r *Recorder) Run(ctx context.Context) {
+	damageAlert := "audit." + strconv.FormatInt(time.Now().Unix(), 10)
 	for {
-		if err := r.look(ctx); err != nil && ctx.Err() == nil {
+		err := errors.Join(r.listOlderBlocks(ctx), r.look(ctx), r.checkAwaited(ctx))
+		if err != nil && ctx.Err() == nil {
 			r.Log.Warn("receipts are behind, and will be tried again", zap.Error(err))
+		}
+		if errors.Is(err, sqlitedb.ErrDamaged) {
+			_ = r.Alert(ctx, signals.Alert{ID: damageAlert, Kind: signals.AlertStorage, Message: display.Line(err.Error())}) // the next round raises it again
 		}
 		select {
 		case <-time.After(interval):
@@ -76,35 +93,61 @@ func (r *Recorder) CatchUp(ctx context.Context) {
 }
 
 func (r *Recorder) catchUp(ctx context.Context) error {
-	page, err := r.Temporal.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{Namespace: r.Namespace, PageSize: 20, Query: temporal.Query(signals.BlockWorkflow, temporal.IsRunning)})
-	if err != nil {
-		return err
-	}
 	if err := r.look(ctx); err != nil {
 		return err
 	}
-	for _, info := range page.GetExecutions() {
-		if err := r.Record(ctx, info.GetExecution().GetWorkflowId()); err != nil {
-			return err
-		}
+	newest, err := r.Store.awaited(ctx, `failures = 0 ORDER BY submitted DESC LIMIT 20`)
+	for _, a := range slices.Backward(newest) {
+		err = errors.Join(err, r.Record(ctx, a.block))
 	}
-	return nil
+	return err
+}
+
+// describe returns a workflow's latest run, or nil if there is none.
+func (r *Recorder) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
+	request := &workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: id}}
+	described, err := r.Temporal.DescribeWorkflowExecution(ctx, request)
+	if status.Code(err) == codes.NotFound {
+		return nil, nil
+	}
+	return described.GetWorkflowExecutionInfo(), err
+}
+
+// list returns the blocks' workflows that meet the visibility conditions.
+func (r *Recorder) list(ctx context.Context, conditions ...string) (found []*workflowpb.WorkflowExecutionInfo, err error) {
+	request := &workflowservice.ListWorkflowExecutionsRequest{Namespace: r.Namespace, PageSize: 1000, Query: temporal.Query(signals.BlockWorkflow, conditions...)}
+	for more := true; more; more = len(request.NextPageToken) > 0 {
+		page, err := r.Temporal.ListWorkflowExecutions(ctx, request)
+		if err != nil {
+			return nil, fmt.Errorf("list blocks: %w", err)
+		}
+		found = append(found, page.GetExecutions()...)
+		request.NextPageToken = page.GetNextPageToken()
+	}
+	return found, nil
 }
 
 // Record records one block now, if it has finished.
 func (r *Recorder) Record(ctx context.Context, block string) error {
-	described, err := r.Temporal.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: block}})
-	info := described.GetWorkflowExecutionInfo()
-	if status.Code(err) == codes.NotFound || err == nil && (temporal.Open(info) || info.GetType().GetName() != signals.BlockWorkflow) {
-		return nil
-	} else if err != nil {
+	info, err := r.describe(ctx, block)
+	if err != nil || temporal.Open(info) || info.GetType().GetName() != signals.BlockWorkflow {
 		return err
 	}
+	if err := r.recordNow(ctx, info.GetExecution()); !errors.Is(err, ErrUnfinished) {
+		return err
+	}
+	return nil
+}
+
+// recordNow gives one closed run its receipt, unless it has one.
+func (r *Recorder) recordNow(ctx context.Context, execution *commonpb.WorkflowExecution) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A reset block's first run comes first.
-	first := &commonpb.WorkflowExecution{WorkflowId: block, RunId: info.GetFirstRunId()}
-	return r.record(ctx, slices.CompactFunc([]*commonpb.WorkflowExecution{first, info.GetExecution()}, func(a, b *commonpb.WorkflowExecution) bool { return a.GetRunId() == b.GetRunId() }))
+	runs, err := r.unrecorded(ctx, execution, map[string]bool{})
+	if err != nil {
+		return err
+	}
+	return r.store(ctx, runs)
 }
 
 func (r *Recorder) look(ctx context.Context) error {
@@ -115,21 +158,13 @@ func (r *Recorder) look(ctx context.Context) error {
 	if deep {
 		var settled int64
 		if err := r.Store.db.QueryRowContext(ctx, `SELECT settled FROM progress`).Scan(&settled); err != nil {
-			return err
+			return r.Store.explain(err)
 		}
 		since = time.Unix(settled, 0)
 	}
-	request := &workflowservice.ListWorkflowExecutionsRequest{
-		Namespace: r.Namespace, PageSize: 1000,
-		Query: temporal.Query(signals.BlockWorkflow, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'", beforeRunning),
-	}
-	var closed []*workflowpb.WorkflowExecutionInfo
-	for more := true; more; more = len(request.NextPageToken) > 0 {
-		page, err := r.Temporal.ListWorkflowExecutions(ctx, request)
-		if err != nil {
-			return fmt.Errorf("list finished blocks: %w", err)
-		}
-		closed, request.NextPageToken = append(closed, page.GetExecutions()...), page.GetNextPageToken()
+	closed, err := r.list(ctx, "ExecutionStatus != 'Running'", "CloseTime > '"+since.UTC().Format(time.RFC3339Nano)+"'", beforeRunning)
+	if err != nil {
+		return err
 	}
 	var executions []*commonpb.WorkflowExecution
 	for _, info := range slices.Backward(closed) { // the oldest first
@@ -144,49 +179,75 @@ func (r *Recorder) look(ctx context.Context) error {
 			return err
 		}
 	}
-	if r.looked = now; deep {
+	r.looked = now
+	if deep {
 		r.lookedDeeply = now
 	}
 	return nil
 }
 
-// record stores the closed executions that have no receipt. The caller holds mu.
+// record stores the closed executions that have no receipt. One that cannot be had now is left to checkAwaited,
+// so that it holds up no other. The caller holds mu.
 func (r *Recorder) record(ctx context.Context, executions []*commonpb.WorkflowExecution) error {
 	var blocks []finished
 	seen, size := map[string]bool{}, 0
 	for _, execution := range executions {
-		if known, err := r.Store.has(ctx, execution.GetWorkflowId(), execution.GetRunId()); err != nil {
-			return err
-		} else if known || seen[execution.GetRunId()] {
-			continue
-		}
-		seen[execution.GetRunId()] = true
-		f, err := r.fetch(ctx, execution)
+		runs, err := r.unrecorded(ctx, execution, seen)
 		if status.Code(err) == codes.NotFound {
-			r.Log.Error("a history was deleted before it had a receipt", zap.String("block", execution.GetWorkflowId()))
-			continue
-		} else if err != nil {
-			return fmt.Errorf("read the history of %s: %w", execution.GetWorkflowId(), err)
+			err = r.giveUp(ctx, execution.GetWorkflowId())
+		} else if err != nil && ctx.Err() == nil {
+			err = r.Store.exec(ctx, `INSERT INTO awaited (block, submitter, submitted, due, seen, closed) VALUES (?1, '', ?2, ?2, 1, 1)
+				ON CONFLICT DO UPDATE SET seen = 1, closed = 1, due = iif(failures = 0, ?2, due)`, execution.GetWorkflowId(), time.Now().UnixMilli())
 		}
-		for _, event := range f.events {
-			size += len(event)
+		if err != nil {
+			return err
 		}
-		if blocks = append(blocks, f); len(blocks) == batch || size > 8<<20 {
+		for _, f := range runs {
+			for _, event := range f.events {
+				size += len(event)
+			}
+		}
+		blocks = append(blocks, runs...)
+		if len(blocks) >= batch || size > 8<<20 {
 			if err := r.store(ctx, blocks); err != nil {
 				return err
 			}
 			blocks, size = nil, 0
 		}
 	}
-	if len(blocks) == 0 {
-		return nil
-	}
 	return r.store(ctx, blocks)
 }
 
+// unrecorded fetches a run unless it has a receipt or has been seen. If the run is a reset, its first run comes before it.
+func (r *Recorder) unrecorded(ctx context.Context, execution *commonpb.WorkflowExecution, seen map[string]bool) (runs []finished, err error) {
+	if known, err := r.Store.has(ctx, execution.GetWorkflowId(), execution.GetRunId()); err != nil || known || seen[execution.GetRunId()] {
+		return nil, err
+	}
+	f, err := r.fetch(ctx, execution)
+	if err != nil {
+		return nil, err
+	}
+	if f.recovered != nil {
+		if err := r.Alert(ctx, terminationAlert(f.block)); err != nil {
+			return nil, err
+		}
+	}
+	if f.firstRun != execution.GetRunId() {
+		runs, err = r.unrecorded(ctx, &commonpb.WorkflowExecution{WorkflowId: execution.GetWorkflowId(), RunId: f.firstRun}, seen)
+		if err != nil && status.Code(err) != codes.NotFound {
+			return nil, err
+		}
+	}
+	seen[execution.GetRunId()] = true
+	return append(runs, f), nil
+}
+
 func (r *Recorder) store(ctx context.Context, blocks []finished) error {
+	if len(blocks) == 0 {
+		return nil
+	}
 	if err := r.Store.add(ctx, r.Signer, blocks); err != nil {
-		return err
+		return r.Store.explain(err)
 	}
 	for _, f := range blocks {
 		f.block.Status = f.facts.Status
@@ -196,6 +257,8 @@ func (r *Recorder) store(ctx context.Context, blocks []finished) error {
 }
 
 func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecution) (f finished, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
 	history := &historypb.History{}
 	request := &workflowservice.GetWorkflowExecutionHistoryRequest{Namespace: r.Namespace, Execution: execution, SkipArchival: true}
 	for more := true; more; more = len(request.NextPageToken) > 0 {
@@ -216,6 +279,15 @@ func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecut
 		f.events = append(f.events, data)
 	}
 	s := parseHistory(history)
-	f.facts, f.block = s.facts(r.Namespace, execution.GetRunId(), r.Keys), s.block()
+	f.firstRun = s.subject(r.Namespace).Run
+	if s.final.Event == 0 {
+		if s.recovered, err = r.recoverResult(ctx, s, execution.GetRunId()); err != nil {
+			return f, err
+		}
+		f.recovered = temporal.Payload(s.recovered).GetData()
+		s.recoveredHash = hashOf(canonical(f.recovered))
+	}
+	f.state = s.state()
+	f.facts, f.block = s.facts(r.Namespace, execution.GetRunId(), r.Keys), f.state.Whole()
 	return f, nil
 }

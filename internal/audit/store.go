@@ -19,6 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
@@ -33,7 +34,14 @@ CREATE TABLE catalog (
 CREATE TABLE hashes (sha256 TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (sha256, seq)) WITHOUT ROWID;
 CREATE TABLE histories (seq INTEGER PRIMARY KEY, events BLOB NOT NULL);
 CREATE TABLE progress (one INTEGER PRIMARY KEY CHECK (one = 1), settled INTEGER NOT NULL);
-INSERT INTO progress VALUES (1, 0)`,
+INSERT INTO progress VALUES (1, 0)`, `
+CREATE TABLE awaited (
+	block TEXT PRIMARY KEY, submitter TEXT NOT NULL, submitted INTEGER NOT NULL, due INTEGER NOT NULL,
+	seen INTEGER NOT NULL DEFAULT 0, closed INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID;
+CREATE INDEX awaited_by_due ON awaited (due);
+CREATE INDEX awaited_by_submitter ON awaited (submitter, closed);
+ALTER TABLE histories ADD COLUMN recovered BLOB;
+ALTER TABLE progress ADD COLUMN lists_awaited INTEGER NOT NULL DEFAULT 0`,
 }
 
 // StoreFile is the store's name in the data directory.
@@ -43,7 +51,10 @@ const StoreFile = "audit.db"
 const searchedCode = 2 << 10
 
 // Store holds the receipts and histories, outside Temporal and its retention.
-type Store struct{ db *sql.DB }
+type Store struct {
+	db   *sql.DB
+	path string
+}
 
 // OpenStore opens or creates the store at path.
 func OpenStore(path string) (*Store, error) {
@@ -51,7 +62,7 @@ func OpenStore(path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{db}, nil
+	return &Store{db, path}, nil
 }
 
 // Close closes the store.
@@ -59,14 +70,20 @@ func (s *Store) Close() error { return s.db.Close() }
 
 func (s *Store) has(ctx context.Context, block, run string) (found bool, err error) {
 	err = s.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM catalog WHERE block = ? AND run = ?)`, block, run).Scan(&found)
-	return found, err
+	return found, s.explain(err)
 }
+
+func (s *Store) explain(err error) error { return sqlitedb.Explain(s.path, err) }
 
 // finished is a block that awaits its receipt.
 type finished struct {
 	facts  Facts
 	block  signals.Block
+	state  payload.State
 	events []json.RawMessage
+	// firstRun is the run of which this one may be a reset. recovered is as in an export.
+	firstRun  string
+	recovered []byte
 }
 
 // add signs a receipt for each block, at the end of the chain, in one transaction.
@@ -124,7 +141,8 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData()))
 	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
 		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
-	exec(`INSERT INTO histories VALUES (?, ?)`, r.Seq, packed.Bytes())
+	exec(`INSERT INTO histories VALUES (?, ?, ?)`, r.Seq, packed.Bytes(), f.recovered)
+	exec(`DELETE FROM awaited WHERE block = ?`, r.ID)
 	return err
 }
 
@@ -178,7 +196,7 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 	rows, err := s.db.QueryContext(ctx, `SELECT seq, receipt, coalesce(preview, '') FROM receipts LEFT JOIN catalog USING (seq) WHERE `+where+` ORDER BY seq `+order+` LIMIT ?`,
 		append(args, min(max(f.Limit, 1), MaxPage))...)
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
 	defer rows.Close()
 	found := []Row{}
@@ -193,20 +211,20 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 		}
 		found = append(found, row)
 	}
-	return found, rows.Err()
+	return found, s.explain(rows.Err())
 }
 
 // Export returns a block's history and receipt. A workflow that was reset has
 // one for each run: an empty run means the first, which is the only one that can have run code.
 func (s *Store) Export(ctx context.Context, block, run string) (e Export, err error) {
-	var receipt, packed []byte
-	err = s.db.QueryRowContext(ctx, `SELECT receipt, events FROM catalog JOIN receipts USING (seq) LEFT JOIN histories USING (seq)
-		WHERE block = ? AND ? IN (run, '') ORDER BY seq LIMIT 1`, block, run).Scan(&receipt, &packed)
+	var receipt, packed, recovered []byte
+	err = s.db.QueryRowContext(ctx, `SELECT receipt, events, recovered FROM catalog JOIN receipts USING (seq) LEFT JOIN histories USING (seq)
+		WHERE block = ? AND ? IN (run, '') ORDER BY seq LIMIT 1`, block, run).Scan(&receipt, &packed, &recovered)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return e, status.Errorf(codes.NotFound, "there is no receipt for a block %.80q: only a finished block has one (see `countersign audit log`)", block)
 	case err != nil:
-		return e, err
+		return e, s.explain(err)
 	case packed == nil:
 		return e, status.Errorf(codes.NotFound, "the history of %s was pruned: its receipt is in `countersign audit log`", block)
 	}
@@ -217,7 +235,7 @@ func (s *Store) Export(ctx context.Context, block, run string) (e Export, err er
 	if err != nil {
 		return e, fmt.Errorf("the stored history of %s is damaged: %w", block, err)
 	}
-	e.Receipt = receipt
+	e.Receipt, e.Recovered = receipt, recovered
 	return e, nil
 }
 
@@ -232,6 +250,10 @@ func (s *Store) Prune(ctx context.Context, before time.Time) (pruned int64, err 
 	result, err := s.db.ExecContext(ctx, `DELETE FROM histories WHERE seq IN (SELECT seq FROM catalog WHERE finished < ?)`, before.UnixMilli())
 	if err != nil {
 		return 0, err
+	}
+	// SQLite keeps freed pages in its file, and then in its log, unless it is told to give them back.
+	if _, err := s.db.ExecContext(ctx, `VACUUM; PRAGMA wal_checkpoint(TRUNCATE)`); err != nil {
+		return 0, fmt.Errorf("the histories are removed, but their space was not given back, which needs room for a copy of what is left: %w", s.explain(err))
 	}
 	return result.RowsAffected()
 }

@@ -28,11 +28,17 @@ func (s blockHistory) timeline(history *historypb.History, namespace string, key
 	}
 	for _, execution := range s.executions {
 		descriptions[execution.Event] = "scheduled to run"
+		if execution.unstarted {
+			descriptions[execution.Event] = "scheduled to run, but not started: it went on waiting"
+		}
 	}
 	if o := s.result.Value.Outcome; o != nil {
 		descriptions[s.result.Event] = fmt.Sprintf("ran for %s (%s, code %d)", o.FinishedAt.Sub(o.StartedAt).Round(1e6), o.End, o.ExitCode)
 	}
 	descriptions[s.last.GetEventId()] = "finished as " + string(b.Status)
+	if s.recovered != nil {
+		descriptions[s.last.GetEventId()] = "its workflow was terminated; the block ended as " + string(b.Status)
+	}
 
 	var steps []Step
 	for _, event := range history.GetEvents() {

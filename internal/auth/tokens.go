@@ -176,6 +176,11 @@ func (s *Tokens) List() ([]Token, error) {
 	if err := s.Init(); err != nil {
 		return nil, err
 	}
+	return s.Known()
+}
+
+// Known is List for a store that exists. It writes nothing.
+func (s *Tokens) Known() ([]Token, error) {
 	c, err := s.read()
 	list := make([]Token, len(c.Tokens))
 	for i, e := range c.Tokens {
@@ -231,4 +236,11 @@ func (s *Tokens) Revoke(name string) error {
 		}
 		return err
 	})
+}
+
+// RevokedSince reports whether the token that a name had at the given time has been revoked.
+// A token that was rotated is still the same one. A new one of the same name is not.
+func (s *Tokens) RevokedSince(name string, at time.Time) (bool, error) {
+	c, err := s.read()
+	return !slices.ContainsFunc(c.Tokens, func(e entry) bool { return e.Name == name && !e.CreatedAt.After(at) }), err
 }

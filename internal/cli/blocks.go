@@ -43,7 +43,7 @@ func follow(ctx context.Context, look func() error) error {
 			return nil
 		case <-time.After(followPause):
 		}
-		if err := look(); err != nil && ctx.Err() == nil && status.Code(err) != codes.Unavailable {
+		if err := look(); err != nil && ctx.Err() == nil && !client.IsTransient(err) {
 			return err
 		}
 	}
@@ -109,7 +109,11 @@ func (a *app) printEntries(ctx context.Context, c *client.Client, entries []sign
 func (a *app) showCommand() *cobra.Command {
 	var wait bool
 	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
-		b, err := c.Get(ctx, args[0])
+		get := c.Get
+		if wait {
+			get = c.GetPatiently
+		}
+		b, err := get(ctx, args[0])
 		if err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	d := &doctor{app: a}
 	cmd := command("doctor", "Check the configuration and what it would end, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
 		if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
-			d.checkData()
+			d.checkData(ctx)
 			path := a.configPath()
 			c, err := config.Load(path, os.Getenv("COUNTERSIGN_IMAGE"))
 			if d.report("configuration", cmp.Or(path, "no file, so the defaults"), err); err == nil && a.dir.Use() != datadir.Cluster {
@@ -82,13 +82,20 @@ func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
 	}
 }
 
-func (d *doctor) checkData() {
+func (d *doctor) checkData(ctx context.Context) {
 	err := d.dir.Check()
 	if errors.Is(err, fs.ErrNotExist) {
 		d.report("data directory", string(d.dir)+" (made on first use)", nil)
 		return
 	}
 	d.report("data directory", string(d.dir), err)
+	problems := server.CheckStorage(ctx, d.dir)
+	for _, problem := range problems {
+		d.report("storage", "", problem)
+	}
+	if len(problems) == 0 {
+		d.report("storage", "the databases are whole, and their disk has room", nil)
+	}
 }
 
 func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {

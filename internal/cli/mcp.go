@@ -4,15 +4,15 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/server/httpserver"
 	mcpserver "github.com/countersign/countersign/internal/server/mcp"
 	"github.com/countersign/countersign/signals"
 )
@@ -44,14 +44,11 @@ func (a *app) serveMCP(ctx context.Context, address, profile string) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: mcpserver.Handler(a.target(auth.Orchestrator), profile, currentVersion()), ReadHeaderTimeout: 30 * time.Second}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
+	stop := httpserver.Serve(zap.NewNop(), mcpserver.Handler(a.target(auth.Orchestrator), profile, currentVersion()), nil, listener)
 	url := "http://" + listener.Addr().String() + "/mcp"
 	if err := a.print(map[string]string{"url": url}, "%s", url); err != nil {
 		return err
 	}
-	if err := server.Serve(listener); ctx.Err() == nil {
-		return err
-	}
-	return nil
+	<-ctx.Done()
+	return stop()
 }

@@ -96,6 +96,6 @@ func (a *app) tokenCommand() *cobra.Command {
 			if err := store.Revoke(args[0]); err != nil {
 				return err
 			}
-			return a.print(map[string]any{"name": args[0], "revoked": true}, "Revoked %s.", args[0])
+			return a.print(map[string]any{"name": args[0], "revoked": true}, "Revoked %s. Its blocks that have not started are skipped, and its approvals of such blocks are withdrawn.", args[0])
 		})))
 }

@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	enumspb "go.temporal.io/api/enums/v1"
 	querypb "go.temporal.io/api/query/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
@@ -55,46 +58,50 @@ func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
 	if err != nil {
 		return signals.Block{}, err
 	} else if state == nil {
-		return c.Wait(ctx, id) // it has closed, and its result needs no replay
+		return c.afterClose(ctx, id) // its result needs no replay
 	}
 	return state.Whole(), nil
 }
 
-// Wait returns a block once it has finished. It rides out restarts of the server.
-func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
+// afterClose waits for a block's workflow to close, and returns the block.
+// That may still be unfinished, if the workflow was reset, or was terminated while the block ran.
+func (c *Client) afterClose(ctx context.Context, id string) (block signals.Block, err error) {
+	event, err := c.lastEvent(ctx, id)
+	if err != nil {
+		return block, err
+	}
+	if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
+		if err := json.Unmarshal(temporal.First(completed.GetResult()), &block); err != nil || !block.Abridged {
+			return block, err
+		}
+	}
+	state, err := c.State(ctx, id)
+	if err != nil {
+		return block, err
+	}
+	return state.Whole(), nil
+}
+
+// Wait returns a block once it has finished. It keeps waiting through restarts and stalls of the server.
+func (c *Client) Wait(ctx context.Context, id string) (block signals.Block, err error) {
 	if err := checkID(id); err != nil {
-		return signals.Block{}, err
+		return block, err
 	}
-	for {
-		event, err := c.lastEvent(ctx, id)
-		if err != nil {
-			return signals.Block{}, err
-		}
-		var block signals.Block
-		if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
-			if err := json.Unmarshal(temporal.First(completed.GetResult()), &block); err != nil || !block.Abridged {
-				return block, err
-			}
-		}
-		var reset bool
-		err = poll(ctx, func() (bool, error) {
-			info, err := c.describe(ctx, id)
-			if reset = temporal.Open(info); reset || err != nil {
-				return true, err
-			}
-			state, err := c.State(ctx, id)
-			if err == nil {
-				block = state.Whole()
-			} else if !IsTransient(err) && !block.Abridged { // it ended before its workflow ever ran
-				e := temporal.Entry(info)
-				block, err = signals.Block{ID: id, Session: e.Session, Language: e.Language, SubmittedBy: e.Submitter, SubmittedAt: e.SubmittedAt}, nil
-			}
-			return true, err
-		})
-		if err != nil || !reset {
-			return payload.Terminated(block, event.GetEventTime().AsTime()), err
-		}
-	}
+	err = poll(ctx, func() (bool, error) {
+		block, err = c.afterClose(ctx, id)
+		return block.Status.Finished(), err
+	})
+	return block, err
+}
+
+// GetPatiently is Get for a caller that is about to wait. It keeps asking a server that can be reached, but is stalled.
+func (c *Client) GetPatiently(ctx context.Context, id string) (block signals.Block, err error) {
+	interrupted := poll(ctx, func() (bool, error) {
+		block, err = c.Get(ctx, id)
+		failure, _ := errors.AsType[*Error](err)
+		return !IsTransient(err) || failure != nil && failure.unreachable, nil
+	})
+	return block, cmp.Or(interrupted, err)
 }
 
 // WaitFor returns a block once it has finished or, after limit, as it stands.
@@ -107,6 +114,7 @@ func (c *Client) WaitFor(ctx context.Context, id string, limit time.Duration) (s
 		if b, err := c.Wait(waiting, id); err == nil || waiting.Err() == nil {
 			return b, err
 		}
+		return c.GetPatiently(ctx, id)
 	}
 	return c.Get(ctx, id)
 }
@@ -116,9 +124,19 @@ func (c *Client) Approve(ctx context.Context, id string, d signals.Decision) err
 	return c.decide(ctx, id, signals.Approve, d)
 }
 
-// Deny refuses a block, or stops it if it has started.
+// Deny refuses a block, or stops it if it has started. It is an error if the block turns out to have run to its end first.
 func (c *Client) Deny(ctx context.Context, id, reason string) error {
-	return c.decide(ctx, id, signals.Deny, signals.Decision{Reason: reason})
+	if err := c.decide(ctx, id, signals.Deny, signals.Decision{Reason: reason}); err != nil {
+		return err
+	}
+	// The denial stands whatever this finds. If it turns out later to be too late, an alert says so.
+	brief, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(5*time.Second, cancel).Stop()
+	if b, _ := c.Wait(brief, id); b.LateDenial != "" {
+		return errorf(codes.FailedPrecondition, "too late: the block %s had started, and ended as %s before it could be stopped; the denial is recorded, and an alert is raised", id, b.Status)
+	}
+	return nil
 }
 
 func (c *Client) decide(ctx context.Context, id, signal string, d signals.Decision) error {
@@ -152,10 +170,8 @@ func (f Filter) query() (string, error) {
 	case f.Status == "":
 	case !slices.Contains(signals.Statuses(), f.Status):
 		return "", errorf(codes.InvalidArgument, "%.40q is not a status: use one of %s", f.Status, strings.Trim(fmt.Sprint(signals.Statuses()), "[]"))
-	case f.Status == signals.Unknown:
+	case f.Status.Finished(): // a terminated workflow's attribute does not say how its block ended
 		conditions = append(conditions, "("+temporal.Equals(signals.AttrStatus, string(f.Status))+" OR ExecutionStatus = 'Terminated')")
-	case f.Status.Finished():
-		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)))
 	default:
 		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)), temporal.IsRunning)
 	}
@@ -179,15 +195,21 @@ func (c *Client) Page(ctx context.Context, f Filter, size int, token []byte) (en
 	if err != nil {
 		return nil, nil, err
 	}
-	return rows(ctx, c, query, temporal.Entry)(size, token)
+	entries, next, err = rows(ctx, c, query, func(info *workflowpb.WorkflowExecutionInfo) signals.Entry {
+		entry := temporal.Entry(info)
+		if entry.Status == signals.Unknown && info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED {
+			if state, err := c.State(ctx, entry.ID); err == nil {
+				entry.Status = state.Block.Status
+			}
+		}
+		return entry
+	})(size, token)
+	return slices.DeleteFunc(entries, func(e signals.Entry) bool { return f.Status != "" && e.Status != f.Status }), next, err
 }
 
 // List returns up to limit blocks, in the order of Page. It reports whether more were left out.
 func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
-	query, err := f.query()
-	if err == nil {
-		entries, err = rows(ctx, c, query, temporal.Entry).upTo(limit + 1)
-	}
+	entries, err = pager[signals.Entry](func(size int, token []byte) ([]signals.Entry, []byte, error) { return c.Page(ctx, f, size, token) }).upTo(limit + 1)
 	return entries[:min(len(entries), limit)], len(entries) > limit, err
 }
 

@@ -19,6 +19,8 @@ import (
 type Error struct {
 	Code    codes.Code
 	Message string
+	// unreachable means that the server itself did not answer.
+	unreachable bool
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -27,7 +29,7 @@ func (e *Error) Error() string { return e.Message }
 func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
 
 func errorf(code codes.Code, format string, args ...any) error {
-	return &Error{code, fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
 // connection sends a client's token with each call, and words the errors for a person.
@@ -53,7 +55,7 @@ func (c connection) Invoke(ctx context.Context, method string, request, reply an
 			return unreachable
 		}
 	}
-	return &Error{s.Code(), s.Message()}
+	return &Error{Code: s.Code(), Message: s.Message()}
 }
 
 // checkReachable says why the server cannot be reached, or returns nil. It asks over HTTP, since gRPC gives such causes only as text.
@@ -70,7 +72,7 @@ func (c *Client) checkReachable(ctx context.Context) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return errorf(codes.Unavailable, "the server does not answer (%s): check that `countersign serve` is running, and that the address starts with https:// if it has a certificate", response.Status)
+		return noAnswer(response.Status, "check that `countersign serve` is running, and that the address starts with https:// if it has a certificate")
 	}
 	return nil
 }
@@ -84,5 +86,9 @@ func unreachable(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		advice = "name the certificate that vouches for it in COUNTERSIGN_CA"
 	}
-	return errorf(codes.Unavailable, "the server does not answer (%v): %s", err, advice)
+	return noAnswer(err.Error(), advice)
+}
+
+func noAnswer(cause, advice string) error {
+	return &Error{Code: codes.Unavailable, Message: "the server does not answer (" + cause + "): " + advice, unreachable: true}
 }

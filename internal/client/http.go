@@ -50,7 +50,7 @@ func (c *Client) do(ctx context.Context, method, path, query string, body io.Rea
 	defer response.Body.Close()
 	var problem struct{ Detail string }
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&problem)
-	failure := &Error{codes.Unknown, cmp.Or(problem.Detail, "the server answered "+response.Status+": check that the address is Countersign's")}
+	failure := &Error{Code: codes.Unknown, Message: cmp.Or(problem.Detail, "the server answered "+response.Status+": check that the address is Countersign's")}
 	for code, status := range HTTPStatus {
 		if status == response.StatusCode {
 			failure.Code = code

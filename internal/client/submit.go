@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"strconv"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -20,9 +19,6 @@ import (
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
-
-// MaxBatch is the most blocks that can be submitted together.
-const MaxBatch = 50
 
 // Request submits blocks that share a sandbox and run in order.
 type Request struct {
@@ -55,18 +51,11 @@ func (c *Client) NewID(ctx context.Context, key string) (string, error) {
 	return hex.EncodeToString(sum[:10]), nil
 }
 
-// BatchID is the ID of a batch's block, counting from 0.
-func BatchID(first string, index int) string {
-	if index == 0 {
-		return first
-	}
-	return first + "-" + strconv.Itoa(index+1)
-}
-
-// Submit returns once each block is pending or finished. On an error it also returns those already submitted.
+// Submit returns once each block is pending or finished. A batch is accepted whole or not at all.
+// With an error come the blocks' IDs, if the batch may have been accepted.
 func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
-	if len(r.Blocks) == 0 || len(r.Blocks) > MaxBatch {
-		return nil, errorf(codes.InvalidArgument, "a submission has from 1 to %d blocks, and this has %d", MaxBatch, len(r.Blocks))
+	if len(r.Blocks) == 0 || len(r.Blocks) > signals.MaxBatch {
+		return nil, errorf(codes.InvalidArgument, "a submission has from 1 to %d blocks, and this has %d", signals.MaxBatch, len(r.Blocks))
 	}
 	first, err := c.NewID(ctx, r.Key)
 	if err != nil {
@@ -85,33 +74,38 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 	}
 	memo := &commonpb.Memo{Fields: map[string]*commonpb.Payload{payload.MemoKey: temporal.Payload(batch.Sum(nil))}}
 
-	var blocks []signals.Block
+	blocks := make([]signals.Block, len(submissions))
 	for i, submission := range submissions {
-		id := BatchID(first, i)
+		if len(submissions) > 1 {
+			submission.Position, submission.BatchSize = i+1, len(submissions)
+		}
 		if i > 0 {
 			submission.After = blocks[i-1].ID
 		}
-		request := &workflowservice.StartWorkflowExecutionRequest{WorkflowId: id, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: temporal.Payloads(submission), Memo: memo}
+		blocks[i] = signals.Block{ID: signals.BatchID(first, i+1), Status: signals.Preparing}
+		request := &workflowservice.StartWorkflowExecutionRequest{
+			WorkflowId: blocks[i].ID, WorkflowType: &commonpb.WorkflowType{Name: signals.BlockWorkflow}, Input: temporal.Payloads(submission), Memo: memo,
+		}
 		start := func() (bool, error) {
 			_, err := c.service.StartWorkflowExecution(ctx, request)
 			return true, err
 		}
 		// A server that was never there is an error at once. One that goes away mid-batch is waited for.
-		if _, err = start(); i > 0 && status.Code(err) == codes.Unavailable {
+		if _, err = start(); i > 0 && IsTransient(err) && status.Code(err) != codes.ResourceExhausted {
 			err = poll(ctx, start)
 		}
-		if status.Code(err) == codes.ResourceExhausted && i > 0 {
-			err = errorf(codes.ResourceExhausted, "%v; the batch's first %d, from %s, were accepted, so cancel them or repeat the request with the same key", err, i, first)
-		}
-		if err != nil {
-			return blocks, err
-		}
-		block, err := c.prepared(ctx, id)
-		if blocks = append(blocks, block); err != nil {
-			return blocks, err
+		if err != nil && i > 0 && i == len(submissions)-1 && ctx.Err() != nil {
+			return blocks, err // the last block may have arrived all the same
+		} else if err != nil {
+			return nil, err // the blocks that did arrive cannot be approved, and end by themselves
 		}
 	}
-	return blocks, nil
+	for i := range blocks {
+		if blocks[i], err = c.prepared(ctx, blocks[i].ID); err != nil {
+			break
+		}
+	}
+	return blocks, err
 }
 
 // prepared waits until a block is past preparing. On an error, the block has at least its ID.

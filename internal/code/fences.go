@@ -49,7 +49,16 @@ func readFences(reply string, languages []string) (run, leftOut []Fence, err err
 	blockParsers = slices.DeleteFunc(blockParsers, func(p util.PrioritizedValue) bool {
 		return p.Value == parser.NewHTMLBlockParser()
 	})
+	var tooDeepAt int
+	for i, p := range blockParsers {
+		if p.Value == parser.NewBlockquoteParser() || p.Value == parser.NewListParser() {
+			blockParsers[i].Value = depthLimit{p.Value.(parser.BlockParser), &tooDeepAt}
+		}
+	}
 	parser.NewParser(parser.WithBlockParsers(blockParsers...)).Parse(text.NewReader(src))
+	if tooDeepAt > 0 {
+		return nil, nil, fmt.Errorf("line %d has quotes or lists nested more than %d deep, so nothing was submitted: flatten the reply", tooDeepAt, maxNesting)
+	}
 
 	for _, opened := range watcher.opened {
 		fence := Fence{Language: tag(opened.node, src), Code: string(opened.node.Lines().Value(src)), Line: opened.line}
@@ -80,6 +89,34 @@ func tag(node *ast.FencedCodeBlock, src []byte) string {
 		return ""
 	}
 	return Language(words[0])
+}
+
+// maxNesting bounds quotes and lists inside each other. Parsing a line takes time in proportion to its length times its depth.
+const maxNesting = 20
+
+// depthLimit is goldmark's parser of quotes or lists, made to open none past maxNesting.
+type depthLimit struct {
+	parser.BlockParser
+	// exceededAt is set to the first line that goes deeper.
+	exceededAt *int
+}
+
+func (d depthLimit) Open(parent ast.Node, reader text.Reader, pc parser.Context) (ast.Node, parser.State) {
+	if *d.exceededAt > 0 {
+		return nil, parser.NoChildren
+	}
+	line, _ := reader.Position()
+	node, state := d.BlockParser.Open(parent, reader, pc)
+	depth := 1
+	for ; node != nil && parent != nil; parent = parent.Parent() {
+		if parent.Kind() == ast.KindBlockquote || parent.Kind() == ast.KindList {
+			depth++
+		}
+	}
+	if depth > maxNesting {
+		*d.exceededAt = line + 1
+	}
+	return node, state
 }
 
 // fenceWatcher is goldmark's fence parser, noting which fences meet their

@@ -94,6 +94,13 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	if c.Profiles[signals.DefaultProfile] == nil {
 		c.Profiles[signals.DefaultProfile] = &Profile{}
 	}
+	names := []string{BackendDocker, BackendAzure, BackendLocal}
+	for _, definition := range added {
+		if name := strings.ToLower(definition.Name); definition.New == nil || name == "" || slices.Contains(names, name) {
+			return nil, fmt.Errorf("the added backend %q needs a New function, and a name that no other backend has", definition.Name)
+		}
+		names = append(names, strings.ToLower(definition.Name))
+	}
 	check := &checker{dir: dir}
 	const day = 24 * time.Hour
 	check.duration("approval_timeout", &c.ApprovalTimeout, 7*day, time.Second, 365*day)

@@ -78,16 +78,6 @@ func (d Dir) Check() error {
 	return CheckFormat(string(d), found, format)
 }
 
-// Witness returns something about the directory and a file in it that a restart keeps and a copy does not.
-// A change of owner or mode changes it too.
-func (d Dir) Witness(name string) (string, error) {
-	var formatFile, file unix.Stat_t
-	if err := errors.Join(unix.Stat(d.Path(FormatFile), &formatFile), unix.Stat(d.Path(name), &file)); err != nil {
-		return "", fmt.Errorf("look at %s: %w", d, err)
-	}
-	return fmt.Sprint(formatFile.Ctim.Nano(), " ", file.Ino), nil
-}
-
 // CheckFormat refuses something stored in a format newer than this program knows.
 func CheckFormat(what string, found, known int) error {
 	if found > known {
@@ -201,4 +191,21 @@ func Rename(from, to string) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// CheckSpace returns an error if the directory's disk is full.
+func (d Dir) CheckSpace() error {
+	const needed = 1 << 20
+	var disk unix.Statfs_t
+	if unix.Statfs(string(d), &disk) != nil || disk.Blocks == 0 {
+		return nil //nolint:nilerr // nothing is known
+	}
+	free := disk.Bavail
+	if os.Geteuid() == 0 { // root may use the reserve
+		free = disk.Bfree
+	}
+	if free*uint64(disk.Bsize) < needed || disk.Files > 0 && disk.Ffree == 0 {
+		return fmt.Errorf("the disk that holds %s is full: free some space there, and all work will go on by itself", d)
+	}
+	return nil
 }

@@ -30,6 +30,9 @@ func Facts(b signals.Block) []Fact {
 	add("Submitted", b.SubmittedBy+at(&b.SubmittedAt))
 	add("Origin (claimed)", b.Origin)
 	add("Session", b.Session)
+	if b.BatchSize > 0 {
+		add("Batch", fmt.Sprintf("block %d of %d", b.Position, b.BatchSize))
+	}
 	add("After", b.After)
 	add("Language", b.Language)
 	add("File", b.Filename)
@@ -47,6 +50,7 @@ func Facts(b signals.Block) []Fact {
 		add("Decided", b.DecidedBy+at(b.DecidedAt))
 	}
 	add("Decision reason", b.DecisionReason)
+	add("Denied too late", b.LateDenial)
 	for _, ignored := range b.Ignored {
 		add("Ignored", ignored)
 	}

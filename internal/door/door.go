@@ -9,6 +9,7 @@ package door
 import (
 	"context"
 	"path"
+	"slices"
 
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/operatorservice/v1"
@@ -24,6 +25,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
@@ -40,7 +42,22 @@ type Door struct {
 	// MaxPending is the most unfinished blocks that one submitter may have.
 	MaxPending int
 
-	quota quota
+	Records Records
+	// Tokens say whose token has been revoked.
+	Tokens *auth.Tokens
+	// Dir is the server's data directory, whose disk may be full.
+	Dir datadir.Dir
+}
+
+// Records is what the server knows of blocks apart from Temporal. An audit.Recorder keeps it.
+type Records interface {
+	// Expect notes a block that is about to be started, and reports whether it is new. Forget undoes that.
+	Expect(ctx context.Context, block, submitter string) (added bool, err error)
+	Forget(ctx context.Context, block string) error
+	// Unfinished counts a submitter's unfinished blocks. It is exact if it is above enough.
+	Unfinished(ctx context.Context, submitter string, enough int) (int, error)
+	// Terminated returns the block of a terminated run, or an error if its result is not known yet.
+	Terminated(ctx context.Context, execution *commonpb.WorkflowExecution) (payload.State, error)
 }
 
 // Server returns a gRPC server that speaks Temporal's API through the door.
@@ -84,8 +101,23 @@ type call struct {
 	reply  any
 }
 
-// Invoke implements grpc.ClientConnInterface. A call that is not listed here is refused to every role.
+// Invoke implements grpc.ClientConnInterface.
 func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
+	err := d.dispatch(ctx, method, request, reply)
+	s := status.Convert(err)
+	if !slices.Contains([]codes.Code{codes.Unavailable, codes.Internal, codes.Unknown, codes.DeadlineExceeded}, s.Code()) {
+		return err
+	}
+	if full := d.Dir.CheckSpace(); full != nil {
+		return status.Error(codes.Unavailable, full.Error())
+	} else if s.Code() == codes.Unavailable || s.Code() == codes.DeadlineExceeded {
+		return status.Errorf(s.Code(), "Temporal or its database does not answer (%s): try again, and see `countersign doctor` if that goes on", s.Message())
+	}
+	return err
+}
+
+// dispatch refuses, to every role, a call that is not listed here.
+func (d *Door) dispatch(ctx context.Context, method string, request, reply any) error {
 	caller, _ := auth.CallerOf(ctx)
 	if !caller.Has(auth.Roles...) {
 		return status.Error(codes.Unauthenticated, auth.ErrNoToken.Error())
@@ -109,7 +141,7 @@ func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ 
 	case *workflowservice.GetWorkflowExecutionHistoryRequest:
 		return c.history(ctx, r)
 	case *workflowservice.QueryWorkflowRequest:
-		return c.read(ctx, r.GetExecution(), r)
+		return c.query(ctx, r)
 	case *workflowservice.PollWorkflowExecutionUpdateRequest:
 		return c.read(ctx, r.GetUpdateRef().GetWorkflowExecution(), r)
 	case *workflowservice.ListWorkflowExecutionsRequest:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc/codes"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
@@ -48,6 +50,29 @@ func (c call) read(ctx context.Context, execution *commonpb.WorkflowExecution, r
 		return temporal.NotFound(execution.GetWorkflowId())
 	}
 	return err
+}
+
+// query is read, except that a block whose workflow was terminated is given with its true result, once that is known.
+func (c call) query(ctx context.Context, r *workflowservice.QueryWorkflowRequest) error {
+	name := r.GetQuery().GetQueryType()
+	if name != payload.StateQuery && name != signals.BlockQuery || r.GetQueryRejectCondition() > enumspb.QUERY_REJECT_CONDITION_NONE {
+		return c.read(ctx, r.GetExecution(), r)
+	}
+	info, err := c.find(ctx, r.GetExecution())
+	if err != nil {
+		return err
+	}
+	if info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED && info.GetType().GetName() == signals.BlockWorkflow {
+		if state, err := c.Records.Terminated(ctx, info.GetExecution()); err == nil {
+			var answer any = state
+			if name == signals.BlockQuery {
+				answer = state.Abridged()
+			}
+			c.reply.(*workflowservice.QueryWorkflowResponse).QueryResult = temporal.Payloads(answer)
+			return nil
+		}
+	}
+	return c.forward(ctx, r)
 }
 
 // history is read, with the page token tied to its workflow. Temporal takes the

@@ -79,7 +79,7 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 	case name == payload.ResumeSignal:
 		return temporal.NotFound(id)
 	default:
-		return conflict("the block %s has just finished: see `countersign show %[1]s`", id)
+		return conflict("too late: the block %s has just finished: see `countersign show %[1]s`", id)
 	}
 	return err
 }
@@ -98,11 +98,16 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 		return payload.Decision{}, err
 	}
 	block, digest := temporal.Entry(info), temporal.Attribute(info, signals.AttrDigest)
+	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, block.SubmittedAt)
 	switch mismatch := d.Check(digest); {
+	case err != nil:
+		return payload.Decision{}, err
 	case block.Submitter == c.caller.Name:
 		return payload.Decision{}, status.Errorf(codes.PermissionDenied, "%s submitted the block %s, and so may not approve it: ask another overseer", block.Submitter, block.ID)
 	case block.Status != signals.Pending:
 		return payload.Decision{}, conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
+	case submitterRevoked:
+		return payload.Decision{}, conflict("the token of %s, who submitted the block %s, has been revoked, so the block will not run", block.Submitter, block.ID)
 	case info.GetFirstRunId() != info.GetExecution().GetRunId():
 		return payload.Decision{}, conflict("the workflow of the block %s was reset, so it can never run: deny it, and have it submitted again", block.ID)
 	case mismatch != nil:
@@ -110,23 +115,23 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 	case len(d.Reason) > signals.MaxText:
 		return payload.Decision{}, invalid("the reason is longer than %d bytes: shorten it", signals.MaxText)
 	}
-	return c.stamped(signals.Approve, info, signals.Decision{Digest: digest, Reason: c.Secrets.String(d.Reason)}), nil
+	return c.signed(signals.Approve, info, signals.Decision{Digest: digest, Reason: c.Secrets.String(d.Reason)}), nil
 }
 
 // denial takes any payload: nobody's "no" should fail on its syntax.
 func (c call) denial(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.SignalWorkflowExecutionRequest) (payload.Decision, error) {
 	if block := temporal.Entry(info); block.Status.Finished() {
-		return payload.Decision{}, conflict("the block %s has finished already, as %s", block.ID, block.Status)
+		return payload.Decision{}, conflict("too late: the block %s has finished already, as %s", block.ID, block.Status)
 	}
 	var d signals.Decision
 	if data := temporal.First(r.GetInput()); json.Unmarshal(data, &d) != nil && json.Unmarshal(data, &d.Reason) != nil {
 		d.Reason = cmp.Or(d.Reason, string(data))
 	}
 	reason := display.Cut(strings.ToValidUTF8(c.Secrets.String(d.Reason), "\ufffd"), signals.MaxText)
-	return c.stamped(signals.Deny, info, signals.Decision{Reason: reason}), nil
+	return c.signed(signals.Deny, info, signals.Decision{Reason: reason}), nil
 }
 
-func (c call) stamped(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) payload.Decision {
+func (c call) signed(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) payload.Decision {
 	d := payload.Decision{Decision: decision}
 	d.Signature = c.Signer.Sign(c.caller.Name, d.Statement(signal, payload.Subject{
 		Namespace: c.Namespace, Block: info.GetExecution().GetWorkflowId(), Run: info.GetFirstRunId(), Submitter: temporal.Attribute(info, signals.AttrSubmitter),

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -93,15 +94,15 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 		s.Code, s.Refused = masked, signals.CauseSecret
 	}
 	// A client gives a hash of its whole batch, so that a key reused for a longer one is noticed at the first block.
-	content := sha256.Sum256(append(temporal.Payload(s).GetData(), r.GetMemo().GetFields()[payload.MemoKey].GetData()...))
-	summary := payload.Summary{Language: s.Language, Preview: code.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16])}
+	// The position and size are left out, as the first release's keys did not have them.
+	unnumbered := s
+	unnumbered.Position, unnumbered.BatchSize = 0, 0
+	content := sha256.Sum256(append(temporal.Payload(unnumbered).GetData(), r.GetMemo().GetFields()[payload.MemoKey].GetData()...))
+	summary := payload.Summary{Language: s.Language, Preview: code.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16]), BatchSize: s.BatchSize}
 	s.Signature = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
-
-	refusal := c.admit(ctx)
+	refusal := c.checkBatch(ctx, id, s.Submission)
 	if refusal == nil {
-		refusal = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
-			signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
-		}))
+		refusal = c.startNew(ctx, id, s, summary)
 	}
 	// Even at its limit, a submitter may repeat what it has submitted.
 	if code := status.Code(refusal); code != codes.AlreadyExists && code != codes.ResourceExhausted {
@@ -121,6 +122,44 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 		c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
 		return nil
 	}
+}
+
+// checkBatch admits a batch as a whole with its first block, and each later block only after the one before it.
+// So a batch is whole once its last block exists.
+func (c call) checkBatch(ctx context.Context, id string, s signals.Submission) error {
+	if s.Position == 0 && s.BatchSize == 0 {
+		return c.admit(ctx, 1)
+	} else if s.Position < 1 || s.Position > s.BatchSize || s.BatchSize > signals.MaxBatch {
+		return invalid(`"position" must be from 1 to "batch_size", which is at most %d`, signals.MaxBatch)
+	} else if s.Position == 1 {
+		return cmp.Or(c.checkName("ID of the batch's last block", signals.BatchID(id, s.BatchSize)), c.admit(ctx, s.BatchSize))
+	}
+	first, numbered := strings.CutSuffix(id, "-"+strconv.Itoa(s.Position))
+	if !numbered || s.After != signals.BatchID(first, s.Position-1) {
+		return invalid(`the IDs of a batch's blocks must be ID, ID-2, ID-3 and so on, and each must name the one before it in "after"`)
+	}
+	earlier, err := c.find(ctx, &commonpb.WorkflowExecution{WorkflowId: s.After})
+	if err == nil && !c.owns(earlier) {
+		return temporal.NotFound(s.After)
+	} else if err == nil && temporal.Memo[payload.Summary](earlier).BatchSize != s.BatchSize {
+		return c.admit(ctx, 1) // it was not counted with the block before it
+	}
+	return err
+}
+
+// startNew starts a block's workflow, having first made sure that it will get a receipt.
+func (c call) startNew(ctx context.Context, id string, s payload.Submission, summary payload.Summary) error {
+	added, err := c.Records.Expect(ctx, id, c.caller.Name)
+	if err != nil {
+		return err
+	}
+	err = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
+		signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
+	}))
+	if added && status.Code(err) == codes.AlreadyExists {
+		_ = c.Records.Forget(ctx, id) // failing that, it is found to have its receipt already
+	}
+	return err
 }
 
 // checkSubmission refuses what could not be stored or searched. Prepare judges the rest.

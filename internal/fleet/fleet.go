@@ -80,6 +80,15 @@ func (f *Fleet) Host(id string) (Link, error) {
 	return m.link, nil
 }
 
+// Recover is Link.Recover on the host with that ID.
+func (f *Fleet) Recover(ctx context.Context, host, block, run string, submittedAt time.Time) (payload.Result, error) {
+	link, err := f.Host(host)
+	if err != nil {
+		return payload.Result{}, err
+	}
+	return link.Recover(ctx, block, run, submittedAt)
+}
+
 // Offer returns what a session's host says of its profile. It is the zero value if either is unknown.
 func (f *Fleet) Offer(s signals.Session) payload.Offer {
 	m, _ := f.find(s.Host)

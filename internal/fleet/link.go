@@ -3,8 +3,10 @@ package fleet
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
 )
@@ -18,6 +20,8 @@ type Link interface {
 	Files(ctx context.Context, session string) ([]signals.File, error)
 	Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error)
 	Get(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error)
+	// Recover says what became of a block whose workflow was terminated, and makes sure that it does not start later.
+	Recover(ctx context.Context, block, run string, submittedAt time.Time) (payload.Result, error)
 	// Tail returns a running block's output from the given offsets, with secrets masked, or nothing.
 	Tail(ctx context.Context, block string, from [2]int64) []outcome.Chunk
 }

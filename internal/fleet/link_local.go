@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
@@ -64,4 +66,9 @@ func (l LocalLink) fileError(err error, action, name string) error {
 		code = codes.FailedPrecondition
 	}
 	return status.Errorf(code, "%s %.300q: %s", action, name, l.Secrets.String(err.Error()))
+}
+
+// Recover implements Link.
+func (l LocalLink) Recover(_ context.Context, block, run string, submittedAt time.Time) (payload.Result, error) {
+	return l.Runner.Recover(block, run, submittedAt)
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -37,7 +38,7 @@ func DialLink(id, address string, own tls.Certificate) *RemoteLink {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}}).DialContext,
-			TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16,
+			TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 16,
 			ExpectContinueTimeout: math.MaxInt64, // an upload waits for its session's turn, however long
 			TLSClientConfig: &tls.Config{
 				Certificates: []tls.Certificate{own}, MinVersion: tls.VersionTLS13,
@@ -121,4 +122,10 @@ func (r *RemoteLink) Tail(ctx context.Context, block string, from [2]int64) []ou
 	defer cancel()
 	chunks, _ := ask[[]outcome.Chunk](ctx, r, http.MethodGet, "tail", url.Values{"block": {block}, "from": {fmt.Sprint(from[0], from[1])}}, nil, 0) // the result will hold the output regardless
 	return chunks
+}
+
+// Recover implements Link.
+func (r *RemoteLink) Recover(ctx context.Context, block, run string, submittedAt time.Time) (payload.Result, error) {
+	query := url.Values{"block": {block}, "run": {run}, "submitted_at": {submittedAt.Format(time.RFC3339Nano)}}
+	return ask[payload.Result](ctx, r, http.MethodPost, "recover", query, nil, 0)
 }

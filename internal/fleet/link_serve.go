@@ -84,6 +84,13 @@ func LinkHandler(h Link, trusted auth.KeyFile) http.Handler {
 		_, err := fmt.Sscan(q.Get("from"), &from[0], &from[1])
 		return h.Tail(r.Context(), q.Get("block"), from), err
 	})
+	route("POST /link/v1/recover", func(_ http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		submittedAt, err := time.Parse(time.RFC3339Nano, q.Get("submitted_at"))
+		if err != nil {
+			return nil, err
+		}
+		return h.Recover(r.Context(), q.Get("block"), q.Get("run"), submittedAt)
+	})
 	return mux
 }
 

@@ -68,6 +68,9 @@ func (f *Fleet) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if registered, err = f.correct(ctx, registered); err != nil {
+		return err
+	}
 	// A listing may briefly show a renewed registration twice, with the newer first.
 	slices.SortStableFunc(registered, func(a, b payload.Registration) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
@@ -86,6 +89,24 @@ func (f *Fleet) refresh(ctx context.Context) error {
 	close(f.refreshed)
 	f.members, f.refreshed, f.listed = members, make(chan struct{}), began
 	return nil
+}
+
+// correct makes up for a listing that lags. It asks directly about each known host that is missing from the listing, or that is down or moved.
+func (f *Fleet) correct(ctx context.Context, listed []payload.Registration) ([]payload.Registration, error) {
+	for _, m := range f.snapshot() {
+		if m.Problem == "" && slices.ContainsFunc(listed, func(r payload.Registration) bool { return r.ID == m.ID && r.Address == m.Address }) {
+			continue
+		}
+		current, registered, err := f.registry.Temporal.Registration(ctx, m.ID)
+		if err != nil {
+			return nil, err
+		}
+		listed = slices.DeleteFunc(listed, func(r payload.Registration) bool { return r.ID == m.ID })
+		if registered {
+			listed = append(listed, current)
+		}
+	}
+	return listed, nil
 }
 
 // visit returns a host as it is now.

@@ -32,7 +32,9 @@ func (u deadlineReader) Read(p []byte) (int, error) {
 
 // Receive returns a request's body, which fails if it stalls.
 func Receive(w http.ResponseWriter, r *http.Request) io.Reader {
-	return deadlineReader{r.Body, http.NewResponseController(w).SetReadDeadline}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Time{}) // the upload may wait long for its turn
+	return deadlineReader{r.Body, control.SetReadDeadline}
 }
 
 // Send answers with a file. If that stalls or falls short it breaks the connection, so that nobody takes a part for the whole.

@@ -3,6 +3,7 @@ package payload
 import (
 	"time"
 
+	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -33,6 +34,8 @@ type Plan struct {
 	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
 	// Warm means that the host has begun to make the block's sandbox ahead.
 	Warm bool `json:"warm,omitempty"`
+	// ReportsStart means that the host answers Execute as soon as the block has started or must wait. The first release's does not.
+	ReportsStart bool `json:"reports_start,omitempty"`
 }
 
 // WarmLife is how long a sandbox made ahead waits for its block. Whoever takes longer will not notice a cold start.
@@ -74,14 +77,57 @@ type ExecuteInput struct {
 	ImageID        string   `json:"image_id,omitempty"`
 	Settings       string   `json:"settings"`
 	Approval       Decision `json:"approval"`
+	// Attempt counts from 1. Such an Execute may answer with the status approved, if the block must wait and has not
+	// started, or running. Zero is from the first release's workflow, and is answered only with the final result.
+	Attempt int `json:"attempt,omitempty"`
 }
 
-// CollectInput asks for the result of a block whose Execute gave no answer.
+// CollectInput asks for the result of a block whose Execute did not give it.
 type CollectInput struct {
 	Run        string    `json:"run"`
 	ApprovedAt time.Time `json:"approved_at"`
 	// Cancel kills the block if it is still running.
 	Cancel bool `json:"cancel,omitempty"`
+	// Requeue has a block that did not start keep its approval. The answer is then the status
+	// approved, and promises that no Execute up to Attempt will ever start it.
+	Requeue bool `json:"requeue,omitempty"`
+	Attempt int  `json:"attempt,omitempty"`
+	// ReportStart has a block that is running answered with that status, and not waited for.
+	ReportStart bool `json:"report_start,omitempty"`
+}
+
+// TurnInput asks to wait until an approved block can start, or waits for something else than before.
+// The answer is a [Result] with the status approved, whose Reason is empty if the block can start.
+type TurnInput struct {
+	Run        string    `json:"run"`
+	Session    string    `json:"session,omitempty"`
+	ApprovedAt time.Time `json:"approved_at"`
+	// Reason is what the block is known to wait for.
+	Reason string `json:"reason"`
+}
+
+// TokensInput asks whether the tokens behind a block's signatures have been revoked.
+type TokensInput struct {
+	Submission *signature.Signature `json:"submission"`
+	Approval   *signature.Signature `json:"approval,omitempty"`
+}
+
+// Revoked answers a [TokensInput].
+type Revoked struct {
+	Submitter bool `json:"submitter,omitempty"`
+	Approver  bool `json:"approver,omitempty"`
+}
+
+// BatchInput asks whether a batch's last block has been submitted.
+type BatchInput struct {
+	Last      string `json:"last"`
+	Submitter string `json:"submitter"`
+}
+
+// BatchNotice tells a block that its batch is whole and that it may be prepared, or that it must end.
+type BatchNotice struct {
+	Submitter string `json:"submitter"`
+	Whole     bool   `json:"whole"`
 }
 
 // CleanupInput names a block whose own sandbox must go.

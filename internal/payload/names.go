@@ -18,6 +18,9 @@ const (
 const (
 	Prepare        = "Prepare"
 	Recheck        = "Recheck"
+	CheckTokens    = "CheckTokens"
+	CheckBatch     = "CheckBatch"
+	AwaitTurn      = "AwaitTurn"
 	Execute        = "Execute"
 	Collect        = "Collect"
 	Cleanup        = "Cleanup"
@@ -36,6 +39,8 @@ const (
 	RecheckSignal = "recheck"
 	// FollowSignal asks a block to send RecheckSignal, when it ends, to the block whose ID it carries.
 	FollowSignal = "follow"
+	// BatchSignal passes a [BatchNotice] from one block of a batch to another.
+	BatchSignal = "batch"
 	// DrainSignal tells a session to close once it has no unfinished block.
 	DrainSignal = "drain"
 )

@@ -1,17 +1,14 @@
 package payload
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/signals"
 )
 
-// Result is how a block ended.
+// Result is how a block ended or, in a host's answer with the status approved or running, how it stands.
 type Result struct {
 	Status signals.Status `json:"status"`
 	Ran    signals.Ran    `json:"ran"`
@@ -24,6 +21,11 @@ type Result struct {
 // Unrun is the result of a block that did not run.
 func Unrun(status signals.Status, cause signals.Cause, format string, args ...any) *Result {
 	return &Result{Status: status, Ran: signals.RanNo, Cause: cause, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Waiting is a host's answer about a block that has not started, and keeps its approval. The reason says what it waits for.
+func Waiting(reason string) Result {
+	return Result{Status: signals.Approved, Ran: signals.RanNo, Reason: reason}
 }
 
 // Lost is the result of a block that may have run.
@@ -68,50 +70,16 @@ func HaltFor(block, submitter, profile string, r Result) *signals.Halt {
 	return nil
 }
 
-// State is a block with its output still as bytes, which always fits one payload.
-type State struct {
-	// Block has no Code, Stdout, Stderr or Output.
-	Block  signals.Block  `json:"block"`
-	Code   []byte         `json:"code"`
-	Output outcome.Output `json:"output"`
-}
-
-// Whole returns the block with its code and output as text.
-func (s State) Whole() signals.Block {
-	b := s.Block
-	b.Code = string(s.Code)
-	b.Stdout, b.Stderr, b.Output = s.Output.Text()
-	return b
-}
-
-// Abridged is Whole, cut to fit a payload.
-func (s State) Abridged() signals.Block { return Abridge(s.Whole()) }
-
-// Abridge cuts a block short if its JSON would come near Temporal's payload limit.
-func Abridge(b signals.Block) signals.Block {
-	const limit, kept = 500 << 10, 8 << 10
-	if data, _ := json.Marshal(b); len(data) > limit {
-		b.Abridged = true
-		for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
-			*text = display.Cut(*text, kept)
-		}
+// Halted is the result of a block that a halt keeps from starting.
+func Halted(halt signals.Halt) *Result {
+	cause := signals.CauseSubmitterHalted
+	if halt.Scope == signals.HaltProfile {
+		cause = signals.CauseProfileHalted
 	}
-	return b
+	return Unrun(signals.Skipped, cause, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, halt.Reason, halt.Block)
 }
 
-// Summary is a block's memo: what a listing shows beyond the search attributes.
-type Summary struct {
-	Language string `json:"language"`
-	Preview  string `json:"preview"`
-	// Content is a hash of the submission, by which a repeated one is recognised.
-	Content string `json:"content"`
-}
-
-// Terminated completes a block whose workflow closed at the given time. One that had not finished was ended behind the door.
-func Terminated(b signals.Block, at time.Time) signals.Block {
-	if !b.Status.Finished() {
-		lost := Lost(signals.CauseTerminated, "its workflow was terminated")
-		b.Status, b.Ran, b.Cause, b.Reason, b.FinishedAt = lost.Status, lost.Ran, lost.Cause, lost.Reason, &at
-	}
-	return b
+// Terminated is the result of a block whose workflow was terminated before it started.
+func Terminated() *Result {
+	return Unrun(signals.Cancelled, signals.CauseTerminated, "its workflow was terminated before it started")
 }

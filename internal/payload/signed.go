@@ -20,10 +20,14 @@ type Submission struct {
 
 // Statement is what the submission's stamp covers.
 func (s Submission) Statement(namespace, block string) signature.Statement {
-	return signature.Statement{
+	statement := signature.Statement{
 		"submit", namespace, block, s.Language, s.Code, s.Session, s.Profile, strconv.FormatFloat(s.TimeoutSeconds, 'f', -1, 64),
 		s.Origin, s.After, strconv.FormatBool(s.CloseSession), string(s.Refused),
 	}
+	if s.BatchSize != 0 { // so that the first release's signatures still verify
+		statement = append(statement, strconv.Itoa(s.Position), strconv.Itoa(s.BatchSize))
+	}
+	return statement
 }
 
 // Decision is a signal's payload, as the door rebuilt it. An approval's Digest is whole.

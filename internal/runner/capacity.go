@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -19,6 +20,8 @@ type capacity struct {
 	slots map[string]int
 	// queue has the keys that wait for a slot, the earliest first.
 	queue []*waiter
+	// released is notified when any holder gives up a slot.
+	released broadcast
 }
 
 // waiter is one key's place in the queue.
@@ -87,6 +90,7 @@ func (c *capacity) releaseFunc(key string) func() {
 		if c.slots[key]--; c.slots[key] == 0 {
 			delete(c.slots, key)
 		}
+		c.released.notify()
 		for len(c.queue) > 0 && len(c.slots) < c.limit {
 			next := c.queue[0]
 			c.queue = c.queue[1:]
@@ -94,6 +98,13 @@ func (c *capacity) releaseFunc(key string) func() {
 			close(next.granted)
 		}
 	})
+}
+
+// state returns the keys that have a slot, and how many slots are free.
+func (c *capacity) state() (held map[string]int, free int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.slots), c.limit - len(c.slots)
 }
 
 func (c *capacity) count() (used, waiting int) {
@@ -147,5 +158,6 @@ func (r *Runner) Load() (Load, error) {
 	sessions, err := r.Ledger.OpenSessions()
 	load := Load{Sessions: len(sessions)}
 	load.Sandboxes, load.Waiting = r.capacity.count()
+	load.Waiting += r.waitingForSlots()
 	return load, err
 }

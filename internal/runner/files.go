@@ -107,7 +107,7 @@ func (r *Runner) sandboxForUpload(ctx context.Context, s ledger.Session, name st
 	case count > maxUploads || names > maxUploadNames:
 		return nil, fmt.Errorf("%w: a session takes at most %d uploaded files, with %d KiB of names: upload an archive instead", backends.ErrRefused, maxUploads, maxUploadNames>>10)
 	case s.Made == nil:
-		image, err := r.Backends[s.Profile].Resolve(ctx)
+		image, err := r.Resolve(ctx, s.Profile)
 		if err != nil {
 			return nil, err
 		}

@@ -68,3 +68,28 @@ func (l *locks) try(key string) (unlock func(), ok bool) {
 	unlock, err := l.take(ctx, key)
 	return unlock, err == nil
 }
+
+// broadcast wakes all who wait for a change. The zero value is ready.
+type broadcast struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// wait returns a channel that the next notify closes.
+func (b *broadcast) wait() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = make(chan struct{})
+	}
+	return b.next
+}
+
+func (b *broadcast) notify() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next != nil {
+		close(b.next)
+		b.next = nil
+	}
+}

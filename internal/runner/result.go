@@ -13,6 +13,9 @@ import (
 
 // resultOf words an outcome, with every secret masked.
 func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
+	if extra := len(o.Files) - outcome.MaxFiles; extra > 0 { // an added backend may not keep to the limit
+		o.Files, o.FilesDropped = o.Files[:outcome.MaxFiles], o.FilesDropped+extra
+	}
 	r.mask(&o)
 	var profile signals.Sandbox
 	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
@@ -35,6 +38,8 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory: work in smaller pieces")
 	case o.ExitCode != 0:
 		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, advice(o.Output.Streams[outcome.Stderr].Data, profile))
+	case o.End != outcome.Exited:
+		return payload.Lost(signals.CauseResultLost, "its backend did not say how the block ended")
 	default:
 		result.Status = signals.Succeeded
 	}

@@ -3,14 +3,17 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/awake"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
 )
@@ -28,7 +31,7 @@ type run struct {
 	claim ledger.Claim
 	// killed ends when someone wants the block stopped.
 	killed context.Context
-	kill   context.CancelFunc
+	kill   context.CancelCauseFunc
 	// done is closed once result is set.
 	done   chan struct{}
 	result payload.Result
@@ -36,7 +39,7 @@ type run struct {
 
 func (r *Runner) track(claim ledger.Claim) *run {
 	active := &run{claim: claim, done: make(chan struct{})}
-	active.killed, active.kill = context.WithCancel(context.Background())
+	active.killed, active.kill = context.WithCancelCause(context.Background())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.runs[claim.Block] = active
@@ -49,19 +52,42 @@ func (r *Runner) running(block string) *run {
 	return r.runs[block]
 }
 
-// wait returns the run's result. After a cancellation it waits a little longer, for the killed block's.
-func (active *run) wait(ctx context.Context) (payload.Result, error) {
+// isRunningIn reports whether a block runs under a lock.
+func (r *Runner) isRunningIn(key string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, active := range r.runs {
+		select {
+		case <-active.done:
+		default:
+			if lockKey(active.claim.Sandbox) == key {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// wait returns the run's result or, with reportStart, that it is running. After a cancellation it waits a little longer, for the killed block's.
+func (active *run) wait(ctx context.Context, reportStart bool) (payload.Result, error) {
+	var stillRunning <-chan time.Time
+	if reportStart {
+		stillRunning = time.After(quickResult)
+	}
 	select {
 	case <-active.done:
 		return active.result, nil
+	case <-stillRunning:
+		return payload.Result{Status: signals.Running, Ran: signals.RanYes}, nil
 	case <-ctx.Done():
 	}
 	if errors.Is(context.Cause(ctx), ErrCancel) {
-		active.kill()
+		active.kill(nil)
 		select {
 		case <-active.done:
 			return active.result, nil
 		case <-time.After(5 * time.Second):
+			return payload.Result{}, errors.New("the block has not stopped yet")
 		}
 	}
 	return payload.Result{}, context.Cause(ctx)
@@ -80,19 +106,75 @@ func (r *Runner) resume(claim ledger.Claim) {
 		if ok {
 			defer unlock()
 		}
-		r.finish(active, r.follow(active, nil))
+		result := r.follow(active, nil)
+		if result != nil && result.Cause == signals.CauseNeverStarted {
+			// A sandbox remembers only its latest block, so its word is proof only if the ledger has missed none.
+			if !ok || r.RestoredAfter(claim.At) {
+				result = payload.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the block was claimed")
+			} else {
+				r.release(active)
+				return
+			}
+		}
+		r.finish(active, result)
 	})
+}
+
+// release puts a block back in the queue, with its approval. The last process ended between claiming it and sending its code.
+func (r *Runner) release(active *run) {
+	c := active.claim
+	r.enqueue(c.Block, c.Sandbox.Session, c.ApprovedAt)
+	stored := r.persist(c, func() error {
+		defer r.lockClaim(c.Block)()
+		if err := r.Ledger.Release(c); err != nil {
+			return err
+		}
+		r.untrack(c.Block)
+		return nil
+	})
+	if stored {
+		active.result = payload.Waiting(waitsForHost)
+		close(active.done)
+	}
+}
+
+func (r *Runner) untrack(block string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.runs, block)
+}
+
+var errSubmitterHalted = errors.New("its submitter was halted")
+
+// stopIfHalted kills a running block if its submitter comes to be halted, on any host.
+func (r *Runner) stopIfHalted(ctx context.Context, active *run) {
+	for ticker := time.Tick(500 * time.Millisecond); ; {
+		select {
+		case <-ticker:
+		case <-ctx.Done():
+			return
+		}
+		if halt, _ := r.Cluster.Halted(ctx, signals.HaltSubmitter, active.claim.Submitter); halt != nil { // a failure is tried again
+			active.kill(fmt.Errorf("%w because %s (block %s)", errSubmitterHalted, halt.Reason, halt.Block))
+			return
+		}
+	}
 }
 
 // follow waits for a started block through broken connections. It returns nil if the host closes first.
 func (r *Runner) follow(active *run, sandbox backends.Sandbox) *payload.Result {
-	ctx, cancel := context.WithTimeout(r.life, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
+	ctx, cancel := awake.WithTimeout(r.life, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
 	defer cancel()
+	go r.stopIfHalted(ctx, active)
 	for ; ; sandbox = nil {
 		o, err := r.await(ctx, active, sandbox)
 		switch {
 		case err == nil:
-			return r.resultOf(active.claim, o)
+			result := r.resultOf(active.claim, o)
+			if why := context.Cause(active.killed); result.Status == signals.Cancelled && errors.Is(why, errSubmitterHalted) {
+				result.Cause, result.Reason = signals.CauseSubmitterHalted, "the block was stopped while it ran: "+why.Error()
+			}
+			return result
 		case r.life.Err() != nil:
 			return nil
 		case errors.Is(err, backends.ErrNotStarted):
@@ -120,12 +202,12 @@ func (r *Runner) await(ctx context.Context, active *run, sandbox backends.Sandbo
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(active.killed, func() {
-		for err := sandbox.Kill(ctx, active.claim.Block); err != nil && ctx.Err() == nil; err = sandbox.Kill(ctx, active.claim.Block) {
+		for err := sandbox.Kill(ctx, active.claim.Delivery()); err != nil && ctx.Err() == nil; err = sandbox.Kill(ctx, active.claim.Delivery()) {
 			r.Log.Warn("a cancelled block could not be stopped yet", zap.String("block", active.claim.Block), zap.Error(err))
 			time.Sleep(time.Second)
 		}
 	})()
-	return sandbox.Wait(ctx, active.claim.Block)
+	return sandbox.Wait(ctx, active.claim.Delivery())
 }
 
 // abandon makes sure that no later block runs in a sandbox whose state is not known.
@@ -146,8 +228,8 @@ func (r *Runner) finish(active *run, result *payload.Result) {
 	c := active.claim
 	// The workflow raises this halt too, but the session's next block must not slip in before it does.
 	if halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, *result); halt != nil {
-		if err := r.Cluster.Halt(r.life, *halt); err != nil {
-			r.Log.Warn("a halt is left for the block's workflow to raise", zap.String("block", c.Block), zap.Error(err))
+		if !r.persist(c, func() error { return r.Cluster.Halt(r.life, *halt) }) {
+			return
 		}
 	}
 	active.result = *result
@@ -156,17 +238,24 @@ func (r *Runner) finish(active *run, result *payload.Result) {
 	if c.Sandbox.Session != "" {
 		r.Touch(c.Sandbox.Session)
 	}
-	if err := r.Ledger.Settle(c.Block, *result); err != nil {
-		// The run stays in memory for Collect. The sandbox must not go on to forget a block that it ran.
-		r.Log.Error("a result could not be stored", zap.String("block", c.Block), zap.Error(err))
-		if err := r.remove(r.life, c.Sandbox); err != nil {
-			r.Log.Error("its sandbox could not be removed", zap.String("block", c.Block), zap.Error(err))
-		}
-		return
+	if r.persist(c, func() error { return r.Ledger.Settle(c.Block, *result) }) {
+		r.untrack(c.Block)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.runs, c.Block)
+}
+
+// persist repeats a step of ending a run until it succeeds, and reports false if the host closes first.
+// It keeps the sandbox alive meanwhile, so a full disk or a stall destroys nothing.
+func (r *Runner) persist(c ledger.Claim, step func() error) bool {
+	_, err := backoff.Retry(r.life, func() (any, error) { return nil, step() },
+		backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, _ time.Duration) {
+			r.Log.Warn("the end of a block cannot be recorded yet", zap.String("block", c.Block), zap.Error(err))
+			r.alertIfDamaged(r.life, err)
+			if c.Sandbox.ID != "" {
+				_, _ = r.reach(r.life, c.Sandbox) // only to renew its lease
+			}
+		}))
+	return err == nil
 }
 
 func (r *Runner) logResult(c ledger.Claim, result payload.Result) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/secret"
@@ -29,10 +30,19 @@ type Cluster interface {
 	SessionChanged(ctx context.Context, name string)
 	// Halt raises a halt.
 	Halt(ctx context.Context, halt signals.Halt) error
+	// Halted returns the halt on a submitter or profile, or nil.
+	Halted(ctx context.Context, scope signals.HaltScope, name string) (*signals.Halt, error)
+	// BlockStatus returns a block's status and, if it has finished, when. A block that does not exist has finished.
+	BlockStatus(ctx context.Context, id string) (signals.Status, time.Time, error)
+	// ApprovedAt returns when a block was approved, if it awaits nothing but its turn on its host, and otherwise the zero time.
+	ApprovedAt(ctx context.Context, id string) (time.Time, error)
+	// RaiseAlert raises an alert, unless one with its ID was raised before.
+	RaiseAlert(ctx context.Context, alert signals.Alert) error
 }
 
 // Options are a host's parts. All are required.
 type Options struct {
+	Dir    datadir.Dir
 	Config *config.Config
 	// Backends has one entry for each profile in Config.
 	Backends map[string]backends.Backend
@@ -51,6 +61,7 @@ type Runner struct {
 	Options
 	locks    locks
 	capacity *capacity
+	queue    queue
 	// life ends when the host closes. Runs belong to it and not to any activity.
 	life    context.Context
 	end     context.CancelFunc
@@ -65,6 +76,10 @@ type Runner struct {
 	warm     map[string]*warm
 	// slotReleases gives up the slot of each sandbox in the ledger.
 	slotReleases map[string]func()
+	// restarting counts the restarts in progress of each session.
+	restarting map[string]int
+	// fences has, for a block that went back to waiting, the last attempt that may no longer start it.
+	fences map[string]fence
 	// used is when each session was last used. Before that, started stands in.
 	used    map[string]time.Time
 	started time.Time
@@ -75,6 +90,10 @@ func New(options Options) (*Runner, error) {
 	r := &Runner{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
 	r.life, r.end = context.WithCancel(context.Background())
 	r.capacity, r.slotReleases, r.warm = newCapacity(r.Config.MaxSandboxes), map[string]func(){}, map[string]*warm{}
+	r.restarting, r.fences = map[string]int{}, map[string]fence{}
+	if err := r.loadQueue(); err != nil {
+		return nil, err
+	}
 	claims, err := r.Ledger.Unsettled()
 	sandboxes, sandboxesErr := r.Ledger.Sandboxes()
 	if err := errors.Join(err, sandboxesErr); err != nil {
@@ -87,6 +106,7 @@ func New(options Options) (*Runner, error) {
 		r.resume(claim)
 	}
 	r.working.Go(r.sweepRegularly)
+	r.working.Go(r.watchQueue)
 	return r, nil
 }
 
@@ -103,6 +123,7 @@ func (r *Runner) Close() {
 	r.mu.Unlock()
 	r.working.Wait()
 	r.sweep(ctx)
+	_ = r.Dir.MoveMarker() // each start and claim has moved it too
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, sandbox := range r.attached {
@@ -124,10 +145,19 @@ func (r *Runner) backend(profile string) (backends.Backend, error) {
 	return nil, fmt.Errorf("the profile %s is no longer configured: %w", profile, backends.ErrLost)
 }
 
+// Resolve pins a profile to its image, and remembers that image's contents.
+func (r *Runner) Resolve(ctx context.Context, profile string) (backends.Image, error) {
+	image, err := r.Backends[profile].Resolve(ctx)
+	if err == nil && image.Contents != "" {
+		_ = r.Ledger.AddImage(image.ID, image.Contents) // without it, the image only counts as different from all others
+	}
+	return image, err
+}
+
 // Describe tells a model what a profile offers.
 func (r *Runner) Describe(ctx context.Context, name string) signals.Profile {
 	p := r.Config.Profiles[name]
-	image, err := r.Backends[name].Resolve(ctx)
+	image, err := r.Resolve(ctx, name)
 	var packages []string
 	if err == nil {
 		packages, err = r.Backends[name].Packages(ctx)

@@ -47,6 +47,11 @@ func (r *Runner) create(ctx context.Context, s ledger.Sandbox, imageID string) (
 	}
 	r.holdSlot(s)
 	sandbox, err := backend.Create(ctx, r.spec(s, imageID))
+	if errors.Is(err, backends.ErrImageGone) {
+		if current, resolveErr := r.Resolve(ctx, s.Profile); resolveErr == nil && r.sameImage(current.ID, imageID) {
+			sandbox, err = backend.Create(ctx, r.spec(s, current.ID))
+		}
+	}
 	if err != nil {
 		if err := r.remove(context.WithoutCancel(ctx), s); err != nil {
 			r.Log.Debug("a sandbox that failed to start is left for the sweep", zap.String("sandbox", s.ID), zap.Error(err))
@@ -57,6 +62,11 @@ func (r *Runner) create(ctx context.Context, s ledger.Sandbox, imageID string) (
 	defer r.mu.Unlock()
 	r.attached[s.ID] = sandbox
 	return sandbox, nil
+}
+
+func (r *Runner) sameImage(a, b string) bool {
+	same, _ := r.Ledger.SameImage(a, b) // in doubt, they differ
+	return same
 }
 
 // reach returns a connection to a sandbox that exists, with its lease just renewed.

@@ -39,10 +39,14 @@ func (r *Runner) updateSession(s ledger.Session, change func(*ledger.Session)) e
 }
 
 // Touch notes that a session is in use.
-func (r *Runner) Touch(name string) {
+func (r *Runner) Touch(name string) { r.usedAt(name, time.Now()) }
+
+func (r *Runner) usedAt(name string, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.used[name] = time.Now()
+	if at.After(r.used[name]) && at.After(r.started) {
+		r.used[name] = at
+	}
 }
 
 // LastUsed returns when a session was last used, as far as this process knows.
@@ -67,9 +71,7 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
 		return err
 	}
-	if err := r.updateSession(s, func(s *ledger.Session) { s.Restarting = true }); err != nil {
-		return err
-	}
+	defer r.beginRestart(name)()
 	unlock, err := r.locks.take(ctx, sessionKey(name))
 	if err != nil {
 		return err
@@ -77,6 +79,15 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 	defer unlock()
 	if now, err := r.Ledger.Session(name); err != nil || now.Generation != s.Generation || now.Status == signals.SessionClosed {
 		return err // another restart, or a close, came first
+	}
+	// If what follows fails, no block may run on what is left.
+	err = r.updateSession(s, func(s *ledger.Session) {
+		if s.Status == signals.SessionOpen {
+			s.Status, s.Reason = signals.SessionLost, "a restart failed part-way"
+		}
+	})
+	if err != nil {
+		return err
 	}
 	old := sessionSandbox(s)
 	if err := r.removeIfRecorded(ctx, old.ID); err != nil {
@@ -91,6 +102,30 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 			s.Generation, s.Status, s.Reason, s.Restarting, s.Made, s.Uploads = generation, signals.SessionOpen, "", false, nil, nil
 		}
 	})
+}
+
+// beginRestart refuses a session's blocks until end is called. It is not stored, so no failure can leave a session restarting.
+func (r *Runner) beginRestart(name string) (end func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.restarting[name]++
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.restarting[name]--
+		if r.restarting[name] == 0 {
+			delete(r.restarting, name)
+		}
+	}
+}
+
+// session returns a session's entry, with whether it is being restarted.
+func (r *Runner) session(name string) (ledger.Session, error) {
+	s, err := r.Ledger.Session(name)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s.Restarting = r.restarting[name] > 0
+	return s, err
 }
 
 // CloseSession refuses further blocks at once, and removes the sandbox when any running one has ended.
@@ -121,6 +156,9 @@ func (r *Runner) endSession(s ledger.Session, status signals.SessionStatus, reas
 	err := r.updateSession(s, func(s *ledger.Session) {
 		if changed = s.Status != signals.SessionClosed && s.Status != status; changed {
 			s.Status, s.Reason = status, reason
+			if status == signals.SessionClosed {
+				s.ClosedAt = time.Now()
+			}
 		}
 	})
 	if changed {
@@ -143,7 +181,7 @@ type Claimant struct {
 // CheckSession returns a block's session, with the result that ends the block if it cannot run there.
 // It makes sure that a sandbox which should exist does.
 func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, *payload.Result, error) {
-	s, err := r.Ledger.Session(c.Session)
+	s, err := r.session(c.Session)
 	if err != nil {
 		return s, nil, err
 	}
@@ -157,7 +195,7 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 			if err := r.endSession(s, signals.SessionLost, sandboxGone); err != nil {
 				return s, nil, err
 			}
-			if s, err = r.Ledger.Session(s.Name); err != nil {
+			if s, err = r.session(s.Name); err != nil {
 				return s, nil, err
 			}
 		} else if ctx.Err() != nil {
@@ -166,10 +204,10 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 			return s, r.Unavailable(s.Profile, err), nil
 		}
 	}
-	return s, refusal(s, c), nil
+	return s, r.refusal(s, c), nil
 }
 
-func refusal(s ledger.Session, c Claimant) *payload.Result {
+func (r *Runner) refusal(s ledger.Session, c Claimant) *payload.Result {
 	switch {
 	case s.Status == signals.SessionClosed:
 		return payload.SessionClosed(s.Name, s.Reason)
@@ -179,7 +217,7 @@ func refusal(s ledger.Session, c Claimant) *payload.Result {
 		return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): close it and open it again, which gives it a new sandbox", s.Name, s.Reason)
 	case c.Generation != "" && c.Generation != s.Generation:
 		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
-	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || s.Made.ImageID != c.Sandbox.ImageID):
+	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || !r.sameImage(s.Made.ImageID, c.Sandbox.ImageID)):
 		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s or its image has changed since the session %s got its sandbox: restart the session", s.Profile, s.Name)
 	}
 	return nil

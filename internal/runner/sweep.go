@@ -3,6 +3,8 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -11,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
 )
@@ -23,14 +26,39 @@ func (r *Runner) sweepRegularly() {
 	defer ticker.Stop()
 	for {
 		r.sweep(r.life)
-		if err := r.Ledger.ForgetResults(time.Now().Add(-resultsKept)); err != nil {
-			r.Log.Warn("old results could not be dropped", zap.Error(err))
+		if err := r.forgetOld(); err != nil && r.life.Err() == nil {
+			r.Log.Warn("old entries could not be dropped from the ledger", zap.Error(err))
+			r.alertIfDamaged(r.life, err)
 		}
 		select {
 		case <-ticker.C:
 		case <-r.life.Done():
 			return
 		}
+	}
+}
+
+// forgetOld drops what is no longer needed of blocks and sessions that have ended. Claims stay for good.
+func (r *Runner) forgetOld() error {
+	r.mu.Lock()
+	maps.DeleteFunc(r.fences, func(_ string, f fence) bool { return time.Since(f.setAt) > resultsKept })
+	r.mu.Unlock()
+	// Bounded, since leases wait for it.
+	ctx, cancel := context.WithTimeout(r.life, min(r.Config.Lease.Duration/3, 2*time.Second))
+	defer cancel()
+	_, err := r.CheckBlocks(ctx, 100)
+	if !errors.Is(err, ledger.ErrStorage) {
+		err = nil // Temporal is away, and the next sweep asks again
+	}
+	return errors.Join(err, r.Ledger.ForgetResults(time.Now().Add(-resultsKept)), r.Ledger.ForgetSessions(time.Now().Add(-time.Hour)))
+}
+
+func (r *Runner) alertIfDamaged(ctx context.Context, err error) {
+	if errors.Is(err, sqlitedb.ErrDamaged) {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		alert := signals.Alert{ID: fmt.Sprintf("ledger.%s.%d", r.ID(), r.started.Unix()), Kind: signals.AlertStorage, Message: err.Error()}
+		_ = r.Cluster.RaiseAlert(ctx, alert) // the next failure raises it again
 	}
 }
 

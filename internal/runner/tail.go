@@ -18,7 +18,7 @@ func (r *Runner) Tail(ctx context.Context, block string, from [2]int64) []outcom
 	if sandbox == nil {
 		return nil
 	}
-	chunks, _ := sandbox.Tail(ctx, block, from) // the result will hold the output regardless
+	chunks, _ := sandbox.Tail(ctx, active.claim.Delivery(), from) // the result will hold the output regardless
 	return maskChunks(r.Secrets, chunks, from)
 }
 

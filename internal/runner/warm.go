@@ -31,6 +31,9 @@ func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
 		}
 		s = sessionSandbox(entry)
 	}
+	if r.isWarm(s.ID) { // Prepare was repeated
+		return true
+	}
 	// It must not take a slot that an approved block is likely to want.
 	if used, _ := r.capacity.count(); 2*(used+1) > r.capacity.limit || !r.Config.Profiles[s.Profile].CanStartAhead() {
 		return false
@@ -92,7 +95,7 @@ func (r *Runner) isWarm(id string) bool {
 // fresh returns a sandbox in which nothing has run: the one made ahead if that still fits, or else a new one. The caller holds its lock.
 func (r *Runner) fresh(ctx context.Context, s ledger.Sandbox, imageID string) (backends.Sandbox, error) {
 	w := r.forgetWarm(s.ID)
-	if sandbox := r.connection(s.ID); w != nil && w.imageID == imageID && sandbox != nil && sandbox.Renew(ctx) == nil {
+	if sandbox := r.connection(s.ID); w != nil && r.sameImage(w.imageID, imageID) && sandbox != nil && sandbox.Renew(ctx) == nil {
 		return sandbox, nil
 	}
 	r.detach(s.ID)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
 )
@@ -46,7 +47,7 @@ func TestASandboxMadeAheadServesOnlyItsOwnImage(t *testing.T) {
 			settings, err := config.Load("", "")
 			require.NoError(t, err)
 			backend := &imageLog{}
-			r, err := New(Options{Config: settings, Ledger: hostLedger, Backends: map[string]backends.Backend{signals.DefaultProfile: backend}, Log: zap.NewNop()})
+			r, err := New(Options{Dir: datadir.Dir(t.TempDir()), Config: settings, Ledger: hostLedger, Backends: map[string]backends.Backend{signals.DefaultProfile: backend}, Log: zap.NewNop()})
 			require.NoError(t, err)
 			defer r.Close()
 

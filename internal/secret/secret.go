@@ -49,8 +49,8 @@ type Set struct {
 // Add holds a secret for the life of the process.
 func (s *Set) Add(value string) { s.add(&s.permanent, value) }
 
-// AddPassing holds a short-lived secret, such as an access token, until many newer ones have come.
-func (s *Set) AddPassing(value string) {
+// AddTemporary holds a short-lived secret, such as an access token, until many newer ones have come.
+func (s *Set) AddTemporary(value string) {
 	s.add(&s.shortLived, value)
 	s.mu.Lock()
 	defer s.mu.Unlock()

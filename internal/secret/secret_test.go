@@ -38,7 +38,7 @@ func TestMask(t *testing.T) {
 func TestPassingSecretsAgeOut(t *testing.T) {
 	s := holding(password)
 	for i := range maxSecrets + 1 {
-		s.AddPassing(fmt.Sprintf("access-%04d", i))
+		s.AddTemporary(fmt.Sprintf("access-%04d", i))
 	}
 	require.False(t, s.In("access-0000"))
 	require.True(t, s.In("access-0001"))

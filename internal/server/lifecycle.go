@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -69,7 +70,7 @@ func (s *Server) connect(ctx context.Context, target temporal.Target, log *zap.L
 func (s *Server) startEmbedded(ctx context.Context, o Options) error {
 	own, err := embedded.Start(o.Dir.Path(embedded.Folder), o.Config.Retention.Duration, o.Log)
 	if err != nil {
-		return err
+		return cmp.Or(errors.Join(CheckStorage(ctx, o.Dir)...), err)
 	}
 	s.onStop(own.Stop)
 	s.Upstream = own.Address

@@ -110,14 +110,25 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	}
 
 	measured := newMetrics(s.temporal, hosts)
-	entrance := &door.Door{Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log, MaxPending: o.Config.MaxPending}
-	recorder := &audit.Recorder{Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log, Recorded: measured.Finished}
+	recorder := &audit.Recorder{
+		Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log,
+		Recover: hosts.Recover, Alert: s.temporal.RaiseAlert, Recorded: measured.Finished,
+	}
+	entrance := &door.Door{
+		Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log,
+		MaxPending: o.Config.MaxPending, Records: recorder, Tokens: store, Dir: o.Dir,
+	}
 	if err := s.startRecorder(recorder, o.Dir); err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", measured.Handler())
-	httpserver.Health(mux, s.temporal.Check)
+	httpserver.Health(mux, func(ctx context.Context) error {
+		if o.Dir.CheckSpace() != nil {
+			return errors.New("the data directory's disk is full") // without its path, since this needs no token
+		}
+		return s.temporal.Check(ctx)
+	})
 	handler, err := routes(mux, entrance, hosts, recorder, &auth.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost})
 	if err != nil {
 		return nil, err

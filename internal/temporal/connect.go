@@ -87,7 +87,8 @@ func interceptor(sent metadata.MD) grpc.UnaryClientInterceptor {
 		var err error
 		_, _ = backoff.Retry(ctx, func() (any, error) { // err keeps the last attempt's status, even if ctx ends
 			err = invoke(ctx, method, request, reply, conn, options...)
-			if status.Code(err) == codes.ResourceExhausted || overtaken(request, err) {
+			// Every write through the door has a request ID, so Temporal applies it once.
+			if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Unavailable || overtaken(request, err) {
 				return nil, err
 			}
 			return nil, nil

@@ -38,7 +38,12 @@ func Entry(info *workflowpb.WorkflowExecutionInfo) signals.Entry {
 		Language: summary.Language, Preview: summary.Preview, SubmittedAt: info.GetStartTime().AsTime(),
 	}
 	if !Open(info) && !e.Status.Finished() {
-		e.Status = signals.Unknown // it was terminated, behind the door
+		// It was terminated. If it had been approved, only its host knows how it ended.
+		if e.Status == signals.Approved || e.Status == signals.Running {
+			e.Status = signals.Unknown
+		} else {
+			e.Status = signals.Cancelled
+		}
 	}
 	return e
 }

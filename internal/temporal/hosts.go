@@ -40,7 +40,7 @@ func (c *Conn) Deregister(ctx context.Context, host string) error {
 // Hosts lists the registered hosts, alive or not.
 func (c *Conn) Hosts(ctx context.Context) (hosts []payload.Registration, err error) {
 	err = c.each(ctx, payload.HostWorkflow, nil, func(info *workflowpb.WorkflowExecutionInfo) error {
-		if r := Memo[payload.Registration](info); payload.HostID(r.ID) == info.GetExecution().GetWorkflowId() && r.Capacity > 0 && r.Queue != signals.TaskQueue {
+		if r, valid := registration(info); valid {
 			hosts = append(hosts, r)
 		}
 		return nil
@@ -54,21 +54,19 @@ func (c *Conn) WakeHost(ctx context.Context, host string) error {
 	return errors.Join(c.Wake(ctx, onHost, IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))
 }
 
-// WakeStarted has those of a host's waiting blocks look again that it has in fact started.
+// WakeStarted wakes those of a host's pending blocks that it has in fact started, as it may have if Temporal was restored from a backup.
 func (c *Conn) WakeStarted(ctx context.Context, host string, started func(block string) bool) error {
-	return c.each(ctx, signals.BlockWorkflow, []string{Equals(signals.AttrHost, host), IsWaiting}, func(info *workflowpb.WorkflowExecutionInfo) error {
-		if id := info.GetExecution().GetWorkflowId(); started(id) {
-			return c.recheck(ctx, id)
-		}
-		return nil
-	})
+	return c.WakeWhere(ctx, func(e signals.Entry) bool { return started(e.ID) }, Equals(signals.AttrHost, host))
 }
 
-// Holds counts a host's unfinished blocks and its sessions.
-func (c *Conn) Holds(ctx context.Context, host string) (blocks, sessions int, err error) {
-	onHost := Equals(signals.AttrHost, host)
-	if blocks, err = c.Count(ctx, signals.BlockWorkflow, onHost); err == nil {
-		sessions, err = c.Count(ctx, signals.SessionWorkflow, onHost)
-	}
-	return blocks, sessions, err
+// Registration returns what a host has registered, and reports false if it is not on the list. Unlike Hosts, it does not lag.
+func (c *Conn) Registration(ctx context.Context, host string) (payload.Registration, bool, error) {
+	info, err := c.describe(ctx, payload.HostID(host))
+	r, valid := registration(info)
+	return r, valid && Open(info), err
+}
+
+func registration(info *workflowpb.WorkflowExecutionInfo) (r payload.Registration, valid bool) {
+	r = Memo[payload.Registration](info)
+	return r, payload.HostID(r.ID) == info.GetExecution().GetWorkflowId() && r.Capacity > 0 && r.Queue != signals.TaskQueue
 }

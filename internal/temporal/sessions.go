@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	enumspb "go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/workflowservice/v1"
 	sdkclient "go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 
@@ -68,19 +66,4 @@ func (c *Conn) SessionChanged(ctx context.Context, name string) {
 	if err != nil && ctx.Err() == nil {
 		c.Log.Warn("waiting blocks were not told of a change to their session", zap.String("session", name), zap.Error(err))
 	}
-}
-
-// SessionUse reports whether a session has an unfinished block and, if not, when its last one ended.
-func (c *Conn) SessionUse(ctx context.Context, name, owner string) (busy bool, last time.Time, err error) {
-	// A listing gives running workflows first, and then the latest to close.
-	page, err := c.SDK.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		PageSize: 1, Query: Query(signals.BlockWorkflow, Equals(signals.AttrSession, name), Equals(signals.AttrSubmitter, owner)),
-	})
-	if err != nil {
-		return false, last, fmt.Errorf("list the session's blocks: %w", err)
-	} else if len(page.GetExecutions()) == 0 {
-		return false, last, nil
-	}
-	info := page.GetExecutions()[0]
-	return Open(info), info.GetCloseTime().AsTime(), nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
@@ -46,15 +45,6 @@ func (c *Conn) start(ctx context.Context, options sdkclient.StartWorkflowOptions
 	return nil
 }
 
-// Block returns another block's entry. It is the zero value if there is no such block.
-func (c *Conn) Block(ctx context.Context, id string) (signals.Entry, error) {
-	info, err := c.describe(ctx, id)
-	if info == nil {
-		return signals.Entry{}, err
-	}
-	return Entry(info), nil
-}
-
 // each visits every running workflow of a type that meets the visibility conditions.
 func (c *Conn) each(ctx context.Context, workflowType string, conditions []string, visit func(*workflowpb.WorkflowExecutionInfo) error) error {
 	request := &workflowservice.ListWorkflowExecutionsRequest{Query: Query(workflowType, append(conditions, IsRunning)...)}
@@ -72,15 +62,6 @@ func (c *Conn) each(ctx context.Context, workflowType string, conditions []strin
 			return nil
 		}
 	}
-}
-
-// Unfinished lists the unfinished blocks that meet the visibility conditions.
-func (c *Conn) Unfinished(ctx context.Context, conditions ...string) (blocks []signals.Entry, err error) {
-	err = c.each(ctx, signals.BlockWorkflow, conditions, func(info *workflowpb.WorkflowExecutionInfo) error {
-		blocks = append(blocks, Entry(info))
-		return nil
-	})
-	return blocks, err
 }
 
 // Count counts the running workflows of a type that meet the visibility conditions.
@@ -115,11 +96,4 @@ func (c *Conn) recheck(ctx context.Context, id string) error {
 		return fmt.Errorf("signal %s: %w", id, err)
 	}
 	return nil
-}
-
-// Alert raises an alert, unless one with its ID was raised before.
-func (c *Conn) Alert(ctx context.Context, in payload.AlertInput) error {
-	a := in.Alert
-	options := sdkclient.StartWorkflowOptions{ID: payload.AlertID(a.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{payload.MemoKey: a}}
-	return c.start(ctx, options, payload.AlertWorkflow, in, map[string]string{signals.AttrStatus: payload.AlertOpen, signals.AttrSubmitter: a.Submitter, signals.AttrProfile: a.Profile})
 }

@@ -24,7 +24,7 @@ import (
 const formatFile = datadir.FormatFile
 
 // excluded matches the files in a data directory that are not backed up, because a later process does not need them.
-var excluded = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|backends|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
+var excluded = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|backends|marker|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
 
 var databases = regexp.MustCompile(`^(temporal/)?[a-z]+\.db$`)
 

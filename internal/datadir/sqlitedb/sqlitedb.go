@@ -32,7 +32,7 @@ func Open(path string, migrations []string) (*sql.DB, error) {
 	db.SetMaxOpenConns(1)
 	if err := migrate(db, path, migrations); err != nil {
 		db.Close()
-		return nil, fmt.Errorf("open %s: %w", path, err)
+		return nil, fmt.Errorf("open the database: %w", Explain(path, err))
 	}
 	return db, nil
 }

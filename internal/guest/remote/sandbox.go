@@ -15,6 +15,7 @@ import (
 	"github.com/countersign/countersign/internal/guest/egress"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/runner/awake"
 )
 
 // answerTimeout bounds a request that the guest answers at once.
@@ -47,7 +48,7 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, profile *config.Pro
 }
 
 func (s *Sandbox) ask(ctx context.Context, op string, body any, data []byte, result any) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errors.New("the sandbox does not answer"))
+	ctx, cancel := awake.WithTimeoutCause(ctx, answerTimeout, errors.New("the sandbox does not answer"))
 	defer cancel()
 	_, err := s.conn.call(ctx, op, body, data, result)
 	return err

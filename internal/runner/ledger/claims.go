@@ -3,6 +3,7 @@ package ledger
 import (
 	"database/sql"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/countersign/countersign/internal/payload"
@@ -11,7 +12,7 @@ import (
 // ErrClaimed means that the block was claimed before, and must not be started.
 var ErrClaimed = errors.New("the block was claimed before")
 
-// Claim is the right, taken once and never given back, to start a block.
+// Claim is the right to start a block. It is taken once, and passed on only if its sandbox proves that the code never reached it.
 type Claim struct {
 	Block string `json:"block"`
 	// Run is the workflow run that took the claim. No other is given the result.
@@ -22,6 +23,16 @@ type Claim struct {
 	Sandbox    Sandbox       `json:"sandbox,omitzero"`
 	Timeout    time.Duration `json:"timeout,omitempty"`
 	At         time.Time     `json:"at"`
+	// Undelivered counts the earlier claims on the block whose code never reached their sandbox.
+	Undelivered int `json:"undelivered,omitempty"`
+}
+
+// Delivery is the name by which the sandbox knows this claim's run. A sandbox refuses for good a name that it has called not started.
+func (c Claim) Delivery() string {
+	if c.Undelivered == 0 {
+		return c.Block
+	}
+	return c.Block + "+" + strconv.Itoa(c.Undelivered) // no block's ID has a plus
 }
 
 // Claim takes the claim on a block, durably, or returns [ErrClaimed].
@@ -36,7 +47,23 @@ func (l *Ledger) Claim(c Claim) error {
 		} else if added == 0 {
 			return ErrClaimed
 		}
-		_, err = tx.Exec(`INSERT INTO unsettled VALUES (?)`, c.Block)
+		_, err = tx.Exec(`INSERT INTO unsettled VALUES (?1); UPDATE blocks SET approved = 0 WHERE id = ?1`, c.Block)
+		return err
+	})
+}
+
+// Undelivered counts the claims on a block that were released.
+func (l *Ledger) Undelivered(block string) (int, error) {
+	return one[int](l, `SELECT coalesce(max(count), 0) FROM undelivered WHERE block = ?`, block)
+}
+
+// Release gives up a claim that has no result, and puts its block back in the queue.
+// Only a sandbox's own proof that it never got the code, and will now refuse it, allows that.
+func (l *Ledger) Release(c Claim) error {
+	return l.transact(func(tx *sql.Tx) error {
+		_, err := tx.Exec(`DELETE FROM claims WHERE block = ?1 AND block IN unsettled; DELETE FROM unsettled WHERE block = ?1;
+			INSERT OR REPLACE INTO undelivered VALUES (?1, ?2); INSERT OR REPLACE INTO blocks VALUES (?1, ?3, ?4, 0)`,
+			c.Block, c.Undelivered+1, c.Sandbox.Session, c.ApprovedAt.UnixNano())
 		return err
 	})
 }
@@ -57,7 +84,7 @@ func (l *Ledger) Settle(block string, result payload.Result) error {
 		if _, err := tx.Exec(`INSERT OR IGNORE INTO results VALUES (?, ?, ?)`, block, time.Now().Unix(), asJSON(result)); err != nil {
 			return err
 		}
-		_, err := tx.Exec(`DELETE FROM unsettled WHERE block = ?`, block)
+		_, err := tx.Exec(`DELETE FROM unsettled WHERE block = ?1; DELETE FROM blocks WHERE id = ?1`, block)
 		return err
 	})
 }
@@ -69,6 +96,5 @@ func (l *Ledger) Result(block string) (payload.Result, error) {
 
 // ForgetResults drops the results stored before a time. Their claims stay.
 func (l *Ledger) ForgetResults(before time.Time) error {
-	_, err := l.db.Exec(`DELETE FROM results WHERE stored < ?`, before.Unix())
-	return err
+	return l.exec(`DELETE FROM results WHERE stored < ?`, before.Unix())
 }

@@ -25,7 +25,12 @@ CREATE TABLE results (block TEXT PRIMARY KEY, stored INTEGER NOT NULL, result TE
 CREATE INDEX results_by_age ON results (stored);
 CREATE TABLE sessions (name TEXT PRIMARY KEY, session TEXT NOT NULL);
 CREATE INDEX open_sessions ON sessions (name) WHERE session ->> 'status' != 'closed';
-CREATE TABLE sandboxes (id TEXT PRIMARY KEY, sandbox TEXT NOT NULL)`,
+CREATE TABLE sandboxes (id TEXT PRIMARY KEY, sandbox TEXT NOT NULL)`, `
+CREATE TABLE blocks (id TEXT PRIMARY KEY, session TEXT NOT NULL, approved INTEGER NOT NULL DEFAULT 0, checked INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID;
+CREATE INDEX blocks_by_session ON blocks (session);
+CREATE TABLE undelivered (block TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE images (id TEXT PRIMARY KEY, contents TEXT NOT NULL) WITHOUT ROWID;
+ALTER TABLE host ADD COLUMN lists_blocks INTEGER NOT NULL DEFAULT 0`,
 }
 
 // File is the ledger's name in the data directory.
@@ -36,7 +41,8 @@ var ErrNotFound = errors.New("not in the ledger")
 
 // Ledger is one host's ledger.
 type Ledger struct {
-	db *sql.DB
+	db   *sql.DB
+	path string
 	// HostID is made with the ledger, so a lost ledger is a new host, on which no old approval is valid.
 	HostID string
 	// Identity is the key with which the host proves that HostID is its own.
@@ -58,7 +64,7 @@ func openWith(path string, migrations []string) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Ledger{db: db}
+	l := &Ledger{db: db, path: path}
 	random := make([]byte, 32)
 	rand.Read(random)
 	if _, err = db.Exec(`INSERT OR IGNORE INTO host (one, secret) VALUES (1, ?)`, random); err == nil {
@@ -75,13 +81,14 @@ func openWith(path string, migrations []string) (*Ledger, error) {
 }
 
 // DetectRestore sets RestoredAt. The witness is something about the ledger's files that no copy of them keeps.
-func (l *Ledger) DetectRestore(witness string) error {
+// The ledger may hold it in the older form, which the first release used.
+func (l *Ledger) DetectRestore(witness, olderForm string) error {
 	var restored int64
-	err := l.db.QueryRow(`UPDATE host SET restored = iif(witness IN ('', ?1), restored, ?2), witness = ?1 RETURNING restored`, witness, time.Now().UnixNano()).Scan(&restored)
+	err := l.db.QueryRow(`UPDATE host SET restored = iif(witness IN ('', ?1, ?2), restored, ?3), witness = ?1 RETURNING restored`, witness, olderForm, time.Now().UnixNano()).Scan(&restored)
 	if restored != 0 {
 		l.RestoredAt = time.Unix(0, restored)
 	}
-	return err
+	return l.failed(err)
 }
 
 // Close closes the ledger.
@@ -90,12 +97,30 @@ func (l *Ledger) Close() error { return l.db.Close() }
 func (l *Ledger) transact(do func(*sql.Tx) error) error {
 	tx, err := l.db.Begin()
 	if err != nil {
+		return l.failed(err)
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails after a commit
+	if err := do(tx); errors.Is(err, ErrClaimed) {
 		return err
+	} else if err != nil {
+		return l.failed(err)
 	}
-	if err := do(tx); err != nil {
-		return errors.Join(err, tx.Rollback())
+	return l.failed(tx.Commit())
+}
+
+func (l *Ledger) exec(query string, args ...any) error {
+	_, err := l.db.Exec(query, args...)
+	return l.failed(err)
+}
+
+// ErrStorage means that the ledger could not be read or written, which says nothing about any sandbox.
+var ErrStorage = errors.New("the ledger cannot be used")
+
+func (l *Ledger) failed(err error) error {
+	if err == nil {
+		return nil
 	}
-	return tx.Commit()
+	return fmt.Errorf("%w: %w", ErrStorage, sqlitedb.Explain(l.path, err))
 }
 
 // asJSON is a query argument stored as JSON.
@@ -111,7 +136,7 @@ func asJSON(value any) string {
 func all[T any](l *Ledger, query string, args ...any) ([]T, error) {
 	rows, err := l.db.Query(query, args...)
 	if err != nil {
-		return nil, fmt.Errorf("read the ledger: %w", err)
+		return nil, l.failed(err)
 	}
 	defer rows.Close()
 	var values []T
@@ -119,11 +144,11 @@ func all[T any](l *Ledger, query string, args ...any) ([]T, error) {
 		var data []byte
 		var value T
 		if err := errors.Join(rows.Scan(&data), json.Unmarshal(data, &value)); err != nil {
-			return nil, fmt.Errorf("read the ledger: %w", err)
+			return nil, l.failed(err)
 		}
 		values = append(values, value)
 	}
-	return values, rows.Err()
+	return values, l.failed(rows.Err())
 }
 
 func one[T any](l *Ledger, query string, args ...any) (value T, err error) {

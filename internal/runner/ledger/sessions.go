@@ -1,6 +1,10 @@
 package ledger
 
-import "github.com/countersign/countersign/signals"
+import (
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
 
 // Session is a session as its host knows it.
 type Session struct {
@@ -13,7 +17,9 @@ type Session struct {
 	Generation string                `json:"generation"`
 	Status     signals.SessionStatus `json:"status"`
 	Reason     string                `json:"reason,omitempty"`
-	// Restarting is set from when a restart is asked for until it has succeeded.
+	// ClosedAt is zero in a session that the first release closed.
+	ClosedAt time.Time `json:"closed_at,omitzero"`
+	// Restarting is set while a restart is in progress. Only the first release stored it, and its stored value is ignored.
 	Restarting bool `json:"restarting,omitempty"`
 	// Made is the profile from which this generation's sandbox was made. Nil means that it has none yet.
 	Made    *signals.Sandbox `json:"made,omitempty"`
@@ -32,8 +38,7 @@ func (l *Ledger) OpenSessions() ([]Session, error) {
 
 // PutSession stores a session.
 func (l *Ledger) PutSession(s Session) error {
-	_, err := l.db.Exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, s.Name, asJSON(s))
-	return err
+	return l.exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, s.Name, asJSON(s))
 }
 
 // Sandbox is a sandbox that may exist. It is entered before it is made and
@@ -48,8 +53,7 @@ type Sandbox struct {
 
 // AddSandbox enters a sandbox.
 func (l *Ledger) AddSandbox(s Sandbox) error {
-	_, err := l.db.Exec(`INSERT OR IGNORE INTO sandboxes VALUES (?, ?)`, s.ID, asJSON(s))
-	return err
+	return l.exec(`INSERT OR IGNORE INTO sandboxes VALUES (?, ?)`, s.ID, asJSON(s))
 }
 
 // Sandbox returns the entry for a sandbox.
@@ -64,6 +68,11 @@ func (l *Ledger) Sandboxes() ([]Sandbox, error) {
 
 // RemoveSandbox drops the entry of a sandbox that is gone.
 func (l *Ledger) RemoveSandbox(id string) error {
-	_, err := l.db.Exec(`DELETE FROM sandboxes WHERE id = ?`, id)
-	return err
+	return l.exec(`DELETE FROM sandboxes WHERE id = ?`, id)
+}
+
+// ForgetSessions drops the sessions that closed before a time, unless a block or a sandbox still names them.
+func (l *Ledger) ForgetSessions(before time.Time) error {
+	return l.exec(`DELETE FROM sessions WHERE session ->> 'status' = 'closed' AND coalesce(unixepoch(session ->> 'closed_at'), 0) < ?
+		AND name NOT IN (SELECT session FROM blocks) AND name NOT IN (SELECT coalesce(sandbox ->> 'session', '') FROM sandboxes)`, before.Unix())
 }

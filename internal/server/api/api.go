@@ -92,7 +92,9 @@ func writeJSON(w http.ResponseWriter, contentType string, code int, value any) {
 func (a *API) fail(w http.ResponseWriter, err error) {
 	s := status.Convert(err)
 	code, known := client.HTTPStatus[s.Code()]
-	if !known {
+	if !known && client.IsTransient(err) {
+		code = http.StatusServiceUnavailable
+	} else if !known {
 		if code = http.StatusInternalServerError; !errors.Is(err, context.Canceled) {
 			a.Log.Error("a request failed", zap.Error(err))
 		}

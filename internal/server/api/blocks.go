@@ -49,6 +49,9 @@ func (a *API) submit(ctx context.Context, r request) (any, error) {
 	answer.Blocks, err = a.Client.Submit(ctx, client.Request{
 		Blocks: s.Blocks, Session: s.Session, Profile: s.Profile, Timeout: display.Seconds(s.TimeoutSeconds), Origin: s.Origin, Key: r.Header.Get("Idempotency-Key"),
 	})
+	if err != nil && len(answer.Blocks) > 0 {
+		return answer, nil // they were accepted, and are still being prepared
+	}
 	return answer, err
 }
 

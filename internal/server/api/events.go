@@ -24,7 +24,7 @@ func (a *API) followBlock(ctx context.Context, r request) (any, error) {
 	if _, err := fmt.Sscanf(from, "%d,%d", &o.From[0], &o.From[1]); from != "" && (err != nil || o.From[0] < 0 || o.From[1] < 0) {
 		return nil, status.Error(codes.InvalidArgument, "from must be two offsets, such as 0,0")
 	}
-	if _, err := a.Client.Get(ctx, r.PathValue("id")); err != nil {
+	if _, err := a.Client.GetPatiently(ctx, r.PathValue("id")); err != nil {
 		return nil, err
 	}
 	r.w.Header().Set("Content-Type", "text/event-stream")

@@ -26,9 +26,10 @@ func invalid(format string, args ...any) error {
 }
 
 func (r request) body() (string, error) {
-	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(time.Minute))
+	if r.ContentLength != 0 { // the caller has a token, and a body may be large
+		_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(time.Minute))
+	}
 	data, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, maxBody))
-	_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return "", status.Errorf(codes.OutOfRange, "the body is larger than %d MiB: send fewer blocks, and have data uploaded as a file", maxBody>>20)
 	} else if err != nil {

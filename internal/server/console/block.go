@@ -48,7 +48,8 @@ func (c *Console) block(r *http.Request) (signals.Block, error) {
 	b, err := c.Client.Get(r.Context(), r.PathValue("id"))
 	if status.Code(err) == codes.NotFound {
 		if export, exportErr := c.Recorder.Store.Export(r.Context(), r.PathValue("id"), ""); exportErr == nil {
-			return export.Block()
+			state, err := export.State()
+			return state.Whole(), err
 		}
 	}
 	return b, err

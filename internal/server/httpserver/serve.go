@@ -15,8 +15,8 @@ import (
 func Serve(log *zap.Logger, handler http.Handler, settings *tls.Config, listeners ...net.Listener) (stop func() error) {
 	errorLog, _ := zap.NewStdLogAt(log.Named("http"), zap.DebugLevel)
 	server := &http.Server{
-		Handler: handler, TLSConfig: settings, ErrorLog: errorLog, Protocols: new(http.Protocols),
-		ReadHeaderTimeout: 30 * time.Second, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 20_000},
+		Handler: limitBodies(handler), TLSConfig: settings, ErrorLog: errorLog, Protocols: new(http.Protocols),
+		ReadHeaderTimeout: StallTimeout, IdleTimeout: 2 * time.Minute, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 20_000},
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
@@ -36,4 +36,17 @@ func Serve(log *zap.Logger, handler http.Handler, settings *tls.Config, listener
 	}
 	// Most open requests are long polls, which their clients repeat, so none is waited for.
 	return server.Close
+}
+
+// StallTimeout is how long a request's headers may take, and its body unless the handler allows it longer.
+const StallTimeout = 10 * time.Second
+
+// limitBodies ends a request whose body does not arrive. Without it, even a refused request would keep its connection for ever.
+func limitBodies(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(StallTimeout)) // every protocol here supports it
+		}
+		next.ServeHTTP(w, r)
+	})
 }

@@ -108,3 +108,8 @@ func createStores(dir string, retention time.Duration) error {
 	}
 	return datadir.Rename(draft, dir)
 }
+
+// Databases lists the paths of the databases in dir.
+func Databases(dir string) []string {
+	return []string{filepath.Join(dir, historyFile), filepath.Join(dir, visibilityFile)}
+}

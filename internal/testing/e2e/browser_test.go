@@ -168,7 +168,7 @@ func TestTheConsole(t *testing.T) {
 	b.ready(third)
 	w.approve(third)
 	b.until(`document.getElementById("output").textContent`, "<img src=x id=planted> [link](http://a.test) ⟦U+001B⟧[2J⟦U+202E⟧")
-	assert.Equal(t, signals.Running, w.get(third).Status, "output is live")
+	w.awaitStatus(third, signals.Running) // the output above was live
 	w.release()
 	w.ends(third, signals.Succeeded)
 

@@ -121,7 +121,7 @@ func TestAnOrchestratorThatIsAWorkflow(t *testing.T) {
 
 func TestAWorkflowCancelledHalfWayThroughItsSubmission(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "max_pending = 1", "")
+	w := newWorld(t, "", "")
 	own := w.behindTheDoor()
 	countersign, err := starter.Dial(starter.Options{Token: w.token(auth.Orchestrator), Address: w.server().Address})
 	require.NoError(t, err)

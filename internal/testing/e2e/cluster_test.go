@@ -250,6 +250,7 @@ func (m *team) testDeadHost() {
 	running := m.submit("sh", mark("running")+untilReleased, busy)
 	m.approve(running)
 	m.awaitRun("running")
+	m.awaitStatus(running, signals.Running)
 	pending, approved := m.submit("sh", mark("moved"), idle), m.submit("sh", mark("moved"), idle)
 	dead.crash()
 	m.awaitHost(dead, signals.HostDown)

@@ -86,7 +86,7 @@ func TestTheSweepRemovesWhatNoWorkflowWill(t *testing.T) {
 	}
 	w.release()
 	w.awaitNoContainers()
-	assert.Equal(t, signals.CauseTerminated, w.ends(b, signals.Unknown).Cause)
+	w.ends(b, signals.Succeeded)
 	assert.Equal(t, signals.CauseSessionClosed, w.ends(w.submit("sh", "true", "s"), signals.Skipped).Cause)
 }
 

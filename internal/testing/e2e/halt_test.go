@@ -91,7 +91,7 @@ func TestAHaltStopsABlockThatWasApprovedAlready(t *testing.T) {
 	w.approve(first)
 	w.awaitRun("first")
 	w.approve(next)
-	testenv.Eventually(t, "the next block awaits the session", func() bool { return w.get(next).Status == signals.Running })
+	w.awaitQueued(next)
 	w.release()
 	w.ends(first, signals.Halted)
 	assert.Equal(t, signals.CauseSubmitterHalted, w.ends(next, signals.Skipped).Cause)

@@ -293,6 +293,26 @@ func (w *world) get(b signals.Block) signals.Block {
 	return b
 }
 
+// awaitQueued waits until an approved block says what it waits for, and returns that.
+func (w *world) awaitQueued(b signals.Block) string {
+	w.t.Helper()
+	testenv.Eventually(w.t, b.ID+" waits for its turn", func() bool {
+		b = w.get(b)
+		require.Contains(w.t, []signals.Status{signals.Pending, signals.Approved}, b.Status, b.Reason)
+		return b.Status == signals.Approved && b.Ran == signals.RanNo && b.Reason != ""
+	})
+	return b.Reason
+}
+
+func (w *world) awaitStatus(b signals.Block, status signals.Status) signals.Block {
+	w.t.Helper()
+	testenv.Eventually(w.t, b.ID+" is "+string(status), func() bool {
+		b = w.get(b)
+		return b.Status == status
+	})
+	return b
+}
+
 func (w *world) awaitAlert(id string) (found signals.Alert) {
 	w.t.Helper()
 	testenv.Eventually(w.t, "the alert "+id+" is listed", func() bool {

@@ -1,0 +1,164 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
+)
+
+// Temporal's listings lag, so the store has its own list of the blocks that await a receipt. The door adds each before it is started.
+
+// awaited is an entry in that list.
+type awaited struct {
+	block     string
+	submitted time.Time
+	// seen is set once its workflow has been found.
+	seen     bool
+	failures int
+}
+
+// firstCheck is when a new block is first asked about. Most have their receipt through a listing, and need no asking.
+const firstCheck = 10 * time.Second
+
+// Expect adds a block to the list, and reports whether it was not there.
+func (r *Recorder) Expect(ctx context.Context, block, submitter string) (added bool, err error) {
+	result, err := r.Store.db.ExecContext(ctx, `INSERT OR IGNORE INTO awaited (block, submitter, submitted, due) VALUES (?, ?, ?, ?)`,
+		block, submitter, time.Now().UnixMilli(), time.Now().Add(firstCheck).UnixMilli())
+	if err != nil {
+		return false, r.Store.explain(err)
+	}
+	count, err := result.RowsAffected()
+	return count > 0, err
+}
+
+// Forget takes a block off the list.
+func (r *Recorder) Forget(ctx context.Context, block string) error {
+	return r.Store.exec(ctx, `DELETE FROM awaited WHERE block = ?`, block)
+}
+
+func (s *Store) exec(ctx context.Context, query string, args ...any) error {
+	_, err := s.db.ExecContext(ctx, query, args...)
+	return s.explain(err)
+}
+
+func (s *Store) awaited(ctx context.Context, condition string, args ...any) (found []awaited, err error) {
+	rows, err := s.db.QueryContext(ctx, `SELECT block, submitted, seen, failures FROM awaited WHERE `+condition, args...)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var a awaited
+		var submitted int64
+		if err := rows.Scan(&a.block, &submitted, &a.seen, &a.failures); err != nil {
+			return nil, s.explain(err)
+		}
+		a.submitted = time.UnixMilli(submitted)
+		found = append(found, a)
+	}
+	return found, s.explain(rows.Err())
+}
+
+// Unfinished counts a submitter's unfinished blocks. The count may include some that have just finished, unless it is above enough.
+func (r *Recorder) Unfinished(ctx context.Context, submitter string, enough int) (count int, err error) {
+	err = r.Store.db.QueryRowContext(ctx, `SELECT count(*) FROM awaited WHERE submitter = ? AND NOT closed`, submitter).Scan(&count)
+	if err != nil || count <= enough {
+		return count, r.Store.explain(err)
+	}
+	blocks, err := r.Store.awaited(ctx, `submitter = ? AND NOT closed ORDER BY submitted`, submitter)
+	for _, a := range blocks {
+		info, describeErr := r.describe(ctx, a.block)
+		if describeErr != nil {
+			return count, describeErr
+		} else if temporal.Open(info) || info == nil && time.Since(a.submitted) < firstCheck { // it may be about to start
+			continue
+		}
+		count--
+		if err = r.Store.exec(ctx, `UPDATE awaited SET closed = 1 WHERE block = ?`, a.block); err != nil || count <= enough {
+			break
+		}
+	}
+	return count, err
+}
+
+// listOlderBlocks adds, once, the unfinished blocks that the first release accepted. Only a listing has them.
+func (r *Recorder) listOlderBlocks(ctx context.Context) error {
+	var done bool
+	if err := r.Store.db.QueryRowContext(ctx, `SELECT lists_awaited FROM progress`).Scan(&done); err != nil || done {
+		return r.Store.explain(err)
+	}
+	running, err := r.list(ctx, temporal.IsRunning)
+	if err != nil {
+		return err
+	}
+	for _, info := range running {
+		if _, err := r.Expect(ctx, info.GetExecution().GetWorkflowId(), temporal.Attribute(info, signals.AttrSubmitter)); err != nil {
+			return err
+		}
+	}
+	return r.Store.exec(ctx, `UPDATE progress SET lists_awaited = 1`)
+}
+
+// checkAwaited asks about the blocks that are due, and records those that have finished.
+func (r *Recorder) checkAwaited(ctx context.Context) error {
+	due, err := r.Store.awaited(ctx, `due <= ? ORDER BY due LIMIT 200`, time.Now().UnixMilli())
+	if err != nil {
+		return err
+	}
+	for _, a := range due {
+		if err := r.check(ctx, a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Recorder) check(ctx context.Context, a awaited) error {
+	// The longer a block has waited, the less often it is asked about.
+	pause := min(max(time.Since(a.submitted)/4, firstCheck), time.Hour)
+	info, err := r.describe(ctx, a.block)
+	switch {
+	case err == nil && info == nil && a.seen:
+		return r.giveUp(ctx, a.block)
+	case err == nil && info == nil && time.Since(a.submitted) > longLag:
+		return r.Forget(ctx, a.block) // its submission failed
+	case err == nil && info != nil && !temporal.Open(info):
+		if err = r.recordNow(ctx, info.GetExecution()); err == nil {
+			return r.Forget(ctx, a.block)
+		}
+	}
+	if errors.Is(err, ErrUnfinished) {
+		pause, err = interval, nil
+	}
+	if err == nil {
+		return r.Store.exec(ctx, `UPDATE awaited SET due = ?, seen = seen OR ?, failures = 0 WHERE block = ?`, time.Now().Add(pause).UnixMilli(), info != nil, a.block)
+	}
+	// The failure counts against this block only if Temporal answers about others.
+	if _, generalErr := r.describe(ctx, payload.HostID("")); generalErr != nil {
+		return generalErr
+	}
+	const quietFailures = 2
+	if a.failures == quietFailures {
+		message := fmt.Sprintf("the block has no receipt yet, and that will be tried again: %.300v", err)
+		if err := r.Alert(ctx, signals.Alert{ID: a.block + ".receipt", Kind: signals.AlertReceipt, Block: a.block, Message: display.Line(message)}); err != nil {
+			return err
+		}
+	}
+	pause = min(interval<<min(a.failures, 20), time.Hour)
+	return r.Store.exec(ctx, `UPDATE awaited SET due = ?, failures = failures + 1 WHERE block = ?`, time.Now().Add(pause).UnixMilli(), a.block)
+}
+
+// giveUp raises an alert for a block that can never have a receipt.
+func (r *Recorder) giveUp(ctx context.Context, block string) error {
+	alert := signals.Alert{ID: block + ".no-receipt", Kind: signals.AlertReceipt, Block: block, Message: "the block has no receipt, because Temporal no longer has its history"}
+	if err := r.Alert(ctx, alert); err != nil {
+		return err
+	}
+	return r.Forget(ctx, block)
+}

@@ -1,0 +1,64 @@
+package sqlitedb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/countersign/countersign/internal/datadir"
+)
+
+// ErrDamaged means that a file is not a whole database.
+var ErrDamaged = errors.New("is damaged")
+
+// Explain names the file in a database's error and, for a full disk or a damaged file, the way out.
+func Explain(path string, err error) error {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	if !ok {
+		return err
+	}
+	switch failure.Code() & 0xff { // without the extended code
+	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB:
+		return damaged(path, err.Error())
+	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN:
+		if full := datadir.Dir(filepath.Dir(path)).CheckSpace(); full != nil {
+			return full
+		}
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+func damaged(path, how string) error {
+	return fmt.Errorf("%s %w (%.200s): stop the server, keep a copy of the data directory, and put back a backup with `countersign restore`", path, ErrDamaged, how)
+}
+
+// Check reads a whole database, which may be in use, and says what is wrong with it. One that does not exist is fine.
+func Check(ctx context.Context, path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	} else if info.Size() == 0 {
+		return damaged(path, "it is empty")
+	}
+	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?mode=rw&_pragma=busy_timeout(10000)&_pragma=query_only(1)")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	var finding string
+	if err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&finding); err != nil {
+		return Explain(path, err)
+	} else if finding != "ok" {
+		return damaged(path, finding)
+	}
+	return nil
+}

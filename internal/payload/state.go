@@ -1,0 +1,74 @@
+package payload
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/signals"
+)
+
+// State is a block with its output still as bytes, which always fits one payload.
+type State struct {
+	// Block has no Code, Stdout, Stderr or Output.
+	Block  signals.Block  `json:"block"`
+	Code   []byte         `json:"code"`
+	Output outcome.Output `json:"output"`
+}
+
+// Whole returns the block with its code and output as text.
+func (s State) Whole() signals.Block {
+	b := s.Block
+	b.Code = string(s.Code)
+	b.Stdout, b.Stderr, b.Output = s.Output.Text()
+	return b
+}
+
+// Abridged is Whole, cut to fit a payload.
+func (s State) Abridged() signals.Block { return Abridge(s.Whole()) }
+
+// Abridge cuts a block short if its JSON would come near Temporal's payload limit.
+func Abridge(b signals.Block) signals.Block {
+	const limit, kept = 500 << 10, 8 << 10
+	if data, _ := json.Marshal(b); len(data) > limit {
+		b.Abridged = true
+		for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
+			*text = display.Cut(*text, kept)
+		}
+	}
+	return b
+}
+
+// Summary is a block's memo: what a listing shows beyond the search attributes.
+type Summary struct {
+	Language string `json:"language"`
+	Preview  string `json:"preview"`
+	// Content is a hash of the submission, by which a repeated one is recognised.
+	Content   string `json:"content"`
+	BatchSize int    `json:"batch_size,omitempty"`
+}
+
+// Conclude fills in a block from its result, which came at the given time. It returns the output, which stays as bytes.
+func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
+	b.Status, b.Ran, b.Cause, b.Reason, b.FinishedAt = r.Status, r.Ran, r.Cause, r.Reason, &at
+	if r.Ran == signals.RanNo {
+		b.StartedAt = nil
+	}
+	o := r.Outcome
+	if o == nil {
+		return outcome.Output{}
+	}
+	b.StartedAt, b.FinishedAt, b.FilesDropped = &o.StartedAt, &o.FinishedAt, o.FilesDropped
+	b.StdoutDropped, b.StderrDropped = o.Output.Streams[outcome.Stdout].Dropped, o.Output.Streams[outcome.Stderr].Dropped
+	if r.Status == signals.Succeeded || r.Status == signals.Failed {
+		b.ExitCode = &o.ExitCode
+	}
+	for _, f := range o.Files {
+		b.Files = append(b.Files, signals.File(f))
+	}
+	for _, c := range o.Connections {
+		b.Connections = append(b.Connections, signals.Connection(c))
+	}
+	return o.Output
+}

@@ -1,0 +1,37 @@
+package temporal
+
+import (
+	"context"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	sdkclient "go.temporal.io/sdk/client"
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/signals"
+)
+
+// Alert raises an alert, unless one with its ID was raised before.
+func (c *Conn) Alert(ctx context.Context, in payload.AlertInput) error {
+	a := in.Alert
+	options := sdkclient.StartWorkflowOptions{ID: payload.AlertID(a.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{payload.MemoKey: a}}
+	return c.start(ctx, options, payload.AlertWorkflow, in, map[string]string{signals.AttrStatus: payload.AlertOpen, signals.AttrSubmitter: a.Submitter, signals.AttrProfile: a.Profile})
+}
+
+// RaiseAlert logs and raises an alert that comes from no workflow. Its message must hold no untrusted text.
+func (c *Conn) RaiseAlert(ctx context.Context, alert signals.Alert) error {
+	alert.RaisedAt = time.Now().UTC()
+	// Only the server knows whether there is a webhook, and it posts nothing if there is none.
+	if err := c.Alert(ctx, payload.AlertInput{Alert: alert, Webhook: true}); err != nil {
+		return err
+	}
+	c.LogAlert(alert)
+	return nil
+}
+
+// LogAlert writes an alert to the log.
+func (c *Conn) LogAlert(alert signals.Alert) {
+	c.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
+		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
+}

@@ -1,0 +1,82 @@
+package temporal
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	querypb "go.temporal.io/api/query/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/signals"
+)
+
+// Block returns another block's entry. It is the zero value if there is no such block.
+func (c *Conn) Block(ctx context.Context, id string) (signals.Entry, error) {
+	info, err := c.describe(ctx, id)
+	if info == nil {
+		return signals.Entry{}, err
+	}
+	return Entry(info), nil
+}
+
+// Unfinished lists the unfinished blocks that meet the visibility conditions.
+func (c *Conn) Unfinished(ctx context.Context, conditions ...string) (blocks []signals.Entry, err error) {
+	err = c.each(ctx, signals.BlockWorkflow, conditions, func(info *workflowpb.WorkflowExecutionInfo) error {
+		blocks = append(blocks, Entry(info))
+		return nil
+	})
+	return blocks, err
+}
+
+// BlockStatus implements runner.Cluster.
+func (c *Conn) BlockStatus(ctx context.Context, id string) (signals.Status, time.Time, error) {
+	info, err := c.describe(ctx, id)
+	if info == nil {
+		return signals.Unknown, time.Time{}, err
+	} else if Open(info) {
+		return Entry(info).Status, time.Now(), nil
+	}
+	return Entry(info).Status, info.GetCloseTime().AsTime(), nil
+}
+
+// ApprovedAt implements runner.Cluster.
+func (c *Conn) ApprovedAt(ctx context.Context, id string) (time.Time, error) {
+	described, err := c.SDK.DescribeWorkflowExecution(ctx, id, "")
+	if notFound(err) {
+		return time.Time{}, nil
+	} else if err != nil {
+		return time.Time{}, err
+	}
+	// An approval that the workflow has not read yet shows only as a task that it has yet to do. A query waits for that task.
+	status := Entry(described.GetWorkflowExecutionInfo()).Status
+	if status.Finished() || status == signals.Preparing || status == signals.Pending && described.GetPendingWorkflowTask() == nil {
+		return time.Time{}, nil
+	}
+	answer, err := c.Service().QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
+		Namespace: c.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: id}, Query: &querypb.WorkflowQuery{QueryType: payload.StateQuery},
+	})
+	var state payload.State
+	if err := cmp.Or(err, json.Unmarshal(First(answer.GetQueryResult()), &state)); err != nil {
+		return time.Time{}, fmt.Errorf("ask %s whether it is approved: %w", id, err)
+	}
+	if b := state.Block; b.DecidedAt != nil && b.After == "" && !b.Status.Finished() {
+		return *b.DecidedAt, nil
+	}
+	return time.Time{}, nil
+}
+
+// WakeWhere has each waiting block that is chosen check whether it can still run.
+func (c *Conn) WakeWhere(ctx context.Context, chosen func(signals.Entry) bool, conditions ...string) error {
+	return c.each(ctx, signals.BlockWorkflow, append(conditions, IsWaiting), func(info *workflowpb.WorkflowExecutionInfo) error {
+		if entry := Entry(info); chosen(entry) {
+			return c.recheck(ctx, entry.ID)
+		}
+		return nil
+	})
+}

@@ -91,3 +91,14 @@ func FuzzRead(f *testing.F) {
 		require.Equal(t, []Fence{{"sh", code, 1}}, run)
 	})
 }
+
+func TestNestingIsLimited(t *testing.T) {
+	for _, marker := range []string{">", "> ", "- ", "1. ", "> - "} {
+		_, _, err := ReadReply("text\n\n"+strings.Repeat(marker, 1<<18)+"x\n\n"+ticks("Fsh\nls\nF"), languages)
+		require.ErrorContains(t, err, "line 3 has quotes or lists nested more than 20 deep", marker)
+	}
+	quote := strings.Repeat("> ", maxNesting)
+	blocks, _, err := ReadReply(ticks(quote+"Fsh\n"+quote+"ls\n"+quote+"F\n\nFsh\n"+strings.Repeat(">", 100)+"\nF"), languages)
+	require.NoError(t, err)
+	require.Len(t, blocks, 2, "code is not nesting")
+}

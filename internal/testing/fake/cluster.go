@@ -1,0 +1,52 @@
+package fake
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// Cluster implements runner.Cluster. In the zero value nothing is halted, and every block is approved and has asked for its turn.
+type Cluster struct {
+	// Halts is keyed by name. Statuses and Approvals are keyed by block.
+	Halts, Statuses, Approvals sync.Map
+}
+
+// SessionEnded implements runner.Cluster.
+func (*Cluster) SessionEnded(context.Context, string, string) (string, error) { return "", nil }
+
+// SessionChanged implements runner.Cluster.
+func (*Cluster) SessionChanged(context.Context, string) {}
+
+// RaiseAlert implements runner.Cluster.
+func (*Cluster) RaiseAlert(context.Context, signals.Alert) error { return nil }
+
+// Halt implements runner.Cluster.
+func (c *Cluster) Halt(_ context.Context, halt signals.Halt) error {
+	c.Halts.Store(halt.Name, &halt)
+	return nil
+}
+
+// Halted implements runner.Cluster.
+func (c *Cluster) Halted(_ context.Context, _ signals.HaltScope, name string) (*signals.Halt, error) {
+	return load[*signals.Halt](&c.Halts, name), nil
+}
+
+// BlockStatus implements runner.Cluster.
+func (c *Cluster) BlockStatus(_ context.Context, id string) (signals.Status, time.Time, error) {
+	return cmp.Or(load[signals.Status](&c.Statuses, id), signals.Approved), time.Now(), nil
+}
+
+// ApprovedAt implements runner.Cluster.
+func (c *Cluster) ApprovedAt(_ context.Context, id string) (time.Time, error) {
+	return load[time.Time](&c.Approvals, id), nil
+}
+
+func load[T any](m *sync.Map, key string) T {
+	stored, _ := m.Load(key)
+	value, _ := stored.(T)
+	return value
+}

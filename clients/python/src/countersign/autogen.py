@@ -253,17 +253,17 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             if block.status != "succeeded":
                 break
         if block.cause in ("session_closed", "sandbox_lost"):
-            output += "\n" + await self._reopen(session)
+            output += "\n" + await self._reopen(session, block.cause == "sandbox_lost")
         elif block.status != "halted":
             await self._download(session, list(produced))
         return CodeResult(exit_code=exit_code, output=output)
 
-    async def _reopen(self, session: str) -> str:
+    async def _reopen(self, session: str, lost: bool) -> str:
         """Replace a sandbox that has gone, and say what the new one holds.
 
         This never restarts the session, which would delete the files that a profile keeps in its work_dir.
         """
-        if (await self._client.get_session(session)).status == "lost":
+        if lost and await self._reported_lost(session):
             await self._client.close_session(session)
         profile = (await self._client.open_session(session, self._config.profile)).profile
         if any(p.name == profile and p.sandbox.get("work_dir") for p in await self._client.profiles()):
@@ -271,6 +271,14 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             return "A new sandbox is ready. The workspace still has its files, but installed packages are gone."
         await self._upload(session)
         return "A new sandbox is ready. The files and packages of earlier blocks are gone."
+
+    async def _reported_lost(self, session: str) -> bool:
+        """A session shows its loss a moment after the block that found it. One that stays open has been replaced."""
+        for pause in (0.05, 0.2, 0.5, 1, 2, 4, 0):
+            if (status := (await self._client.get_session(session)).status) != "open":
+                return status == "lost"
+            await asyncio.sleep(pause)
+        return False
 
     async def _upload(self, session: str) -> None:
         for name in self._config.uploads:

@@ -21,7 +21,7 @@ test: ## every test, on a real engine
 	@scripts/with-engine scripts/test ./...
 
 chaos: ## the long crash suite; SEED repeats a run's choices
-	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^TestChaos' ./internal/testing/e2e
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^Test(Chaos|ALaptopsSleep)' ./internal/testing/e2e
 
 soak: ## 5,000 blocks in one session, and 10,000 in the inbox
 	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks)$$' ./internal/testing/e2e

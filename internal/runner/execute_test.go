@@ -135,6 +135,22 @@ func TestTheOrderOfApprovalsOutlastsARestart(t *testing.T) {
 	assert.Equal(t, []string{"held", "first", "unheard", "last"}, h.backend.Started())
 }
 
+func TestNoBlockOvertakesOneThatCannotBeAskedAbout(t *testing.T) {
+	h := newHost(t, "")
+	stalled, second, third := approved("stalled", "s", ""), approved("second", "s", ""), approved("third", "s", "")
+	for _, j := range []job{third, stalled, second} {
+		require.NoError(t, h.Ledger.AddBlocks(ledger.Block{ID: j.id, Session: "s"}))
+		h.cluster.Approvals.Store(j.id, j.Approval.Signature.At)
+	}
+	h.enqueue(third.id, "s", third.Approval.Signature.At) // as when another block has found it
+	h.cluster.Approvals.Store(stalled.id, context.DeadlineExceeded)
+	for _, j := range []job{second, third, second, third} {
+		_, err := h.try(j)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}
+	assert.Empty(t, h.backend.Started())
+}
+
 func TestAFreeSlotGoesToTheEarliestApprovalThatStillWantsIt(t *testing.T) {
 	h := newHost(t, "max_sandboxes = 1")
 	h.execute(approved("full", "", ""), signals.Succeeded)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/countersign/countersign/internal/payload"
@@ -33,6 +34,8 @@ type queued struct {
 	// callers counts the activities that are asking on the block's behalf. lastAsked is when one last was.
 	callers   int
 	lastAsked time.Time
+	// knowsOthers is set once the other approved blocks of its session have been looked for.
+	knowsOthers atomic.Bool
 }
 
 func (r *Runner) loadQueue() error {
@@ -44,8 +47,8 @@ func (r *Runner) loadQueue() error {
 	return err
 }
 
-// enqueue gives a block its place, and reports whether it had none.
-func (r *Runner) enqueue(block, session string, approvedAt time.Time) (place *queued, isNew bool) {
+// enqueue gives a block its place, unless it has one.
+func (r *Runner) enqueue(block, session string, approvedAt time.Time) *queued {
 	r.queue.mu.Lock()
 	defer r.queue.mu.Unlock()
 	place, known := r.queue.blocks[block]
@@ -54,7 +57,7 @@ func (r *Runner) enqueue(block, session string, approvedAt time.Time) (place *qu
 		r.queue.blocks[block] = place
 	}
 	place.approvedAt, place.lastAsked = approvedAt, time.Now()
-	return place, !known
+	return place
 }
 
 func (r *Runner) dequeue(block string) {
@@ -66,12 +69,13 @@ func (r *Runner) dequeue(block string) {
 
 // attend keeps a block in the queue until leave is called. After that, watchQueue decides whether it stays.
 func (r *Runner) attend(ctx context.Context, block, session string, approvedAt time.Time) (place *queued, leave func(), err error) {
-	place, isNew := r.enqueue(block, session, approvedAt)
-	if isNew && session != "" {
+	place = r.enqueue(block, session, approvedAt)
+	if session != "" && !place.knowsOthers.Load() {
+		// If this fails the block still keeps its place, since later ones may have seen it there and not looked again.
 		if err := r.enqueueOthers(ctx, session); err != nil {
-			r.dequeue(block)
 			return nil, nil, err
 		}
+		place.knowsOthers.Store(true)
 	}
 	count := func(change int) {
 		r.queue.mu.Lock()

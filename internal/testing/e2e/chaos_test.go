@@ -7,9 +7,9 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,16 +33,26 @@ type chaos struct {
 	submitted atomic.Int64
 
 	mu     sync.Mutex
-	blocks []*trial
+	rounds []*round
 	faults map[string]int
+	damage []damage
+}
+
+// round is the blocks that one caller submitted together, or queued in its session.
+type round struct {
+	blocks []*trial
+	// since is when their session was first used or, without one, when they were submitted.
+	since time.Time
+	// order names the file in which they note the order in which they run.
+	order string
 }
 
 // trial is one block, and what was done to it.
 type trial struct {
 	id, mark string
 	exit     int
-	// approved is set before an approval is sent, whether or not it arrives.
-	approved bool
+	// approved and cancelled are set before the request is sent, whether or not it arrives.
+	approved, cancelled bool
 	// tampered is set if its workflow was terminated or reset.
 	tampered atomic.Bool
 }
@@ -50,26 +60,37 @@ type trial struct {
 const chaosCallers = 6
 
 func TestChaos(t *testing.T) {
+	t.Parallel()
 	engine := testenv.StartEngine(t)
 	w := prepareWorld(t, engine.Host, `lease = "60s"`, "")
+	w.onOwnDisk()
 	w.start()
 	(&chaos{world: w, hosts: []*world{w}, engines: []*testenv.Engine{engine}}).unleash()
 }
 
 func TestChaosOnACluster(t *testing.T) {
+	t.Parallel()
 	m := newTeam(t, `lease = "60s"`)
+	for _, w := range m.workers {
+		require.NoError(t, w.stop(syscall.SIGTERM))
+		w.onOwnDisk()
+		m.startWorker(w)
+	}
 	(&chaos{world: m.world, team: m, hosts: m.workers, engines: m.engines}).unleash()
 }
 
 func (c *chaos) unleash() {
-	t := c.t
+	t, kinds := c.t, c.faultKinds()
 	c.faults = map[string]int{}
-	seed, faults, blocks := uint64(1), 8, int64(50)
+	seed, faults := uint64(1), len(kinds)
 	if testenv.Long() {
-		seed, faults, blocks = uint64(time.Now().Unix()), 200, 1000
+		seed, faults = uint64(time.Now().Unix()), 500
 	}
 	if given, err := strconv.ParseUint(os.Getenv("SEED"), 10, 64); err == nil {
 		seed = given
+	}
+	if given, err := strconv.Atoi(os.Getenv("FAULTS")); err == nil {
+		faults = given
 	}
 	t.Logf("SEED=%d", seed)
 	var callers sync.WaitGroup
@@ -80,91 +101,23 @@ func (c *chaos) unleash() {
 	}
 	random := rand.New(rand.NewPCG(seed, 0))
 	for n := range faults {
-		testenv.Eventually(t, "more blocks are submitted", func() bool { return c.submitted.Load() >= blocks*int64(n+1)/int64(faults) })
+		before := c.submitted.Load()
+		testenv.Eventually(t, "more blocks are submitted", func() bool { return c.submitted.Load() >= max(before+1, 4*int64(n+1)) })
 		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond) // the random moment
-		c.fault(random, n)
+		// Each kind in turn at first, so that even a short run has them all.
+		kind := kinds[n%len(kinds)]
+		if n >= len(kinds) {
+			kind = kinds[random.IntN(len(kinds))]
+		}
+		c.faults[kind.name]++
+		kind.inject(random, random.IntN(len(c.hosts)))
+		if n%50 == 49 {
+			t.Logf("%d faults, %d blocks", n+1, c.submitted.Load())
+		}
 	}
 	c.stopped.Store(true)
 	callers.Wait()
 	c.audit()
-}
-
-// fault takes each kind in turn at first, so that even a short run has them all.
-func (c *chaos) fault(random *rand.Rand, n int) {
-	kinds := []string{"kill serve", "kill a container", "terminate a workflow", "reset a workflow", "restart the engine"}
-	odds := []int{0, 0, 0, 1, 1, 1, 2, 2, 3, 3, 3, 4}
-	if c.team != nil {
-		kinds, odds = append(kinds, "kill a worker", "kill Temporal", "kill PostgreSQL"), append(odds, 5, 5, 5, 5, 6, 6, 7, 7)
-	}
-	kind := kinds[n%len(kinds)]
-	if n >= len(kinds) {
-		kind = kinds[odds[random.IntN(len(odds))]]
-	}
-	at := random.IntN(len(c.hosts))
-	host := c.hosts[at]
-	c.faults[kind]++
-	ctx, cancel := context.WithTimeout(c.ctx, testenv.Patience)
-	defer cancel()
-	// A fault is tried until it lands, since its victim may end first.
-	lands := func(try func() bool) { testenv.Eventually(c.t, kind+" lands", try) }
-	switch kind {
-	case "kill serve":
-		c.crash()
-		c.start()
-	case "restart the engine":
-		c.engines[at].Stop()
-		c.engines[at].Start()
-	case "kill a worker":
-		host.crash()
-		c.team.startWorker(host)
-	case "kill Temporal":
-		c.temporal.crash()
-		c.temporal.start()
-		c.awaitReady()
-	case "kill PostgreSQL":
-		c.temporal.postgres.Crash()
-		c.temporal.postgres.Start()
-		c.awaitReady()
-	case "kill a container":
-		lands(func() bool {
-			ids := host.containers()
-			if len(ids) == 0 {
-				return false
-			}
-			_, err := testenv.Docker(host.engine, "kill", ids[random.IntN(len(ids))])
-			return err == nil
-		})
-	case "terminate a workflow":
-		admin := c.behindTheDoor()
-		lands(func() bool {
-			if sessions, _ := c.operator.Sessions(ctx, false, 10); len(sessions) > 0 && random.IntN(4) == 0 {
-				return admin.TerminateWorkflow(ctx, signals.SessionID(sessions[random.IntN(len(sessions))].Name), "", "chaos") == nil
-			}
-			return admin.TerminateWorkflow(ctx, c.victim(random), "", "chaos") == nil
-		})
-	case "reset a workflow":
-		admin := c.behindTheDoor()
-		lands(func() bool {
-			id := c.victim(random)
-			points := c.resetPoints(admin, id)
-			return len(points) > 0 && c.reset(admin, id, points[random.IntN(len(points))]) == nil
-		})
-	}
-}
-
-// awaitReady waits until the cluster is back, since a server or a worker does not start without it.
-func (c *chaos) awaitReady() {
-	before := c.submitted.Load()
-	testenv.Eventually(c.t, "the cluster takes blocks again", func() bool { return c.submitted.Load() > before+chaosCallers })
-}
-
-// victim picks a recent block.
-func (c *chaos) victim(random *rand.Rand) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	b := c.blocks[len(c.blocks)-1-random.IntN(min(len(c.blocks), chaosCallers))]
-	b.tampered.Store(true)
-	return b.id
 }
 
 // persist repeats a call for as long as the server is away.
@@ -177,54 +130,84 @@ func (c *chaos) persist(call func() error) (err error) {
 	return err
 }
 
-// call plays one agent, with its overseer and its operator.
+// call plays one agent, with its overseer and its operator. The first two callers use no session of their own.
 func (c *chaos) call(random *rand.Rand, caller int) {
-	for n, generation := 0, 0; !c.stopped.Load(); n++ {
-		ctx, cancel := context.WithTimeout(c.ctx, 2*testenv.Patience)
-		b := &trial{mark: fmt.Sprintf("%d-%d", caller, n), exit: random.IntN(2) * 7}
-		request := one("sh", mark(b.mark)+fmt.Sprintf("sleep 0.%d\necho %s\n%sexit %d", random.IntN(6), b.mark, mark(b.mark+".end"), b.exit), "")
-		if request.Key = b.mark; caller > 1 {
-			request.Session = fmt.Sprintf("s%d-%d", caller, generation)
+	session, since := "", time.Time{}
+	for n := 0; !c.stopped.Load() && !c.t.Failed(); n++ {
+		r := &round{order: fmt.Sprintf("%d-%d.order", caller, n)}
+		if session == "" {
+			since = time.Now()
 		}
-		var submitted []signals.Block
+		if session == "" && caller > 1 {
+			session = fmt.Sprintf("s%d-%d", caller, n)
+		}
+		r.since = since
+		ctx, cancel := context.WithTimeout(c.ctx, 3*testenv.Patience)
+		sessionEnded := c.play(ctx, random, r, session)
+		if sessionEnded && session != "" {
+			_, _ = c.orchestrator.CloseSession(ctx, session)
+			session = ""
+		}
+		cancel()
+	}
+}
+
+// play submits up to three blocks, as a batch or one by one, decides them all, and waits for them. It reports whether their session has ended.
+func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session string) (sessionEnded bool) {
+	var scripts []string
+	for i := range 1 + random.IntN(3) {
+		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), exit: random.IntN(5) / 4 * 7}
+		r.blocks = append(r.blocks, b)
+		scripts = append(scripts, fmt.Sprintf("%secho %d >> /marks/%s\nsleep 0.%d\necho %s\n%sexit %d", mark(b.mark), i, r.order, random.IntN(8), b.mark, mark(b.mark+".end"), b.exit))
+	}
+	size := 1
+	if session == "" || random.IntN(3) == 0 {
+		size = len(scripts)
+	}
+	var submitted []signals.Block
+	for scripts := range slices.Chunk(scripts, size) {
+		request := batch(scripts...)
+		request.Key, request.Session = r.blocks[len(submitted)].mark, session
+		var blocks []signals.Block
 		err := c.persist(func() (err error) {
-			submitted, err = c.orchestrator.Submit(ctx, request)
+			blocks, err = c.orchestrator.Submit(ctx, request)
 			return err
 		})
-		if !assert.NoError(c.t, err, "submit %s", b.mark) {
-			cancel()
-			return
+		if !assert.NoError(c.t, err, "submit %s", request.Key) {
+			return false
 		}
-		b.id = submitted[0].ID
-		choice := random.IntN(10)
-		b.approved = choice > 0 && submitted[0].Status == signals.Pending
-		c.mu.Lock()
-		c.blocks = append(c.blocks, b)
-		c.mu.Unlock()
-		if submitted[0].Status == signals.Pending {
-			c.submitted.Add(1)
-		}
-
+		submitted = append(submitted, blocks...)
+	}
+	for i, b := range r.blocks {
+		choice := random.IntN(15)
+		b.id, b.approved, b.cancelled = submitted[i].ID, choice > 0 && submitted[i].Status == signals.Pending, choice == 1
+	}
+	c.mu.Lock()
+	c.rounds = append(c.rounds, r)
+	c.mu.Unlock()
+	for i, b := range r.blocks {
 		if b.approved {
-			_ = c.persist(func() error { return c.overseer.Approve(ctx, b.id, signals.Decision{Digest: submitted[0].Digest}) })
+			_ = c.persist(func() error { return c.overseer.Approve(ctx, b.id, signals.Decision{Digest: submitted[i].Digest}) })
+			c.submitted.Add(1)
 		} else {
 			_ = c.persist(func() error { return c.overseer.Deny(ctx, b.id, "") })
 		}
-		if choice == 1 {
+		if b.cancelled {
 			_ = c.persist(func() error { return c.orchestrator.Cancel(ctx, b.id) })
 		}
+	}
+	for _, b := range r.blocks {
 		ended, err := c.await(ctx, b)
 		assert.NoError(c.t, err, "%s is stuck", b.id)
 		switch ended.Cause {
 		case signals.CauseSandboxLost, signals.CauseSessionClosed:
-			_, _ = c.orchestrator.CloseSession(ctx, request.Session)
-			generation++
+			sessionEnded = true
 		case signals.CauseBackendUnavailable, signals.CauseProfileHalted:
 			c.awaitEngine()
 			_ = c.operator.Resume(ctx, signals.HaltProfile, signals.DefaultProfile)
 		}
-		cancel()
 	}
+	return sessionEnded
 }
 
 func (c *chaos) awaitEngine() {
@@ -251,48 +234,4 @@ func (c *chaos) await(ctx context.Context, b *trial) (signals.Block, error) {
 			_ = c.overseer.Deny(ctx, b.id, "it was reset")
 		}
 	}
-}
-
-// audit holds each block's status against the marks that it left.
-func (c *chaos) audit() {
-	t := c.t
-	ctx, cancel := context.WithTimeout(c.ctx, 10*testenv.Patience)
-	defer cancel()
-	ended := make([]signals.Block, len(c.blocks))
-	for i, b := range c.blocks {
-		var err error
-		ended[i], err = c.await(ctx, b)
-		require.NoError(t, err, "%s is stuck", b.id)
-	}
-	testenv.Eventually(t, "every session is closed", func() bool {
-		sessions, err := c.operator.Sessions(ctx, false, 1000)
-		for _, s := range sessions {
-			_, _ = c.operator.CloseSession(ctx, s.Name)
-		}
-		return err == nil && len(sessions) == 0
-	})
-	for _, host := range c.hosts {
-		host.awaitNoContainers()
-		volumes, err := testenv.Docker(host.engine, "volume", "ls", "--quiet")
-		require.NoError(t, err)
-		for _, volume := range strings.Fields(volumes) {
-			assert.True(t, strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left", volume)
-		}
-	}
-
-	statuses := map[signals.Status]int{}
-	for i, b := range c.blocks {
-		got, runs := ended[i], c.runs(b.mark)
-		statuses[got.Status]++
-		about := fmt.Sprintf("%s (%s): %s, ran %s: %s", b.id, b.mark, got.Status, got.Ran, got.Reason)
-		assert.LessOrEqual(t, runs, 1, "ran twice: %s", about)
-		assert.False(t, runs > 0 && !b.approved, "ran unapproved: %s", about)
-		assert.False(t, runs > 0 && got.Ran == signals.RanNo, "ran, and says that it did not: %s", about)
-		if got.Status == signals.Succeeded || got.Status == signals.Failed {
-			assert.Equal(t, []any{1, 1, b.exit, b.mark + "\n"}, []any{runs, c.runs(b.mark + ".end"), *got.ExitCode, got.Stdout}, about)
-		}
-	}
-	assert.Greater(t, statuses[signals.Succeeded]+statuses[signals.Failed], len(c.blocks)/4, "too few blocks got through for the run to show anything")
-	t.Logf("faults: %v", c.faults)
-	t.Logf("%d blocks: %v; %.1f%% unknown", len(c.blocks), statuses, 100*float64(statuses[signals.Unknown])/float64(len(c.blocks)))
 }

@@ -38,7 +38,7 @@ func (m *team) testAddedBackend() {
 	w.configure("", profile)
 	assert.Contains(t, refusal("--allow-unsandboxed"), "needs allow_unsandboxed = true")
 	w.configure("allow_unsandboxed = true", profile)
-	assert.Contains(t, refusal(), "consent with --allow-unsandboxed")
+	assert.Contains(t, refusal(), "allow that with --allow-unsandboxed")
 
 	// The example has no subcommand, so startWorker cannot start it.
 	w.launch("--allow-unsandboxed")

@@ -128,7 +128,7 @@ func TestTypingAReasonInATerminalNeverApproves(t *testing.T) {
 
 	confirmed := w.submit("sh", "true", "")
 	term.answer(confirmed.ID+"? [y]es", "hm")
-	term.answer("[q]uit: ", "y")
+	term.answer(confirmed.ID+"? [y]es", "y")
 	term.answer("digits of its digest", confirmed.Digest[:4])
 	w.ends(confirmed, signals.Succeeded)
 }

@@ -234,6 +234,37 @@ print(client.wait(block.id).output.strip(), [f.name for f in client.files("py")]
 	assert.Equal(t, 1, w.runs("waiting"))
 }
 
+func TestBlocksQueuedByTheFirstReleaseKeepTheirApprovals(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		t.Run(signal.String(), func(t *testing.T) {
+			t.Parallel()
+			w := emptyWorld(t, "", "", "")
+			w.executable = testenv.FirstRelease(t).Executable
+			w.start()
+			w.hostID = jsonLines[signals.Host](t, w.cli("hosts", "--json"))[0].ID
+			c := newCommandLine(w)
+			var blocks []signals.Block
+			for _, script := range []string{mark("held") + untilReleased, inOrder("1"), inOrder("2"), inOrder("3")} {
+				b := c.reply("--session s", script)[0]
+				c.allow(b)
+				w.awaitRun("held")
+				blocks = append(blocks, w.awaitStatus(b, signals.Running)) // as that release shows a block that is queued
+			}
+			testenv.Eventually(t, "all are listed", func() bool { return strings.Count(w.cli("list", "--status", "running", "--json"), "\n") == len(blocks) })
+			_ = w.stop(signal)
+			w.executable = ""
+			w.start()
+			w.release()
+			for _, b := range blocks {
+				c.result(b)
+			}
+			assert.Equal(t, []any{1, []string{"1", "2", "3"}}, []any{w.runs("held"), w.order()})
+			w.replay(map[string]string{"queued-by-first-release": blocks[1].ID})
+		})
+	}
+}
+
 // testReleasedWorker has one host run the first release, as it does while a cluster is upgraded, and then upgrades it.
 func (m *team) testReleasedWorker() {
 	t := m.t

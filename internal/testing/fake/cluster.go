@@ -11,7 +11,7 @@ import (
 
 // Cluster implements runner.Cluster. In the zero value nothing is halted, and every block is approved and has asked for its turn.
 type Cluster struct {
-	// Halts is keyed by name. Statuses and Approvals are keyed by block.
+	// Halts is keyed by name. Statuses and Approvals are keyed by block. An approval is a time, or the error of asking for it.
 	Halts, Statuses, Approvals sync.Map
 }
 
@@ -42,7 +42,7 @@ func (c *Cluster) BlockStatus(_ context.Context, id string) (signals.Status, tim
 
 // ApprovedAt implements runner.Cluster.
 func (c *Cluster) ApprovedAt(_ context.Context, id string) (time.Time, error) {
-	return load[time.Time](&c.Approvals, id), nil
+	return load[time.Time](&c.Approvals, id), load[error](&c.Approvals, id)
 }
 
 func load[T any](m *sync.Map, key string) T {

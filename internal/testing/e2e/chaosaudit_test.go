@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/testing/testenv"
+	"github.com/countersign/countersign/signals"
+)
+
+// audit holds each block's status against the marks that it left, and each loss against the faults.
+func (c *chaos) audit() {
+	t := c.t
+	ctx, cancel := context.WithTimeout(c.ctx, 10*testenv.Patience)
+	defer cancel()
+	ended := map[string]signals.Block{}
+	for _, r := range c.rounds {
+		for _, b := range r.blocks {
+			var err error
+			ended[b.id], err = c.await(ctx, b)
+			require.NoError(t, err, "%s is stuck", b.id)
+		}
+	}
+	c.auditLeaks(ctx)
+	receipts := c.awaitReceipts(ended)
+	statuses, losses := map[signals.Status]int{}, map[string]int{}
+	for _, r := range c.rounds {
+		order, _ := os.ReadFile(filepath.Join(c.marks, r.order))
+		assert.True(t, slices.IsSorted(strings.Fields(string(order))), "the blocks from %s on ran in the order %q", r.blocks[0].id, order)
+		for _, b := range r.blocks {
+			got, runs := ended[b.id], c.runs(b.mark)
+			statuses[got.Status]++
+			about := fmt.Sprintf("%s (%s) at %s: %s, ran %s: %s", b.id, b.mark, got.FinishedAt.Format(time.StampMilli), got.Status, got.Ran, got.Reason)
+			assert.LessOrEqual(t, runs, 1, "ran twice: %s", about)
+			assert.False(t, runs > 0 && !b.approved, "ran unapproved: %s", about)
+			assert.False(t, runs > 0 && got.Ran == signals.RanNo, "ran, and says that it did not: %s", about)
+			if got.Status == signals.Succeeded || got.Status == signals.Failed {
+				assert.Equal(t, []any{1, 1, b.exit, b.mark + "\n"}, []any{runs, c.runs(b.mark + ".end"), *got.ExitCode, got.Stdout}, about)
+			}
+			if !b.tampered.Load() { // each run of a reset has its own
+				assert.Equal(t, []signals.Status{got.Status}, receipts[b.id], "receipts of %s", about)
+			}
+			if isLoss(b, got, ended[got.After]) {
+				fault := c.explain(r, b, got)
+				assert.NotEmpty(t, fault, "no fault explains %s", about)
+				losses[fmt.Sprintf("%s %s, after: %s", got.Status, got.Cause, fault)]++
+			}
+		}
+	}
+	assert.Greater(t, statuses[signals.Succeeded]+statuses[signals.Failed], len(ended)/3, "too few blocks got through for the run to show anything")
+	t.Logf("faults: %v", c.faults)
+	t.Logf("%d blocks: %v", len(ended), statuses)
+	for _, loss := range slices.Sorted(maps.Keys(losses)) {
+		t.Logf("%4d lost as %s", losses[loss], loss)
+	}
+}
+
+// isLoss reports whether a block's approval or result was thrown away: it ended neither by itself, nor as its people asked.
+func isLoss(b *trial, got, earlier signals.Block) bool {
+	switch {
+	case got.Status == signals.Succeeded || got.Status == signals.Failed:
+		return false
+	case got.Cause == signals.CauseCancelled:
+		return !b.cancelled
+	case got.Cause == signals.CauseEarlierBlock:
+		return earlier.Status == signals.Succeeded
+	}
+	return b.approved || got.Status == signals.Unknown
+}
+
+// explain names the fault that accounts for a loss, or returns "".
+func (c *chaos) explain(r *round, b *trial, got signals.Block) string {
+	if b.tampered.Load() && slices.Contains([]signals.Cause{signals.CauseTerminated, signals.CauseGateRefused, signals.CauseDenied}, got.Cause) {
+		return "terminate or reset its workflow"
+	} else if got.Cause == signals.CauseEarlierBlock && slices.ContainsFunc(r.blocks, func(other *trial) bool { return other.id == got.After && other.tampered.Load() }) {
+		return "terminate or reset the block before it"
+	}
+	for _, d := range slices.Backward(c.damage) {
+		own := d.victim == "block:"+got.ID || strings.HasPrefix(d.victim, "session:"+got.Session+":")
+		// A trial sandbox serves whichever block is being prepared.
+		struck := own || d.host == got.Host && (d.victim == "" || strings.HasPrefix(d.victim, "trial:"))
+		since, explains := r.since, false
+		switch got.Cause {
+		case signals.CauseSessionClosed:
+			explains = own && d.kind == "terminate a session"
+		case signals.CauseSandboxLost:
+			explains = struck && d.kind != "terminate a session"
+		case signals.CauseBackendUnavailable:
+			since, explains = got.SubmittedAt, struck
+		case signals.CauseProfileHalted:
+			// A halt holds on every host, and can come a while after its cause if the server is interrupted too.
+			since, explains = got.SubmittedAt.Add(-30*time.Second), d.kind != "terminate a session"
+		}
+		if explains && d.from.Before(*got.FinishedAt) && d.to.After(since) {
+			return d.kind
+		}
+	}
+	return ""
+}
+
+func (c *chaos) auditLeaks(ctx context.Context) {
+	testenv.Eventually(c.t, "every session is closed", func() bool {
+		sessions, err := c.operator.Sessions(ctx, false, 1000)
+		for _, s := range sessions {
+			_, _ = c.operator.CloseSession(ctx, s.Name)
+		}
+		return err == nil && len(sessions) == 0
+	})
+	for _, host := range c.hosts {
+		host.awaitNoContainers()
+		volumes, err := testenv.Docker(host.engine, "volume", "ls", "--quiet")
+		require.NoError(c.t, err)
+		for _, volume := range strings.Fields(volumes) {
+			assert.True(c.t, strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left", volume)
+		}
+	}
+}
+
+// awaitReceipts returns the status in each of each block's receipts, once every block has one and the chain verifies.
+func (c *chaos) awaitReceipts(blocks map[string]signals.Block) (statuses map[string][]signals.Status) {
+	testenv.Eventually(c.t, "every block has a receipt", func() bool {
+		statuses = map[string][]signals.Status{}
+		for _, receipt := range jsonLines[audit.Receipt](c.t, c.cli("audit", "log", "--all", "--json")) {
+			statuses[receipt.ID] = append(statuses[receipt.ID], receipt.Status)
+		}
+		return len(statuses) >= len(blocks)
+	})
+	c.cli("audit", "verify")
+	return statuses
+}

@@ -50,7 +50,7 @@ type Config struct {
 }
 
 // Run runs blocks on this host, for a server in front of a Temporal cluster, until ctx ends or the host has drained.
-// Blocks that are running then go on in their sandboxes, and the next Run on the same data directory collects them.
+// Blocks that are running are left alone. The next Run on the same data directory collects them, if their backend can resume a sandbox.
 func Run(ctx context.Context, c Config) (err error) {
 	o, err := c.load()
 	defer func() {

@@ -49,15 +49,17 @@ func readFences(reply string, languages []string) (run, leftOut []Fence, err err
 	blockParsers = slices.DeleteFunc(blockParsers, func(p util.PrioritizedValue) bool {
 		return p.Value == parser.NewHTMLBlockParser()
 	})
-	var tooDeepAt int
+	var nesting nestingState
 	for i, p := range blockParsers {
 		if p.Value == parser.NewBlockquoteParser() || p.Value == parser.NewListParser() {
-			blockParsers[i].Value = depthLimit{p.Value.(parser.BlockParser), &tooDeepAt}
+			blockParsers[i].Value = depthLimit{p.Value.(parser.BlockParser), &nesting}
 		}
 	}
 	parser.NewParser(parser.WithBlockParsers(blockParsers...)).Parse(text.NewReader(src))
-	if tooDeepAt > 0 {
-		return nil, nil, fmt.Errorf("line %d has quotes or lists nested more than %d deep, so nothing was submitted: flatten the reply", tooDeepAt, maxNesting)
+	if nesting.lines > maxNestedLines {
+		return nil, nil, fmt.Errorf("the reply has more than %d lines inside quotes or lists, counting each once for every level, so nothing was submitted: flatten the reply", maxNestedLines)
+	} else if nesting.tooDeepAt > 0 {
+		return nil, nil, fmt.Errorf("line %d has quotes or lists nested more than %d deep, so nothing was submitted: flatten the reply", nesting.tooDeepAt, maxNesting)
 	}
 
 	for _, opened := range watcher.opened {
@@ -94,15 +96,30 @@ func tag(node *ast.FencedCodeBlock, src []byte) string {
 // maxNesting bounds quotes and lists inside each other. Parsing a line takes time in proportion to its length times its depth.
 const maxNesting = 20
 
-// depthLimit is goldmark's parser of quotes or lists, made to open none past maxNesting.
+// maxNestedLines bounds the sum of all lines' depths, since the parser keeps a record of each, even for an empty line.
+const maxNestedLines = 200_000
+
+type nestingState struct {
+	// tooDeepAt is the first line that goes deeper than maxNesting.
+	tooDeepAt int
+	lines     int
+}
+
+// depthLimit is goldmark's parser of quotes or lists, made to keep within those two limits.
 type depthLimit struct {
 	parser.BlockParser
-	// exceededAt is set to the first line that goes deeper.
-	exceededAt *int
+	*nestingState
+}
+
+func (d depthLimit) Continue(node ast.Node, reader text.Reader, pc parser.Context) parser.State {
+	if d.lines++; d.lines > maxNestedLines {
+		return parser.Close
+	}
+	return d.BlockParser.Continue(node, reader, pc)
 }
 
 func (d depthLimit) Open(parent ast.Node, reader text.Reader, pc parser.Context) (ast.Node, parser.State) {
-	if *d.exceededAt > 0 {
+	if d.tooDeepAt > 0 || d.lines > maxNestedLines {
 		return nil, parser.NoChildren
 	}
 	line, _ := reader.Position()
@@ -114,7 +131,7 @@ func (d depthLimit) Open(parent ast.Node, reader text.Reader, pc parser.Context)
 		}
 	}
 	if depth > maxNesting {
-		*d.exceededAt = line + 1
+		d.tooDeepAt = line + 1
 	}
 	return node, state
 }

@@ -97,6 +97,10 @@ func TestNestingIsLimited(t *testing.T) {
 		_, _, err := ReadReply("text\n\n"+strings.Repeat(marker, 1<<18)+"x\n\n"+ticks("Fsh\nls\nF"), languages)
 		require.ErrorContains(t, err, "line 3 has quotes or lists nested more than 20 deep", marker)
 	}
+	for _, line := range []string{"\n", "lazy\n", strings.Repeat("  ", 19) + "x\n"} {
+		_, _, err := ReadReply(strings.Repeat("- ", 19)+"x\n"+strings.Repeat(line, 1<<18)+ticks("Fsh\nls\nF"), languages)
+		require.ErrorContains(t, err, "more than 200000 lines inside quotes or lists", line)
+	}
 	quote := strings.Repeat("> ", maxNesting)
 	blocks, _, err := ReadReply(ticks(quote+"Fsh\n"+quote+"ls\n"+quote+"F\n\nFsh\n"+strings.Repeat(">", 100)+"\nF"), languages)
 	require.NoError(t, err)

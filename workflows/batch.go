@@ -32,6 +32,8 @@ func (b *block) awaitBatch(ctx workflow.Context) *payload.Result {
 	if b.Position == b.BatchSize {
 		b.notify(ctx, 1, true)
 	}
+	b.Reason = "it waits for the rest of its batch to arrive"
+	defer func() { b.Reason = "" }()
 	incomplete := payload.Unrun(signals.Invalid, signals.CauseBatchIncomplete, "its batch of %d blocks did not arrive whole or was cancelled, so nobody was asked: submit the batch again, with a new key if it had one", b.BatchSize)
 	notices := workflow.GetSignalChannel(ctx, payload.BatchSignal)
 	for {

@@ -60,7 +60,8 @@ func (b *block) takeDenials(ctx workflow.Context) {
 
 func (b *block) takeApprovals(ctx workflow.Context) {
 	if d := b.takeDecisions(ctx, signals.Approve); d != nil && b.approval == nil {
-		b.approval = d
+		b.approval, b.warning = d, ""
+		b.Hints = b.hints()
 		b.decidedBy(*d)
 	}
 }

@@ -113,6 +113,9 @@ func (a *app) submitCommand() *cobra.Command {
 				return err
 			}
 			blocks, err := c.Submit(ctx, s.Request)
+			if ctx.Err() != nil && len(blocks) == 0 && len(s.Blocks) > 1 {
+				note("Interrupted before the whole batch was submitted, so none of it can be approved.")
+			}
 			printErr := printRows(a, blocks, "", "ID STATUS DIGEST", func(b signals.Block) []string { return []string{b.ID, string(b.Status), shortDigest(b)} })
 			for _, b := range blocks {
 				a.printReason(b)

@@ -196,4 +196,12 @@ func TestABatchIsAdmittedAsAWholeAndInOrder(t *testing.T) {
 	require.NoError(t, d.submit("x-2", member(2, 3, "x")))
 	require.NoError(t, d.submit("x-3", member(3, 3, "x-2")))
 	assert.Len(t, d.workflows, 3)
+
+	d.MaxPending = 10
+	require.NoError(t, d.submit("z", member(1, 2, "")))
+	for _, id := range []string{"x", "z"} {
+		d.workflows[id].SearchAttributes.IndexedFields[signals.AttrStatus] = temporal.Payload(signals.Invalid)
+	}
+	require.ErrorContains(t, d.submit("z-2", member(2, 2, "z")), "was cut short and has ended")
+	require.NoError(t, d.submit("x-2", member(2, 3, "x")), "a whole batch may be repeated")
 }

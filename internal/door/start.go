@@ -141,10 +141,18 @@ func (c call) checkBatch(ctx context.Context, id string, s signals.Submission) e
 	earlier, err := c.find(ctx, &commonpb.WorkflowExecution{WorkflowId: s.After})
 	if err == nil && !c.owns(earlier) {
 		return temporal.NotFound(s.After)
-	} else if err == nil && temporal.Memo[payload.Summary](earlier).BatchSize != s.BatchSize {
+	} else if err != nil {
+		return err
+	} else if temporal.Memo[payload.Summary](earlier).BatchSize != s.BatchSize {
 		return c.admit(ctx, 1) // it was not counted with the block before it
 	}
-	return err
+	// Until its batch is whole, a block ends only if it has given up waiting, or was cancelled.
+	if temporal.Entry(earlier).Status.Finished() {
+		if _, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id}); status.Code(err) == codes.NotFound {
+			return conflict("the batch %s was cut short and has ended, so nothing of it will run: submit it again with a new key", first)
+		}
+	}
+	return nil
 }
 
 // startNew starts a block's workflow, having first made sure that it will get a receipt.

@@ -89,7 +89,7 @@ func (a *app) auditCommand() *cobra.Command {
 	}))
 	export.Flags().StringVar(&run, "run", "", "the run of a workflow that was reset (default: its first)")
 
-	prune := command("prune --until TIME", "Remove the kept code and output of old blocks. Their receipts stay", 0, 0, a.withRecords(func(ctx context.Context, r records, _ []string) error {
+	prune := command("prune --until TIME", "Remove the kept code and output of old blocks. Their receipts stay, and so does Temporal's copy until its retention ends", 0, 0, a.withRecords(func(ctx context.Context, r records, _ []string) error {
 		before, err := audit.ParseTime(until)
 		if err != nil || before.IsZero() {
 			return cmp.Or(err, errors.New("--until is needed, such as 2026-03-01 or 400d"))

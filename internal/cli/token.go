@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -72,7 +73,7 @@ func (a *app) tokenCommand() *cobra.Command {
 	var overlapText string
 	rotate := command("rotate NAME", "Replace a token, keeping its name and roles", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) (err error) {
 		var overlap time.Duration
-		if overlapText != "" {
+		if !slices.Contains([]string{"", "0", "0s"}, overlapText) {
 			if overlap, err = config.ParseDuration(overlapText); err != nil || overlap > maxOverlap {
 				return errors.New("--overlap must be a duration of at most 30d, such as 1h")
 			}
@@ -96,6 +97,6 @@ func (a *app) tokenCommand() *cobra.Command {
 			if err := store.Revoke(args[0]); err != nil {
 				return err
 			}
-			return a.print(map[string]any{"name": args[0], "revoked": true}, "Revoked %s. Its blocks that have not started are skipped, and its approvals of such blocks are withdrawn.", args[0])
+			return a.print(map[string]any{"name": args[0], "revoked": true}, "Revoked %s. Among blocks that have not started, any that it submitted will be skipped, and any that it approved will need a new approval.", args[0])
 		})))
 }

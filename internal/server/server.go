@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/server/httpserver"
 	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/worker"
 )
 
@@ -118,7 +120,7 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 		Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log,
 		MaxPending: o.Config.MaxPending, Records: recorder, Tokens: store, Dir: o.Dir,
 	}
-	if err := s.startRecorder(recorder, o.Dir); err != nil {
+	if err := s.startRecorder(ctx, recorder, o.Dir); err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
@@ -160,7 +162,13 @@ func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signa
 	return hosts, nil
 }
 
-func (s *Server) startRecorder(recorder *audit.Recorder, dir datadir.Dir) (err error) {
+func (s *Server) startRecorder(ctx context.Context, recorder *audit.Recorder, dir datadir.Dir) (err error) {
+	if lost := checkReceiptsKept(dir); lost != nil {
+		alert := signals.Alert{ID: fmt.Sprintf("audit.lost.%d", time.Now().Unix()), Kind: signals.AlertStorage, Message: lost.Error()}
+		if err := recorder.Alert(ctx, alert); err != nil {
+			return err
+		}
+	}
 	if recorder.Store, err = audit.OpenStore(dir.Path(audit.StoreFile)); err != nil {
 		return err
 	}
@@ -171,5 +179,5 @@ func (s *Server) startRecorder(recorder *audit.Recorder, dir datadir.Dir) (err e
 		return recorder.Store.Close()
 	})
 	s.inBackground(recorder.Run)
-	return nil
+	return datadir.WriteFile(dir.Path(receiptsMark), nil)
 }

@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"slices"
 
 	"github.com/countersign/countersign/internal/audit"
@@ -13,9 +15,22 @@ import (
 
 // CheckStorage reads all of a data directory's databases, which may be in use, and lists what is wrong with them or with its disk.
 func CheckStorage(ctx context.Context, dir datadir.Dir) []error {
-	problems := []error{dir.CheckSpace()}
+	problems := []error{dir.CheckSpace(), checkReceiptsKept(dir)}
 	for _, path := range append(embedded.Databases(dir.Path(embedded.Folder)), dir.Path(ledger.File), dir.Path(audit.StoreFile)) {
 		problems = append(problems, sqlitedb.Check(ctx, path))
 	}
 	return slices.DeleteFunc(problems, func(err error) bool { return err == nil })
+}
+
+// receiptsMark is an empty file that is made once the audit store has been.
+const receiptsMark = "audit.exists"
+
+// checkReceiptsKept returns an error if the audit store has been deleted or emptied.
+func checkReceiptsKept(dir datadir.Dir) error {
+	path := dir.Path(audit.StoreFile)
+	_, markErr := os.Stat(dir.Path(receiptsMark))
+	if info, err := os.Stat(path); markErr == nil && (err != nil || info.Size() == 0) {
+		return fmt.Errorf("%s was deleted or emptied, so a start makes new receipts from the histories that Temporal still has: to get the old ones back, restore a backup", path)
+	}
+	return nil
 }

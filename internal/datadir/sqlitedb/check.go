@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -36,7 +37,18 @@ func Explain(path string, err error) error {
 }
 
 func damaged(path, how string) error {
-	return fmt.Errorf("%s %w (%.200s): stop the server, keep a copy of the data directory, and put back a backup with `countersign restore`", path, ErrDamaged, how)
+	return fmt.Errorf("%s %w (%.200s): stop the server, keep a copy of the data directory, and put back a backup with `countersign restore`", path, ErrDamaged, strings.Join(strings.Fields(how), " "))
+}
+
+// checkLength finds a file that was cut short within its last page, which SQLite reads as if it ended in zeros.
+func checkLength(path string) error {
+	const pageSize = 4096
+	info, err := os.Stat(path)
+	// While there is a write-ahead log, that may have the rest of the page.
+	if log, logErr := os.Stat(path + "-wal"); err == nil && info.Size()%pageSize != 0 && (logErr != nil || log.Size() == 0) {
+		return damaged(path, "it is cut short")
+	}
+	return nil
 }
 
 // Check reads a whole database, which may be in use, and says what is wrong with it. One that does not exist is fine.
@@ -48,6 +60,8 @@ func Check(ctx context.Context, path string) error {
 		return err
 	} else if info.Size() == 0 {
 		return damaged(path, "it is empty")
+	} else if err := checkLength(path); err != nil {
+		return err
 	}
 	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?mode=rw&_pragma=busy_timeout(10000)&_pragma=query_only(1)")
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 type source struct {
 	// pinned holds the snapshot. Its own view never changes, so watcher looks for commits.
 	pinned, watcher *sql.Conn
-	target          string
+	path, target    string
 }
 
 // CopyAll copies databases that may be in use. targets maps each database's path to the path of its copy. All the
@@ -29,10 +28,10 @@ func CopyAll(ctx context.Context, targets map[string]string) error {
 			return err
 		}
 		defer db.Close()
-		s := source{target: target}
+		s := source{path: path, target: target}
 		for _, conn := range []**sql.Conn{&s.pinned, &s.watcher} {
 			if *conn, err = db.Conn(ctx); err != nil {
-				return fmt.Errorf("open %s: %w", path, err)
+				return Explain(path, err)
 			}
 			defer (*conn).Close()
 		}
@@ -52,7 +51,7 @@ func CopyAll(ctx context.Context, targets map[string]string) error {
 	}
 	for _, s := range sources {
 		if err := s.pinned.Raw(s.copy); err != nil {
-			return err
+			return Explain(s.path, err)
 		}
 	}
 	return nil
@@ -63,14 +62,14 @@ func takeSnapshots(ctx context.Context, sources []source) (unchanged bool, err e
 	versions := func() []int64 {
 		found := make([]int64, len(sources))
 		for i, s := range sources {
-			err = cmp.Or(err, s.watcher.QueryRowContext(ctx, "PRAGMA data_version").Scan(&found[i]))
+			err = cmp.Or(err, Explain(s.path, s.watcher.QueryRowContext(ctx, "PRAGMA data_version").Scan(&found[i])))
 		}
 		return found
 	}
 	onEach := func(statement string) {
 		for _, s := range sources {
 			_, execErr := s.pinned.ExecContext(ctx, statement)
-			err = cmp.Or(err, execErr)
+			err = cmp.Or(err, Explain(s.path, execErr))
 		}
 	}
 	before := versions()

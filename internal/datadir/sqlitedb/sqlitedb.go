@@ -24,6 +24,9 @@ func Open(path string, migrations []string) (*sql.DB, error) {
 	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
 		f.Close()
 	}
+	if err := checkLength(path); err != nil {
+		return nil, err
+	}
 	// Full sync: with less, a power cut could forget that a block was started.
 	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate")
 	if err != nil {

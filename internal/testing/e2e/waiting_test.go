@@ -134,15 +134,25 @@ func TestDoctorNamesADamagedDatabase(t *testing.T) {
 	for _, file := range []string{audit.StoreFile, ledger.File} {
 		whole, err := os.ReadFile(w.dir.Path(file))
 		require.NoError(t, err)
-		require.NoError(t, os.Truncate(w.dir.Path(file), 5000))
-		for _, command := range [][]string{{"doctor"}, {"serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0"}} {
-			output, err := w.command(command...).CombinedOutput()
-			require.Error(t, err)
-			assert.Regexp(t, file+" is damaged .*countersign restore", string(output))
+		commands := [][]string{{"doctor"}, {"serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0"}, {"backup", filepath.Join(t.TempDir(), "backup")}}
+		for length, commands := range map[int][][]string{8192: commands, len(whole) - 900: commands[:2]} {
+			require.NoError(t, os.WriteFile(w.dir.Path(file), whole[:length], 0o600))
+			for _, command := range commands {
+				output, err := w.command(command...).CombinedOutput()
+				require.Error(t, err)
+				assert.Regexp(t, file+" is damaged .*countersign restore", string(output))
+			}
 		}
 		require.NoError(t, os.WriteFile(w.dir.Path(file), whole, 0o600))
 	}
 	w.cli("doctor")
+
+	require.NoError(t, os.Remove(w.dir.Path(audit.StoreFile)))
+	output, err := w.command("doctor").CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(output), "audit.db was deleted or emptied")
+	w.start()
+	testenv.Eventually(t, "an alert says so", func() bool { return strings.Contains(w.cli("alerts", "--json"), "audit.db was deleted or emptied") })
 }
 
 func TestAStaleImageEndsOneBlockAndHaltsNothing(t *testing.T) {

@@ -8,6 +8,7 @@ package door
 
 import (
 	"context"
+	"errors"
 	"path"
 	"slices"
 
@@ -26,6 +27,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
@@ -110,6 +112,8 @@ func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ 
 	}
 	if full := d.Dir.CheckSpace(); full != nil {
 		return status.Error(codes.Unavailable, full.Error())
+	} else if errors.Is(err, sqlitedb.ErrUnavailable) {
+		return status.Error(codes.Unavailable, err.Error())
 	} else if s.Code() == codes.Unavailable || s.Code() == codes.DeadlineExceeded {
 		return status.Errorf(s.Code(), "Temporal or its database does not answer (%s): try again, and see `countersign doctor` if that goes on", s.Message())
 	}

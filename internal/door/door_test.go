@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/json"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
@@ -35,6 +37,8 @@ type upstream struct {
 	Records
 	workflows map[string]*workflowpb.WorkflowExecutionInfo
 	written   any
+	// storeErr is the error of writing a record.
+	storeErr error
 }
 
 func (u *upstream) Invoke(_ context.Context, _ string, request, reply any, _ ...grpc.CallOption) error {
@@ -59,7 +63,7 @@ func (u *upstream) Invoke(_ context.Context, _ string, request, reply any, _ ...
 	return nil
 }
 
-func (u *upstream) Expect(context.Context, string, string) (bool, error) { return false, nil }
+func (u *upstream) Expect(context.Context, string, string) (bool, error) { return false, u.storeErr }
 func (u *upstream) Unfinished(context.Context, string, int) (int, error) {
 	return len(u.workflows), nil
 }
@@ -204,4 +208,17 @@ func TestABatchIsAdmittedAsAWholeAndInOrder(t *testing.T) {
 	}
 	require.ErrorContains(t, d.submit("z-2", member(2, 2, "z")), "was cut short and has ended")
 	require.NoError(t, d.submit("x-2", member(2, 3, "x")), "a whole batch may be repeated")
+}
+
+func TestADiskThatWasFullForAMomentIsWorthAnotherTry(t *testing.T) {
+	d := newDoorTest(t)
+	path := filepath.Join(t.TempDir(), "audit.db")
+	db, err := sqlitedb.Open(path, nil)
+	require.NoError(t, err)
+	defer db.Close()
+	_, err = db.Exec(`PRAGMA max_page_count = 1; CREATE TABLE t (c)`)
+	d.storeErr = sqlitedb.Explain(path, err)
+	err = d.submit("b", signals.Submission{Language: "sh", Code: "true"})
+	assert.Equal(t, codes.Unavailable, status.Code(err))
+	assert.ErrorContains(t, err, "disk is full")
 }

@@ -1,6 +1,7 @@
 package sqlitedb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -19,6 +20,9 @@ import (
 // ErrDamaged means that a file is not a whole database.
 var ErrDamaged = errors.New("is damaged")
 
+// ErrUnavailable means that a database cannot be used just now, as when its disk is full.
+var ErrUnavailable = errors.New("cannot be written to just now")
+
 // Explain names the file in a database's error and, for a full disk or a damaged file, the way out.
 func Explain(path string, err error) error {
 	failure, ok := errors.AsType[*sqlite.Error](err)
@@ -28,10 +32,9 @@ func Explain(path string, err error) error {
 	switch failure.Code() & 0xff { // without the extended code
 	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB:
 		return damaged(path, err.Error())
-	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN:
-		if full := datadir.Dir(filepath.Dir(path)).CheckSpace(); full != nil {
-			return full
-		}
+	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY:
+		// The disk may have room again by now.
+		return fmt.Errorf("%s %w: %w", path, ErrUnavailable, cmp.Or(datadir.Dir(filepath.Dir(path)).CheckSpace(), err))
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }

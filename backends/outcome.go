@@ -20,6 +20,8 @@ type (
 	Chunk = outcome.Chunk
 	// File is a file in a workspace, with its Name, Size and SHA256 in hexadecimal.
 	File = outcome.File
+	// Folder sums up the files that a block wrote in a bulky folder. Outcome.ListFiles decides which those are.
+	Folder = outcome.Folder
 	// Connection counts the connections that a block made to one allowed Destination, at one Address.
 	Connection = outcome.Connection
 )

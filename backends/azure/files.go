@@ -64,8 +64,14 @@ func (s *sandbox) upload(ctx context.Context, name string, size int64, contents 
 }
 
 func (s *sandbox) Get(ctx context.Context, name string) (io.ReadCloser, int64, error) {
+	return s.fetchStaged(ctx, wrapperRequest{Op: "stage", Filename: name})
+}
+
+// fetchStaged has the wrapper stage a file, and opens that.
+func (s *sandbox) fetchStaged(ctx context.Context, staging wrapperRequest) (io.ReadCloser, int64, error) {
 	staged := stagingPrefix + rand.Text()
-	r, err := s.callWrapper(ctx, wrapperRequest{Op: "stage", Staged: staged, Filename: name, Size: maxFile})
+	staging.Staged, staging.Size = staged, maxFile
+	r, err := s.callWrapper(ctx, staging)
 	if err == nil && (r.Size < 0 || r.Size > maxFile) {
 		err = errGarbled
 	}

@@ -144,6 +144,9 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 	if len(o.Files) == 0 {
 		o.Files = nil
 	}
+	if len(o.Folders) == 0 {
+		o.Folders = nil
+	}
 	return o, nil
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/tree"
 )
 
 const (
@@ -46,6 +47,9 @@ type wrapperRequest struct {
 	Filename string            `json:"filename,omitempty"`
 	Staged   string            `json:"staged,omitempty"`
 	Size     int64             `json:"size"`
+	Names    []tree.Name       `json:"names,omitempty"`
+	Skip     int64             `json:"skip"`
+	Exact    bool              `json:"exact"`
 
 	// sent is passed to execute.
 	sent func()
@@ -56,6 +60,8 @@ type reply struct {
 	Failure string           `json:"failure"`
 	Outcome *outcome.Outcome `json:"outcome"`
 	Files   []outcome.File   `json:"files"`
+	Unpacks bool             `json:"unpacks"`
+	Entries []tree.Entry     `json:"entries"`
 	Size    int64            `json:"size"`
 }
 

@@ -125,7 +125,7 @@ func gpuRequests(gpus string) []container.DeviceRequest {
 func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 	p := b.profile
 	setup := protocol.Setup{
-		Workspace: workspaceDir, Scripts: scriptsDir,
+		Workspace: workspaceDir, Home: homeDir, Scripts: scriptsDir,
 		Writable: []string{workspaceDir, scriptsDir, homeDir, "/tmp", "/dev/shm"},
 		Watch:    !p.Unwatched, Proxy: len(p.Egress) > 0, Shared: spec.WorkDir != "",
 		Env: map[string]string{

@@ -20,6 +20,7 @@ var (
 	deletesFiles = regexp.MustCompile(`\b(?:os\.(?:remove|removedirs)|rmtree|unlink|rmdir)\s*\(|\s-delete\b|` +
 		command(`rm|rmdir|shred|unlink`))
 	installsPackages = regexp.MustCompile(`\b(?:pip3?|conda|apt|apt-get|npm|uv)["',\s]+(?:-\S+\s+)*(?:install|add)\b`)
+	namesStartup     = regexp.MustCompile(`\b(?:user|site)customize\b|\bgetusersitepackages\b|\bUSER_SITE\b|site-packages/\S*\.pth\b`)
 	runsText         = regexp.MustCompile(`(?:^|[^.\w])(?:exec|eval)\s*[("'$]|\b(?:marshal|pickle)\.loads\b|\|\s*(?:ba)?sh\b|\|\s*python3?\b`)
 	decodesText      = regexp.MustCompile(`\b(?:b(?:16|32|64|85)decode|urlsafe_b64decode|a85decode|fromhex|unhexlify|decompress|codecs\.decode)\b|\bbase64\s+(?:-d|-D|--decode)|\bxxd\s+-r`)
 )
@@ -46,6 +47,7 @@ func Hints(code string, sandbox signals.Sandbox) []string {
 	add(startsProcesses.MatchString(code), "starts processes")
 	add(deletesFiles.MatchString(code), "deletes files")
 	add(installsPackages.MatchString(code), "installs packages")
+	add(namesStartup.MatchString(code), "may leave code that runs before later blocks")
 	if runsText.MatchString(code) {
 		decodes := decodesText.MatchString(code)
 		add(decodes, "decodes and runs text")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -193,18 +194,24 @@ func Rename(from, to string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// CheckSpace returns an error if the directory's disk is full.
-func (d Dir) CheckSpace() error {
-	const needed = 1 << 20
+// Free returns how many bytes can still be written to the directory's disk, or the largest number if that is not known.
+func (d Dir) Free() int64 {
 	var disk unix.Statfs_t
 	if unix.Statfs(string(d), &disk) != nil || disk.Blocks == 0 {
-		return nil //nolint:nilerr // nothing is known
+		return math.MaxInt64
+	} else if disk.Files > 0 && disk.Ffree == 0 {
+		return 0
 	}
 	free := disk.Bavail
 	if os.Geteuid() == 0 { // root may use the reserve
 		free = disk.Bfree
 	}
-	if free*uint64(disk.Bsize) < needed || disk.Files > 0 && disk.Ffree == 0 {
+	return int64(free * uint64(disk.Bsize))
+}
+
+// CheckSpace returns an error if the directory's disk is full.
+func (d Dir) CheckSpace() error {
+	if d.Free() < 1<<20 {
 		return fmt.Errorf("the disk that holds %s is full: free some space there, and all work will go on by itself", d)
 	}
 	return nil

@@ -19,7 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 )
 
-//go:embed agent/*.go main/*.go outcome/*.go protocol/*.go
+//go:embed agent/*.go main/*.go outcome/*.go protocol/*.go tree/*.go
 var source embed.FS
 
 const goMod = "module github.com/countersign/countersign\n\ngo 1.26\n"

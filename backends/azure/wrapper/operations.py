@@ -42,7 +42,7 @@ def perform(request: Json) -> Json:
         case "create":
             os.makedirs(root, exist_ok=True)
         case "check":
-            pass
+            return {"unpacks": True}
         case "start":
             return start(Block(request))
         case "watch":
@@ -60,6 +60,10 @@ def perform(request: Json) -> Json:
             workspace.place(root, request["staged"], request["filename"], request["size"])
         case "stage":
             return {"size": workspace.stage(root, request["staged"], request["filename"], request["size"])}
+        case "scan" | "pack" | "receive" | "unpack":
+            from . import checkpoint
+
+            return checkpoint.perform(request)
         case unknown:
             raise ValueError(f"no operation {unknown}")
     return {}

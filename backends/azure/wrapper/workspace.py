@@ -1,5 +1,6 @@
 """Lists and moves the workspace's files, following no link out of it."""
 
+import collections
 import contextlib
 import errno
 import hashlib
@@ -13,6 +14,7 @@ from . import Failure, Json
 # Files in transit through the service's file API have this prefix, and are never listed.
 STAGING = "countersign-staging-"
 MAX_FILES = 500
+MAX_FOLDERS = 20
 # A sparse file can be any size, and a cell's result must be ready before the service's time is up.
 MAX_HASHED = 1 << 30
 
@@ -82,10 +84,27 @@ def snapshot(root: str) -> Snapshot:
     return dict(sorted(found.items()))
 
 
+def sum_up(unlisted: list[Json], changed: list[Json]) -> list[Json]:
+    """Gives one line to each top folder that has files beyond the list's limit."""
+    names = dict.fromkeys(entry["name"].partition("/")[0] for entry in reversed(unlisted) if "/" in entry["name"])
+    folders = []
+    for name in list(names)[:MAX_FOLDERS]:
+        sizes = [entry["size"] for entry in changed if entry["name"].startswith(name + "/")]
+        folders.append({"name": name, "files": len(sizes), "size": sum(sizes)})
+    return folders
+
+
 def changes(root: str, before: Snapshot) -> Json:
     changed: list[Json] = [{"name": n, "size": s[0]} for n, s in snapshot(root).items() if before.get(n) != s]
+    # The fullest folders come last, so that bulky ones do not crowd out the rest.
+    counts = collections.Counter(entry["name"].partition("/")[0] for entry in changed)
+    changed.sort(key=lambda entry: counts[entry["name"].partition("/")[0]])
+    folders = sum_up(changed[MAX_FILES:], changed)
+    summed = {folder["name"] for folder in folders}
+    listed = [entry for entry in changed if entry["name"].partition("/")[0] not in summed][:MAX_FILES]
+    listed.sort(key=lambda entry: entry["name"])
     budget = MAX_HASHED
-    for entry in changed[:MAX_FILES]:
+    for entry in listed:
         if (left := entry["size"]) > budget:
             continue
         budget -= left
@@ -95,4 +114,4 @@ def changes(root: str, before: Snapshot) -> Json:
                 digest.update(data)
                 left -= len(data)
             entry["sha256"] = digest.hexdigest()
-    return {"files": changed[:MAX_FILES], "files_dropped": max(len(changed) - MAX_FILES, 0)}
+    return {"files": listed, "folders": folders, "files_dropped": len(changed) - len(listed)}

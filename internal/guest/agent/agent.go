@@ -32,6 +32,11 @@ type guest struct {
 	// startMu is held while a run or a prestarted process is being started.
 	startMu sync.Mutex
 
+	// indexMu guards the next two. The first index is the workspace's.
+	indexMu sync.Mutex
+	indexes []*index
+	scanned scan
+
 	mu sync.Mutex
 	// The next four fields are set once, by setUp.
 	setup     *protocol.Setup
@@ -138,6 +143,12 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
 	case protocol.OpList:
 		return g.listFiles()
+	case protocol.OpScan:
+		return withBody(f, g.scanFiles)
+	case protocol.OpPack:
+		return withBody(f, g.packFiles)
+	case protocol.OpUnpack:
+		return withBody(f, g.unpackFiles)
 	case protocol.OpOpen:
 		return withBody(f, g.openFile)
 	case protocol.OpCreate:

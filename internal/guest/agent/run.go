@@ -70,8 +70,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 
 	waiting := g.takePrestarted(s)
 	file, err := g.writeCode(s, code, waiting != nil)
-	before := g.snapshot()
-	delete(before, s.Filename) // so that the block's own named file is listed among the files that it made
+	before := g.beforeRun()
 
 	g.mu.Lock()
 	g.run = r
@@ -100,7 +99,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		outOfMemory := g.procs.oomKills() > oomKills
 		kernelLost := hadKernel && g.kernel() == 0
 		r.finalizeOutcome(outOfMemory, kernelLost)
-		r.outcome.Files, r.outcome.FilesDropped = g.changedFiles(before)
+		g.listChanges(&r.outcome, before, s.Filename)
 		g.lease.idle()
 		close(r.done)
 		g.prestart()
@@ -172,6 +171,12 @@ func (r *run) finalizeOutcome(outOfMemory, kernelLost bool) {
 	o.KernelLost = kernelLost
 	o.Output = r.capture.Output()
 	o.FinishedAt = time.Now().UTC()
+}
+
+func (r *run) hasEnded() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ended
 }
 
 func (r *run) finished() bool {

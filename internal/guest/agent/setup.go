@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/tree"
 )
 
 func (g *guest) setUp(s protocol.Setup) (any, error) {
@@ -19,6 +20,14 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	workspace, err := os.OpenRoot(s.Workspace)
 	if err != nil {
 		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // wrapping would tell the worker that a file it asked for is missing
+	}
+	g.indexes = []*index{{root: workspace, prefix: tree.Workspace}}
+	if s.Home != "" {
+		home, err := os.OpenRoot(s.Home)
+		if err != nil {
+			return nil, fmt.Errorf("open the home folder: %v", err) //nolint:errorlint // as above
+		}
+		g.indexes = append(g.indexes, &index{root: home, prefix: tree.Home})
 	}
 	if g.procs.inContainer {
 		if err := g.listen(s); err != nil {

@@ -34,6 +34,7 @@ type Outcome struct {
 	Output       Output       `json:"output"`
 	Files        []File       `json:"files,omitempty"`
 	FilesDropped int          `json:"files_dropped,omitempty"`
+	Folders      []Folder     `json:"folders,omitempty"`
 	Connections  []Connection `json:"connections,omitempty"`
 	StartedAt    time.Time    `json:"started_at"`
 	FinishedAt   time.Time    `json:"finished_at"`

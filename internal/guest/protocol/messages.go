@@ -20,6 +20,9 @@ const (
 	OpList   = "list"   // → []outcome.File
 	OpOpen   = "open"   // Handle with a Name → Handle
 	OpCreate = "create" // Handle with a Name → Handle
+	OpScan   = "scan"   // Scan → Handle of tree.Changes as JSON, or no handle if there are none
+	OpPack   = "pack"   // []tree.Name → Handle of those files' contents, one after another
+	OpUnpack = "unpack" // Unpack → Handle that takes a tar archive
 	OpAccept = "accept" // Block → Handle of a connection to the proxy
 	OpRead   = "read"   // Handle → data, which is empty at the end
 	OpWrite  = "write"  // Handle, and data
@@ -51,6 +54,8 @@ const (
 // Setup is sent once, before any block.
 type Setup struct {
 	Workspace string `json:"workspace"`
+	// Home is the folder that is kept with the workspace, if one is.
+	Home string `json:"home,omitempty"`
 	// Scripts is the folder for unnamed blocks and the helper module.
 	Scripts string `json:"scripts"`
 	// Env is each block's environment, over the image's PATH and other variables.
@@ -98,6 +103,16 @@ type Block struct {
 	Attempt    string              `json:"attempt,omitempty"`
 	From       [2]int64            `json:"from,omitzero"`
 	Connection *outcome.Connection `json:"connection,omitempty"`
+}
+
+// Scan asks what has changed since the scan with a token.
+type Scan struct {
+	Since string `json:"since,omitempty"`
+}
+
+// Unpack asks to put files in place. With Replace they take the place of all others, and keep their modes and times.
+type Unpack struct {
+	Replace bool `json:"replace,omitempty"`
 }
 
 // Handle is an open file or connection.

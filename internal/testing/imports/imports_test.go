@@ -62,7 +62,7 @@ func under(roots ...string) func(string) bool {
 }
 
 func TestImports(t *testing.T) {
-	guest := under("./internal/guest/main", "./internal/guest/agent", "./internal/guest/protocol", "./internal/guest/outcome")
+	guest := under("./internal/guest/main", "./internal/guest/agent", "./internal/guest/protocol", "./internal/guest/outcome", "./internal/guest/tree")
 	packages := list(t)
 	for _, rule := range []struct {
 		name          string

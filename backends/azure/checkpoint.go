@@ -1,0 +1,78 @@
+package azure
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+
+	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/workspace"
+)
+
+var _ workspace.Sandbox = (*sandbox)(nil)
+
+// pieceSize is how much of an archive passes through the service's file API at a time.
+const pieceSize = 16 << 20
+
+// Scan always lists everything, since the session keeps no earlier listing.
+func (s *sandbox) Scan(ctx context.Context, _ string) (tree.Changes, error) {
+	r, err := s.callWrapper(ctx, wrapperRequest{Op: "scan"})
+	return tree.Changes{Whole: true, Changed: r.Entries}, err
+}
+
+func (s *sandbox) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error) {
+	r, w := io.Pipe()
+	go func() {
+		var err error
+		for skip, size := int64(0), int64(maxFile); size == maxFile && err == nil; skip += size {
+			var piece io.ReadCloser
+			if piece, size, err = s.fetchStaged(ctx, wrapperRequest{Op: "pack", Names: names, Skip: skip}); err == nil {
+				_, err = io.Copy(w, piece)
+				piece.Close()
+			}
+		}
+		w.CloseWithError(err)
+	}()
+	return r, nil
+}
+
+// Unpack finds nothing to replace, since only a new session is asked to.
+func (s *sandbox) Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error {
+	// The first release's wrapper would fail only after the archive had been read.
+	if r, err := s.callWrapper(ctx, wrapperRequest{Op: "check"}); err != nil || !r.Unpacks {
+		return cmp.Or(err, errors.ErrUnsupported)
+	}
+	pieces := pieceWriter{ctx, s, rand.Text()}
+	buffered := bufio.NewWriterSize(pieces, pieceSize)
+	writeErr := write(buffered)
+	err := buffered.Flush()
+	if err == nil {
+		// Even after a failure, so that every file that was written whole is in place.
+		_, err = s.callWrapper(ctx, wrapperRequest{Op: "unpack", Filename: pieces.archive, Exact: replace})
+	}
+	return cmp.Or(writeErr, err)
+}
+
+// pieceWriter adds to an archive in the session.
+type pieceWriter struct {
+	ctx     context.Context
+	sandbox *sandbox
+	archive string
+}
+
+func (w pieceWriter) Write(piece []byte) (int, error) {
+	staged := stagingPrefix + rand.Text()
+	err := w.sandbox.upload(w.ctx, staged, int64(len(piece)), bytes.NewReader(piece))
+	if err == nil {
+		_, err = w.sandbox.callWrapper(w.ctx, wrapperRequest{Op: "receive", Staged: staged, Filename: w.archive})
+	}
+	if err != nil {
+		w.sandbox.deleteStaged(w.ctx, staged)
+		return 0, err
+	}
+	return len(piece), nil
+}

@@ -1,0 +1,191 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/tree"
+)
+
+// scan is what the worker was last told of the sandbox's files.
+type scan struct {
+	token   string
+	entries []map[tree.Name]tree.Entry
+}
+
+// scanFiles answers OpScan. The answer is a handle on the changes, or no handle if there are none.
+func (g *guest) scanFiles(request protocol.Scan) (any, error) {
+	g.indexMu.Lock()
+	defer g.indexMu.Unlock()
+	changes := tree.Changes{Token: rand.Text(), Whole: request.Since == "" || request.Since != g.scanned.token}
+	next := scan{changes.Token, make([]map[tree.Name]tree.Entry, len(g.indexes))}
+	for i, x := range g.indexes {
+		var last map[tree.Name]tree.Entry
+		if !changes.Whole {
+			last = g.scanned.entries[i]
+		}
+		if i == 0 && g.setup.Shared { // its files are on the host already
+			continue
+		}
+		now := make(map[tree.Name]tree.Entry, len(last))
+		err := x.entries(func(entry tree.Entry) {
+			if now[entry.Name] = entry; last[entry.Name] != entry {
+				entry.Name = tree.Name(x.prefix) + entry.Name
+				changes.Changed = append(changes.Changed, entry)
+			}
+		})
+		if x.current = x.current && g.procs.inContainer; err != nil {
+			return nil, errors.New(err.Error()) // wrapping could tell the worker that a file it asked for is missing
+		}
+		for name := range last {
+			if _, exists := now[name]; !exists {
+				changes.Removed = append(changes.Removed, tree.Name(x.prefix)+name)
+			}
+		}
+		next.entries[i] = now
+	}
+	if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {
+		return protocol.Handle{}, nil
+	}
+	g.scanned = next
+	return g.produce(func(w io.Writer) error { return json.NewEncoder(w).Encode(changes) })
+}
+
+// indexOf returns the folder that a name starts with, and the rest of the name.
+func (g *guest) indexOf(name tree.Name) (*index, string, error) {
+	for _, x := range g.indexes {
+		if rest, ok := strings.CutPrefix(string(name), x.prefix); ok {
+			return x, rest, nil
+		}
+	}
+	return nil, "", fmt.Errorf("%.300q is in no folder that is kept", name)
+}
+
+// packFiles answers OpPack with a handle on the files' contents, one after another.
+func (g *guest) packFiles(names []tree.Name) (any, error) {
+	return g.produce(func(w io.Writer) error {
+		for _, name := range names {
+			x, inside, err := g.indexOf(name)
+			if err != nil {
+				return err
+			}
+			g.indexMu.Lock()
+			f, err := x.open(inside)
+			size := x.nodes[inside].Size
+			g.indexMu.Unlock()
+			if err != nil {
+				return err
+			}
+			_, err = io.CopyN(w, f, size)
+			if f.Close(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// produced is a handle on what a function writes.
+type produced struct{ *io.PipeReader }
+
+// Read fills its buffer, since each call is a round trip.
+func (p produced) Read(buffer []byte) (int, error) {
+	n, err := io.ReadFull(p.PipeReader, buffer)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return n, err
+}
+
+func (produced) Write([]byte) (int, error) { return 0, errors.ErrUnsupported }
+func (produced) finish() error             { return nil }
+
+func (g *guest) produce(write func(io.Writer) error) (any, error) {
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(write(w)) }()
+	id, err := g.handles.add(produced{r})
+	return protocol.Handle{ID: id}, err
+}
+
+// unpacking is a handle that takes a tar archive.
+type unpacking struct {
+	*io.PipeWriter
+	done chan error
+}
+
+func (unpacking) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (u unpacking) finish() error {
+	u.PipeWriter.Close()
+	return <-u.done
+}
+
+func (u unpacking) Close() error { return u.CloseWithError(errors.New("the transfer was interrupted")) }
+
+// unpackFiles answers OpUnpack.
+func (g *guest) unpackFiles(request protocol.Unpack) (any, error) {
+	r, w := io.Pipe()
+	done := make(chan error, 1)
+	go func() {
+		err := g.unpack(r, request.Replace)
+		done <- err
+		if err == nil {
+			_, _ = io.Copy(io.Discard, r) // an archive may be padded
+		}
+		r.CloseWithError(err)
+		g.prestart()
+	}()
+	id, err := g.handles.add(unpacking{w, done})
+	return protocol.Handle{ID: id}, err
+}
+
+func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
+	// A prestarted process has already listed the folders, and would not see the new files.
+	g.startMu.Lock()
+	defer g.startMu.Unlock()
+	g.dropPrestarted()
+	defer g.mayHaveChanged()
+	placers := map[*index]*tree.Placer{}
+	for i, x := range g.indexes {
+		placers[x] = &tree.Placer{Root: x.root, Exact: replace}
+		if replace && (i > 0 || !g.setup.Shared) {
+			err = cmp.Or(err, empty(x.root))
+		}
+	}
+	err = cmp.Or(err, tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
+		x, inside, err := g.indexOf(entry.Name)
+		if err != nil {
+			return err
+		}
+		entry.Name = tree.Name(inside)
+		if err := placers[x].Place(entry, contents); err != nil {
+			refusal := toProtocolError(err)
+			refusal.Message = fmt.Sprintf("%.300q: %s", inside, refusal.Message)
+			return refusal
+		}
+		return nil
+	}))
+	for _, placer := range placers {
+		err = cmp.Or(err, placer.Finish())
+	}
+	return err
+}
+
+// empty removes all that a folder holds.
+func empty(root *os.Root) error {
+	grantOwnerAccess(root)
+	entries, err := os.ReadDir(root.Name())
+	for _, entry := range entries {
+		err = cmp.Or(err, root.RemoveAll(entry.Name()))
+	}
+	return err
+}

@@ -1,0 +1,172 @@
+package tree
+
+import (
+	"archive/tar"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// PartialPrefix starts the name of a file that is still being written.
+const PartialPrefix = ".countersign-partial-"
+
+// Header returns the entry as a tar archive has it.
+func (e Entry) Header() *tar.Header {
+	kinds := map[Kind]byte{File: tar.TypeReg, Folder: tar.TypeDir, Link: tar.TypeSymlink}
+	return &tar.Header{
+		Format: tar.FormatPAX, Typeflag: kinds[e.Kind], Name: string(e.Name), Linkname: string(e.Target),
+		Mode: int64(e.Mode), ModTime: time.Unix(0, e.Modified), Size: e.Size,
+	}
+}
+
+// Write writes entries as a tar archive. It calls open for each file's contents.
+func Write(w io.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error)) error {
+	archive := tar.NewWriter(w)
+	buffer := make([]byte, 256<<10)
+	for _, entry := range entries {
+		if err := archive.WriteHeader(entry.Header()); err != nil {
+			return err
+		}
+		if entry.Kind != File {
+			continue
+		}
+		contents, err := open(entry)
+		if err != nil {
+			return err
+		}
+		copied, err := io.CopyBuffer(archive, io.LimitReader(contents, entry.Size), buffer)
+		if err = cmp.Or(err, contents.Close()); err != nil {
+			return err
+		} else if copied < entry.Size {
+			return fmt.Errorf("%.300q changed while it was read", entry.Name)
+		}
+	}
+	return archive.Close()
+}
+
+// Read calls visit for each entry of a tar archive. It refuses a name that leads out, and any other kind of entry.
+func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error {
+	for archive := tar.NewReader(r); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+		entry := Entry{Name: Name(path.Clean(header.Name)), Mode: header.FileInfo().Mode().Perm(), Modified: header.ModTime.UnixNano()}
+		switch header.Typeflag {
+		case tar.TypeXGlobalHeader: // as "git archive" writes
+			continue
+		case tar.TypeReg:
+			entry.Kind, entry.Size = File, header.Size
+		case tar.TypeDir:
+			entry.Kind = Folder
+		case tar.TypeSymlink:
+			entry = Entry{Name: entry.Name, Kind: Link, Target: Name(header.Linkname)}
+		default:
+			return fmt.Errorf("%.300q is not a plain file, a folder or a symbolic link", header.Name)
+		}
+		if entry.Name == "." && entry.Kind == Folder {
+			continue
+		} else if !entry.Name.Valid() {
+			return fmt.Errorf("%.300q is not a relative name of at most %d bytes that stays inside the folder", header.Name, MaxName)
+		}
+		if err := visit(entry, archive); err != nil {
+			return err
+		}
+	}
+}
+
+// Placer puts entries under a folder. No name or link makes it write outside.
+type Placer struct {
+	Root *os.Root
+	// Exact keeps modes, times and every link, and needs a call to Finish. Otherwise only a file's executable bit is kept,
+	// and a link must stay inside.
+	Exact bool
+
+	folders []Entry
+	// parent is the folder that was last made sure of.
+	parent string
+}
+
+// Place puts one entry in place of any file or link of its name. A failure leaves the older one whole.
+func (p *Placer) Place(entry Entry, contents io.Reader) error {
+	name := string(entry.Name)
+	if entry.Kind == Folder {
+		p.folders = append(p.folders, entry)
+		return p.Root.MkdirAll(name, 0o755)
+	}
+	parent := path.Dir(name)
+	if parent != p.parent {
+		if err := p.Root.MkdirAll(parent, 0o755); err != nil {
+			return err
+		}
+		p.parent = parent
+	}
+	partial := path.Join(parent, PartialPrefix+rand.Text())
+	var err error
+	if entry.Kind == File {
+		err = p.write(partial, entry, contents)
+	} else if p.Exact || entry.StaysInside() && !p.hasLink(parent) {
+		err = p.Root.Symlink(string(entry.Target), partial)
+	} else {
+		return errors.New("it is a link that could lead out of the folder")
+	}
+	if err == nil {
+		err = p.Root.Rename(partial, name)
+	}
+	if err != nil {
+		_ = p.Root.Remove(partial) // it may never have been made
+	}
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EISDIR) {
+		return errors.New("a folder has that name")
+	}
+	return err
+}
+
+func (p *Placer) hasLink(dir string) bool {
+	for ; dir != "."; dir = path.Dir(dir) {
+		if info, err := p.Root.Lstat(dir); err != nil || !info.IsDir() {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Placer) write(name string, entry Entry, contents io.Reader) error {
+	mode := fs.FileMode(0o644)
+	if entry.Mode&0o100 != 0 {
+		mode = 0o755
+	}
+	f, err := p.Root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, contents)
+	if err = cmp.Or(err, f.Close()); err != nil || !p.Exact {
+		return err
+	}
+	return p.setModeAndTime(name, entry)
+}
+
+func (p *Placer) setModeAndTime(name string, entry Entry) error {
+	return cmp.Or(p.Root.Chtimes(name, time.Time{}, time.Unix(0, entry.Modified)), p.Root.Chmod(name, entry.Mode))
+}
+
+// Finish gives the folders their modes and times, now that nothing more will be put in them.
+func (p *Placer) Finish() (err error) {
+	for _, folder := range slices.Backward(p.folders) {
+		if p.Exact {
+			err = cmp.Or(err, p.setModeAndTime(string(folder.Name), folder))
+		}
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+// Package workspace keeps sandboxes' files on their host's disk, by content hash, so that they outlast any sandbox.
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/signals"
+)
+
+// Sandbox is a sandbox whose files can be kept. Each name starts with tree.Workspace or tree.Home. A sandbox that an
+// older release made returns errors.ErrUnsupported.
+type Sandbox interface {
+	// Scan says what has changed since the scan with that token, or else lists everything.
+	Scan(ctx context.Context, since string) (tree.Changes, error)
+	// Pack returns the contents of files that the last scan listed, one after another.
+	Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error)
+	// Unpack puts the entries of a tar archive in place. With replace, they take the place of everything that was there,
+	// and keep their modes and times.
+	Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error
+}
+
+// Entry is a file, folder or link, with whoever last changed its contents.
+type Entry struct {
+	tree.Entry
+	By *signals.Writer `json:"-"`
+}
+
+// Checkpoint is all of a sandbox's kept files at one moment. It never changes. The zero value is empty.
+type Checkpoint struct {
+	// ID is a hash of every entry's name, kind, mode, time and contents.
+	ID string
+	// Entries are in the order of their names.
+	Entries []Entry
+	// token names the sandbox's scan that gave it.
+	token string
+
+	startupOnce sync.Once
+	startup     []Entry
+}
+
+// Find returns the entry with a name.
+func (c *Checkpoint) Find(name tree.Name) (Entry, bool) {
+	at, found := slices.BinarySearchFunc(c.Entries, name, func(e Entry, name tree.Name) int { return cmp.Compare(e.Name, name) })
+	if !found {
+		return Entry{}, false
+	}
+	return c.Entries[at], true
+}
+
+var sha256Text = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// check refuses an entry that no honest scan gives, since on some backends a block could have forged it.
+func check(e tree.Entry) error {
+	kept := strings.HasPrefix(string(e.Name), tree.Workspace) || strings.HasPrefix(string(e.Name), tree.Home)
+	valid := kept && e.Name.Valid() && e.Mode == e.Mode.Perm() && len(e.Target) <= tree.MaxName
+	switch e.Kind {
+	case tree.File:
+		valid = valid && sha256Text.MatchString(e.SHA256) && e.Size >= 0 && e.Size < 1<<40
+	case tree.Folder, tree.Link:
+		valid = valid && e.SHA256 == "" && e.Size == 0
+	default:
+		valid = false
+	}
+	if !valid {
+		return fmt.Errorf("%.300q cannot be kept: its name is longer than %d bytes, or its entry is malformed", e.Name, tree.MaxName)
+	}
+	return nil
+}
+
+// Next scans a sandbox that had this checkpoint's files, and returns what it has now. Whatever has new contents is put down to by.
+func (c *Checkpoint) Next(ctx context.Context, sandbox Sandbox, by signals.Writer) (*Checkpoint, error) {
+	changes, err := sandbox.Scan(ctx, c.token)
+	if err != nil {
+		return nil, err
+	} else if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {
+		return c, nil
+	}
+	next := &Checkpoint{token: changes.Token}
+	replaced := map[tree.Name]bool{}
+	for _, name := range changes.Removed {
+		replaced[name] = true
+	}
+	for _, changed := range changes.Changed {
+		if err := check(changed); err != nil {
+			return nil, err
+		} else if replaced[changed.Name] {
+			continue
+		}
+		entry := Entry{changed, &by}
+		if old, ok := c.Find(changed.Name); ok && old.Kind == changed.Kind && old.SHA256 == changed.SHA256 && old.Target == changed.Target {
+			entry.By = old.By
+		}
+		next.Entries, replaced[changed.Name] = append(next.Entries, entry), true
+	}
+	for _, old := range c.Entries {
+		if !changes.Whole && !replaced[old.Name] {
+			next.Entries = append(next.Entries, old)
+		}
+	}
+	slices.SortFunc(next.Entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	next.ID = next.hash()
+	return next, nil
+}
+
+func (c *Checkpoint) hash() string {
+	h := sha256.New()
+	for _, e := range c.Entries {
+		fmt.Fprintf(h, "%s\x00%s\x00%o\x00%d\x00%s\x00%s\x00", e.Name, e.Kind, uint32(e.Mode), e.Modified, e.SHA256, e.Target)
+	}
+	return hex.EncodeToString(h.Sum(nil))
+}
+
+// Resolve follows a name in the workspace through its links. It returns backends.ErrNoFile, or backends.ErrRefused if one leads out.
+func (c *Checkpoint) Resolve(name string) (Entry, error) {
+	const mostLinks = 40
+	at, parts := ".", strings.Split(name, "/")
+	entry := Entry{Entry: tree.Entry{Kind: tree.Folder}}
+	for links := 0; len(parts) > 0; {
+		next := path.Join(at, parts[0])
+		parts = parts[1:]
+		found := true
+		if next == "." {
+			entry = Entry{Entry: tree.Entry{Kind: tree.Folder}}
+		} else {
+			entry, found = c.Find(tree.Name(tree.Workspace + next))
+		}
+		switch {
+		case next == ".." || path.IsAbs(string(entry.Target)) || links > mostLinks:
+			return Entry{}, fmt.Errorf("%w: it is a link that loops, or leads out of the workspace", backends.ErrRefused)
+		case !found:
+			return Entry{}, backends.ErrNoFile
+		case entry.Kind == tree.Link:
+			parts = append(strings.Split(string(entry.Target), "/"), parts...)
+			links++
+		default:
+			at = next
+		}
+	}
+	return entry, nil
+}
+
+// Startup returns the files that run before any block's own code.
+func (c *Checkpoint) Startup() []Entry {
+	c.startupOnce.Do(func() {
+		for _, e := range c.Entries {
+			folder, name, _ := strings.Cut(string(e.Name), "/")
+			if e.Kind != tree.Folder && code.RunsAtStartup(name, folder+"/" == tree.Home) {
+				c.startup = append(c.startup, e)
+			}
+		}
+	})
+	return c.startup
+}
+
+// Label is an entry's name as people see it: relative to the workspace, or starting with "~/".
+func (e Entry) Label() string {
+	name := strings.ToValidUTF8(string(e.Name), "\ufffd")
+	if rest, ok := strings.CutPrefix(name, tree.Home); ok {
+		return "~/" + rest
+	}
+	return strings.TrimPrefix(name, tree.Workspace)
+}

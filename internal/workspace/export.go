@@ -1,0 +1,56 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/countersign/countersign/internal/datadir"
+)
+
+// Export visits the files of a data directory's store, which may be in use, with their names in that directory.
+// Each checkpoint is whole, unless its session is closed or restarted meanwhile.
+func Export(dir datadir.Dir, visit func(name string, file *os.File) error) error {
+	keys, err := os.ReadDir(dir.Path(Folder))
+	for _, key := range keys {
+		err = cmp.Or(err, ignoreMissing(exportKey(dir, path.Join(Folder, key.Name()), visit)))
+	}
+	return ignoreMissing(err)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func exportKey(dir datadir.Dir, folder string, visit func(string, *os.File) error) error {
+	release, err := hold(dir.Path(folder))
+	if err != nil {
+		return err
+	}
+	defer release()
+	export := func(name string) error {
+		file, err := os.Open(dir.Path(folder, name))
+		if err != nil {
+			return ignoreMissing(err)
+		}
+		defer file.Close()
+		return visit(path.Join(folder, name), file)
+	}
+	// The manifest comes first, since all that it names is there by then, and is being held.
+	if err := export(manifestFile); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(dir.Path(folder))
+	for _, entry := range entries {
+		if err == nil && entry.Name() != manifestFile && !strings.HasPrefix(entry.Name(), ".") {
+			err = export(entry.Name())
+		}
+	}
+	return err
+}

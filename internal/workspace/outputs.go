@@ -1,0 +1,85 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/signals"
+)
+
+// The files that one block made are kept under a key of their own, for a set time.
+const (
+	outputsPrefix = "block+"
+	// expiryFile holds that time's end.
+	expiryFile = "until"
+)
+
+// KeepOutputs stores the files that a block made, which open takes from its sandbox.
+func (s *Store) KeepOutputs(block string, files []backends.File, until time.Time, open func(name string) (io.ReadCloser, error)) error {
+	key := outputsPrefix + block
+	defer s.measure(key)
+	files = slices.DeleteFunc(slices.Clone(files), func(f backends.File) bool { return !sha256Text.MatchString(f.SHA256) || f.Size < 0 || f.Size >= 1<<40 })
+	var size int64
+	for _, f := range files {
+		size += onDisk(f.Size)
+	}
+	if err := cmp.Or(s.reserve(key, size), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano)))); err != nil {
+		return err
+	}
+	w := newWriter(s.path(key))
+	for _, f := range files {
+		contents, err := open(f.Name)
+		if errors.Is(err, backends.ErrNoFile) || errors.Is(err, backends.ErrRefused) {
+			continue // it could not have been downloaded from the sandbox either
+		} else if err == nil {
+			err = cmp.Or(w.add(f.SHA256, f.Size, contents), contents.Close())
+		}
+		if err != nil {
+			return cmp.Or(fmt.Errorf("keep %.300q: %w", f.Name, err), w.wait())
+		}
+	}
+	return cmp.Or(w.wait(), syncPath(s.dir))
+}
+
+func (s *Store) expired(key string) bool {
+	text, err := os.ReadFile(s.path(key, expiryFile))
+	if err != nil { // it is only being made, or its process ended just then
+		info, statErr := os.Stat(s.path(key))
+		return errors.Is(err, fs.ErrNotExist) && (statErr != nil || time.Since(info.ModTime()) > time.Hour)
+	}
+	until, _ := time.Parse(time.RFC3339Nano, string(text)) // one that cannot be read has passed
+	return time.Now().After(until)
+}
+
+// Output opens a file that was kept for a block, or returns backends.ErrNoFile.
+func (s *Store) Output(block, hash string) (io.ReadCloser, int64, error) {
+	key := outputsPrefix + block
+	if signals.CheckName("block", block) != nil || !sha256Text.MatchString(hash) || s.expired(key) {
+		return nil, 0, backends.ErrNoFile
+	}
+	info, err := os.Stat(s.path(key, hash))
+	if err != nil {
+		return nil, 0, backends.ErrNoFile
+	}
+	contents, err := s.contents(key, hash, info.Size())
+	return contents, info.Size(), err
+}
+
+// Prune deletes the outputs whose time is up, and the checkpoints that are not wanted.
+func (s *Store) Prune(wanted func(key string) bool) (err error) {
+	for _, key := range s.Keys() {
+		if isOutputs := strings.HasPrefix(key, outputsPrefix); isOutputs && s.expired(key) || !isOutputs && !wanted(key) {
+			err = cmp.Or(err, s.Delete(key))
+		}
+	}
+	return err
+}

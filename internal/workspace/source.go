@@ -1,0 +1,161 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/tree"
+)
+
+// Source is a workspace that can be read, wherever its files are. Names are relative to it.
+type Source interface {
+	// Entries lists everything, in the order of the names.
+	Entries() ([]tree.Entry, error)
+	// Open opens a plain file, and follows no link out of the workspace. It may return backends.ErrNoFile or backends.ErrRefused.
+	Open(name string) (contents io.ReadCloser, size int64, err error)
+	Close()
+}
+
+var errNotPlain = fmt.Errorf("%w: it is not a plain file", backends.ErrRefused)
+
+// Source returns the workspace of a key's checkpoint.
+func (s *Store) Source(key string) (Source, error) {
+	release, err := hold(s.path(key))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	c, err := s.Load(key)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return stored{s, key, c, release}, nil
+}
+
+type stored struct {
+	store      *Store
+	key        string
+	checkpoint *Checkpoint
+	release    func()
+}
+
+func (s stored) Entries() ([]tree.Entry, error) { return s.checkpoint.Workspace(), nil }
+func (s stored) Close()                         { s.release() }
+
+func (s stored) Open(name string) (io.ReadCloser, int64, error) {
+	entry, err := s.checkpoint.Resolve(name)
+	if err != nil {
+		return nil, 0, err
+	} else if entry.Kind != tree.File {
+		return nil, 0, errNotPlain
+	}
+	contents, err := s.store.contents(s.key, entry.SHA256, entry.Size)
+	return contents, entry.Size, err
+}
+
+// Workspace returns the entries in the workspace, named relative to it.
+func (c *Checkpoint) Workspace() (entries []tree.Entry) {
+	for _, e := range c.Entries {
+		if name, ok := strings.CutPrefix(string(e.Name), tree.Workspace); ok {
+			e.Name = tree.Name(name)
+			entries = append(entries, e.Entry)
+		}
+	}
+	return entries
+}
+
+// HostFolder is a workspace that is a folder on this machine. One that does not exist is empty.
+type HostFolder string
+
+// Entries implements Source.
+func (h HostFolder) Entries() (entries []tree.Entry, err error) {
+	root, err := os.OpenRoot(string(h))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	err = tree.Walk(root, ".", func(name string, info fs.FileInfo) {
+		if entry, ok := tree.Describe(root, name, info); ok && !strings.HasPrefix(info.Name(), tree.PartialPrefix) {
+			entries = append(entries, entry)
+		}
+	})
+	tree.Sort(entries)
+	return entries, err
+}
+
+// Open implements Source.
+func (h HostFolder) Open(name string) (io.ReadCloser, int64, error) {
+	root, err := os.OpenRoot(string(h))
+	var f *os.File
+	if err == nil {
+		defer root.Close()
+		f, err = root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a named pipe would block
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, backends.ErrNoFile
+	} else if err != nil {
+		return nil, 0, fmt.Errorf("%w: %w", backends.ErrRefused, err)
+	}
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		f.Close()
+		return nil, 0, errNotPlain
+	}
+	return f, info.Size(), nil
+}
+
+// Close implements Source.
+func (HostFolder) Close() {}
+
+// Remote is a workspace that is reached through two calls.
+type Remote struct {
+	List func() ([]tree.Entry, error)
+	Get  func(name string) (io.ReadCloser, int64, error)
+}
+
+// Entries implements Source.
+func (r Remote) Entries() ([]tree.Entry, error) { return r.List() }
+
+// Open implements Source.
+func (r Remote) Open(name string) (io.ReadCloser, int64, error) { return r.Get(name) }
+
+// Close implements Source.
+func (Remote) Close() {}
+
+// Archive returns one of a source's folders, or "." for all, as a tar archive with names relative to that folder.
+// It closes the source when the archive ends.
+func Archive(source Source, folder string) (io.ReadCloser, error) {
+	all, err := source.Entries()
+	prefix := strings.TrimPrefix(folder+"/", "./")
+	var inside []tree.Entry
+	exists := folder == "."
+	for _, entry := range all {
+		name, ok := strings.CutPrefix(string(entry.Name), prefix)
+		exists = exists || ok || string(entry.Name) == folder && entry.Kind == tree.Folder
+		if entry.Name = tree.Name(name); ok {
+			inside = append(inside, entry)
+		}
+	}
+	if err != nil || !exists {
+		source.Close()
+		return nil, cmp.Or(err, backends.ErrNoFile)
+	}
+	r, w := io.Pipe()
+	go func() {
+		defer source.Close()
+		w.CloseWithError(tree.Write(w, inside, func(e tree.Entry) (io.ReadCloser, error) {
+			contents, _, err := source.Open(prefix + string(e.Name))
+			return contents, err
+		}))
+	}()
+	return r, nil
+}

@@ -1,0 +1,300 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/guest/tree"
+)
+
+// Folder is the store's name in the data directory.
+const Folder = "checkpoints"
+
+var (
+	// ErrFull means that the store has no room. Nothing was deleted to make any.
+	ErrFull = errors.New("the checkpoint store is full")
+	// ErrDamaged means that a checkpoint cannot be had back whole.
+	ErrDamaged = errors.New("its saved files are damaged or gone")
+)
+
+const (
+	// diskReserve is left free, so that checkpoints never keep the databases from being written.
+	diskReserve = 16 << 20
+	// maxCached bounds the entries that are held in memory.
+	maxCached = 200_000
+)
+
+// Store has one folder for each key, with that key's files named by their hashes. Keys share nothing, so no sandbox can
+// get another's file by naming its hash, and deleting a folder really deletes.
+//
+// Calls that write under one key must not overlap.
+type Store struct {
+	dir   string
+	quota int64
+
+	mu sync.Mutex
+	// sizes is what each key takes, with what is being written.
+	sizes  map[string]int64
+	cached map[string]*Checkpoint
+}
+
+// Open opens the store in a data directory.
+func Open(dir datadir.Dir, quota int64) (*Store, error) {
+	s := &Store{dir: dir.Path(Folder), quota: quota, sizes: map[string]int64{}, cached: map[string]*Checkpoint{}}
+	entries, err := os.ReadDir(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	for _, entry := range entries {
+		s.measure(entry.Name())
+	}
+	return s, err
+}
+
+func (s *Store) path(key string, name ...string) string {
+	return filepath.Join(append([]string{s.dir, key}, name...)...)
+}
+
+// onDisk is the room that a file takes.
+func onDisk(size int64) int64 { return (size + 4095) &^ 4095 }
+
+func (s *Store) measure(key string) {
+	var size int64
+	entries, err := os.ReadDir(s.path(key))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			size += onDisk(info.Size())
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sizes[key] = size; errors.Is(err, fs.ErrNotExist) {
+		delete(s.sizes, key)
+	}
+}
+
+// Keys lists the keys.
+func (s *Store) Keys() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.sizes))
+}
+
+// Used returns how many bytes the store takes.
+func (s *Store) Used() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.used()
+}
+
+func (s *Store) used() (total int64) {
+	for _, size := range s.sizes {
+		total += size
+	}
+	return total
+}
+
+// reserve counts bytes that are about to be written under a key, or returns ErrFull.
+func (s *Store) reserve(key string, size int64) error {
+	if err := os.MkdirAll(s.path(key), 0o700); err != nil {
+		return err
+	}
+	free := datadir.Dir(s.dir).Free()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sizes[key] += 0 // so that the folder is listed, even if it stays empty
+	if used := s.used(); size > 0 && used+size > s.quota {
+		return fmt.Errorf("%w (%s more is needed, and %s of %s is used): close some sessions, or raise checkpoint_quota", ErrFull, display.Bytes(size), display.Bytes(used), display.Bytes(s.quota))
+	} else if size > 0 && size+diskReserve > free {
+		return fmt.Errorf("%w (%s more is needed, and the disk of %s has %s free): free some room", ErrFull, display.Bytes(size), s.dir, display.Bytes(free))
+	}
+	s.sizes[key] += size
+	return nil
+}
+
+// Load returns the checkpoint under a key, or ErrDamaged.
+func (s *Store) Load(key string) (*Checkpoint, error) {
+	// Held throughout, so that an older checkpoint cannot be cached after a newer one.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.cached[key]; c != nil {
+		return c, nil
+	}
+	c, err := readManifest(s.path(key))
+	if err == nil {
+		s.cache(key, c)
+	}
+	return c, err
+}
+
+// cache remembers a checkpoint. The caller holds mu.
+func (s *Store) cache(key string, c *Checkpoint) {
+	s.cached[key] = c
+	total := 0
+	for other, cached := range s.cached {
+		if total += len(cached.Entries) + 100; total > maxCached && other != key {
+			delete(s.cached, other)
+		}
+	}
+}
+
+// Begin stores an empty checkpoint under a key.
+func (s *Store) Begin(key string) error {
+	empty := &Checkpoint{}
+	empty.ID = empty.hash()
+	return s.Save(context.Background(), key, nil, &Checkpoint{}, empty)
+}
+
+// Save stores a checkpoint in place of the last, with whatever contents it lacks from the sandbox. A failure leaves the last one whole.
+func (s *Store) Save(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
+	if next.ID != last.ID {
+		defer s.measure(key)
+		err := s.write(ctx, key, sandbox, last, next)
+		// After a failure too, which leaves contents that nothing names.
+		defer s.Collect(key)
+		if err != nil {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.cached, key) // the disk knows which checkpoint stands
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cache(key, next)
+	return nil
+}
+
+func (s *Store) write(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
+	stored := last.hashes()
+	var missing []tree.Entry
+	var size int64
+	for _, e := range next.Entries {
+		if e.Kind == tree.File && !stored[e.SHA256] {
+			stored[e.SHA256], missing, size = true, append(missing, e.Entry), size+onDisk(e.Size)
+		}
+	}
+	listing, err := encode(next)
+	if err = cmp.Or(err, s.reserve(key, size)); err != nil {
+		return err
+	}
+	w := newWriter(s.path(key))
+	for len(missing) > 0 && err == nil {
+		var batch []tree.Entry
+		batch, missing = nextBatch(missing)
+		err = fetch(ctx, sandbox, batch, w)
+	}
+	if err = cmp.Or(err, w.wait()); err != nil {
+		return err
+	}
+	return cmp.Or(datadir.WriteFile(s.path(key, manifestFile), listing), syncPath(s.dir))
+}
+
+func (c *Checkpoint) hashes() map[string]bool {
+	hashes := make(map[string]bool, len(c.Entries))
+	for _, e := range c.Entries {
+		hashes[e.SHA256] = true
+	}
+	return hashes
+}
+
+// nextBatch splits off as many files as one request can name.
+func nextBatch(files []tree.Entry) (batch, rest []tree.Entry) {
+	const mostNames = 32 << 10
+	count := 0
+	for size := 0; count < len(files) && size < mostNames; count++ {
+		size += len(files[count].Name)
+	}
+	return files[:count], files[count:]
+}
+
+func fetch(ctx context.Context, sandbox Sandbox, files []tree.Entry, w *writer) error {
+	names := make([]tree.Name, len(files))
+	for i, f := range files {
+		names[i] = f.Name
+	}
+	contents, err := sandbox.Pack(ctx, names)
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	for _, f := range files {
+		if err := w.add(f.SHA256, f.Size, contents); err != nil {
+			return fmt.Errorf("save %.300q: %w", f.Name, err)
+		}
+	}
+	return nil
+}
+
+// Collect removes the contents that a key's checkpoint no longer names. While they are held, it leaves them for a later call.
+func (s *Store) Collect(key string) {
+	release, err := lock(s.path(key), unix.LOCK_EX|unix.LOCK_NB)
+	if err != nil {
+		return
+	}
+	defer release()
+	c, err := s.Load(key)
+	if err != nil {
+		return
+	}
+	wanted := c.hashes()
+	entries, _ := os.ReadDir(s.path(key))
+	for _, entry := range entries {
+		if entry.Name() != manifestFile && !wanted[entry.Name()] {
+			_ = os.Remove(s.path(key, entry.Name())) // failing that, the next call does
+		}
+	}
+}
+
+// hold keeps the contents in a key's folder from being collected, in any process, until release is called.
+func hold(folder string) (release func(), err error) { return lock(folder, unix.LOCK_SH) }
+
+func lock(folder string, how int) (release func(), err error) {
+	f, err := os.Open(folder)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), how); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return func() { f.Close() }, nil
+}
+
+// Restore gives a new sandbox the files of a key's checkpoint.
+func (s *Store) Restore(ctx context.Context, key string, sandbox Sandbox) error {
+	c, err := s.Load(key)
+	if err != nil || len(c.Entries) == 0 {
+		return err
+	}
+	entries := make([]tree.Entry, len(c.Entries))
+	for i, e := range c.Entries {
+		entries[i] = e.Entry
+	}
+	return sandbox.Unpack(ctx, true, func(archive io.Writer) error {
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return s.contents(key, e.SHA256, e.Size) })
+	})
+}
+
+// Delete removes all that is kept under a key.
+func (s *Store) Delete(key string) error {
+	err := os.RemoveAll(s.path(key))
+	s.measure(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.cached, key)
+	return err
+}

@@ -50,12 +50,12 @@ func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payl
 	if in.Session == "" || eligibility.Stop != nil {
 		return eligibility, nil
 	}
-	session, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox})
+	_, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox})
 	if errors.Is(err, ledger.ErrNotFound) {
 		stop, err = hostGone(in.Session), nil
 	}
-	if eligibility.Stop = stop; stop == nil {
-		eligibility.Uploads = session.Uploads
+	if eligibility.Stop = stop; stop == nil && err == nil {
+		eligibility.FileView, err = a.Host.View(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Session, in.Mentions)
 	}
 	return eligibility, err
 }

@@ -51,7 +51,7 @@ func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sand
 	sandbox := profile.Sandbox(in.ImageID)
 	digest := signals.Digest(signals.Block{
 		ID: subject.Block, Host: a.Host.ID(), Language: in.Language, Filename: in.Filename, Code: in.Code,
-		Session: in.Session, TimeoutSeconds: in.TimeoutSeconds, Sandbox: &sandbox,
+		Session: in.Session, TimeoutSeconds: in.TimeoutSeconds, Sandbox: &sandbox, UploadRevision: in.UploadRevision,
 	})
 	switch {
 	case digest == in.Approval.Digest:

@@ -48,7 +48,7 @@ func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan pay
 	if plan.Stop, err = a.resolve(ctx, s, &plan); plan.Stop != nil || err != nil {
 		return plan, err
 	}
-	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox})
+	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox, Mentions: plan.Mentions})
 	if plan.Stop == nil && err == nil {
 		plan.Warm = a.Host.Warm(block, s.Session, *plan.Sandbox)
 	}
@@ -130,6 +130,9 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payloa
 	}
 	plan.Sandbox = new(p.Sandbox(image.ID))
 	plan.Hints = code.Hints(s.Code, *plan.Sandbox)
+	if s.Session != "" {
+		plan.Mentions = slices.DeleteFunc(code.Mentions(s.Code), func(name string) bool { return name == plan.Filename })
+	}
 	return nil, nil
 }
 

@@ -16,7 +16,7 @@ func (a *OnHost) openSession(_ context.Context, in payload.SessionInput) (payloa
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
 	s, err := a.Host.OpenSession(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.Config.SessionIdle.Duration}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.IdleLimit(s), HostPatience: a.hostPatience(s)}, err
 }
 
 // checkSession works out how long a session has left. Blocks never report to
@@ -33,7 +33,14 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 	if busy {
 		used = time.Now()
 	}
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.Config.SessionIdle.Duration))}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.IdleLimit(s))), HostPatience: a.hostPatience(s)}, err
+}
+
+func (a *OnHost) hostPatience(s ledger.Session) time.Duration {
+	if a.Host.KeepsFiles(s) {
+		return a.Host.IdleLimit(s)
+	}
+	return 0
 }
 
 func (a *OnHost) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {

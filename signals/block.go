@@ -54,8 +54,14 @@ type Block struct {
 	Host           string  `json:"host"`
 	// Sandbox is the profile as it was resolved for this block.
 	Sandbox *Sandbox `json:"sandbox"`
-	// Uploads are the files that an operator put in the session.
+	// Uploads are the files that were put in the session, and are still as they were sent. A large folder is one entry, ending in "/".
 	Uploads []File `json:"uploads,omitempty"`
+	// UploadRevision goes up if files are uploaded while the block waits. The digest covers it, so no earlier approval counts.
+	UploadRevision int `json:"upload_revision,omitempty"`
+	// Uses are the files that may run with the block. The list comes from patterns in the code, and can miss.
+	// UsesDropped counts those beyond its limit.
+	Uses        []Use `json:"uses,omitempty"`
+	UsesDropped int   `json:"uses_dropped,omitempty"`
 	// Hints point an overseer at what the code seems to do. They decide nothing.
 	Hints []string `json:"hints,omitempty"`
 	// Ignored describes the last few signals that were refused.
@@ -65,7 +71,9 @@ type Block struct {
 	Ran    Ran    `json:"ran"`
 	Cause  Cause  `json:"cause"`
 	// Reason is one sentence that a model or a person can act on. For an approved block, it says what that waits for.
-	Reason         string `json:"reason"`
+	Reason string `json:"reason"`
+	// Notice says what the block's session had lost since the block before it. Reason ends with it too.
+	Notice         string `json:"notice,omitempty"`
 	SubmittedBy    string `json:"submitted_by"`
 	DecidedBy      string `json:"decided_by"`
 	DecisionReason string `json:"decision_reason"`
@@ -81,9 +89,15 @@ type Block struct {
 	StdoutDropped int64  `json:"stdout_dropped"`
 	StderrDropped int64  `json:"stderr_dropped"`
 	// Files were created or changed by the block. FilesDropped counts those beyond the list's limit.
-	Files        []File       `json:"files"`
-	FilesDropped int          `json:"files_dropped,omitempty"`
-	Connections  []Connection `json:"connections,omitempty"`
+	Files        []File `json:"files"`
+	FilesDropped int    `json:"files_dropped,omitempty"`
+	// Folders sums up those of the dropped files that are in bulky folders.
+	Folders []Folder `json:"folders,omitempty"`
+	// StartupFiles were written by the block, and will run before each later Python block in its session.
+	StartupFiles []File `json:"startup_files,omitempty"`
+	// Checkpoints is set for a block that ran in a session.
+	Checkpoints *Checkpoints `json:"checkpoints,omitempty"`
+	Connections []Connection `json:"connections,omitempty"`
 	// Abridged means that Code, Stdout, Stderr or Output is cut short, to fit a
 	// Temporal payload or an MCP result. The command line and the HTTP API give the whole.
 	Abridged bool `json:"abridged,omitempty"`
@@ -114,6 +128,8 @@ type File struct {
 	Size int64  `json:"size"`
 	// SHA256 is in hexadecimal. It is empty in a plain listing.
 	SHA256 string `json:"sha256,omitempty"`
+	// UploadedBy is set in a block's list of uploads.
+	UploadedBy string `json:"uploaded_by,omitempty"`
 }
 
 // Connection counts a block's connections to one allowed destination.

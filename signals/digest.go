@@ -13,7 +13,7 @@ import (
 const MinDigestPrefix = 12
 
 // Digest identifies exactly what an approval of b allows: its ID, host,
-// language, file name, code, session, time limit and resolved profile.
+// language, file name, code, session, time limit, resolved profile and, unless that is zero, upload revision.
 //
 // It is the SHA-256 of those fields, each written as its length, a colon and
 // its bytes, after a version tag. The tag must change whenever the encoding does.
@@ -21,10 +21,14 @@ func Digest(b Block) string {
 	// A Sandbox holds only strings, finite numbers and booleans, so this cannot fail.
 	sandbox, _ := json.Marshal(b.Sandbox)
 	h := sha256.New()
-	for _, field := range []string{
+	fields := []string{
 		"countersign block 1", b.ID, b.Host, b.Language, b.Filename, b.Code, b.Session,
 		strconv.FormatFloat(b.TimeoutSeconds, 'f', -1, 64), string(sandbox),
-	} {
+	}
+	if b.UploadRevision != 0 {
+		fields = append(fields, strconv.Itoa(b.UploadRevision))
+	}
+	for _, field := range fields {
 		h.Write([]byte(strconv.Itoa(len(field)) + ":" + field))
 	}
 	return hex.EncodeToString(h.Sum(nil))

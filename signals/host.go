@@ -24,6 +24,9 @@ type Host struct {
 	// Capacity is the most sandboxes that it holds at once. Waiting counts those that wait for room.
 	Capacity  int `json:"capacity"`
 	Sandboxes int `json:"sandboxes"`
-	Waiting   int `json:"waiting"`
-	Sessions  int `json:"sessions"`
+	// CheckpointBytes is the size of its store of files, and CheckpointQuota the limit on that.
+	CheckpointBytes int64 `json:"checkpoint_bytes"`
+	CheckpointQuota int64 `json:"checkpoint_quota"`
+	Waiting         int   `json:"waiting"`
+	Sessions        int   `json:"sessions"`
 }

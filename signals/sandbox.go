@@ -44,6 +44,8 @@ type Profile struct {
 	Workspace         string   `json:"workspace"`
 	TimeoutSeconds    float64  `json:"timeout_seconds"`
 	MaxTimeoutSeconds float64  `json:"max_timeout_seconds"`
+	// KeepsFiles means that a session's files outlast its sandbox.
+	KeepsFiles bool `json:"keeps_files,omitempty"`
 	// Helpers is the source of the module that blocks can import as "functions".
 	Helpers string  `json:"helpers,omitempty"`
 	Sandbox Sandbox `json:"sandbox"`

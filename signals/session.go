@@ -11,6 +11,9 @@ type SessionRequest struct {
 // SessionID is the workflow ID of the session called name.
 func SessionID(name string) string { return "session:" + name }
 
+// BatchSessionPrefix, and then the first block's ID, names the session of a batch that was submitted without one.
+const BatchSessionPrefix = "batch-"
+
 // What a session's workflow accepts. None carries a payload.
 const (
 	SessionRestart = "restart" // an update, which returns the [Session]
@@ -24,7 +27,7 @@ type SessionStatus string
 const (
 	SessionOpening SessionStatus = "opening"
 	SessionOpen    SessionStatus = "open"
-	SessionLost    SessionStatus = "lost" // its sandbox is gone; a restart gives it a new one
+	SessionLost    SessionStatus = "lost" // its files went with its sandbox; a restart gives it a new one
 	SessionClosed  SessionStatus = "closed"
 )
 

@@ -76,14 +76,15 @@ const (
 	CauseBatchIncomplete Cause = "batch_incomplete"
 	CauseSecret          Cause = "secret"
 
-	CauseEarlierBlock     Cause = "earlier_block"
-	CauseSubmitterRevoked Cause = "submitter_revoked"
-	CauseSubmitterHalted  Cause = "submitter_halted" // also with Cancelled, when the halt came during the run
-	CauseProfileHalted    Cause = "profile_halted"
-	CauseProfileChanged   Cause = "profile_changed"
-	CauseSessionClosed    Cause = "session_closed"
-	CauseSessionRestarted Cause = "session_restarted"
-	CauseSandboxLost      Cause = "sandbox_lost" // also with Unknown, when it was lost during the run
+	CauseEarlierBlock      Cause = "earlier_block"
+	CauseSubmitterRevoked  Cause = "submitter_revoked"
+	CauseSubmitterHalted   Cause = "submitter_halted" // also with Cancelled, when the halt came during the run
+	CauseProfileHalted     Cause = "profile_halted"
+	CauseProfileChanged    Cause = "profile_changed"
+	CauseSessionClosed     Cause = "session_closed"
+	CauseSessionRestarted  Cause = "session_restarted"
+	CauseSessionRolledBack Cause = "session_rolled_back"
+	CauseSandboxLost       Cause = "sandbox_lost" // also with Unknown, when it was lost during the run
 
 	CauseBackendUnavailable Cause = "backend_unavailable"
 	CauseHostUnavailable    Cause = "host_unavailable"

@@ -149,7 +149,8 @@ func (b *block) prepare(ctx workflow.Context) *payload.Result {
 	}
 	p := b.plan
 	b.Host, b.Profile, b.Language, b.Filename, b.TimeoutSeconds = p.Host, p.Profile, p.Language, p.Filename, p.TimeoutSeconds
-	b.Sandbox, b.Uploads, b.Hints = p.Sandbox, p.Uploads, p.Hints
+	b.Sandbox = p.Sandbox
+	b.showFiles()
 	if p.Stop != nil {
 		return p.Stop
 	}

@@ -17,16 +17,45 @@ const maxIgnored = 5
 
 func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	var eligibility payload.Eligibility
-	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox, SubmittedAt: b.SubmittedAt}
+	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox, SubmittedAt: b.SubmittedAt, Mentions: b.plan.Mentions}
 	if err := call(ctx, activityOptions(b.plan.Route), payload.Recheck, in, &eligibility); err != nil {
 		return interrupted(ctx)
 	}
-	b.plan.Eligibility = eligibility
-	if eligibility.Stop == nil {
-		b.Uploads, b.Hints = eligibility.Uploads, b.hints()
-		workflow.SetCurrentDetails(ctx, details(b.Block))
+	uploaded := eligibility.UploadCount != b.plan.UploadCount
+	if b.plan.Eligibility = eligibility; eligibility.Stop != nil {
+		return eligibility.Stop
 	}
-	return eligibility.Stop
+	// An approval may have come meanwhile. What its overseer was shown stays on the record.
+	if b.current {
+		b.takeApprovals(ctx)
+	}
+	if uploaded {
+		b.UploadRevision++
+		b.Digest, b.warning = signals.Digest(b.Block), "files were uploaded to the session while this block waited, which changed its digest"
+		if b.approval != nil {
+			b.withdrawApproval(ctx, b.DecidedBy+" approved this block, but files have been uploaded to its session since, so it needs a new approval")
+		}
+	}
+	if b.approval == nil || !b.current {
+		b.showFiles()
+	}
+	if uploaded {
+		b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest))
+	}
+	workflow.SetCurrentDetails(ctx, details(b.Block))
+	return nil
+}
+
+func (b *block) showFiles() {
+	b.Uploads, b.Uses, b.UsesDropped, b.Hints = b.plan.Uploads, b.plan.Uses, b.plan.UsesDropped, b.hints()
+}
+
+// withdrawApproval has the block wait for a decision again, and tells the next overseer why.
+func (b *block) withdrawApproval(ctx workflow.Context, why string) {
+	b.warning = why
+	b.approval, b.obstacle, b.Reason, b.Hints = nil, "", "", b.hints()
+	b.DecidedBy, b.DecisionReason, b.DecidedAt = "", "", nil
+	b.expiry, b.ExpiresAt = workflow.NewTimer(ctx, b.plan.ApprovalTimeout), new(now(ctx).Add(b.plan.ApprovalTimeout))
 }
 
 // takeDecisions empties a signal's channel, and returns its first valid decision. It shows the invalid ones as ignored.
@@ -78,7 +107,7 @@ func deniedBy(d payload.Decision) string {
 }
 
 func (b *block) hints() []string {
-	return slices.DeleteFunc(append([]string{b.warning, b.plan.Hint}, b.plan.Hints...), func(hint string) bool { return hint == "" })
+	return slices.DeleteFunc(append([]string{b.warning, b.plan.Hint, b.plan.Notice, b.plan.Untracked}, b.plan.Hints...), func(hint string) bool { return hint == "" })
 }
 
 func (b *block) denied() *payload.Result {
@@ -110,10 +139,7 @@ func (b *block) checkTokens(ctx workflow.Context) *payload.Result {
 		return payload.Unrun(signals.Skipped, signals.CauseSubmitterRevoked, "the token of %s was revoked before the block started: submit it again with a valid token", b.SubmittedBy)
 	}
 	if revoked.Approver {
-		b.warning = b.DecidedBy + " approved this block, but that token has been revoked, so it needs a new approval"
-		b.approval, b.obstacle, b.Reason, b.Hints = nil, "", "", b.hints()
-		b.DecidedBy, b.DecisionReason, b.DecidedAt = "", "", nil
-		b.expiry, b.ExpiresAt = workflow.NewTimer(ctx, b.plan.ApprovalTimeout), new(now(ctx).Add(b.plan.ApprovalTimeout))
+		b.withdrawApproval(ctx, b.DecidedBy+" approved this block, but that token has been revoked, so it needs a new approval")
 		b.show(ctx, signals.Pending)
 	}
 	return nil

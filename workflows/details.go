@@ -22,6 +22,11 @@ func details(b signals.Block) string {
 	for _, warning := range display.Warnings(b.Sandbox) {
 		head.WriteString("**" + warning + "**\n\n")
 	}
+	// So that a long list does not push the code out.
+	const mostUses = 12
+	if len(b.Uses) > mostUses {
+		b.Uses, b.UsesDropped = b.Uses[:mostUses], b.UsesDropped+len(b.Uses)-mostUses
+	}
 	for _, fact := range display.Facts(b) {
 		facts.WriteString(fact.Label + ": " + display.Cut(fact.Value, 1000) + "\n")
 	}

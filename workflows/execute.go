@@ -43,6 +43,7 @@ func (b *block) executeInput() payload.ExecuteInput {
 		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
 		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
 		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
+		UploadCount: b.plan.UploadCount, UploadRevision: b.UploadRevision,
 	}
 }
 
@@ -56,7 +57,7 @@ func (b *block) collect(ctx workflow.Context, answer payload.Result, err error) 
 		case answer.Status.Finished():
 			return b.attributeToDenial(answer)
 		case answer.Status == signals.Approved:
-			b.obstacle = answer.Reason
+			b.obstacle, b.stale = answer.Reason, b.stale || answer.Stale
 			b.showApproved(ctx, signals.RanNo, answer.Reason)
 			return nil
 		default:

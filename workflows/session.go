@@ -44,7 +44,7 @@ func runSession(ctx workflow.Context, in payload.SessionInput) (signals.Session,
 	if s.Opening == "" {
 		s.Opening = shortHash(workflow.GetInfo(ctx).OriginalRunID)
 		report = s.open(ctx)
-		s.Session.Host, s.Route = report.Host, report.Route
+		s.Session.Host, s.Route, s.HostPatience = report.Host, report.Route, report.HostPatience
 		s.record(ctx, report.Status, report.Reason)
 	}
 	reason := report.Reason
@@ -121,7 +121,10 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 			wait = 0
 			continue
 		case err != nil:
-			return hostSilent
+			if wait = s.patienceLeft(ctx); wait <= 0 {
+				return hostSilent
+			}
+			report = payload.SessionReport{Status: s.Session.Status, HostPatience: s.HostPatience}
 		case report.Status == signals.SessionClosed:
 			return report.Reason
 		case s.Draining && !report.Busy:
@@ -131,6 +134,9 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		case s.Draining:
 			wait, pause = min(wait, pause), min(2*pause, time.Hour)
 		}
+		if s.HostPatience = report.HostPatience; err == nil {
+			s.HostSilentSince = time.Time{}
+		}
 		if report.Status != s.Session.Status {
 			s.record(ctx, report.Status, report.Reason)
 		}
@@ -138,6 +144,16 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 			return ""
 		}
 	}
+}
+
+// patienceLeft is how much longer the session waits for a host that does not answer.
+func (s *session) patienceLeft(ctx workflow.Context) time.Duration {
+	if s.Draining {
+		return 0
+	} else if s.HostSilentSince.IsZero() {
+		s.HostSilentSince = now(ctx)
+	}
+	return s.HostSilentSince.Add(s.HostPatience).Sub(now(ctx))
 }
 
 func (s *session) restart(ctx workflow.Context) (signals.Session, error) {

@@ -31,6 +31,7 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Signature, DecidedBy: b.DecidedBy,
 		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
 		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(), RecoveredSHA256: s.recoveredHash,
+		Uses: b.Uses, Folders: b.Folders, StartupFiles: b.StartupFiles, Checkpoints: b.Checkpoints,
 	}
 	if o := s.outcome(); o != nil {
 		f.StdoutSHA256, f.StderrSHA256 = o.Output.Streams[outcome.Stdout].SHA256, o.Output.Streams[outcome.Stderr].SHA256
@@ -120,6 +121,9 @@ func (r *Report) checkApproval(s blockHistory, keys signature.Keys) {
 	if err := keys.Verify(sub.Signature, sub.Statement(namespace, planned.ID)); err != nil && (r.Receipt.Submission != nil && r.Receipt.Cause != signals.CauseUnstamped || s.plan.Event != 0) {
 		r.problem("event 1: the submission and its code are not as submitted: %v", err)
 	}
+	if planned.UploadRevision = s.block().UploadRevision; planned.Digest != "" {
+		planned.Digest = signals.Digest(planned)
+	}
 	if planned.Digest != r.Receipt.Digest {
 		r.problem("events 1 and %d: the code and profile do not give the digest in the receipt", s.plan.Event)
 	}
@@ -132,6 +136,7 @@ func (r *Report) checkApproval(s blockHistory, keys signature.Keys) {
 			}
 		}
 		executed := planned
+		executed.UploadRevision = in.UploadRevision
 		executed.Language, executed.Filename, executed.Code, executed.Session, executed.TimeoutSeconds = in.Language, in.Filename, in.Code, in.Session, in.TimeoutSeconds
 		switch {
 		case i > 0 && !s.executions[i-1].unstarted:

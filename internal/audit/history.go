@@ -113,7 +113,7 @@ func (s blockHistory) planned() signals.Block {
 	b := signals.Block{
 		ID: s.first.GetWorkflowExecutionStartedEventAttributes().GetWorkflowId(), Session: sub.Session, Code: sub.Code, Origin: sub.Origin, After: sub.After, Position: sub.Position, BatchSize: sub.BatchSize,
 		Host: plan.Host, Profile: plan.Profile, Language: cmp.Or(plan.Language, sub.Language), Filename: plan.Filename,
-		TimeoutSeconds: plan.TimeoutSeconds, Sandbox: plan.Sandbox, Uploads: plan.Uploads, SubmittedAt: s.first.GetEventTime().AsTime(),
+		TimeoutSeconds: plan.TimeoutSeconds, Sandbox: plan.Sandbox, Uploads: plan.Uploads, Uses: plan.Uses, SubmittedAt: s.first.GetEventTime().AsTime(),
 	}
 	if sub.Signature != nil {
 		b.SubmittedBy = sub.Signature.Name
@@ -150,6 +150,9 @@ func (s blockHistory) state() payload.State {
 func (s blockHistory) terminated() signals.Block {
 	b := s.planned()
 	if len(s.executions) > 0 {
+		if b.UploadRevision = s.executions[len(s.executions)-1].Value.UploadRevision; b.UploadRevision != 0 {
+			b.Digest = signals.Digest(b)
+		}
 		if approval := s.executions[len(s.executions)-1].Value.Approval; approval.Signature != nil {
 			b.DecidedBy, b.DecisionReason, b.DecidedAt = approval.Signature.Name, approval.Reason, &approval.Signature.At
 		}

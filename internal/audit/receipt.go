@@ -62,7 +62,11 @@ type Facts struct {
 	SubmittedAt  time.Time            `json:"submitted_at"`
 	FinishedAt   time.Time            `json:"finished_at"`
 	// RecoveredSHA256 covers the export's recovered result, if it has one.
-	RecoveredSHA256 string `json:"recovered_sha256,omitempty"`
+	RecoveredSHA256 string               `json:"recovered_sha256,omitempty"`
+	Uses            []signals.Use        `json:"uses,omitempty"`
+	Folders         []signals.Folder     `json:"folders,omitempty"`
+	StartupFiles    []signals.File       `json:"startup_files,omitempty"`
+	Checkpoints     *signals.Checkpoints `json:"checkpoints,omitempty"`
 }
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -16,10 +16,11 @@ const (
 	Overseer     Role = "overseer"
 	Operator     Role = "operator"
 	Auditor      Role = "auditor"
+	Uploader     Role = "uploader"
 )
 
 // Roles lists every role.
-var Roles = []Role{Orchestrator, Overseer, Operator, Auditor}
+var Roles = []Role{Orchestrator, Overseer, Operator, Auditor, Uploader}
 
 // ParseRole reads a role's name, in any letter case.
 func ParseRole(name string) (Role, error) {

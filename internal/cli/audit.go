@@ -111,7 +111,7 @@ func (a *app) auditCommand() *cobra.Command {
 		return a.print(done, "Removed the histories of %s.", count(int(done.Pruned), "block"))
 	}))
 	prune.Flags().StringVar(&until, "until", "", "blocks that finished before this date, or this long ago")
-	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)
+	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), a.auditShowCommand(), a.auditTraceCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)
 }
 
 func (a *app) auditLogCommand() *cobra.Command {

@@ -9,12 +9,15 @@ import (
 )
 
 func (a *app) backupCommand() *cobra.Command {
-	return command("backup FILE", "Save the data directory, even while it is in use, as a .tar.gz", 1, 1, func(ctx context.Context, args []string) error {
-		if err := backup.Write(ctx, a.dir, args[0]); err != nil {
+	var withoutFiles bool
+	cmd := command("backup FILE", "Save the data directory, even while it is in use, as a .tar.gz", 1, 1, func(ctx context.Context, args []string) error {
+		if err := backup.Write(ctx, a.dir, args[0], !withoutFiles); err != nil {
 			return err
 		}
 		return a.print(map[string]string{"file": args[0]}, "Saved %s in %s. Keep it as private as the directory.", a.dir, args[0])
 	})
+	cmd.Flags().BoolVar(&withoutFiles, "no-checkpoints", false, "leave out the sessions' files and the kept outputs")
+	return cmd
 }
 
 func (a *app) restoreCommand() *cobra.Command {

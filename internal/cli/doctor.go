@@ -21,9 +21,11 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/server"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -50,6 +52,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			path := a.configPath()
 			c, err := config.Load(path, os.Getenv("COUNTERSIGN_IMAGE"))
 			if d.report("configuration", cmp.Or(path, "no file, so the defaults"), err); err == nil && a.dir.Use() != datadir.Cluster {
+				d.checkStore(c)
 				d.checkProfiles(ctx, c)
 				d.checkWaiting(ctx, c)
 			}
@@ -96,6 +99,16 @@ func (d *doctor) checkData(ctx context.Context) {
 	if len(problems) == 0 {
 		d.report("storage", "the databases are whole, and their disk has room", nil)
 	}
+}
+
+func (d *doctor) checkStore(c *config.Config) {
+	quota := c.CheckpointQuota.Bytes
+	store, err := workspace.Open(d.dir, quota)
+	usage := fmt.Sprintf("%s of %s is used", display.Bytes(store.Used()), display.Bytes(quota))
+	if err == nil && store.Used() > quota/10*9 {
+		err = fmt.Errorf("%s, and sessions whose files do not fit cannot sleep: close some, or raise checkpoint_quota", usage)
+	}
+	d.report("checkpoints", usage, err)
 }
 
 func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {

@@ -3,16 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io"
-	"maps"
-	"os"
 	"path"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
@@ -23,21 +19,34 @@ import (
 func (a *app) filesCommand() *cobra.Command {
 	return parent("files", "Move files in and out of a session's workspace",
 		command("put SESSION LOCAL [NAME]", "Upload a file or folder", 2, 3, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
-			uploads, err := findUploads(args[1], append(args, "")[2])
+			u, err := findUpload(args[1], append(args, "")[2])
 			if err != nil {
 				return err
 			}
-			sent, err := sendUploads(ctx, c, args[0], uploads)
+			sent, err := u.send(ctx, c, args[0])
 			return cmp.Or(a.printFiles(sent, ""), err)
 		})),
-		command("get SESSION NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3, a.as(auth.Operator, a.getFiles)),
-		command("ls SESSION", "List a session's files", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		command("get SESSION|BLOCK NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3, a.as(auth.Operator, a.getFiles)),
+		command("ls SESSION|BLOCK", "List a session's files, or those that a block made", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			files, err := c.Files(ctx, args[0])
+			if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock {
+				files, err = b.Files, nil
+			}
 			if err != nil {
 				return err
 			}
 			return a.printFiles(files, "No files.")
-		})))
+		})),
+		a.fetchFileCommand())
+}
+
+// blockInstead returns the block with an ID, after the error of asking for a session of that name.
+func blockInstead(ctx context.Context, c *client.Client, id string, err error) (signals.Block, bool) {
+	if !isNotFound(err) {
+		return signals.Block{}, false
+	}
+	b, err := c.Get(ctx, id)
+	return b, err == nil
 }
 
 func (a *app) printFiles(files []signals.File, none string) error {
@@ -45,77 +54,33 @@ func (a *app) printFiles(files []signals.File, none string) error {
 }
 
 func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) error {
-	session := args[0]
-	name := path.Clean(args[1])
-	local := append(args, "")[2] // optional
-	if local == "-" {
-		if isTerminal(os.Stdout) {
-			return fmt.Errorf("%s may contain control characters, so it is not written to a terminal: redirect it, or name a file", name)
-		}
-		contents, _, err := c.GetFile(ctx, session, name)
-		if err != nil {
-			return err
-		}
-		defer contents.Close()
-		_, err = io.Copy(os.Stdout, contents)
-		return err
+	owner, name, local := args[0], path.Clean(args[1]), append(args, "")[2]
+	open := sessionFiles(ctx, c, owner)
+	_, err := c.Session(ctx, owner)
+	b, isBlock := blockInstead(ctx, c, owner, err)
+	if isBlock {
+		open = blockFiles(ctx, c, owner)
 	}
-	// As with cp, an existing folder receives the file or folder under its own name.
-	if info, err := os.Stat(local); local == "" || strings.HasSuffix(local, "/") || err == nil && info.IsDir() {
-		local = filepath.Join(local, path.Base(name))
-	}
-	downloads := []download{{name, filepath.Base(local)}}
-	dir := filepath.Dir(local)
-	// A failed listing is not fatal for a named file. Either the download fails too, or there were just too many files
-	// to list.
-	listing, listErr := c.Files(ctx, session)
-	var inside []download
-	for _, f := range listing {
-		if rest, ok := strings.CutPrefix(f.Name, name+"/"); ok || name == "." {
-			inside = append(inside, download{f.Name, rest})
+	prefix := strings.TrimPrefix(name+"/", "./")
+	var inside []string
+	for _, f := range b.Files {
+		if strings.HasPrefix(f.Name, prefix) {
+			inside = append(inside, f.Name)
 		}
 	}
-	if name == "." && listErr != nil {
-		return listErr
+	var saved []signals.File
+	switch {
+	case local == "-" || isBlock && len(inside) == 0 && name != ".":
+		return a.getFile(open, name, local)
+	case isBlock:
+		saved, err = saveFiles(open, inside, prefix, destination(name, local))
+	default:
+		if saved, err = saveFolder(ctx, c, owner, name, destination(name, local), "."); name != "." && len(saved) == 0 && (isNotFound(err) || status.Code(err) == codes.InvalidArgument) {
+			return a.getFile(open, name, local)
+		}
 	}
-	if len(inside) > 0 || name == "." {
-		downloads, dir = inside, local
-	}
-	saved, err := saveDownloads(ctx, c, session, dir, downloads)
 	if err != nil {
 		return cmp.Or(a.printFiles(saved, ""), err)
 	}
 	return a.printFiles(saved, "No files.")
-}
-
-// downloadResults downloads the files that the blocks made, if they are still in the workspace.
-func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, dir string) error {
-	made := map[string]bool{}
-	everything := false // set if a block made more files than its result lists
-	for _, b := range blocks {
-		everything = everything || b.FilesDropped > 0
-		for _, f := range b.Files {
-			made[f.Name] = true
-		}
-	}
-	if len(made) == 0 && !everything {
-		return nil
-	}
-	listing, err := c.Files(ctx, session)
-	if err != nil {
-		return err
-	}
-	var downloads []download
-	for _, f := range slices.DeleteFunc(listing, func(f signals.File) bool { return !everything && !made[f.Name] }) {
-		downloads = append(downloads, download{f.Name, f.Name})
-		delete(made, f.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(made)) {
-		note("Not saved: %q is no longer in the workspace.", name)
-	}
-	saved, err := saveDownloads(ctx, c, session, dir, downloads)
-	if len(saved) > 0 && !a.json {
-		note("Saved %s in %s.", count(len(saved), "file"), dir)
-	}
-	return err
 }

@@ -114,18 +114,20 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 // checkFiles finds what is wrong with --put and --out before anyone is asked.
 func (r *runCommand) checkFiles() (uploads []upload, err error) {
 	for _, local := range r.put {
-		found, err := findUploads(local, "")
+		found, err := findUpload(local, "")
 		if err != nil {
 			return nil, fmt.Errorf("--put: %w", err)
 		}
-		uploads = append(uploads, found...)
+		uploads = append(uploads, found)
 	}
 	sources := map[string]string{}
 	for _, u := range uploads {
-		if other, taken := sources[u.name]; taken && other != u.path {
-			return nil, fmt.Errorf("--put: %s and %s would both be %s in the workspace: rename one", other, u.path, u.name)
+		for name, local := range u.fileNames() {
+			if other, taken := sources[name]; taken && other != local {
+				return nil, fmt.Errorf("--put: %s and %s would both be %s in the workspace: rename one", other, local, name)
+			}
+			sources[name] = local
 		}
-		sources[u.name] = u.path
 	}
 	if r.out != "" {
 		if err := os.MkdirAll(r.out, 0o755); err != nil {
@@ -144,8 +146,12 @@ func (r *runCommand) upload(ctx context.Context, operator *client.Client, upload
 	} else if err != nil {
 		return err
 	}
-	_, err := sendUploads(ctx, operator, r.Session, uploads)
-	return err
+	for _, u := range uploads {
+		if _, err := u.send(ctx, operator, r.Session); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *runCommand) closeSession(ctx context.Context) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
 
@@ -28,7 +27,7 @@ var HTTPStatus = map[codes.Code]int{
 	codes.Unavailable:        http.StatusServiceUnavailable,
 }
 
-// do sends a request to the HTTP API. A body must have exactly size bytes.
+// do sends a request to the HTTP API. A body must have exactly size bytes, unless that is negative.
 func (c *Client) do(ctx context.Context, method, path, query string, body io.Reader, size int64) (*http.Response, error) {
 	target := *c.base
 	target.Path, target.RawQuery = path, query
@@ -37,7 +36,7 @@ func (c *Client) do(ctx context.Context, method, path, query string, body io.Rea
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	if size > 0 {
+	if size != 0 {
 		request.Body, request.ContentLength = io.NopCloser(body), size
 		request.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
 	}
@@ -94,44 +93,4 @@ func (c *Client) Hosts(ctx context.Context) ([]signals.Host, error) {
 func (c *Client) Tags(ctx context.Context, session, profile string) ([]string, error) {
 	list, err := Fetch[struct{ Tags []string }](ctx, c, http.MethodGet, "/v1/tags", url.Values{"session": {session}, "profile": {profile}})
 	return list.Tags, err
-}
-
-func filePath(session, name string) (string, error) {
-	if err := signals.CheckName("session name", session); err != nil {
-		return "", errorf(codes.InvalidArgument, "%v", err)
-	} else if !fs.ValidPath(name) || name == "." {
-		return "", errorf(codes.InvalidArgument, "%.100q is not a name in the workspace: give a relative path, in UTF-8, without \"..\"", name)
-	}
-	return "/v1/sessions/" + session + "/files/" + name, nil
-}
-
-// Files lists a session's workspace.
-func (c *Client) Files(ctx context.Context, session string) ([]signals.File, error) {
-	if err := signals.CheckName("session name", session); err != nil {
-		return nil, errorf(codes.InvalidArgument, "%v", err)
-	}
-	list, err := Fetch[struct{ Files []signals.File }](ctx, c, http.MethodGet, "/v1/sessions/"+session+"/files", nil)
-	return list.Files, err
-}
-
-// PutFile streams size bytes into a session's workspace.
-func (c *Client) PutFile(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
-	path, err := filePath(session, name)
-	if err != nil {
-		return signals.File{}, err
-	}
-	return decoded[signals.File](c.do(ctx, http.MethodPut, path, "", contents, size)) //nolint:bodyclose // decoded closes it
-}
-
-// GetFile streams a file out of a session's workspace. A transfer that breaks off ends in an error, never in EOF.
-func (c *Client) GetFile(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error) {
-	path, err := filePath(session, name)
-	if err != nil {
-		return nil, 0, err
-	}
-	response, err := c.do(ctx, http.MethodGet, path, "", nil, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	return response.Body, response.ContentLength, nil
 }

@@ -76,7 +76,7 @@ func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block,
 		"StartTime < '" + b.SubmittedAt.UTC().Add(-time.Microsecond).Format(time.RFC3339Nano) + "'",
 	}
 	// A batch or a run with files has a session of its own, which no earlier attempt shares.
-	ownSession := strings.HasPrefix(b.Session, "batch-") || strings.HasPrefix(b.Session, "run-")
+	ownSession := strings.HasPrefix(b.Session, signals.BatchSessionPrefix) || strings.HasPrefix(b.Session, "run-")
 	if b.Session != "" && !ownSession {
 		conditions = append(conditions, temporal.Equals(signals.AttrSession, b.Session))
 	}

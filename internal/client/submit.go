@@ -68,7 +68,7 @@ func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error)
 		code := display.Cut(code.Normalize(block.Code), signals.MaxCode+8)
 		submissions[i] = signals.Submission{Language: block.Language, Code: code, Session: r.Session, Profile: r.Profile, TimeoutSeconds: r.Timeout.Seconds(), Origin: r.Origin}
 		if r.Session == "" && len(r.Blocks) > 1 {
-			submissions[i].Session, submissions[i].CloseSession = "batch-"+first, i == len(r.Blocks)-1
+			submissions[i].Session, submissions[i].CloseSession = signals.BatchSessionPrefix+first, i == len(r.Blocks)-1
 		}
 		batch.Write(temporal.Payload(submissions[i]).GetData())
 	}

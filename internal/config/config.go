@@ -28,12 +28,16 @@ const maxFile = 1 << 20
 type Config struct {
 	ApprovalTimeout Duration `toml:"approval_timeout"`
 	SessionIdle     Duration `toml:"session_idle"`
+	SandboxIdle     Duration `toml:"sandbox_idle"`
+	CheckpointQuota Size     `toml:"checkpoint_quota"`
 	Lease           Duration `toml:"lease"`
 	Retention       Duration `toml:"retention"`
 	HostTimeout     Duration `toml:"host_timeout"`
 	MaxPending      int      `toml:"max_pending"`
 	MaxSandboxes    int      `toml:"max_sandboxes"`
 	WarmSandboxes   int      `toml:"warm_sandboxes"`
+	// SleeplessIdle is SessionIdle for a session that cannot give up its sandbox. Unless the operator set that, it is short.
+	SleeplessIdle time.Duration `toml:"-"`
 	// AllowUnsandboxed allows the local backend. The --allow-unsandboxed flag is also required.
 	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
 	Docker           Docker              `toml:"docker"`
@@ -104,7 +108,10 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	check := &checker{dir: dir}
 	const day = 24 * time.Hour
 	check.duration("approval_timeout", &c.ApprovalTimeout, 7*day, time.Second, 365*day)
-	check.duration("session_idle", &c.SessionIdle, 30*time.Minute, time.Second, 365*day)
+	c.SleeplessIdle = cmp.Or(c.SessionIdle.Duration, 30*time.Minute)
+	check.duration("session_idle", &c.SessionIdle, 7*day, time.Second, 365*day)
+	check.duration("sandbox_idle", &c.SandboxIdle, 30*time.Minute, time.Second, 365*day)
+	check.size("checkpoint_quota", &c.CheckpointQuota, 20<<30, 1<<20)
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
 	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
 	check.duration("host_timeout", &c.HostTimeout, 2*time.Minute, 3*time.Second, day)

@@ -46,6 +46,10 @@ type Profile struct {
 
 	// OrchestratorDownloads lets an orchestrator download from its own sessions.
 	OrchestratorDownloads bool `toml:"orchestrator_downloads" json:"-"`
+	// Checkpoints, if it is set to false, keeps the profile's files off the host's disk.
+	Checkpoints *bool `toml:"checkpoints" json:"-"`
+	// KeepFiles is how long the files that a block makes outlive its session.
+	KeepFiles Duration `toml:"keep_files" json:"-"`
 	// UploadsWithEgress allows uploads although the code could send them out.
 	UploadsWithEgress bool `toml:"allow_uploads_with_egress" json:"uploads_with_egress,omitempty"`
 
@@ -119,6 +123,8 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 	defaultMaxTimeout := min(max(p.Timeout.Duration, 10*time.Minute), timeoutCeiling)
 	check.duration("max_timeout", &p.MaxTimeout, defaultMaxTimeout, p.Timeout.Duration, timeoutCeiling)
 
+	check.duration("keep_files", &p.KeepFiles, 0, 0, 3650*24*time.Hour)
+	check.that(p.KeepFiles.Duration == 0 || p.AllowsFilesOnDisk(), "keep_files", "needs the host's disk, which checkpoints = false rules out")
 	p.WorkDir = check.path(p.WorkDir)
 	p.Helpers = check.file("helpers", p.HelpersFile, signals.MaxCode)
 	for name, value := range p.Env {
@@ -138,6 +144,14 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 // Unsandboxed reports whether the profile's code runs with the worker's own rights on its host.
 func (p *Profile) Unsandboxed() bool {
 	return p.Backend == BackendLocal || p.NewBackend != nil && !p.Guarantees.IsolatesHost
+}
+
+// AllowsFilesOnDisk reports whether the host may store copies of the profile's files.
+func (p *Profile) AllowsFilesOnDisk() bool { return p.Checkpoints == nil || *p.Checkpoints }
+
+// KeepsCheckpoints reports whether the files of the profile's sessions are saved after each block and upload.
+func (p *Profile) KeepsCheckpoints() bool {
+	return p.AllowsFilesOnDisk() && (p.Backend == BackendDocker || p.Backend == BackendAzure)
 }
 
 // Commands maps each language to the command that runs a file of it, if the sandbox has that command.

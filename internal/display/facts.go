@@ -40,7 +40,16 @@ func Facts(b signals.Block) []Fact {
 		add("Time limit", Seconds(b.TimeoutSeconds).String())
 		facts = append(facts, Sandbox(*b.Sandbox)...)
 	}
-	add("Uploads", files(b.Uploads, 0))
+	add("Uploads", Files(b.Uploads, 0))
+	for _, use := range b.Uses {
+		add(useLabels[use.Why], fmt.Sprintf("%s (%s), %s", use.Name, Bytes(use.Size), writer(use.WrittenBy)))
+	}
+	if b.UsesDropped > 0 {
+		add("Uses", fmt.Sprintf("and %d more files", b.UsesDropped))
+	}
+	if len(b.Uses) > 0 {
+		add("Note", "the approval does not cover those files' contents, and the list can miss files that the code runs")
+	}
 	add("Hints", strings.Join(b.Hints, "; "))
 	add("Digest", b.Digest)
 	if b.Status == signals.Pending && b.ExpiresAt != nil {
@@ -57,7 +66,15 @@ func Facts(b signals.Block) []Fact {
 	if b.ExitCode != nil {
 		add("Exit code", strconv.Itoa(*b.ExitCode))
 	}
-	add("Files", files(b.Files, b.FilesDropped))
+	unlisted := b.FilesDropped
+	for _, folder := range b.Folders {
+		unlisted -= folder.Files
+	}
+	add("Files", Files(b.Files, max(unlisted, 0)))
+	for _, folder := range b.Folders {
+		add("Folder", Folder(folder))
+	}
+	add("Left start-up code", Files(b.StartupFiles, 0))
 	for _, c := range b.Connections {
 		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
 	}
@@ -119,10 +136,47 @@ func Warnings(s *signals.Sandbox) (warnings []string) {
 	return warnings
 }
 
-func files(list []signals.File, more int) string {
+var useLabels = map[signals.UseWhy]string{signals.UseNamed: "Uses", signals.UseStartup: "Start-up code", signals.UseOverwritten: "Changed upload"}
+
+// WriterName names the block or upload that wrote a file.
+func WriterName(w signals.Writer) string {
+	switch {
+	case w.Block != "":
+		return "block " + w.Block
+	case !w.At.IsZero():
+		return "an upload by " + cmp.Or(w.UploadedBy, "an operator")
+	}
+	return "the profile's init command"
+}
+
+func writer(w signals.Writer) string {
+	text := "from " + WriterName(w)
+	if w.ApprovedBy != "" {
+		text += ", approved by " + w.ApprovedBy
+	}
+	if len(w.Hints) > 0 {
+		text += ", with the hints: " + strings.Join(w.Hints, "; ")
+	}
+	if len(w.Or) > 0 {
+		text += " (or from " + strings.Join(w.Or, ", or ") + ")"
+	}
+	return text
+}
+
+// Folder sums up a folder in one line.
+func Folder(f signals.Folder) string {
+	return fmt.Sprintf("%s/ (%d files, %s)", f.Name, f.Files, Bytes(f.Size))
+}
+
+// Files names the first few of a list of files, and counts the rest and so many more.
+func Files(list []signals.File, more int) string {
 	var parts []string
 	for _, f := range list[:min(len(list), shownFiles)] {
-		parts = append(parts, fmt.Sprintf("%s (%s)", f.Name, Bytes(f.Size)))
+		about := Bytes(f.Size)
+		if f.UploadedBy != "" {
+			about += ", by " + f.UploadedBy
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s)", f.Name, about))
 	}
 	if more += len(list) - len(parts); more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more", more))

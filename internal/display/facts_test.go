@@ -41,7 +41,7 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestLongFileListsAreCounted(t *testing.T) {
-	require.Regexp(t, `, and 7 more$`, files(make([]signals.File, shownFiles+2), 5))
+	require.Regexp(t, `, and 7 more$`, Files(make([]signals.File, shownFiles+2), 5))
 }
 
 func TestUnits(t *testing.T) {

@@ -194,12 +194,20 @@ func Need(caller auth.Caller, action string, roles ...auth.Role) error {
 		caller.Name, auth.JoinRoles(caller.Roles, ", "), action, auth.JoinRoles(roles, " or "))
 }
 
-// MayDownload refuses all but operators and, where its profile allows it, a session's owner.
-func MayDownload(caller auth.Caller, s signals.Session, profile payload.Offer) error {
-	if profile.OrchestratorDownloads && caller.Has(auth.Orchestrator) && caller.Name == s.Owner {
+// MayUpload refuses all but operators, and an uploader whose name owns the session.
+func MayUpload(caller auth.Caller, s signals.Session) error {
+	if caller.Has(auth.Uploader) && caller.Name == s.Owner {
 		return nil
 	}
-	return Need(caller, "download, unless it owns the session and the profile sets orchestrator_downloads", auth.Operator)
+	return Need(caller, "upload, unless it owns the session and has the role uploader", auth.Operator)
+}
+
+// MayDownload refuses all but those who may upload and, where its profile allows it, a session's owner.
+func MayDownload(caller auth.Caller, s signals.Session, profile payload.Offer) error {
+	if caller.Name == s.Owner && (caller.Has(auth.Uploader) || profile.OrchestratorDownloads && caller.Has(auth.Orchestrator)) {
+		return nil
+	}
+	return Need(caller, "download, unless it owns the session and has the role uploader, or the profile sets orchestrator_downloads", auth.Operator)
 }
 
 // describe returns a workflow whoever owns it.
@@ -219,6 +227,7 @@ func (c call) find(ctx context.Context, execution *commonpb.WorkflowExecution) (
 
 func (c call) owns(info *workflowpb.WorkflowExecutionInfo) bool {
 	kind := info.GetType().GetName()
-	return c.caller.Has(auth.Orchestrator) && temporal.Attribute(info, signals.AttrSubmitter) == c.caller.Name &&
+	mayOwn := c.caller.Has(auth.Orchestrator) || c.caller.Has(auth.Uploader) && kind == signals.SessionWorkflow
+	return mayOwn && temporal.Attribute(info, signals.AttrSubmitter) == c.caller.Name &&
 		(kind == signals.BlockWorkflow || kind == signals.SessionWorkflow)
 }

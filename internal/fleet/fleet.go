@@ -105,6 +105,7 @@ func (f *Fleet) Hosts(ctx context.Context) []signals.Host {
 		hosts = append(hosts, signals.Host{
 			ID: m.ID, Name: m.Name, Address: m.Address, Version: m.Version, State: m.state(), Problem: m.Problem, Profiles: slices.Sorted(maps.Keys(m.Profiles)),
 			Capacity: m.Capacity, Sandboxes: m.Sandboxes, Waiting: m.Waiting, Sessions: m.Sessions,
+			CheckpointBytes: m.CheckpointBytes, CheckpointQuota: m.CheckpointQuota,
 		})
 	}
 	return hosts

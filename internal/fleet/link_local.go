@@ -13,6 +13,7 @@ import (
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -40,9 +41,31 @@ func (l LocalLink) Files(ctx context.Context, session string) ([]signals.File, e
 }
 
 // Put implements Link.
-func (l LocalLink) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
-	file, err := l.Runner.Put(ctx, session, name, size, contents)
-	return file, l.fileError(err, "upload", name)
+func (l LocalLink) Put(ctx context.Context, u runner.Upload, contents io.Reader) (signals.File, error) {
+	file, err := l.Runner.Put(ctx, u, contents)
+	return file, l.fileError(err, "upload", u.Name)
+}
+
+// PutFolder implements Link.
+func (l LocalLink) PutFolder(ctx context.Context, u runner.Upload, archive io.Reader) ([]signals.File, error) {
+	files, err := l.Runner.PutFolder(ctx, u, archive)
+	return files, l.fileError(err, "upload", u.Name)
+}
+
+// GetFolder implements Link.
+func (l LocalLink) GetFolder(ctx context.Context, session, name string) (io.ReadCloser, error) {
+	archive, err := l.Runner.GetFolder(ctx, session, name)
+	return archive, l.fileError(err, "download", name)
+}
+
+// Output implements Link.
+func (l LocalLink) Output(ctx context.Context, block, hash string) (io.ReadCloser, int64, error) {
+	contents, size, err := l.Runner.Output(ctx, block, hash)
+	return contents, size, l.fileError(err, "download", hash)
+}
+
+func noFile(action, name string) error {
+	return status.Errorf(codes.NotFound, "%s %.300q: the workspace has no such file: see `countersign files ls`", action, name)
 }
 
 // Get implements Link.
@@ -57,12 +80,14 @@ func (l LocalLink) fileError(err error, action, name string) error {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
 	case errors.Is(err, backends.ErrNoFile):
-		return status.Errorf(codes.NotFound, "%s %.300q: the workspace has no such file: see `countersign files ls`", action, name)
+		return noFile(action, name)
+	case errors.Is(err, errors.ErrUnsupported):
+		code = codes.Unimplemented
 	case errors.Is(err, backends.ErrNoSpace):
 		code = codes.OutOfRange
 	case errors.Is(err, backends.ErrRefused):
 		code = codes.InvalidArgument
-	case errors.Is(err, runner.ErrSessionUnusable), errors.Is(err, ledger.ErrNotFound):
+	case errors.Is(err, runner.ErrSessionUnusable), errors.Is(err, ledger.ErrNotFound), errors.Is(err, workspace.ErrDamaged):
 		code = codes.FailedPrecondition
 	}
 	return status.Errorf(code, "%s %.300q: %s", action, name, l.Secrets.String(err.Error()))

@@ -67,7 +67,7 @@ func (r *RemoteLink) do(ctx context.Context, method, path string, query url.Valu
 	if err != nil {
 		return nil, r.unreachable(err)
 	}
-	if size > 0 {
+	if size != 0 { // a negative one is not known
 		request.Body, request.ContentLength = io.NopCloser(body), size
 		request.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
 	}
@@ -80,6 +80,9 @@ func (r *RemoteLink) do(ctx context.Context, method, path string, query url.Valu
 		return response, nil
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return nil, status.Errorf(codes.Unimplemented, "the worker of the host %s is an older release, which cannot do this: upgrade it", r.id)
+	}
 	var f failure
 	if json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&f) != nil || f.Code == codes.OK {
 		return nil, r.unreachable(errors.New(response.Status))

@@ -16,6 +16,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/runner"
 )
 
 // failure is an error on the wire.
@@ -69,7 +70,30 @@ func LinkHandler(h Link, trusted auth.KeyFile) http.Handler {
 		return h.Files(r.Context(), q.Get("session"))
 	})
 	route("PUT /link/v1/file", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
-		return h.Put(r.Context(), q.Get("session"), q.Get("name"), max(r.ContentLength, 0), Receive(w, r))
+		return h.Put(r.Context(), runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by"), Size: max(r.ContentLength, 0)}, Receive(w, r))
+	})
+	route("PUT /link/v1/folder", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		u := runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by")}
+		if _, err := fmt.Sscan(q.Get("size")+" "+q.Get("entries"), &u.Size, &u.Entries); err != nil {
+			return nil, err
+		}
+		return h.PutFolder(r.Context(), u, Receive(w, r))
+	})
+	route("GET /link/v1/folder", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		archive, err := h.GetFolder(r.Context(), q.Get("session"), q.Get("name"))
+		if err == nil {
+			defer archive.Close()
+			Send(w, archive, -1)
+		}
+		return nil, err
+	})
+	route("GET /link/v1/output", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		contents, size, err := h.Output(r.Context(), q.Get("block"), q.Get("sha256"))
+		if err == nil {
+			defer contents.Close()
+			Send(w, contents, size)
+		}
+		return nil, err
 	})
 	route("GET /link/v1/file", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		contents, size, err := h.Get(r.Context(), q.Get("session"), q.Get("name"))

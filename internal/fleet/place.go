@@ -12,7 +12,7 @@ import (
 )
 
 // freeSlots is how many more sandboxes a host could make now.
-func (m member) freeSlots() int { return m.Capacity - m.Sandboxes - m.Waiting }
+func (m member) freeSlots() int { return m.Capacity - m.Sandboxes + m.Idle - m.Waiting }
 
 // Unknown returns the result of a block whose profile no host offers, or nil.
 func (f *Fleet) Unknown(ctx context.Context, profile string) *payload.Result {

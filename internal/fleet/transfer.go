@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -38,12 +40,16 @@ func Receive(w http.ResponseWriter, r *http.Request) io.Reader {
 }
 
 // Send answers with a file. If that stalls or falls short it breaks the connection, so that nobody takes a part for the whole.
+// A negative size is one that is not known.
 func Send(w http.ResponseWriter, contents io.Reader, size int64) {
 	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	if size >= 0 {
+		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+		contents = io.LimitReader(contents, size)
+	}
 	control := http.NewResponseController(w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // only for the connection's next request
-	if _, err := io.CopyN(w, deadlineReader{contents, control.SetWriteDeadline}, size); err != nil {
+	if sent, err := io.Copy(w, deadlineReader{contents, control.SetWriteDeadline}); err != nil || sent < size {
 		panic(http.ErrAbortHandler)
 	}
 }
@@ -77,23 +83,49 @@ func (l *revocableReader) revoke() error {
 	return l.failed
 }
 
-// Put implements Link.
-func (r *RemoteLink) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
+// upload is ask, for a request that carries files.
+func upload[T any](ctx context.Context, r *RemoteLink, path string, u runner.Upload, contents io.Reader, length int64) (T, error) {
 	body := &revocableReader{reader: contents}
-	file, err := ask[signals.File](ctx, r, http.MethodPut, "file", url.Values{"session": {session}, "name": {name}}, body, size)
+	query := url.Values{"session": {u.Session}, "name": {u.Name}, "by": {u.By}, "size": {fmt.Sprint(u.Size)}, "entries": {fmt.Sprint(u.Entries)}}
+	answer, err := ask[T](ctx, r, http.MethodPut, path, query, body, length)
 	if broke := body.revoke(); broke != nil && err != nil {
-		err = status.Errorf(codes.InvalidArgument, "upload %.300q: the upload broke off (%v): send it again", name, broke)
+		err = status.Errorf(codes.InvalidArgument, "upload %.300q: the upload broke off (%v): send it again", u.Name, broke)
 	}
-	return file, err
+	return answer, err
 }
 
-// Get implements Link.
-func (r *RemoteLink) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
-	response, err := r.do(ctx, http.MethodGet, "file", url.Values{"session": {session}, "name": {name}}, nil, 0) //nolint:bodyclose // the caller closes it
+// Put implements Link.
+func (r *RemoteLink) Put(ctx context.Context, u runner.Upload, contents io.Reader) (signals.File, error) {
+	return upload[signals.File](ctx, r, "file", u, contents, u.Size)
+}
+
+// PutFolder implements Link.
+func (r *RemoteLink) PutFolder(ctx context.Context, u runner.Upload, archive io.Reader) ([]signals.File, error) {
+	return upload[[]signals.File](ctx, r, "folder", u, archive, -1)
+}
+
+func (r *RemoteLink) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, int64, error) {
+	response, err := r.do(ctx, http.MethodGet, path, query, nil, 0) //nolint:bodyclose // the caller closes it
 	if err != nil {
 		return nil, 0, err
 	}
 	return downloadReader{response.Body, stallTimeout}, response.ContentLength, nil
+}
+
+// Get implements Link.
+func (r *RemoteLink) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
+	return r.download(ctx, "file", url.Values{"session": {session}, "name": {name}})
+}
+
+// GetFolder implements Link.
+func (r *RemoteLink) GetFolder(ctx context.Context, session, name string) (io.ReadCloser, error) {
+	archive, _, err := r.download(ctx, "folder", url.Values{"session": {session}, "name": {name}})
+	return archive, err
+}
+
+// Output implements Link.
+func (r *RemoteLink) Output(ctx context.Context, block, hash string) (io.ReadCloser, int64, error) {
+	return r.download(ctx, "output", url.Values{"block": {block}, "sha256": {hash}})
 }
 
 // downloadReader closes a download whose host sends nothing for too long.

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/runner"
 )
 
 type transport func(*http.Request) (*http.Response, error)
@@ -27,7 +29,7 @@ func TestNothingReadsAnUploadOnceItIsRefused(t *testing.T) {
 		return &http.Response{StatusCode: http.StatusConflict, Body: io.NopCloser(strings.NewReader(`{"code": 11, "message": "no room"}`))}, nil
 	})}}
 	contents := strings.NewReader("contents")
-	_, err := remote.Put(t.Context(), "s", "f", 8, contents)
+	_, err := remote.Put(t.Context(), runner.Upload{Session: "s", Name: "f", Size: 8}, contents)
 	assert.Equal(t, codes.OutOfRange, status.Code(err))
 	_, err = io.ReadAll(body)
 	require.Error(t, err)
@@ -45,7 +47,7 @@ func TestBrokenTransfersEnd(t *testing.T) {
 	}))
 	defer host.Close()
 	remote := &RemoteLink{address: host.Listener.Addr().String(), http: host.Client()}
-	_, err := remote.Put(t.Context(), "s", "f", 8, iotest.ErrReader(errors.New("the caller left")))
+	_, err := remote.Put(t.Context(), runner.Upload{Session: "s", Name: "f", Size: 8}, iotest.ErrReader(errors.New("the caller left")))
 	require.ErrorContains(t, err, "the upload broke off (the caller left)")
 
 	contents, _, err := remote.Get(t.Context(), "s", "f")

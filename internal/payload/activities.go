@@ -29,8 +29,10 @@ type Plan struct {
 	TimeoutSeconds float64          `json:"timeout_seconds,omitempty"`
 	Sandbox        *signals.Sandbox `json:"sandbox,omitempty"`
 	// Generation is the session's, which a restart changes.
-	Generation      string        `json:"generation,omitempty"`
-	Hints           []string      `json:"hints,omitempty"`
+	Generation string   `json:"generation,omitempty"`
+	Hints      []string `json:"hints,omitempty"`
+	// Mentions names the files that the code would visibly import or run.
+	Mentions        []string      `json:"mentions,omitempty"`
 	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
 	// Warm means that the host has begun to make the block's sandbox ahead.
 	Warm bool `json:"warm,omitempty"`
@@ -46,10 +48,22 @@ type Eligibility struct {
 	// Stop ends the block unrun. Nil lets it go on.
 	Stop *Result `json:"stop,omitempty"`
 	// Queued means that the block before it in its batch has not finished.
-	Queued  bool           `json:"queued,omitempty"`
-	Uploads []signals.File `json:"uploads,omitempty"`
+	Queued bool `json:"queued,omitempty"`
+	FileView
 	// Hint is one more for the overseer.
 	Hint string `json:"hint,omitempty"`
+}
+
+// FileView is what an overseer is shown of the files in a block's session.
+type FileView struct {
+	Uploads []signals.File `json:"uploads,omitempty"`
+	// UploadCount goes up at the start and at the end of each upload.
+	UploadCount int           `json:"upload_count,omitempty"`
+	Uses        []signals.Use `json:"uses,omitempty"`
+	UsesDropped int           `json:"uses_dropped,omitempty"`
+	// Notice says what the session has lost since its last block, and Untracked why Uses may be short.
+	Notice    string `json:"notice,omitempty"`
+	Untracked string `json:"untracked,omitempty"`
 }
 
 // RecheckInput asks for a waiting block's [Eligibility].
@@ -61,6 +75,7 @@ type RecheckInput struct {
 	After       string          `json:"after,omitempty"`
 	Sandbox     signals.Sandbox `json:"sandbox"`
 	SubmittedAt time.Time       `json:"submitted_at,omitzero"`
+	Mentions    []string        `json:"mentions,omitempty"`
 }
 
 // ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
@@ -77,6 +92,9 @@ type ExecuteInput struct {
 	ImageID        string   `json:"image_id,omitempty"`
 	Settings       string   `json:"settings"`
 	Approval       Decision `json:"approval"`
+	// UploadCount is the session's, as it was shown, and UploadRevision is the block's.
+	UploadCount    int `json:"upload_count,omitempty"`
+	UploadRevision int `json:"upload_revision,omitempty"`
 	// Attempt counts from 1. Such an Execute may answer with the status approved, if the block must wait and has not
 	// started, or running. Zero is from the first release's workflow, and is answered only with the final result.
 	Attempt int `json:"attempt,omitempty"`
@@ -154,6 +172,9 @@ type SessionInput struct {
 	Opening string `json:"opening,omitempty"`
 	// Draining closes the session as soon as it has no unfinished block.
 	Draining bool `json:"draining,omitempty"`
+	// HostPatience is how long the session waits for a host that does not answer, since its files are safe on that host's disk.
+	HostPatience    time.Duration `json:"host_patience,omitempty"`
+	HostSilentSince time.Time     `json:"host_silent_since,omitzero"`
 	// Generation is the one to restart into.
 	Generation string `json:"generation,omitempty"`
 }
@@ -168,6 +189,8 @@ type SessionReport struct {
 	Host     string                `json:"host,omitempty"`
 	// Busy means that the session has an unfinished block.
 	Busy bool `json:"busy,omitempty"`
+	// HostPatience is for the session's input.
+	HostPatience time.Duration `json:"host_patience,omitempty"`
 	// IdleIn is how much longer the session may stay unused.
 	IdleIn time.Duration `json:"idle_in,omitempty"`
 }

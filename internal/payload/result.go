@@ -15,7 +15,12 @@ type Result struct {
 	Cause  signals.Cause  `json:"cause,omitempty"`
 	Reason string         `json:"reason,omitempty"`
 	// Outcome is nil unless the block ran and its result was had.
-	Outcome *outcome.Outcome `json:"outcome,omitempty"`
+	Outcome      *outcome.Outcome     `json:"outcome,omitempty"`
+	Checkpoints  *signals.Checkpoints `json:"checkpoints,omitempty"`
+	StartupFiles []signals.File       `json:"startup_files,omitempty"`
+	Notice       string               `json:"notice,omitempty"`
+	// Stale, with the status approved, means that files were uploaded since the block was shown.
+	Stale bool `json:"stale,omitempty"`
 }
 
 // Unrun is the result of a block that did not run.

@@ -55,6 +55,7 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	if r.Ran == signals.RanNo {
 		b.StartedAt = nil
 	}
+	b.Checkpoints, b.StartupFiles, b.Notice = r.Checkpoints, r.StartupFiles, r.Notice
 	o := r.Outcome
 	if o == nil {
 		return outcome.Output{}
@@ -65,7 +66,10 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 		b.ExitCode = &o.ExitCode
 	}
 	for _, f := range o.Files {
-		b.Files = append(b.Files, signals.File(f))
+		b.Files = append(b.Files, signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256})
+	}
+	for _, f := range o.Folders {
+		b.Folders = append(b.Folders, signals.Folder(f))
 	}
 	for _, c := range o.Connections {
 		b.Connections = append(b.Connections, signals.Connection(c))

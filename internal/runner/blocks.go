@@ -41,5 +41,6 @@ func (r *Runner) checkBlocks(ctx context.Context, blocks []ledger.Block) (int, e
 			r.usedAt(b.Session, endedAt)
 		}
 	}
+	r.forgetViews(ended...)
 	return len(unfinished), r.Ledger.CheckedBlocks(ended, unfinished)
 }

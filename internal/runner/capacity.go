@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -151,13 +152,23 @@ type Load struct {
 	// Waiting counts the sandboxes that wait for room.
 	Waiting  int `json:"waiting"`
 	Sessions int `json:"sessions"`
+	// Idle counts the sandboxes that would be given up if their room were needed.
+	Idle            int   `json:"idle,omitempty"`
+	CheckpointBytes int64 `json:"checkpoint_bytes,omitempty"`
+	CheckpointQuota int64 `json:"checkpoint_quota,omitempty"`
 }
 
 // Load returns the host's load now.
 func (r *Runner) Load() (Load, error) {
-	sessions, err := r.Ledger.OpenSessions()
-	load := Load{Sessions: len(sessions)}
+	open, err := r.Ledger.CountOpenSessions()
+	awake, awakeErr := r.Ledger.AwakeSessions()
+	load := Load{Sessions: open, CheckpointBytes: r.Store.Used(), CheckpointQuota: r.Config.CheckpointQuota.Bytes}
+	for _, s := range awake {
+		if canSleep(s) && !r.isRunningIn(sessionKey(s.Name)) {
+			load.Idle++
+		}
+	}
 	load.Sandboxes, load.Waiting = r.capacity.count()
 	load.Waiting += r.waitingForSlots()
-	return load, err
+	return load, cmp.Or(err, awakeErr)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -49,6 +50,9 @@ func (r *Runner) Execute(ctx context.Context, block string, in payload.ExecuteIn
 			return *answer, nil
 		case in.Attempt > 0:
 			return *answer, nil
+		case answer.Stale: // the first release's workflow cannot ask again
+			r.dequeue(block)
+			return *payload.Unrun(signals.Escalated, signals.CauseGateRefused, "files were uploaded to the session after the block was approved: submit it again"), nil
 		}
 		if _, err := r.AwaitTurn(ctx, block, payload.TurnInput{Session: in.Session, ApprovedAt: approvedAt, Reason: answer.Reason}); err != nil {
 			return payload.Result{}, err
@@ -86,9 +90,11 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	if stop, err := r.CheckHalts(ctx, in.Submitter, in.Profile); stop != nil || err != nil {
 		return stop, err
 	}
-	active, err := r.claim(ledger.Claim{
-		Block: block, Run: in.Run, ApprovedAt: approvedAt, Submitter: in.Submitter, Sandbox: entry, Timeout: display.Seconds(in.TimeoutSeconds),
-	}, in.Attempt)
+	claim := ledger.Claim{Block: block, Run: in.Run, ApprovedAt: approvedAt, Submitter: in.Submitter, Sandbox: entry, Timeout: display.Seconds(in.TimeoutSeconds)}
+	if in.Session != "" {
+		claim.ApprovedBy, claim.Hints = in.Approval.Signature.Name, code.Hints(in.Code, profile)
+	}
+	active, err := r.claim(claim, in.Attempt)
 	if err != nil {
 		return nil, err
 	}
@@ -117,6 +123,9 @@ func (r *Runner) sandboxFor(ctx context.Context, block string, in payload.Execut
 		if stop != nil || err != nil {
 			return entry, nil, stop, err
 		}
+		if session.UploadCount != in.UploadCount {
+			return entry, nil, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "files were uploaded to its session", Stale: true}, nil
+		}
 		entry = sessionSandbox(session)
 		sandbox, err = r.sandboxOf(ctx, session, profile)
 	}
@@ -125,6 +134,8 @@ func (r *Runner) sandboxFor(ctx context.Context, block string, in payload.Execut
 		return entry, nil, nil, context.Cause(ctx)
 	case err == nil || errors.Is(err, ledger.ErrStorage):
 		return entry, sandbox, nil, err
+	case errors.Is(err, errFilesUnusable):
+		return entry, nil, r.refusal(ledger.Session{Name: in.Session, Status: signals.SessionLost, Reason: r.Secrets.String(err.Error())}, Claimant{}), nil
 	case errors.Is(err, backends.ErrImageGone):
 		stop = payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image that was shown for approval has been removed, and %s now names another: submit the block again", profile.Image)
 		return entry, nil, stop, nil
@@ -164,8 +175,7 @@ func (r *Runner) start(active *run, sandbox backends.Sandbox, block backends.Run
 		return nil // the backend is not at fault, and the next process finds out that nothing ran
 	}
 	if s := active.claim.Sandbox; errors.Is(err, backends.ErrLost) && s.Session != "" {
-		r.abandon(s)
-		return r.refusal(ledger.Session{Name: s.Session, Status: signals.SessionLost, Reason: sandboxGone}, Claimant{})
+		return r.abandon(active.claim, payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the sandbox of the session %s went away just as the block was to start: submit it again", s.Session))
 	}
 	return r.Unavailable(active.claim.Sandbox.Profile, cmp.Or(err, backends.ErrNotStarted))
 }

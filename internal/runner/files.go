@@ -2,28 +2,19 @@ package runner
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
-const (
-	maxFileName = 255
-	// These keep the list that every approval shows within one payload.
-	maxUploads     = 1000
-	maxUploadNames = 64 << 10
-)
+const maxFileName = 255
 
 // ErrSessionUnusable means that a session is closed or lost, or that its profile has changed.
 var ErrSessionUnusable = errors.New("the session cannot be used")
@@ -54,75 +45,57 @@ func (r *Runner) usable(ctx context.Context, name string) (ledger.Session, error
 	return s, err
 }
 
-// Put uploads a file to a session, once any running block has ended.
-func (r *Runner) Put(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
-	if err := checkFileName(name); err != nil {
-		return signals.File{}, err
-	} else if strings.ContainsFunc(name, unicode.IsControl) {
-		return signals.File{}, fmt.Errorf("%w: the name holds a control character: rename the file", backends.ErrRefused)
-	}
-	unlock, err := r.turn(ctx, sessionKey(session))
-	if err != nil {
-		return signals.File{}, err
-	}
-	defer unlock()
-	defer r.Touch(session)
-	s, err := r.usable(ctx, session)
-	if err != nil {
-		return signals.File{}, err
-	}
-	sandbox, err := r.sandboxForUpload(ctx, s, name, size)
-	if err != nil {
-		return signals.File{}, err
-	}
-	hash := sha256.New()
-	if err := sandbox.Put(ctx, name, size, io.TeeReader(contents, hash)); err != nil {
-		return signals.File{}, err
-	}
-	file := signals.File{Name: name, Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
-	err = r.updateSession(s, func(s *ledger.Session) {
-		s.Uploads = append(slices.DeleteFunc(s.Uploads, func(f signals.File) bool { return f.Name == name }), file)
-	})
-	go r.Cluster.SessionChanged(r.life, session)
-	return file, err
-}
-
-func (r *Runner) sandboxForUpload(ctx context.Context, s ledger.Session, name string, size int64) (backends.Sandbox, error) {
-	p := r.Config.Profiles[s.Profile]
-	made := p.Sandbox("")
-	if s.Made != nil {
-		made = *s.Made
-	}
-	count, names := 1, len(name)
-	for _, f := range s.Uploads {
-		if f.Name != name {
-			count, names = count+1, names+len(f.Name)
-		}
-	}
-	switch {
-	case len(made.Egress) > 0 && !made.Unsandboxed && !p.UploadsWithEgress:
-		return nil, fmt.Errorf("%w: code in profile %s can reach the network, and could send the file out: to accept that, set allow_uploads_with_egress = true in the profile", backends.ErrRefused, p.Name)
-	case p.Workspace.Bytes > 0 && size > p.Workspace.Bytes:
-		return nil, fmt.Errorf("%w: it is %s, and the profile's workspace_size is %s", backends.ErrNoSpace, display.Bytes(size), display.Bytes(p.Workspace.Bytes))
-	case count > maxUploads || names > maxUploadNames:
-		return nil, fmt.Errorf("%w: a session takes at most %d uploaded files, with %d KiB of names: upload an archive instead", backends.ErrRefused, maxUploads, maxUploadNames>>10)
-	case s.Made == nil:
-		image, err := r.Resolve(ctx, s.Profile)
-		if err != nil {
-			return nil, err
-		}
-		made = p.Sandbox(image.ID)
-	}
-	return r.sandboxOf(ctx, s, made)
-}
-
-// reading returns a session's sandbox, or nil if it has none yet.
-func (r *Runner) reading(ctx context.Context, session string) (backends.Sandbox, error) {
-	s, err := r.usable(ctx, session)
-	if err != nil || s.Made == nil {
+// source returns a session's workspace: its host folder, its checkpoint if that is up to date, or else its sandbox's.
+func (r *Runner) source(ctx context.Context, session string) (workspace.Source, error) {
+	if err := r.awaitStored(ctx, inSession(session)); err != nil {
 		return nil, err
 	}
-	return r.sandboxOf(ctx, s, *s.Made)
+	s, err := r.Ledger.Session(session)
+	if err != nil {
+		return nil, err
+	}
+	if s.Status != signals.SessionClosed {
+		r.Touch(session)
+		if dir := r.workDir(sessionSandbox(s)); dir != "" {
+			return workspace.HostFolder(dir), nil
+		} else if tracksWorkspace(s) && (!isAwake(s) || len(s.Unsaved) == 0 && !r.isRunningIn(sessionKey(session))) {
+			return r.Store.Source(storeKey(s))
+		}
+	}
+	if s, err = r.usable(ctx, session); err != nil {
+		return nil, err
+	} else if s.Made == nil {
+		return workspace.HostFolder(""), nil
+	} else if s.Asleep && tracksWorkspace(s) { // its sandbox has just been found to be lost
+		return r.Store.Source(storeKey(s))
+	}
+	sandbox := r.connection(sessionSandbox(s).ID)
+	if sandbox == nil {
+		if sandbox, err = r.reach(ctx, sessionSandbox(s)); err != nil {
+			return nil, err
+		}
+	}
+	return workspace.Remote{
+		List: func() ([]tree.Entry, error) { return r.listSandbox(ctx, session, sandbox) },
+		Get:  func(name string) (io.ReadCloser, int64, error) { return sandbox.Get(ctx, name) },
+	}, nil
+}
+
+// listSandbox lists a sandbox's workspace. While a block runs there, or if it cannot be scanned, that is only its plain files.
+func (r *Runner) listSandbox(ctx context.Context, session string, sandbox backends.Sandbox) (entries []tree.Entry, err error) {
+	if scannable, ok := sandbox.(workspace.Sandbox); ok {
+		if unlock, free := r.locks.try(sessionKey(session)); free {
+			defer unlock()
+			if all, err := new(workspace.Checkpoint).Next(ctx, scannable, signals.Writer{}); err == nil {
+				return all.Workspace(), nil
+			}
+		}
+	}
+	files, err := sandbox.Files(ctx)
+	for _, f := range files {
+		entries = append(entries, tree.Entry{Name: tree.Name(f.Name), Kind: tree.File, Mode: 0o644, Size: f.Size})
+	}
+	return entries, err
 }
 
 // Get opens a file in a session's workspace.
@@ -130,17 +103,40 @@ func (r *Runner) Get(ctx context.Context, session, name string) (io.ReadCloser, 
 	if err := checkFileName(name); err != nil {
 		return nil, 0, err
 	}
-	sandbox, err := r.reading(ctx, session)
+	source, err := r.source(ctx, session)
 	if err != nil {
 		return nil, 0, err
-	} else if sandbox == nil {
-		return nil, 0, backends.ErrNoFile
 	}
-	contents, size, err := sandbox.Get(ctx, name)
+	defer source.Close()
+	contents, size, err := source.Open(name)
 	if err != nil {
 		return nil, 0, err
 	}
 	return download{contents, func() { r.Touch(session) }}, size, nil
+}
+
+// GetFolder returns a folder of a session's workspace, or "." for all of it, as a tar archive.
+func (r *Runner) GetFolder(ctx context.Context, session, name string) (io.ReadCloser, error) {
+	if err := checkFileName(name); err != nil && name != "." {
+		return nil, err
+	}
+	source, err := r.source(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	archive, err := workspace.Archive(source, name)
+	if err != nil {
+		return nil, err
+	}
+	return download{archive, func() { r.Touch(session) }}, nil
+}
+
+// Output opens a file that was kept for a block.
+func (r *Runner) Output(ctx context.Context, block, hash string) (io.ReadCloser, int64, error) {
+	if err := r.awaitStored(ctx, func(c ledger.Claim) bool { return c.Block == block }); err != nil {
+		return nil, 0, err
+	}
+	return r.Store.Output(block, hash)
 }
 
 // download keeps a session from going idle while it is read.
@@ -154,16 +150,19 @@ func (d download) Read(p []byte) (int, error) {
 	return d.ReadCloser.Read(p)
 }
 
-// Files lists a session's workspace.
+// Files lists the plain files in a session's workspace.
 func (r *Runner) Files(ctx context.Context, session string) ([]signals.File, error) {
 	files := []signals.File{}
-	sandbox, err := r.reading(ctx, session)
-	if err != nil || sandbox == nil {
+	source, err := r.source(ctx, session)
+	if err != nil {
 		return files, err
 	}
-	listed, err := sandbox.Files(ctx)
-	for _, f := range listed {
-		files = append(files, signals.File(f))
+	defer source.Close()
+	entries, err := source.Entries()
+	for _, entry := range entries {
+		if entry.Kind == tree.File {
+			files = append(files, signals.File{Name: string(entry.Name), Size: entry.Size})
+		}
 	}
 	return files, err
 }

@@ -16,7 +16,7 @@ import (
 const (
 	waitsForBlock   = "it waits for an earlier block in its session"
 	waitsForSlot    = "it waits for a free sandbox, since its host is at max_sandboxes"
-	waitsForSandbox = "it waits for its sandbox, which is being made, restarted or given an upload"
+	waitsForSandbox = "it waits for its sandbox, which is being made, saved, restarted or given an upload"
 	waitsForHost    = "it waits for its host, which was interrupted before it started the block"
 )
 
@@ -133,6 +133,33 @@ func (r *Runner) obstacle(place *queued) string {
 		return waitsForSlot
 	}
 	return ""
+}
+
+// hasQueued reports whether a block that was approved before a time waits for a lock.
+func (r *Runner) hasQueued(key string, before time.Time) bool {
+	r.queue.mu.Lock()
+	defer r.queue.mu.Unlock()
+	for _, place := range r.queue.blocks {
+		if place.key == key && place.approvedAt.Before(before) {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitQueued waits until the blocks that now wait for a lock have started or ended.
+func (r *Runner) awaitQueued(ctx context.Context, key string) error {
+	for now := time.Now(); ; {
+		changed := r.capacity.released.wait()
+		if !r.hasQueued(key, now) {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 }
 
 // waitingForSlots counts the sandboxes that approved blocks need, and that the host has no slot for.

@@ -16,6 +16,7 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	if extra := len(o.Files) - outcome.MaxFiles; extra > 0 { // an added backend may not keep to the limit
 		o.Files, o.FilesDropped = o.Files[:outcome.MaxFiles], o.FilesDropped+extra
 	}
+	o.Folders = o.Folders[:min(len(o.Folders), outcome.MaxFolders)]
 	r.mask(&o)
 	var profile signals.Sandbox
 	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
@@ -75,6 +76,9 @@ func (r *Runner) mask(o *outcome.Outcome) {
 	o.Attempt = display.Line(display.Cut(r.Secrets.String(o.Attempt), 500))
 	for i := range o.Files {
 		o.Files[i].Name = r.Secrets.String(o.Files[i].Name)
+	}
+	for i := range o.Folders {
+		o.Folders[i].Name = r.Secrets.String(display.Cut(o.Folders[i].Name, 300))
 	}
 	for i := range o.Connections {
 		o.Connections[i].Destination = r.Secrets.String(o.Connections[i].Destination)

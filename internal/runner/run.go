@@ -35,10 +35,21 @@ type run struct {
 	// done is closed once result is set.
 	done   chan struct{}
 	result payload.Result
+	// stored is closed once the block's files have been saved, or that has failed.
+	stored chan struct{}
+}
+
+func (active *run) isDone() bool {
+	select {
+	case <-active.done:
+		return true
+	default:
+		return false
+	}
 }
 
 func (r *Runner) track(claim ledger.Claim) *run {
-	active := &run{claim: claim, done: make(chan struct{})}
+	active := &run{claim: claim, done: make(chan struct{}), stored: make(chan struct{})}
 	active.killed, active.kill = context.WithCancelCause(context.Background())
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -57,12 +68,8 @@ func (r *Runner) isRunningIn(key string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, active := range r.runs {
-		select {
-		case <-active.done:
-		default:
-			if lockKey(active.claim.Sandbox) == key {
-				return true
-			}
+		if !active.isDone() && lockKey(active.claim.Sandbox) == key {
+			return true
 		}
 	}
 	return false
@@ -134,6 +141,7 @@ func (r *Runner) release(active *run) {
 	})
 	if stored {
 		active.result = payload.Waiting(waitsForHost)
+		close(active.stored)
 		close(active.done)
 	}
 }
@@ -182,11 +190,9 @@ func (r *Runner) follow(active *run, sandbox backends.Sandbox) *payload.Result {
 		case errors.Is(err, backends.ErrResultLost):
 			return payload.Lost(signals.CauseResultLost, r.Secrets.String(err.Error()))
 		case errors.Is(err, backends.ErrLost):
-			r.abandon(active.claim.Sandbox)
-			return payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result")
+			return r.abandon(active.claim, payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result"))
 		case ctx.Err() != nil:
-			r.abandon(active.claim.Sandbox)
-			return payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result")
+			return r.abandon(active.claim, payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result"))
 		}
 		r.Log.Debug("waiting to reach a running block", zap.String("block", active.claim.Block), zap.Error(err))
 		time.Sleep(retryPause)
@@ -210,13 +216,24 @@ func (r *Runner) await(ctx context.Context, active *run, sandbox backends.Sandbo
 	return sandbox.Wait(ctx, active.claim.Delivery())
 }
 
-// abandon makes sure that no later block runs in a sandbox whose state is not known.
-func (r *Runner) abandon(s ledger.Sandbox) {
-	if session, err := r.Ledger.Session(s.Session); err == nil && sessionSandbox(session).ID == s.ID {
-		if err := r.endSession(session, signals.SessionLost, sandboxGone); err != nil {
-			r.Log.Error("a session could not be marked lost", zap.String("session", s.Session), zap.Error(err))
-		}
+// abandon makes sure that no later block runs in a sandbox whose state is not known. It returns the block's result,
+// with what has become of its session, or nil if the host closes first.
+func (r *Runner) abandon(c ledger.Claim, result *payload.Result) *payload.Result {
+	s, err := r.Ledger.Session(c.Sandbox.Session)
+	if err != nil || sessionSandbox(s).ID != c.Sandbox.ID {
+		return result
 	}
+	var running []signals.Writer
+	if result.Ran != signals.RanNo {
+		running, result.Checkpoints = []signals.Writer{{Block: c.Block, At: c.At.UTC()}}, &signals.Checkpoints{Lineage: s.Lineage()}
+	}
+	if !r.persist(c, func() error { return r.lose(s, running...) }) {
+		return nil
+	}
+	if tracksWorkspace(s) && result.Ran != signals.RanNo {
+		result.Reason += "; the session goes on, with its files as they were last saved"
+	}
+	return result
 }
 
 // finish publishes a run's result and stores it. The caller holds the
@@ -232,13 +249,21 @@ func (r *Runner) finish(active *run, result *payload.Result) {
 			return
 		}
 	}
+	storeFiles := func() bool { return true }
+	if c.Sandbox.ID != "" && result.Ran != signals.RanNo {
+		storeFiles = r.afterRun(c, result)
+	}
 	active.result = *result
 	close(active.done)
 	r.logResult(c, *result)
+	r.forgetViews(c.Block)
+	// Until this is done the claim stays unsettled, by which the next process knows that the files may not have been saved.
+	stored := storeFiles()
+	close(active.stored)
 	if c.Sandbox.Session != "" {
 		r.Touch(c.Sandbox.Session)
 	}
-	if r.persist(c, func() error { return r.Ledger.Settle(c.Block, *result) }) {
+	if stored && r.persist(c, func() error { return r.Ledger.Settle(c.Block, *result) }) {
 		r.untrack(c.Block)
 	}
 }

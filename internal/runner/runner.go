@@ -19,6 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -28,6 +29,8 @@ type Cluster interface {
 	SessionEnded(ctx context.Context, name, opening string) (reason string, err error)
 	// SessionChanged tells a session, and the blocks that wait in it, to look again.
 	SessionChanged(ctx context.Context, name string)
+	// Recheck tells those blocks to look again.
+	Recheck(ctx context.Context, blocks []string)
 	// Halt raises a halt.
 	Halt(ctx context.Context, halt signals.Halt) error
 	// Halted returns the halt on a submitter or profile, or nil.
@@ -59,6 +62,7 @@ type Options struct {
 // is in the ledger.
 type Runner struct {
 	Options
+	Store    *workspace.Store
 	locks    locks
 	capacity *capacity
 	queue    queue
@@ -69,6 +73,12 @@ type Runner struct {
 
 	// sessionMu makes each change to a session's entry atomic.
 	sessionMu sync.Mutex
+
+	// viewMu guards views, and is held while one is made.
+	viewMu sync.Mutex
+	views  map[string]view
+	// inherited has the blocks that were waiting when the process started, and so may have been given a view that it does not know.
+	inherited map[string]bool
 
 	mu       sync.Mutex
 	attached map[string]backends.Sandbox
@@ -94,19 +104,31 @@ func New(options Options) (*Runner, error) {
 	if err := r.loadQueue(); err != nil {
 		return nil, err
 	}
-	claims, err := r.Ledger.Unsettled()
-	sandboxes, sandboxesErr := r.Ledger.Sandboxes()
-	if err := errors.Join(err, sandboxesErr); err != nil {
+	var err error
+	if r.Store, err = workspace.Open(r.Dir, r.Config.CheckpointQuota.Bytes); err != nil {
 		return nil, err
 	}
+	claims, err := r.Ledger.Unsettled()
+	sandboxes, sandboxesErr := r.Ledger.Sandboxes()
+	blocks, blocksErr := r.Ledger.Blocks()
+	if err := errors.Join(err, sandboxesErr, blocksErr); err != nil {
+		return nil, err
+	}
+	r.views, r.inherited = map[string]view{}, map[string]bool{}
+	for _, b := range blocks {
+		r.inherited[b.ID] = true
+	}
 	for _, s := range sandboxes {
-		r.holdSlot(s)
+		if session, err := r.Ledger.Session(s.Session); err != nil || !session.Asleep || !isLocal(session) {
+			r.holdSlot(s)
+		}
 	}
 	for _, claim := range claims {
 		r.resume(claim)
 	}
 	r.working.Go(r.sweepRegularly)
 	r.working.Go(r.watchQueue)
+	r.working.Go(r.restRegularly)
 	return r, nil
 }
 
@@ -163,7 +185,7 @@ func (r *Runner) Describe(ctx context.Context, name string) signals.Profile {
 		packages, err = r.Backends[name].Packages(ctx)
 	}
 	described := signals.Profile{
-		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers,
+		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers, KeepsFiles: p.KeepsCheckpoints() || p.WorkDir != "",
 		Languages: append([]string{}, image.Languages...), Packages: append([]string{}, packages...),
 		TimeoutSeconds: p.Timeout.Seconds(), MaxTimeoutSeconds: p.MaxTimeout.Seconds(), Sandbox: p.Sandbox(image.ID),
 	}

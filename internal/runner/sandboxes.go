@@ -52,6 +52,11 @@ func (r *Runner) create(ctx context.Context, s ledger.Sandbox, imageID string) (
 			sandbox, err = backend.Create(ctx, r.spec(s, current.ID))
 		}
 	}
+	if err == nil && s.Session != "" {
+		if err = r.furnish(ctx, s.Session, sandbox); err != nil {
+			sandbox.Close()
+		}
+	}
 	if err != nil {
 		if err := r.remove(context.WithoutCancel(ctx), s); err != nil {
 			r.Log.Debug("a sandbox that failed to start is left for the sweep", zap.String("sandbox", s.ID), zap.Error(err))

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -31,7 +33,7 @@ func (r *Runner) updateSession(s ledger.Session, change func(*ledger.Session)) e
 	r.sessionMu.Lock()
 	defer r.sessionMu.Unlock()
 	now, err := r.Ledger.Session(s.Name)
-	if err != nil || now.Generation != s.Generation {
+	if err != nil || now.Lineage() != s.Lineage() {
 		return err
 	}
 	change(&now)
@@ -68,7 +70,7 @@ func (r *Runner) LastUsed(name string) time.Time {
 // ended, removes the session's sandbox and files and moves it to a new generation.
 func (r *Runner) RestartSession(ctx context.Context, name, generation string) error {
 	s, err := r.Ledger.Session(name)
-	if err != nil || s.Generation == generation || s.Status == signals.SessionClosed {
+	if err != nil || s.Lineage() == generation || s.Status == signals.SessionClosed {
 		return err
 	}
 	defer r.beginRestart(name)()
@@ -77,7 +79,7 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 		return err
 	}
 	defer unlock()
-	if now, err := r.Ledger.Session(name); err != nil || now.Generation != s.Generation || now.Status == signals.SessionClosed {
+	if now, err := r.Ledger.Session(name); err != nil || now.Lineage() != s.Lineage() || now.Status == signals.SessionClosed {
 		return err // another restart, or a close, came first
 	}
 	// If what follows fails, no block may run on what is left.
@@ -89,17 +91,17 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 	if err != nil {
 		return err
 	}
-	old := sessionSandbox(s)
-	if err := r.removeIfRecorded(ctx, old.ID); err != nil {
+	if err := r.discard(ctx, s); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(r.workDir(old)); err != nil {
+	if err := os.RemoveAll(r.workDir(sessionSandbox(s))); err != nil {
 		return fmt.Errorf("clear the work directory: %w", err)
 	}
 	r.Touch(name)
 	return r.updateSession(s, func(s *ledger.Session) {
 		if s.Status != signals.SessionClosed {
 			s.Generation, s.Status, s.Reason, s.Restarting, s.Made, s.Uploads = generation, signals.SessionOpen, "", false, nil, nil
+			s.Files = ledger.Files{}
 		}
 	})
 }
@@ -147,7 +149,24 @@ func (r *Runner) CloseSession(ctx context.Context, name, opening, reason string)
 	r.mu.Lock()
 	delete(r.used, name)
 	r.mu.Unlock()
-	return r.removeIfRecorded(ctx, sessionSandbox(s).ID)
+	return r.discard(ctx, s)
+}
+
+// discard removes the sandboxes and the saved files of a session that has closed, or is being restarted. The caller holds its lock.
+func (r *Runner) discard(ctx context.Context, s ledger.Session) error {
+	now, err := r.Ledger.Session(s.Name)
+	sandboxes, listErr := r.Ledger.Sandboxes()
+	if err := cmp.Or(err, listErr); err != nil {
+		return err
+	}
+	err = r.Store.Delete(storeKey(s))
+	for _, sandbox := range sandboxes {
+		// The name may have been opened again.
+		if sandbox.Session == s.Name && (now.Lineage() == s.Lineage() || sandbox.ID != sessionSandbox(now).ID) {
+			err = cmp.Or(err, r.remove(ctx, sandbox))
+		}
+	}
+	return err
 }
 
 // endSession marks a session lost or closed, and tells those who wait in it.
@@ -166,8 +185,6 @@ func (r *Runner) endSession(s ledger.Session, status signals.SessionStatus, reas
 	}
 	return err
 }
-
-const sandboxGone = "its sandbox is gone, with all files that were not in a work_dir"
 
 // Claimant is a block, as far as its session is concerned.
 type Claimant struct {
@@ -189,10 +206,10 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 		return s, payload.NotOwner(s.Name), nil
 	}
 	r.Touch(s.Name)
-	if s.Status == signals.SessionOpen && s.Made != nil && !s.Restarting {
+	if isAwake(s) && !s.Restarting {
 		if _, err := r.reach(ctx, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
 			// A restart or close removes the sandbox too, so see what the entry says now.
-			if err := r.endSession(s, signals.SessionLost, sandboxGone); err != nil {
+			if err := r.lose(s); err != nil {
 				return s, nil, err
 			}
 			if s, err = r.session(s.Name); err != nil {
@@ -202,6 +219,12 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 			return s, nil, context.Cause(ctx)
 		} else if err != nil {
 			return s, r.Unavailable(s.Profile, err), nil
+		}
+	}
+	if s.Asleep && s.Checkpointed && s.Status == signals.SessionOpen && !s.Restarting {
+		if _, err := r.Store.Load(storeKey(s)); errors.Is(err, workspace.ErrDamaged) {
+			s.Status, s.Reason = signals.SessionLost, err.Error()
+			return s, r.refusal(s, c), r.giveUpFiles(s, err)
 		}
 	}
 	return s, r.refusal(s, c), nil
@@ -215,26 +238,19 @@ func (r *Runner) refusal(s ledger.Session, c Claimant) *payload.Result {
 		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s is being restarted: submit the block again once a restart has succeeded", s.Name)
 	case s.Status == signals.SessionLost:
 		return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s is lost (%s): close it and open it again, which gives it a new sandbox", s.Name, s.Reason)
+	case c.Generation != "" && c.Generation != s.Generation && s.RolledBack != "":
+		return payload.Unrun(signals.Skipped, signals.CauseSessionRolledBack, "%s: check what this block needs, and submit it again", s.RolledBack)
 	case c.Generation != "" && c.Generation != s.Generation:
 		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
-	case s.Made != nil && (s.Made.Settings != c.Sandbox.Settings || !r.sameImage(s.Made.ImageID, c.Sandbox.ImageID)):
-		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s or its image has changed since the session %s got its sandbox: restart the session", s.Profile, s.Name)
+	case s.Made == nil:
+	case s.Made.Settings != c.Sandbox.Settings:
+		return profileChanged(s)
+	case isAwake(s) && !canSleep(s) && !r.sameImage(s.Made.ImageID, c.Sandbox.ImageID):
+		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image of the profile %s has changed, and the files of the session %s are only in its sandbox: restart the session", s.Profile, s.Name)
 	}
 	return nil
 }
 
-// sandboxOf returns the sandbox of a session that CheckSession passed, making it if this is its first use.
-// The caller holds the session's lock.
-func (r *Runner) sandboxOf(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
-	if s.Made != nil {
-		if sandbox := r.connection(sessionSandbox(s).ID); sandbox != nil {
-			return sandbox, nil
-		}
-		return r.reach(ctx, sessionSandbox(s))
-	}
-	sandbox, err := r.fresh(ctx, sessionSandbox(s), profile.ImageID)
-	if err != nil {
-		return nil, err
-	}
-	return sandbox, r.updateSession(s, func(s *ledger.Session) { s.Made = &profile })
+func profileChanged(s ledger.Session) *payload.Result {
+	return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s has changed since the session %s got its sandbox: download what you need, and restart the session", s.Profile, s.Name)
 }

@@ -50,7 +50,7 @@ func (r *Runner) forgetOld() error {
 	if !errors.Is(err, ledger.ErrStorage) {
 		err = nil // Temporal is away, and the next sweep asks again
 	}
-	return errors.Join(err, r.Ledger.ForgetResults(time.Now().Add(-resultsKept)), r.Ledger.ForgetSessions(time.Now().Add(-time.Hour)))
+	return errors.Join(err, r.pruneStore(), r.Ledger.ForgetResults(time.Now().Add(-resultsKept)), r.Ledger.ForgetSessions(time.Now().Add(-time.Hour)))
 }
 
 func (r *Runner) alertIfDamaged(ctx context.Context, err error) {
@@ -123,9 +123,9 @@ func (r *Runner) renewOrRemove(ctx context.Context, s ledger.Sandbox) error {
 	return r.remove(ctx, s)
 }
 
-// holds reports whether s is the sandbox of an open session.
+// holds reports whether s is the sandbox of an open session, and is still needed.
 func holds(session ledger.Session, s ledger.Sandbox) bool {
-	return session.Status == signals.SessionOpen && session.Made != nil && sessionSandbox(session).ID == s.ID
+	return session.Status == signals.SessionOpen && session.Made != nil && sessionSandbox(session).ID == s.ID && (!session.Asleep || isLocal(session))
 }
 
 // keepAlive renews the sandbox of an open session, and reports whether s is one.
@@ -136,8 +136,11 @@ func (r *Runner) keepAlive(ctx context.Context, s ledger.Sandbox) (bool, error) 
 	} else if err != nil {
 		return false, err
 	}
+	if session.Asleep {
+		return true, nil
+	}
 	if _, err := r.reach(ctx, s); errors.Is(err, backends.ErrLost) {
-		return false, r.endSession(session, signals.SessionLost, sandboxGone)
+		return false, r.lose(session)
 	} else if err != nil {
 		return false, err
 	}

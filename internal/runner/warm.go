@@ -26,7 +26,7 @@ func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
 	s := blockSandbox(block, profile.Profile)
 	if session != "" {
 		entry, err := r.Ledger.Session(session)
-		if err != nil || entry.Made != nil {
+		if err != nil || isAwake(entry) {
 			return false
 		}
 		s = sessionSandbox(entry)
@@ -64,12 +64,15 @@ func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
 
 // makeWarm makes a sandbox, unless its owner has come to have one, or to want none, before the caller took its lock.
 func (r *Runner) makeWarm(s ledger.Sandbox, imageID string) error {
-	if _, err := r.Ledger.Sandbox(s.ID); !errors.Is(err, ledger.ErrNotFound) {
+	session, sessionErr := r.Ledger.Session(s.Session)
+	// A session that is asleep may still have the entry of a sandbox that was lost.
+	if _, err := r.Ledger.Sandbox(s.ID); !errors.Is(err, ledger.ErrNotFound) && !session.Asleep {
 		return cmp.Or(err, errors.New("it exists"))
 	}
-	if session, err := r.Ledger.Session(s.Session); err == nil && (session.Status != signals.SessionOpen || sessionSandbox(session) != s) {
+	if sessionErr == nil && (session.Status != signals.SessionOpen || sessionSandbox(session) != s) {
 		return errors.New("its session has moved on")
 	}
+	r.detach(s.ID)
 	_, err := r.create(r.life, s, imageID)
 	return err
 }

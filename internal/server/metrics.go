@@ -28,6 +28,8 @@ var (
 	sandboxesDesc = prometheus.NewDesc("countersign_sandboxes", "Sandboxes that exist.", []string{"host"}, nil)
 	waitingDesc   = prometheus.NewDesc("countersign_sandboxes_waiting", "Sandboxes that wait for room.", []string{"host"}, nil)
 	capacityDesc  = prometheus.NewDesc("countersign_sandboxes_capacity", "The most sandboxes at once.", []string{"host"}, nil)
+	storedDesc    = prometheus.NewDesc("countersign_checkpoint_bytes", "The size of the store of sessions' files.", []string{"host"}, nil)
+	quotaDesc     = prometheus.NewDesc("countersign_checkpoint_quota_bytes", "The limit on that size.", []string{"host"}, nil)
 )
 
 // metrics are served without a token, and so hold only counts: no name, code or output.
@@ -108,6 +110,8 @@ func (m *metrics) count() (gauges []prometheus.Metric) {
 			gauge(sandboxesDesc, h.Sandboxes, h.ID)
 			gauge(waitingDesc, h.Waiting, h.ID)
 			gauge(capacityDesc, h.Capacity, h.ID)
+			gauge(storedDesc, int(h.CheckpointBytes), h.ID)
+			gauge(quotaDesc, int(h.CheckpointQuota), h.ID)
 		}
 	}
 	for state, n := range states {

@@ -80,3 +80,10 @@ func (c *Conn) WakeWhere(ctx context.Context, chosen func(signals.Entry) bool, c
 		return nil
 	})
 }
+
+// Recheck implements runner.Cluster. A block that cannot be told now is shown as it was, and is checked again before it starts.
+func (c *Conn) Recheck(ctx context.Context, blocks []string) {
+	for _, id := range blocks {
+		_ = c.recheck(ctx, id)
+	}
+}

@@ -18,18 +18,19 @@ import (
 
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
+	"github.com/countersign/countersign/internal/workspace"
 )
 
 // formatFile comes first in a backup, and is restored last, so that a partial restore is not taken for a data directory.
 const formatFile = datadir.FormatFile
 
 // excluded matches the files in a data directory that are not backed up, because a later process does not need them.
-var excluded = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|local|backends|marker|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
+var excluded = regexp.MustCompile(`^(lock|drain|server\.json|tokens\.lock|run\.log.*|cache|checkpoints|local|backends|marker|temporal\.new|temporal\.before-[^/]*|temporal/admin\.pem|lost\+found|.*\.db-(wal|shm)|(.*/)?\.new-.*)$`)
 
 var databases = regexp.MustCompile(`^(temporal/)?[a-z]+\.db$`)
 
 // Write saves the directory, with its databases as they were at one instant, in a new file that only its owner can read.
-func Write(ctx context.Context, dir datadir.Dir, target string) error {
+func Write(ctx context.Context, dir datadir.Dir, target string, withCheckpoints bool) error {
 	err := dir.Check()
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is not a data directory: name one with --data", dir)
@@ -65,7 +66,20 @@ func Write(ctx context.Context, dir datadir.Dir, target string) error {
 		return fmt.Errorf("copy the databases: %w", err)
 	}
 	draft := filepath.Join(scratch, "archive")
-	if err := pack(ctx, draft, names, sources); err != nil {
+	err = pack(draft, func(archive *tar.Writer) error {
+		for _, name := range names {
+			if err := cmp.Or(context.Cause(ctx), add(archive, name, sources[name])); err != nil {
+				return err
+			}
+		}
+		if !withCheckpoints {
+			return nil
+		}
+		return workspace.Export(dir, func(name string, file *os.File) error {
+			return cmp.Or(context.Cause(ctx), addOpen(archive, name, file))
+		})
+	})
+	if err != nil {
 		return fmt.Errorf("write the backup: %w", err)
 	}
 	return datadir.Rename(draft, target)
@@ -115,7 +129,7 @@ func list(dir datadir.Dir) ([]string, error) {
 	return names, err
 }
 
-func pack(ctx context.Context, target string, names []string, sources map[string]string) error {
+func pack(target string, fill func(*tar.Writer) error) error {
 	file, err := os.OpenFile(target, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
@@ -123,10 +137,8 @@ func pack(ctx context.Context, target string, names []string, sources map[string
 	defer file.Close()
 	packer, _ := gzip.NewWriterLevel(file, gzip.BestSpeed)
 	archive := tar.NewWriter(packer)
-	for _, name := range names {
-		if err := cmp.Or(context.Cause(ctx), add(archive, name, sources[name])); err != nil {
-			return err
-		}
+	if err := fill(archive); err != nil {
+		return err
 	}
 	return errors.Join(archive.Close(), packer.Close(), file.Sync())
 }
@@ -137,6 +149,10 @@ func add(archive *tar.Writer, name, source string) error {
 		return err
 	}
 	defer file.Close()
+	return addOpen(archive, name, file)
+}
+
+func addOpen(archive *tar.Writer, name string, file *os.File) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err

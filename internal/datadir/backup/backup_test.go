@@ -18,15 +18,15 @@ import (
 func TestABackupComesBackWholeOrNotAtAll(t *testing.T) {
 	root := t.TempDir()
 	dir, file := datadir.Dir(filepath.Join(root, "data")), filepath.Join(root, "backup.tar.gz")
-	require.ErrorContains(t, Write(t.Context(), dir, file), "is not a data directory")
+	require.ErrorContains(t, Write(t.Context(), dir, file, true), "is not a data directory")
 	require.NoError(t, dir.Create())
 	for _, name := range []string{"keys/signing.key", "server.json", "temporal/admin.pem", "../elsewhere.toml"} {
 		require.NoError(t, datadir.WriteFile(dir.Path(name), []byte(name)))
 	}
 	require.NoError(t, os.Symlink(dir.Path("../elsewhere.toml"), dir.Path("countersign.toml")))
-	require.ErrorContains(t, Write(t.Context(), dir, dir.Path("keys", "b")), "inside the data directory")
-	require.NoError(t, Write(t.Context(), dir, file))
-	require.ErrorContains(t, Write(t.Context(), dir, file), "never overwrites")
+	require.ErrorContains(t, Write(t.Context(), dir, dir.Path("keys", "b"), true), "inside the data directory")
+	require.NoError(t, Write(t.Context(), dir, file, true))
+	require.ErrorContains(t, Write(t.Context(), dir, file, true), "never overwrites")
 	require.ErrorContains(t, Restore(file, dir), "is not empty")
 	assert.FileExists(t, dir.Path("keys/signing.key"))
 	info, err := os.Stat(file)

@@ -28,6 +28,9 @@ func (l *Ledger) SessionBlocks(session string) ([]Block, error) {
 	return all[Block](l, selectBlocks+`WHERE session = ?`, session)
 }
 
+// Blocks returns every block.
+func (l *Ledger) Blocks() ([]Block, error) { return all[Block](l, selectBlocks) }
+
 // QueuedBlocks returns the blocks that wait for their turn.
 func (l *Ledger) QueuedBlocks() ([]Block, error) {
 	return all[Block](l, selectBlocks+`WHERE approved > 0`)

@@ -23,6 +23,9 @@ type Claim struct {
 	Sandbox    Sandbox       `json:"sandbox,omitzero"`
 	Timeout    time.Duration `json:"timeout,omitempty"`
 	At         time.Time     `json:"at"`
+	// ApprovedBy and Hints go with the files that the block writes.
+	ApprovedBy string   `json:"approved_by,omitempty"`
+	Hints      []string `json:"hints,omitempty"`
 	// Undelivered counts the earlier claims on the block whose code never reached their sandbox.
 	Undelivered int `json:"undelivered,omitempty"`
 }

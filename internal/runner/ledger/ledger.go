@@ -31,6 +31,8 @@ CREATE INDEX blocks_by_session ON blocks (session);
 CREATE TABLE undelivered (block TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE images (id TEXT PRIMARY KEY, contents TEXT NOT NULL) WITHOUT ROWID;
 ALTER TABLE host ADD COLUMN lists_blocks INTEGER NOT NULL DEFAULT 0`,
+	// Sessions may be asleep, which an older release would take for lost.
+	`CREATE INDEX awake_sessions ON sessions (name) WHERE session ->> 'status' = 'open' AND session ->> 'asleep' IS NULL`,
 }
 
 // File is the ledger's name in the data directory.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/countersign/countersign/signals"
@@ -13,7 +14,7 @@ type Session struct {
 	Profile string `json:"profile"`
 	// Opening tells one opening of the name from another.
 	Opening string `json:"opening"`
-	// Generation changes at each opening and restart. Each has a sandbox of its own.
+	// Generation changes at each opening, restart and return to an earlier checkpoint. Each has a sandbox of its own.
 	Generation string                `json:"generation"`
 	Status     signals.SessionStatus `json:"status"`
 	Reason     string                `json:"reason,omitempty"`
@@ -24,7 +25,31 @@ type Session struct {
 	// Made is the profile from which this generation's sandbox was made. Nil means that it has none yet.
 	Made    *signals.Sandbox `json:"made,omitempty"`
 	Uploads []signals.File   `json:"uploads,omitempty"`
+	Files
 }
+
+// Files is how a session's files stand. A restart clears it.
+type Files struct {
+	// Checkpointed means that the host's store has the session's files.
+	Checkpointed bool `json:"checkpointed,omitempty"`
+	// Asleep means that the session has given up or lost its sandbox, and Wakes counts the sandboxes that it has had.
+	Asleep bool `json:"asleep,omitempty"`
+	Wakes  int  `json:"wakes,omitempty"`
+	// Unsaved are those whose changes are in the sandbox and in no checkpoint. A block with an unsettled claim is one too.
+	Unsaved []signals.Writer `json:"unsaved,omitempty"`
+	// FirstGeneration and RolledBack are set once the session has lost changes. The latter says whose.
+	FirstGeneration string `json:"first_generation,omitempty"`
+	RolledBack      string `json:"rolled_back,omitempty"`
+	// Notice is for the next block's overseer, and for its result.
+	Notice string `json:"notice,omitempty"`
+	// UploadCount goes up at the start and at the end of each upload.
+	UploadCount int `json:"upload_count,omitempty"`
+	// Overwritten are the uploads that blocks have written to, where no checkpoint tells.
+	Overwritten []signals.Use `json:"overwritten,omitempty"`
+}
+
+// Lineage names the session's files from one opening or restart to the next.
+func (s Session) Lineage() string { return cmp.Or(s.FirstGeneration, s.Generation) }
 
 // Session returns the session called name.
 func (l *Ledger) Session(name string) (Session, error) {
@@ -34,6 +59,16 @@ func (l *Ledger) Session(name string) (Session, error) {
 // OpenSessions returns the sessions that have not closed.
 func (l *Ledger) OpenSessions() ([]Session, error) {
 	return all[Session](l, `SELECT session FROM sessions WHERE session ->> 'status' != 'closed'`)
+}
+
+// AwakeSessions returns the open sessions that are not asleep.
+func (l *Ledger) AwakeSessions() ([]Session, error) {
+	return all[Session](l, `SELECT session FROM sessions WHERE session ->> 'status' = 'open' AND session ->> 'asleep' IS NULL`)
+}
+
+// CountOpenSessions counts the sessions that have not closed.
+func (l *Ledger) CountOpenSessions() (int, error) {
+	return one[int](l, `SELECT count(*) FROM sessions WHERE session ->> 'status' != 'closed'`)
 }
 
 // PutSession stores a session.

@@ -100,6 +100,7 @@ func (a *API) routes() []route {
 		{"POST /v1/blocks/{id}/deny", "Deny a block", nil, signals.Decision{}, signals.Block{}, a.deny},
 		{"POST /v1/blocks/{id}/cancel", "Ask for a block to end", nil, nil, signals.Block{}, a.cancel},
 		{"GET /v1/blocks/{id}/export", "Export a finished block's history and receipt", []string{"run"}, nil, audit.Export{}, a.exportBlock},
+		{"GET /v1/blocks/{id}/files/{path...}", "Download a file as a block made it, while that is kept", nil, nil, rawBytes, a.getOutput},
 
 		{"GET /v1/sessions", "List sessions", append([]string{"all"}, paging...), nil, sessionPage{}, a.listSessions},
 		{"PUT /v1/sessions/{name}", "Open a session", nil, signals.SessionRequest{}, signals.Session{}, a.putSession},
@@ -109,6 +110,8 @@ func (a *API) routes() []route {
 		{"GET /v1/sessions/{name}/files", "List a session's files", nil, nil, fileList{}, a.listFiles},
 		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes", nil, rawBytes, signals.File{}, a.putFile},
 		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
+		{"PUT /v1/sessions/{name}/archive", "Upload a tar archive into the folder at path. With size and entries, limits are checked first", []string{"path", "size", "entries"}, rawBytes, fileList{}, a.putFolder},
+		{"GET /v1/sessions/{name}/archive", "Download the folder at path, or the whole workspace, as a tar archive", []string{"path"}, nil, rawBytes, a.getFolder},
 
 		{"GET /v1/profiles", "Describe the profiles", nil, nil, profileList{}, a.listProfiles},
 		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},

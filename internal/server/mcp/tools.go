@@ -172,8 +172,8 @@ func (t tools) result(b signals.Block, err error) (*mcp.CallToolResult, any, err
 	if b.Reason != "" {
 		lines = append(lines, "Reason: "+b.Reason)
 	}
-	if b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost {
-		next = "Call reopen_session to carry on in a new sandbox."
+	if b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost && b.Session != "" {
+		next = "Call reopen_session to carry on in a new sandbox. It deletes no file."
 		lines = append(lines, next)
 	}
 	for _, text := range []*string{&b.Code, &b.Stdout, &b.Stderr, &b.Output} {
@@ -183,6 +183,9 @@ func (t tools) result(b signals.Block, err error) (*mcp.CallToolResult, any, err
 	}
 	for _, f := range b.Files {
 		lines = append(lines, fmt.Sprintf("Wrote %q (%s).", f.Name, display.Bytes(f.Size)))
+	}
+	for _, folder := range b.Folders {
+		lines = append(lines, "Wrote in "+display.Line(display.Folder(folder))+".")
 	}
 	if b.Output != "" {
 		lines = append(lines, "Output:", b.Output)

@@ -21,6 +21,9 @@ func (*Cluster) SessionEnded(context.Context, string, string) (string, error) { 
 // SessionChanged implements runner.Cluster.
 func (*Cluster) SessionChanged(context.Context, string) {}
 
+// Recheck implements runner.Cluster.
+func (*Cluster) Recheck(context.Context, []string) {}
+
 // RaiseAlert implements runner.Cluster.
 func (*Cluster) RaiseAlert(context.Context, signals.Alert) error { return nil }
 

@@ -47,6 +47,7 @@ class Block:
     files: list[File] = field(default_factory=list)
     files_dropped: int = 0
     json: dict[str, Any] = field(default_factory=dict, repr=False)
+    notice: str = ""
 
     @property
     def finished(self) -> bool:
@@ -89,6 +90,7 @@ class Profile:
     helpers: str = ""
     sandbox: dict[str, Any] = field(default_factory=dict)
     problem: str = ""
+    keeps_files: bool = False
 
 
 def decode(kind: type[T], data: dict[str, Any]) -> T:

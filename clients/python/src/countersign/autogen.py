@@ -253,7 +253,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             if block.status != "succeeded":
                 break
         if block.cause in ("session_closed", "sandbox_lost"):
-            output += "\n" + await self._reopen(session, block.cause == "sandbox_lost")
+            output += await self._reopen(session, block.cause == "sandbox_lost")
         elif block.status != "halted":
             await self._download(session, list(produced))
         return CodeResult(exit_code=exit_code, output=output)
@@ -263,14 +263,18 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
 
         This never restarts the session, which would delete the files that a profile keeps in its work_dir.
         """
+        state = await self._client.get_session(session)
+        profile = next((p for p in await self._client.profiles() if p.name == state.profile), None)
+        if lost and state.status == "open" and profile and profile.keeps_files:
+            return ""  # the server gives it a new sandbox, with its files
         if lost and await self._reported_lost(session):
             await self._client.close_session(session)
-        profile = (await self._client.open_session(session, self._config.profile)).profile
-        if any(p.name == profile and p.sandbox.get("work_dir") for p in await self._client.profiles()):
+        await self._client.open_session(session, self._config.profile)
+        if profile and profile.sandbox.get("work_dir"):
             # The uploads are still there too, and blocks may have changed them.
-            return "A new sandbox is ready. The workspace still has its files, but installed packages are gone."
+            return "\nA new sandbox is ready. The workspace still has its files, but installed packages are gone."
         await self._upload(session)
-        return "A new sandbox is ready. The files and packages of earlier blocks are gone."
+        return "\nA new sandbox is ready. The files and packages of earlier blocks are gone."
 
     async def _reported_lost(self, session: str) -> bool:
         """A session shows its loss a moment after the block that found it. One that stays open has been replaced."""
@@ -313,9 +317,9 @@ def _announce(submission: Submission) -> None:
 def _outcome(block: Block) -> tuple[int, str]:
     """Return the exit code that AutoGen's own executors would give, and what to add to the block's output."""
     if block.exit_code is not None:
-        return block.exit_code, block.reason if block.cause == "out_of_memory" else ""
+        return block.exit_code, block.reason if block.cause == "out_of_memory" else block.notice
     if block.status == "timed_out":
-        return 124, "\n Timeout"
+        return 124, f"\n Timeout\n{block.notice}".rstrip()
     if block.status in ("denied", "expired"):
         return 1, f"Code execution was not approved. Reason: {block.decision_reason or block.reason}"
     if block.cause == "cancelled":

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/countersign/countersign/internal/client"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/signals"
+)
+
+// remoteFiles opens the files of a session or of a block.
+type remoteFiles func(name string) (contents io.ReadCloser, size int64, err error)
+
+func sessionFiles(ctx context.Context, c *client.Client, session string) remoteFiles {
+	return func(name string) (io.ReadCloser, int64, error) { return c.GetFile(ctx, session, name) }
+}
+
+func blockFiles(ctx context.Context, c *client.Client, id string) remoteFiles {
+	return func(name string) (io.ReadCloser, int64, error) { return c.GetOutput(ctx, id, name) }
+}
+
+// destination returns where a download goes. As with cp, an existing folder receives it under its own name.
+func destination(name, local string) string {
+	if info, err := os.Stat(local); local == "" || strings.HasSuffix(local, "/") || err == nil && info.IsDir() {
+		return filepath.Join(local, path.Base(name))
+	}
+	return local
+}
+
+// getFile downloads one file, to standard output if local is "-".
+func (a *app) getFile(open remoteFiles, name, local string) error {
+	if local == "-" && isTerminal(os.Stdout) {
+		return fmt.Errorf("%s may contain control characters, so it is not written to a terminal: redirect it, or name a file", name)
+	} else if local == "-" {
+		contents, _, err := open(name)
+		if err != nil {
+			return err
+		}
+		defer contents.Close()
+		_, err = io.Copy(os.Stdout, contents)
+		return err
+	}
+	local = destination(name, local)
+	saved, err := saveFile(open, name, filepath.Dir(local), filepath.Base(local))
+	if err != nil {
+		return err
+	}
+	return a.printFiles([]signals.File{saved}, "")
+}
+
+// openFolder makes a local folder to download into. The sandbox chose the names, so neither ".." nor a link may lead out.
+func openFolder(dir string) (*tree.Placer, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	return &tree.Placer{Root: root}, err
+}
+
+func saveFile(open remoteFiles, name, dir, local string) (signals.File, error) {
+	contents, size, err := open(name)
+	if err != nil {
+		return signals.File{}, err
+	}
+	defer contents.Close()
+	folder, err := openFolder(dir)
+	if err != nil {
+		return signals.File{}, err
+	}
+	defer folder.Root.Close()
+	shown := newProgress(contents, name, size)
+	defer shown.clear()
+	if err := folder.Place(tree.Entry{Name: tree.Name(local), Kind: tree.File}, shown); err != nil {
+		return signals.File{}, fmt.Errorf("save %q in %s: %w", local, dir, err)
+	}
+	return signals.File{Name: filepath.Join(dir, local), Size: size}, nil
+}
+
+// saveFiles downloads files under dir, each by its name less a prefix. If one is refused, the others are still saved.
+func saveFiles(open remoteFiles, names []string, prefix, dir string) (saved []signals.File, err error) {
+	for _, name := range names {
+		file, failure := saveFile(open, name, dir, strings.TrimPrefix(name, prefix))
+		if err = errors.Join(err, failure); failure == nil {
+			saved = append(saved, file)
+		} else if failsAll(failure) {
+			break
+		}
+	}
+	return saved, err
+}
+
+// failsAll reports whether, after that failure, the remaining files would fail too.
+func failsAll(err error) bool {
+	code := status.Code(err)
+	return errors.Is(err, context.Canceled) || code == codes.Unavailable || code == codes.PermissionDenied || code == codes.FailedPrecondition
+}
+
+// saveFolder downloads a session's folder as local, under dir. If one entry is refused, the others are still saved.
+func saveFolder(ctx context.Context, c *client.Client, session, name, dir, local string) (saved []signals.File, err error) {
+	archive, err := c.GetFolder(ctx, session, name)
+	if err != nil {
+		return nil, err
+	}
+	defer archive.Close()
+	folder, err := openFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Root.Close()
+	var refused error
+	err = tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
+		entry.Name = tree.Name(path.Join(local, string(entry.Name)))
+		shown := newProgress(contents, string(entry.Name), entry.Size)
+		defer shown.clear()
+		if entry.Kind == tree.Link && !entry.StaysInside() {
+			note("Left out: %s, which is a link that leads out of the folder.", display.Line(string(entry.Name)))
+		} else if err := folder.Place(entry, shown); err != nil {
+			refused = errors.Join(refused, fmt.Errorf("save %q in %s: %w", entry.Name, dir, err))
+		} else if entry.Kind == tree.File {
+			saved = append(saved, signals.File{Name: filepath.Join(dir, string(entry.Name)), Size: entry.Size})
+		}
+		return nil
+	})
+	return saved, errors.Join(err, refused)
+}
+
+// downloadResults downloads the files that the blocks made, if they are still in the workspace.
+func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, dir string) error {
+	made := map[string]bool{}
+	everything := false // set if a block made more files than its result lists
+	var folders []string
+	for _, b := range blocks {
+		unlisted := b.FilesDropped
+		for _, f := range b.Folders {
+			folders, unlisted = append(folders, f.Name), unlisted-f.Files
+		}
+		everything = everything || unlisted > 0
+		for _, f := range b.Files {
+			made[f.Name] = true
+		}
+	}
+	if everything {
+		made, folders = nil, []string{"."}
+	}
+	unlessGone := func(name string, err error) error {
+		if isNotFound(err) {
+			note("Not saved: %q is no longer in the workspace.", name)
+			return nil
+		}
+		return err
+	}
+	var saved int
+	var err error
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(folders))) {
+		files, failure := saveFolder(ctx, c, session, name, dir, name)
+		saved, err = saved+len(files), errors.Join(err, unlessGone(name, failure))
+	}
+	for _, name := range slices.Sorted(maps.Keys(made)) {
+		_, failure := saveFile(sessionFiles(ctx, c, session), name, dir, name)
+		if err = errors.Join(err, unlessGone(name, failure)); failure == nil {
+			saved++
+		} else if failsAll(failure) {
+			break
+		}
+	}
+	if saved > 0 && !a.json {
+		note("Saved %s in %s.", count(saved, "file"), dir)
+	}
+	return err
+}

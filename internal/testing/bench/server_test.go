@@ -32,18 +32,18 @@ type server struct {
 	overseer, operator *client.Client
 }
 
-func newServer(b *testing.B) *server {
+func newServer(b *testing.B, more ...string) *server {
 	s := &server{b: b, dir: datadir.Dir(b.TempDir())}
 	require.NoError(b, s.dir.Create())
 	settings := fmt.Sprintf("max_pending = 20000\ndocker.host = %q\nprofiles.default.image = %q\n", engine(b).DaemonHost(), testenv.Image(b))
-	require.NoError(b, os.WriteFile(s.dir.Path("countersign.toml"), []byte(settings), 0o600))
+	require.NoError(b, os.WriteFile(s.dir.Path("countersign.toml"), []byte(settings+strings.Join(more, "\n")), 0o600))
 	b.Cleanup(s.stop)
 	return s
 }
 
 // startServer returns a server that has run its first block, in the session "warm".
-func startServer(b *testing.B) *server {
-	s := newServer(b)
+func startServer(b *testing.B, moreSettings ...string) *server {
+	s := newServer(b, moreSettings...)
 	s.start()
 	s.connect()
 	require.NoError(b, s.run(b.Context(), "warm", trivial))

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -103,7 +104,7 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 	profile := func(name, more string) string {
 		return fmt.Sprintf("[profiles.%s]\nbackend = \"azure\"\n%s\nazure = { endpoint = %q, egress = \"disabled\", credential = \"azure-cli\" }\n", name, more, pool.Endpoint)
 	}
-	w := prepareWorld(t, "", "", profile("pool", "")+profile("cells", "notebook = true"))
+	w := prepareWorld(t, "", "", profile("pool", "")+profile("cells", "notebook = true")+profile("off", "checkpoints = false"))
 	w.env = pool.Env()
 	w.start()
 	run := func(profile, code, session string) signals.Block {
@@ -136,11 +137,17 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 		assert.Equal(t, !fault.After, w.operator.Resume(w.ctx, signals.HaltProfile, "pool") == nil, "%s: a failure before the run halts the profile", name)
 	}
 
-	waiting := w.submitTo("pool", "python", fmt.Sprintf("open(%q, 'a').write('x\\n')", filepath.Join(w.marks, "replaced")), "s")
+	// A session that Azure replaced gets its files back, or else runs nothing more.
+	run("off", "pass", "unsaved")
+	run("pool", "open('f', 'w').write('kept')", "s")
+	w.saved("s")
+	waiting := w.submitTo("off", "python", fmt.Sprintf("open(%q, 'a').write('x\\n')", filepath.Join(w.marks, "replaced")), "unsaved")
 	pool.ReplaceSessions()
 	w.approve(waiting)
 	assert.Equal(t, signals.CauseSandboxLost, w.ends(waiting, signals.Skipped).Cause)
 	assert.Zero(t, w.runs("replaced"))
+	assert.Equal(t, "kept\n", run("pool", "print(open('f').read())", "s").Output)
+	w.shuffle("pool", "[0o700, 0o755, 0o777]", 10, func(*rand.Rand) { pool.ReplaceSessions() })
 
 	doctor := w.command("doctor")
 	doctor.Env = append(doctor.Env, pool.Env()...)

@@ -41,6 +41,8 @@ type chaos struct {
 // round is the blocks that one caller submitted together, or queued in its session.
 type round struct {
 	blocks []*trial
+	// session is empty if they share only their batch's.
+	session string
 	// since is when their session was first used or, without one, when they were submitted.
 	since time.Time
 	// order names the file in which they note the order in which they run.
@@ -141,10 +143,10 @@ func (c *chaos) call(random *rand.Rand, caller int) {
 		if session == "" && caller > 1 {
 			session = fmt.Sprintf("s%d-%d", caller, n)
 		}
-		r.since = since
+		r.since, r.session = since, session
 		ctx, cancel := context.WithTimeout(c.ctx, 3*testenv.Patience)
 		sessionEnded := c.play(ctx, random, r, session)
-		if sessionEnded && session != "" {
+		if (sessionEnded || n%10 == 9) && session != "" {
 			_, _ = c.orchestrator.CloseSession(ctx, session)
 			session = ""
 		}
@@ -158,7 +160,9 @@ func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session s
 	for i := range 1 + random.IntN(3) {
 		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), exit: random.IntN(5) / 4 * 7}
 		r.blocks = append(r.blocks, b)
-		scripts = append(scripts, fmt.Sprintf("%secho %d >> /marks/%s\nsleep 0.%d\necho %s\n%sexit %d", mark(b.mark), i, r.order, random.IntN(8), b.mark, mark(b.mark+".end"), b.exit))
+		// It notes which blocks' changes it finds in the workspace, and then adds its own.
+		files := fmt.Sprintf("touch log; cp log /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.found; echo %[1]s >> log\n", b.mark)
+		scripts = append(scripts, fmt.Sprintf("%s%secho %d >> /marks/%s\nsleep 0.%d\necho %s\n%sexit %d", mark(b.mark), files, i, r.order, random.IntN(8), b.mark, mark(b.mark+".end"), b.exit))
 	}
 	size := 1
 	if session == "" || random.IntN(3) == 0 {
@@ -200,7 +204,7 @@ func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session s
 		ended, err := c.await(ctx, b)
 		assert.NoError(c.t, err, "%s is stuck", b.id)
 		switch ended.Cause {
-		case signals.CauseSandboxLost, signals.CauseSessionClosed:
+		case signals.CauseSessionClosed:
 			sessionEnded = true
 		case signals.CauseBackendUnavailable, signals.CauseProfileHalted:
 			c.awaitEngine()

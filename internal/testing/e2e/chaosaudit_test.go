@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -32,6 +33,7 @@ func (c *chaos) audit() {
 		}
 	}
 	c.auditLeaks(ctx)
+	c.auditFiles(ended)
 	receipts := c.awaitReceipts(ended)
 	statuses, losses := map[signals.Status]int{}, map[string]int{}
 	for _, r := range c.rounds {
@@ -93,8 +95,9 @@ func (c *chaos) explain(r *round, b *trial, got signals.Block) string {
 		switch got.Cause {
 		case signals.CauseSessionClosed:
 			explains = own && d.kind == "terminate a session"
-		case signals.CauseSandboxLost:
-			explains = struck && d.kind != "terminate a session"
+		case signals.CauseSandboxLost, signals.CauseSessionRolledBack:
+			// The loss may be noticed only once the server is back.
+			since, explains = got.SubmittedAt.Add(-30*time.Second), struck && d.kind != "terminate a session"
 		case signals.CauseBackendUnavailable:
 			since, explains = got.SubmittedAt, struck
 		case signals.CauseProfileHalted:
@@ -106,6 +109,47 @@ func (c *chaos) explain(r *round, b *trial, got signals.Block) string {
 		}
 	}
 	return ""
+}
+
+// auditFiles checks that each block found what the earlier ones in its session had written, unless their loss was reported.
+func (c *chaos) auditFiles(ended map[string]signals.Block) {
+	sessions := map[string][]*trial{}
+	for _, r := range c.rounds {
+		key := cmp.Or(r.session, r.order)
+		sessions[key] = append(sessions[key], r.blocks...)
+	}
+	checked, lost := 0, 0
+	for _, blocks := range sessions {
+		var written []*trial
+		// A workflow that was reset shows its second run, and so not what the first was told.
+		told, tampered := "", false
+		for _, b := range blocks {
+			told, tampered = told+ended[b.id].Reason, tampered || b.tampered.Load() && c.runs(b.mark) > 0
+			found, err := os.ReadFile(filepath.Join(c.marks, b.mark+".found"))
+			if err != nil {
+				continue
+			}
+			checked++
+			written = slices.DeleteFunc(written, func(earlier *trial) bool {
+				gone := !slices.Contains(strings.Fields(string(found)), earlier.mark)
+				if gone {
+					lost++
+					reported := strings.Contains(told, earlier.id) || ended[earlier.id].Status == signals.Unknown || ended[b.id].Status == signals.Unknown
+					assert.True(c.t, reported || tampered, "%s did not find what %s wrote, and nobody was told", b.id, earlier.id)
+				}
+				return gone
+			})
+			if c.runs(b.mark+".end") > 0 {
+				written, tampered = append(written, b), b.tampered.Load()
+			}
+		}
+	}
+	c.t.Logf("%d blocks checked their files, and the changes of %d that had ended were lost and reported", checked, lost)
+	testenv.Eventually(c.t, "no closed session's files are left", func() bool {
+		return !slices.ContainsFunc(c.hosts, func(w *world) bool {
+			return slices.ContainsFunc(w.storeKeys(), func(key string) bool { return strings.HasPrefix(filepath.Base(key), "session+") })
+		})
+	})
 }
 
 func (c *chaos) auditLeaks(ctx context.Context) {

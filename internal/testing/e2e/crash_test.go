@@ -51,7 +51,7 @@ func TestBlocksSurviveTheServersEnd(t *testing.T) {
 func TestContainersGoWhenTheirLeaseEnds(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, `lease = "6s"`, `timeout = "5s"`)
-	w.run("sh", "true", "idle", signals.Succeeded)
+	w.run("sh", "touch kept", "idle", signals.Succeeded)
 	b := w.submit("sh", mark("n")+"sleep 99", "")
 	w.approve(b)
 	w.awaitRun("n")
@@ -63,7 +63,7 @@ func TestContainersGoWhenTheirLeaseEnds(t *testing.T) {
 	assert.Equal(t, signals.RanMaybe, w.ends(b, signals.Unknown).Ran)
 	w.awaitAlert(b.ID + ".unknown")
 	assert.Equal(t, 1, w.runs("n"))
-	assert.Equal(t, signals.CauseSandboxLost, w.ends(w.submit("sh", "true", "idle"), signals.Skipped).Cause)
+	assert.Equal(t, "kept\n", w.run("sh", "ls", "idle", signals.Succeeded).Stdout)
 }
 
 func TestTheSweepRemovesWhatNoWorkflowWill(t *testing.T) {
@@ -114,7 +114,8 @@ func TestAnEngineThatGoesAway(t *testing.T) {
 	engine := testenv.StartEngine(t)
 	w := prepareWorld(t, engine.Host, "", "")
 	w.start()
-	w.run("sh", "true", "s", signals.Succeeded)
+	w.run("sh", "touch kept", "s", signals.Succeeded)
+	w.saved("s")
 	approved, waiting := w.submit("sh", mark("n"), ""), w.submit("sh", mark("n"), "")
 	engine.Stop()
 
@@ -125,7 +126,8 @@ func TestAnEngineThatGoesAway(t *testing.T) {
 	engine.Start()
 	assert.Equal(t, signals.CauseProfileHalted, w.ends(w.submit("sh", mark("n"), ""), signals.Skipped).Cause, "no retry until an operator says so")
 	require.NoError(t, w.operator.Resume(w.ctx, signals.HaltProfile, "default"))
-	assert.Equal(t, signals.CauseSandboxLost, w.ends(w.submit("sh", mark("n"), "s"), signals.Skipped).Cause)
+	assert.Equal(t, "kept\n", w.run("sh", "ls", "s", signals.Succeeded).Stdout)
+	w.cli("session", "close", "s")
 	assert.Zero(t, w.runs("n"))
 	w.awaitNoContainers()
 }

@@ -98,7 +98,7 @@ func TestAChangedProfileIsNotWhatWasApproved(t *testing.T) {
 
 func TestARestoredBackupRunsNothingOnAnOldApproval(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "max_sandboxes = 1", "")
+	w := newWorld(t, "max_sandboxes = 1", "checkpoints = false") // so that a session keeps the one slot
 	pending, refused, ranSince := w.submit("sh", mark("pending"), ""), w.submit("sh", mark("refused"), ""), w.submit("sh", mark("since"), "")
 	// The backup holds these two with their approvals: one waits for room, and one for the block before it.
 	queued, ordered := w.submit("sh", mark("queued"), ""), w.submitAs(w.orchestrator, batch(mark("first"), mark("ordered")))

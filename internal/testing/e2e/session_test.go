@@ -57,9 +57,9 @@ func TestASessionKeepsStateUntilItRestartsOrCloses(t *testing.T) {
 	w.run("sh", "true", "s", signals.Succeeded)
 }
 
-func TestALostSandboxIsNeverReplacedSilently(t *testing.T) {
+func TestWithoutCheckpointsALostSandboxIsNeverReplacedSilently(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "", "")
+	w := newWorld(t, "", "checkpoints = false")
 	running, next := w.submit("sh", mark("running")+untilReleased, "s"), w.submit("sh", mark("n"), "s")
 	w.approve(running)
 	w.awaitRun("running")

@@ -121,7 +121,8 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 			wait = 0
 			continue
 		case err != nil:
-			if wait = s.patienceLeft(ctx); wait <= 0 {
+			// Hourly, so that a return is noticed and a later silence counts anew.
+			if wait = min(s.patienceLeft(ctx), time.Hour); wait <= 0 {
 				return hostSilent
 			}
 			report = payload.SessionReport{Status: s.Session.Status, HostPatience: s.HostPatience}

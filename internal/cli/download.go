@@ -134,6 +134,9 @@ func saveFolder(ctx context.Context, c *client.Client, session, name, dir, local
 		}
 		return nil
 	})
+	if err != nil {
+		err = fmt.Errorf("the download broke off (%w), perhaps because a block changed the files meanwhile: run it again", err)
+	}
 	return saved, errors.Join(err, refused)
 }
 

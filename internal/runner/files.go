@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"unicode/utf8"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/tree"
@@ -77,7 +78,14 @@ func (r *Runner) source(ctx context.Context, session string) (workspace.Source, 
 	}
 	return workspace.Remote{
 		List: func() ([]tree.Entry, error) { return r.listSandbox(ctx, session, sandbox) },
-		Get:  func(name string) (io.ReadCloser, int64, error) { return sandbox.Get(ctx, name) },
+		Get: func(name string) (io.ReadCloser, int64, error) {
+			// Only a scan lists such a name, and only a folder's download asks for it, which knows its size.
+			if scannable, ok := sandbox.(workspace.Sandbox); ok && !utf8.ValidString(name) {
+				contents, err := scannable.Pack(ctx, []tree.Name{tree.Name(tree.Workspace + name)})
+				return contents, -1, err
+			}
+			return sandbox.Get(ctx, name)
+		},
 	}, nil
 }
 

@@ -123,6 +123,18 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 	run("cells", "x = 41", "notebook")
 	assert.Equal(t, "42\n", run("cells", "x + 1", "notebook").Output)
 
+	// A session that Azure replaced gets its files back, or else runs nothing more.
+	run("off", "pass", "unsaved")
+	run("pool", "open('f', 'w').write('kept')", "s")
+	w.saved("s")
+	waiting := w.submitTo("off", "python", fmt.Sprintf("open(%q, 'a').write('x\\n')", filepath.Join(w.marks, "replaced")), "unsaved")
+	pool.ReplaceSessions()
+	w.approve(waiting)
+	assert.Equal(t, signals.CauseSandboxLost, w.ends(waiting, signals.Skipped).Cause)
+	assert.Zero(t, w.runs("replaced"))
+	assert.Equal(t, "kept\n", run("pool", "print(open('f').read())", "s").Output)
+	w.shuffle("pool", "[0o700, 0o755, 0o777]", 10, func(*rand.Rand) { pool.ReplaceSessions() })
+
 	for name, fault := range map[string]azuretest.Fault{
 		"503": {Status: 503}, "503-after": {Status: 503, After: true}, "429": {Status: 429}, "dropped-after": {Drop: true, After: true},
 		"redirect": {Status: 307}, "expired": {ExpireToken: true},
@@ -136,18 +148,6 @@ func TestAzureFaultsEndInATrueStatus(t *testing.T) {
 		assert.Equal(t, want, []any{b.Status, b.Ran, w.runs(name)}, "%s: %s", name, b.Reason)
 		assert.Equal(t, !fault.After, w.operator.Resume(w.ctx, signals.HaltProfile, "pool") == nil, "%s: a failure before the run halts the profile", name)
 	}
-
-	// A session that Azure replaced gets its files back, or else runs nothing more.
-	run("off", "pass", "unsaved")
-	run("pool", "open('f', 'w').write('kept')", "s")
-	w.saved("s")
-	waiting := w.submitTo("off", "python", fmt.Sprintf("open(%q, 'a').write('x\\n')", filepath.Join(w.marks, "replaced")), "unsaved")
-	pool.ReplaceSessions()
-	w.approve(waiting)
-	assert.Equal(t, signals.CauseSandboxLost, w.ends(waiting, signals.Skipped).Cause)
-	assert.Zero(t, w.runs("replaced"))
-	assert.Equal(t, "kept\n", run("pool", "print(open('f').read())", "s").Output)
-	w.shuffle("pool", "[0o700, 0o755, 0o777]", 10, func(*rand.Rand) { pool.ReplaceSessions() })
 
 	doctor := w.command("doctor")
 	doctor.Env = append(doctor.Env, pool.Env()...)

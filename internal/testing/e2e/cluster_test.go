@@ -93,6 +93,9 @@ func (m *team) testSessions() {
 	_, _, err := m.operator.GetFile(m.ctx, "a", "absent")
 	assert.Equal(t, codes.NotFound, status.Code(err))
 	assert.Contains(t, m.cli("files", "ls", "b"), "kept")
+	m.moveFolder("b")
+	lone := m.run("sh", "echo alone > f", "", signals.Succeeded)
+	assert.Equal(t, "alone\n", m.cli("files", "get", lone.ID, "f", "-"))
 	assert.Contains(t, m.cli("profiles"), "python")
 	assert.Equal(t, signals.CauseBadProfile, m.submitAs(m.orchestrator, client.Request{Blocks: []code.Block{{Language: "sh", Code: "true"}}, Profile: "nope"})[0].Cause)
 
@@ -103,6 +106,15 @@ func (m *team) testSessions() {
 	require.NoError(t, err)
 	assert.Equal(t, signals.Succeeded, b.Status)
 	m.close(names...)
+}
+
+// moveFolder uploads a folder to a session, and downloads it again.
+func (m *team) moveFolder(session string) {
+	local := m.t.TempDir()
+	sh(m.t, local, "mkdir -p in/sub; echo x > in/sub/f")
+	m.cli("files", "put", session, filepath.Join(local, "in"), "folder")
+	m.cli("files", "get", session, "folder", filepath.Join(local, "out"))
+	sh(m.t, local, "diff -r in out")
 }
 
 func (m *team) testRoom() {
@@ -120,8 +132,12 @@ func (m *team) testRoom() {
 	}
 	testenv.Eventually(m.t, "two run and three wait", func() bool { return m.runs("room") == 2 && m.host(m.workers[0]).Waiting == 3 })
 	assert.Len(m.t, m.workers[0].containers(), 2)
-	assert.Equal(m.t, m.workers[1].hostID, m.run("sh", "true", "x", signals.Succeeded).Host)
-	m.run("sh", "true", "y", signals.Succeeded)
+	busy := []signals.Block{m.submit("sh", untilReleased, "x"), m.submit("sh", untilReleased, "y")}
+	for _, b := range busy {
+		assert.Equal(m.t, m.workers[1].hostID, b.Host)
+		m.approve(b)
+		m.awaitStatus(b, signals.Running)
+	}
 
 	testenv.Eventually(m.t, "both are full", func() bool { return m.host(m.workers[1]).Sandboxes == 2 })
 	var late signals.Block
@@ -133,10 +149,14 @@ func (m *team) testRoom() {
 		return err == nil && len(described.GetPendingActivities()) == 1 && described.GetPendingActivities()[0].GetLastHeartbeatTime() != nil
 	})
 	assert.Equal(m.t, signals.Preparing, m.get(late).Status)
-	m.close("x", "y")
+	// An idle session gives up its room.
+	for _, b := range busy {
+		require.NoError(m.t, m.orchestrator.Cancel(m.ctx, b.ID))
+	}
 	testenv.Eventually(m.t, "the block is placed", func() bool { return m.get(late).Status == signals.Pending })
 	m.approve(m.get(late))
 	assert.Equal(m.t, m.workers[1].hostID, m.ends(late, signals.Succeeded).Host)
+	m.close("x", "y")
 	m.replay(map[string]string{"cluster-placed-late": late.ID, "cluster-session": signals.SessionID("x"), "cluster-host": payload.HostID(m.workers[0].hostID)})
 
 	m.release()
@@ -247,7 +267,7 @@ func (m *team) testBadStarts() {
 func (m *team) testDeadHost() {
 	t, dead := m.t, m.workers[0]
 	busy, idle, elsewhere := m.sessionOn(dead), m.sessionOn(dead), m.sessionOn(m.workers[1])
-	running := m.submit("sh", mark("running")+untilReleased, busy)
+	running := m.submit("sh", "touch kept\n"+mark("running")+untilReleased, busy)
 	m.approve(running)
 	m.awaitRun("running")
 	m.awaitStatus(running, signals.Running)
@@ -267,7 +287,6 @@ func (m *team) testDeadHost() {
 	}
 	assert.Equal(t, signals.RanMaybe, m.ends(running, signals.Unknown).Ran)
 	m.awaitAlert(running.ID + ".unknown")
-	assert.Equal(t, "its host does not answer", m.awaitSession(busy, signals.SessionClosed).Reason)
 	assert.Contains(t, m.fetch("/metrics", http.StatusOK), `countersign_hosts{state="down"} 1`)
 
 	m.replay(map[string]string{"cluster-host-died": running.ID, "cluster-host-dead": approved.ID})
@@ -275,9 +294,10 @@ func (m *team) testDeadHost() {
 	assert.Len(t, dead.containers(), 1)
 	m.release()
 	m.startWorker(dead)
-	dead.awaitNoContainers()
+	assert.Equal(t, "kept\n", m.run("sh", "ls", busy, signals.Succeeded).Stdout, "the session has waited for its host")
 	assert.Equal(t, []int{1, 0}, []int{m.runs("running"), m.runs("moved")})
-	m.close(idle, elsewhere)
+	m.close(busy, idle, elsewhere)
+	m.replay(map[string]string{"cluster-session-host-died": signals.SessionID(busy)})
 }
 
 func (m *team) testKeyRotation() {

@@ -286,6 +286,7 @@ func (m *team) testReleasedWorker() {
 	c.allow(blocks[0])
 	assert.Equal(t, "1\n", c.result(blocks[1]))
 	assert.Equal(t, "1\n", m.cli("files", "get", "old", "f", "-"))
+	m.moveFolder("old")
 	assert.Equal(t, "alone\n", c.output(c.reply("--profile old", "echo alone")[0]))
 
 	waiting := c.reply("--session old", "cat f")[0]
@@ -293,6 +294,7 @@ func (m *team) testReleasedWorker() {
 	old.executable = ""
 	m.startWorker(old)
 	assert.Equal(t, "1\n", c.output(waiting))
+	m.moveFolder("old") // its sandbox still has the old guest
 	m.cli("session", "close", "old")
 	old.cli("worker", "--drain")
 	m.awaitHost(old, "")

@@ -42,9 +42,9 @@ func StartEngine(t testing.TB) *Engine {
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "daemon.json"), []byte(settings), 0o600))
 	e.Start()
-	// A copy without Python's packages, which are most of its size.
+	// A copy without Python's packages other than pip, which are most of its size.
 	output, err := exec.Command("sh", "-c", `docker run --rm --network none --log-driver none --entrypoint sh "$0" -c '
-		cd /; tar c --exclude=dist-packages --exclude=site-packages --exclude=usr/share --exclude=usr/include --exclude=usr/lib/gcc \
+		cd /; tar c --exclude="*-packages/[!p]*" --exclude="*-packages/p[!i]*" --exclude=usr/share --exclude=usr/include --exclude=usr/lib/gcc \
 			--exclude="*.a" $(ls -d bin etc lib lib64 sbin usr 2>/dev/null)' | docker --host "$1" import - "$0"`, image, e.Host).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return e

@@ -3,6 +3,7 @@ package workflows
 import (
 	"encoding/json"
 	"errors"
+	"go.temporal.io/sdk/temporal"
 	"testing"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 type sessionScene struct {
 	*scene
 	report payload.SessionReport
+	// silent makes the host fail to answer a check.
+	silent bool
 	closes int
 }
 
@@ -26,7 +29,12 @@ func newSessionScene(t *testing.T) *sessionScene {
 	s := &sessionScene{scene: newScene(t), report: payload.SessionReport{Route: sharedQueue, Status: signals.SessionOpen, IdleIn: time.Hour}}
 	s.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: signals.SessionID("s"), TaskQueue: signals.TaskQueue})
 	for _, name := range []string{payload.OpenSession, payload.CheckSession} {
-		s.stub(name, func(payload.SessionInput) (payload.SessionReport, error) { return s.report, nil })
+		s.stub(name, func(payload.SessionInput) (payload.SessionReport, error) {
+			if s.silent {
+				return payload.SessionReport{}, temporal.NewNonRetryableApplicationError("no answer", "", nil)
+			}
+			return s.report, nil
+		})
 	}
 	s.stub(payload.CloseSession, func(payload.SessionInput) error { s.closes++; return nil })
 	return s
@@ -50,6 +58,19 @@ func TestASessionClosesWhenItsHostSaysThatItIsIdle(t *testing.T) {
 	s := newSessionScene(t)
 	s.at(150, func(*scene) { s.report.IdleIn = 0 })
 	assert.Equal(t, 3*time.Hour, s.closesFor("it was idle for too long").Round(time.Minute))
+}
+
+func TestASessionWaitsForASilentHostOnlyIfThatKeepsItsFiles(t *testing.T) {
+	silence := func(s *sessionScene, silent bool) func(*scene) { return func(*scene) { s.silent = silent } }
+	s := newSessionScene(t)
+	s.at(1, silence(s, true), recheck)
+	assert.Less(t, s.closesFor(hostSilent), time.Hour)
+
+	// Each silence counts anew.
+	s = newSessionScene(t)
+	s.report.HostPatience, s.report.IdleIn = 10*time.Hour, 100*time.Hour
+	s.at(1, silence(s, true), recheck).at(5*60, silence(s, false)).at(8*60, silence(s, true), recheck)
+	assert.Equal(t, 18*time.Hour, s.closesFor(hostSilent).Round(time.Hour))
 }
 
 func TestACancelledSessionStillRemovesItsSandbox(t *testing.T) {

@@ -122,13 +122,15 @@ func (r *Runner) settleSave(s ledger.Session, by signals.Writer, failure error) 
 	} else if failure == nil {
 		return r.updateSession(s, func(s *ledger.Session) { s.Unsaved = nil })
 	}
+	// A connection that broke once is no cause for alarm: the next attempt comes within a minute.
+	lasting := len(s.Unsaved) > 0 || errors.Is(failure, workspace.ErrFull)
 	addUnsaved(&s, by)
 	if err := r.updateSession(s, func(s *ledger.Session) { addUnsaved(s, by) }); err != nil || r.life.Err() != nil {
 		return err
 	}
 	if _, err := r.reach(r.life, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
 		return r.lose(s)
-	} else if err == nil {
+	} else if err == nil && lasting {
 		r.alertUnsaved(fmt.Sprintf("%s.%d", s.Name, s.Unsaved[0].At.UnixMilli()), signals.Alert{
 			Session: s.Name, Submitter: s.Owner, Profile: s.Profile,
 			Message: fmt.Sprintf("the files of the session %s cannot be saved, so it keeps its sandbox and would lose its latest changes with it: %v", s.Name, failure),
@@ -150,7 +152,11 @@ func (r *Runner) alertUnsaved(id string, alert signals.Alert) {
 func (r *Runner) saveAgain(ctx context.Context, s ledger.Session) error {
 	by := s.Unsaved[len(s.Unsaved)-1]
 	defer r.refreshViews(s.Name)
-	return r.settleSave(s, by, r.scan(ctx, s, r.connection(sessionSandbox(s).ID), by).save(ctx))
+	sandbox, err := r.reach(ctx, sessionSandbox(s))
+	if err == nil {
+		err = r.scan(ctx, s, sandbox, by).save(ctx)
+	}
+	return r.settleSave(s, by, err)
 }
 
 // afterRun completes the result of a block that may have run with what became of its session's files. It returns the

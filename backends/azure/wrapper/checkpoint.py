@@ -138,6 +138,7 @@ def unpack(root: str, path: str, exact: bool) -> None:
     for name, member in reversed(made):
         set_mode_and_time(name, member)
 
+
 def perform(request: Json) -> Json:
     root, state = request["workspace"], request["state"]
     match request["op"]:

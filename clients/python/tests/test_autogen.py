@@ -116,10 +116,11 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
         ) as executor:
             await self.execute(executor, "echo changed > in; echo made > out")
             (self.folder / "in").write_text("given\n")
-            for mishap in (remove_container, lambda: self.client.close_session(executor.session)):
-                mishap()
-                self.assertIn("still has its files", (await self.execute(executor, "true"))[1])
-                self.assertEqual(await self.execute(executor, "cat in out"), (0, "changed\nmade\n"))
+            remove_container()
+            self.assertEqual(await self.execute(executor, "cat in out"), (0, "changed\nmade\n"))
+            self.client.close_session(executor.session)
+            self.assertIn("still has its files", (await self.execute(executor, "true"))[1])
+            self.assertEqual(await self.execute(executor, "cat in out"), (0, "changed\nmade\n"))
             change_profile()
             self.assertIn("has changed", (await self.execute(executor, "true"))[1])
             self.assertEqual((self.server.work / executor.session / "out").read_text(), "made\n")

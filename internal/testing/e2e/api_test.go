@@ -100,6 +100,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		"stranger": w.newToken("stranger", auth.Orchestrator), "auditor": w.newToken("auditor", auth.Auditor),
 	}
 	finished := w.run("sh", "echo x > f", "s", signals.Succeeded)
+	lone := w.run("sh", "echo x > f", "", signals.Succeeded)
 	halted := w.submitAs(w.dial(w.newToken("rogue", auth.Orchestrator)), one("python", "import os; os.setuid(0)", ""))[0]
 	w.approve(halted)
 	w.ends(halted, signals.Halted)
@@ -123,6 +124,9 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		{"GET /v1/sessions/{name}/files", session + "/files", "", readers + " owner"},
 		{"PUT /v1/sessions/{name}/files/{path}", session + "/files/a/b", "x", "operator"},
 		{"GET /v1/sessions/{name}/files/{path}", session + "/files/f", "", "operator"},
+		{"PUT /v1/sessions/{name}/archive", session + "/archive?path=empty", "", "operator"},
+		{"GET /v1/sessions/{name}/archive", session + "/archive?path=a", "", "operator"},
+		{"GET /v1/blocks/{id}/files/{path}", "/v1/blocks/" + lone.ID + "/files/f", "", "operator"},
 		{"POST /v1/sessions/{name}/restart", session + "/restart", "", "operator owner"},
 		{"DELETE /v1/sessions/{name}", session, "", "operator owner"},
 		{"GET /v1/profiles", "/v1/profiles", "", everyone},

@@ -1,4 +1,4 @@
-"""Prints a hash of the sandbox's files, changes them at random, and prints the hash again. A test adds the call to main."""
+"""Prints a hash of all files, changes them at random, and prints the hash again. A test adds the call to main."""
 
 import contextlib
 import hashlib

@@ -32,8 +32,8 @@ func (c *chaos) audit() {
 			require.NoError(t, err, "%s is stuck", b.id)
 		}
 	}
-	c.auditLeaks(ctx)
-	c.auditFiles(ended)
+	defer c.auditFiles(ended)
+	defer c.auditLeaks(ctx)
 	receipts := c.awaitReceipts(ended)
 	statuses, losses := map[signals.Status]int{}, map[string]int{}
 	for _, r := range c.rounds {

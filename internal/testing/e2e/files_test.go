@@ -39,7 +39,7 @@ func TestAnAgentChartsALargeCSV(t *testing.T) {
 	w.cli("files", "put", "s", f.Name())
 	testenv.Eventually(t, "the approval shows the upload", func() bool { return len(w.get(early).Uploads) == 1 })
 	assert.Greater(t, w.get(early).Uploads[0].Size, int64(200e6))
-	w.approve(early)
+	w.approve(w.get(early)) // the upload has changed its digest
 	assert.Equal(t, fmt.Sprintln(rows), w.ends(early, signals.Succeeded).Output)
 
 	const chart = "import pandas; pandas.read_csv('sales.csv')[%q].value_counts().plot.bar().figure.savefig('chart.png')"

@@ -75,4 +75,9 @@ func (e *Engine) Stop() {
 		_ = e.process.Wait()
 		e.process = nil
 	}
+	// An engine that is stopped while it starts a container can leave that one's root mounted, and then can never remove it.
+	roots, _ := filepath.Glob(filepath.Join(e.dir, "data/overlay2/*/merged"))
+	for _, root := range roots {
+		_ = exec.Command("umount", "--lazy", root).Run() // most are not mounted
+	}
 }

@@ -15,6 +15,7 @@ import (
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/operatorservice/v1"
 	"go.temporal.io/api/proxy"
+	"go.temporal.io/api/serviceerror"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.uber.org/zap"
@@ -107,6 +108,10 @@ type call struct {
 func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
 	err := d.dispatch(ctx, method, request, reply)
 	s := status.Convert(err)
+	// A workflow task that failed, as one does on a machine that is too busy, is tried again.
+	if _, notReady := errors.AsType[*serviceerror.WorkflowNotReady](serviceerror.FromStatus(s)); notReady {
+		return status.Errorf(codes.Unavailable, "the workflow is not ready (%s): try again", s.Message())
+	}
 	if !slices.Contains([]codes.Code{codes.Unavailable, codes.Internal, codes.Unknown, codes.DeadlineExceeded}, s.Code()) {
 		return err
 	}

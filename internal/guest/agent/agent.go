@@ -154,6 +154,7 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 	case protocol.OpCreate:
 		return withBody(f, g.createFile)
 	case protocol.OpRead, protocol.OpWrite, protocol.OpFinish, protocol.OpClose:
+		g.lease.renew(0) // a transfer may take longer than the lease
 		return withBody(f, func(h protocol.Handle) (any, error) { return g.handles.do(f.Op, h.ID, f.Data) })
 	}
 	return nil, fmt.Errorf("the guest does not accept the operation %q now", f.Op)

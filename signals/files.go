@@ -8,9 +8,13 @@ type Use struct {
 	Name   string `json:"name"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256,omitempty"`
-	Why    UseWhy `json:"why"`
+	// LinksTo is set if it is a symbolic link.
+	LinksTo string `json:"links_to,omitempty"`
+	Why     UseWhy `json:"why"`
 	// WrittenBy last changed its contents.
 	WrittenBy Writer `json:"written_by"`
+	// NotShown is set in a block that has run, if the file came to be like this only after the approval.
+	NotShown bool `json:"not_shown,omitempty"`
 }
 
 // UseWhy says why a file is listed as a [Use].
@@ -20,7 +24,7 @@ type UseWhy string
 const (
 	UseNamed       UseWhy = "named"       // the code visibly imports or runs it
 	UseStartup     UseWhy = "startup"     // Python runs it before any block's code
-	UseOverwritten UseWhy = "overwritten" // it was uploaded, and a block has changed it since
+	UseOverwritten UseWhy = "overwritten" // it was uploaded, or is in an uploaded folder, and a block has written it since
 )
 
 // Writer is the block or the upload that wrote a file. With neither, the profile's init command did.

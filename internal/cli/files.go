@@ -31,6 +31,9 @@ func (a *app) filesCommand() *cobra.Command {
 			files, err := c.Files(ctx, args[0])
 			if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock {
 				files, err = b.Files, nil
+				if b.FilesDropped > 0 {
+					note("The block made %d more files, which its result does not list.", b.FilesDropped)
+				}
 			}
 			if err != nil {
 				return err

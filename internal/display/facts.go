@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,7 +43,15 @@ func Facts(b signals.Block) []Fact {
 	}
 	add("Uploads", Files(b.Uploads, 0))
 	for _, use := range b.Uses {
-		add(useLabels[use.Why], fmt.Sprintf("%s (%s), %s", use.Name, Bytes(use.Size), writer(use.WrittenBy)))
+		what := Bytes(use.Size)
+		if use.LinksTo != "" {
+			what = "a link to " + use.LinksTo
+		}
+		text := fmt.Sprintf("%s (%s), %s", use.Name, what, writer(use.WrittenBy))
+		if use.NotShown {
+			text += "; it was written after this block was approved"
+		}
+		add(useLabels[use.Why], text)
 	}
 	if b.UsesDropped > 0 {
 		add("Uses", fmt.Sprintf("and %d more files", b.UsesDropped))
@@ -171,6 +180,9 @@ func Folder(f signals.Folder) string {
 // Files names the first few of a list of files, and counts the rest and so many more.
 func Files(list []signals.File, more int) string {
 	var parts []string
+	// Hidden files, such as a repository's own, come last.
+	hidden := func(f signals.File) int { return min(strings.Count("/"+f.Name, "/."), 1) }
+	list = slices.SortedStableFunc(slices.Values(list), func(a, b signals.File) int { return hidden(a) - hidden(b) })
 	for _, f := range list[:min(len(list), shownFiles)] {
 		about := Bytes(f.Size)
 		if f.UploadedBy != "" {

@@ -92,6 +92,8 @@ type ExecuteInput struct {
 	ImageID        string   `json:"image_id,omitempty"`
 	Settings       string   `json:"settings"`
 	Approval       Decision `json:"approval"`
+	// Mentions is the plan's.
+	Mentions []string `json:"mentions,omitempty"`
 	// UploadCount is the session's, as it was shown, and UploadRevision is the block's.
 	UploadCount    int `json:"upload_count,omitempty"`
 	UploadRevision int `json:"upload_revision,omitempty"`

@@ -18,7 +18,9 @@ type Result struct {
 	Outcome      *outcome.Outcome     `json:"outcome,omitempty"`
 	Checkpoints  *signals.Checkpoints `json:"checkpoints,omitempty"`
 	StartupFiles []signals.File       `json:"startup_files,omitempty"`
-	Notice       string               `json:"notice,omitempty"`
+	// Uses is set if the host knows the files that the block uses as they were when it started.
+	Uses   *[]signals.Use `json:"uses,omitempty"`
+	Notice string         `json:"notice,omitempty"`
 	// Stale, with the status approved, means that files were uploaded since the block was shown.
 	Stale bool `json:"stale,omitempty"`
 }

@@ -2,6 +2,7 @@ package payload
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/countersign/countersign/internal/display"
@@ -56,6 +57,13 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 		b.StartedAt = nil
 	}
 	b.Checkpoints, b.StartupFiles, b.Notice = r.Checkpoints, r.StartupFiles, r.Notice
+	if r.Uses != nil {
+		shown := b.Uses
+		b.Uses = slices.Clone(*r.Uses)
+		for i, use := range b.Uses {
+			b.Uses[i].NotShown = !slices.ContainsFunc(shown, func(s signals.Use) bool { return s.Name == use.Name && s.SHA256 == use.SHA256 })
+		}
+	}
 	o := r.Outcome
 	if o == nil {
 		return outcome.Output{}

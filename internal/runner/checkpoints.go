@@ -167,8 +167,12 @@ func (r *Runner) afterRun(c ledger.Claim, result *payload.Result) (store func() 
 	if err != nil || sessionSandbox(s).ID != c.Sandbox.ID {
 		return func() bool { r.keepOutputs(c, result.Outcome); return true }
 	}
-	if s.Notice != "" {
-		result.Notice, result.Reason = s.Notice, strings.TrimPrefix(result.Reason+"; "+s.Notice, "; ")
+	told := s
+	if len(s.Unsaved) > 0 {
+		addNotice(&told, "the session's files could not be saved before this block, so its latest changes may be lost with its sandbox")
+	}
+	if told.Notice != "" {
+		result.Notice, result.Reason = told.Notice, strings.TrimPrefix(result.Reason+"; "+told.Notice, "; ")
 	}
 	result.Checkpoints = &signals.Checkpoints{Lineage: s.Lineage()}
 	var found scanned
@@ -236,7 +240,7 @@ func (r *Runner) keepOutputs(c ledger.Claim, o *outcome.Outcome) {
 		return
 	}
 	keep := p.KeepFiles.Duration
-	if first, isBatch := strings.CutPrefix(c.Sandbox.Session, signals.BatchSessionPrefix); p.AllowsFilesOnDisk() && (c.Sandbox.Session == "" || isBatch && strings.HasPrefix(c.Block, first)) {
+	if p.AllowsFilesOnDisk() && !hasNamedSession(c) {
 		keep = max(keep, outputsKept)
 	}
 	if keep == 0 {
@@ -253,6 +257,13 @@ func (r *Runner) keepOutputs(c ledger.Claim, o *outcome.Outcome) {
 			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the files that the block made could not all be kept: " + err.Error(),
 		})
 	}
+}
+
+// hasNamedSession reports whether a block's submitter chose its session. A batch, and "countersign run", may open one of their own.
+func hasNamedSession(c ledger.Claim) bool {
+	prefix, first, _ := strings.Cut(c.Sandbox.Session, "-")
+	ownSession := (prefix+"-" == signals.BatchSessionPrefix || prefix == "run") && (c.Block == first || strings.HasPrefix(c.Block, first+"-"))
+	return c.Sandbox.Session != "" && !ownSession
 }
 
 // awaitStored waits for the files of each block that is chosen, and whose result is out, to be stored.

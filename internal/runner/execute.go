@@ -98,6 +98,11 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	if err != nil {
 		return nil, err
 	}
+	if session, err := r.Ledger.Session(in.Session); err == nil {
+		if uses := r.fileView(session, in.Mentions).Uses; len(uses) > 0 || len(in.Mentions) > 0 {
+			active.uses = new(append([]signals.Use{}, uses...))
+		}
+	}
 	releaseAfterRun := release
 	release = func() {}
 	r.working.Go(func() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"path"
 	"slices"
 	"strings"
 
@@ -96,7 +97,7 @@ func (r *Runner) fileView(s ledger.Session, mentions []string) payload.FileView 
 		files.Uses = append(files.Uses, use)
 	}
 	addEntry := func(entry workspace.Entry, why signals.UseWhy) {
-		add(signals.Use{Name: r.label(entry), Size: entry.Size, SHA256: entry.SHA256, Why: why, WrittenBy: *entry.By})
+		add(signals.Use{Name: r.label(entry), LinksTo: display.Cut(r.Secrets.String(string(entry.Target)), 300), Size: entry.Size, SHA256: entry.SHA256, Why: why, WrittenBy: *entry.By})
 	}
 	checkpoint := &workspace.Checkpoint{}
 	if s.Checkpointed {
@@ -106,6 +107,9 @@ func (r *Runner) fileView(s ledger.Session, mentions []string) payload.FileView 
 	}
 	for _, entry := range checkpoint.Startup() {
 		addEntry(entry, signals.UseStartup)
+		if target, ok := checkpoint.LinkTarget(entry); ok {
+			addEntry(target, signals.UseStartup)
+		}
 	}
 	for _, name := range mentions {
 		if entry, err := checkpoint.Resolve(name); err == nil && entry.Kind == tree.File {
@@ -119,7 +123,16 @@ func (r *Runner) fileView(s ledger.Session, mentions []string) payload.FileView 
 		} else if !tracksWorkspace(s) || len(s.Unsaved) > 0 {
 			return false
 		}
-		entry, exists := checkpoint.Find(tree.Name(tree.Workspace + strings.TrimSuffix(upload.Name, "/")))
+		if strings.HasSuffix(upload.Name, "/") {
+			inside := checkpoint.Under(tree.Name(path.Join(tree.Workspace, upload.Name) + "/"))
+			for _, entry := range inside {
+				if entry.Kind != tree.Folder && entry.By.Block != "" {
+					addEntry(entry, signals.UseOverwritten)
+				}
+			}
+			return len(inside) == 0
+		}
+		entry, exists := checkpoint.Find(tree.Name(tree.Workspace + upload.Name))
 		changed := exists && entry.Kind != tree.Folder && entry.SHA256 != upload.SHA256
 		if changed {
 			addEntry(entry, signals.UseOverwritten)
@@ -127,11 +140,11 @@ func (r *Runner) fileView(s ledger.Session, mentions []string) payload.FileView 
 		return changed || !exists
 	})
 	switch {
-	case s.Made == nil:
+	case s.Made == nil && r.workDir(sessionSandbox(s)) == "": // it has no files yet
 	case !tracksWorkspace(s) && len(mentions) > 0:
 		files.Untracked = "this profile does not track who wrote the workspace's files"
 	case len(s.Unsaved) > 0:
-		files.Untracked = "the latest changes to the session's files are not tracked yet"
+		files.Untracked = "the latest changes to the session's files could not be saved yet, so their writers are not shown, and they would be lost with its sandbox"
 	}
 	return files
 }

@@ -35,6 +35,8 @@ type run struct {
 	// done is closed once result is set.
 	done   chan struct{}
 	result payload.Result
+	// uses is the files that the block uses, as they were at its start. It is nil if an earlier process started it.
+	uses *[]signals.Use
 	// stored is closed once the block's files have been saved, or that has failed.
 	stored chan struct{}
 }
@@ -251,6 +253,7 @@ func (r *Runner) finish(active *run, result *payload.Result) {
 	}
 	storeFiles := func() bool { return true }
 	if c.Sandbox.ID != "" && result.Ran != signals.RanNo {
+		result.Uses = active.uses
 		storeFiles = r.afterRun(c, result)
 	}
 	active.result = *result

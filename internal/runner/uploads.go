@@ -119,7 +119,7 @@ func relay(w io.Writer, archive io.Reader, folder string, p *config.Profile) (fi
 	if failure != nil {
 		return files, failure
 	} else if err != nil {
-		return files, fmt.Errorf("%w: %w", backends.ErrRefused, err)
+		return files, fmt.Errorf("%w: %w; the %d files before that were uploaded", backends.ErrRefused, err, len(files))
 	}
 	return files, out.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 
@@ -58,6 +59,26 @@ func (c *Checkpoint) Find(name tree.Name) (Entry, bool) {
 		return Entry{}, false
 	}
 	return c.Entries[at], true
+}
+
+// Under returns the entries whose names start with a prefix.
+func (c *Checkpoint) Under(prefix tree.Name) []Entry {
+	byName := func(e Entry, name tree.Name) int { return cmp.Compare(e.Name, name) }
+	from, _ := slices.BinarySearchFunc(c.Entries, prefix, byName)
+	rest := c.Entries[from:]
+	return rest[:sort.Search(len(rest), func(i int) bool { return !strings.HasPrefix(string(rest[i].Name), string(prefix)) })]
+}
+
+// LinkTarget returns the file in the workspace that a link names by its absolute path, or the file beside or above the link that it names.
+func (c *Checkpoint) LinkTarget(link Entry) (Entry, bool) {
+	for _, workspace := range []string{"/workspace/", "/mnt/data/"} {
+		if name, ok := strings.CutPrefix(string(link.Target), workspace); ok {
+			entry, err := c.Resolve(name)
+			return entry, err == nil && entry.Kind == tree.File
+		}
+	}
+	entry, found := c.Find(tree.Name(path.Join(path.Dir(string(link.Name)), string(link.Target))))
+	return entry, found && link.Kind == tree.Link && entry.Kind != tree.Folder
 }
 
 var sha256Text = regexp.MustCompile(`^[0-9a-f]{64}$`)

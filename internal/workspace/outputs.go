@@ -28,15 +28,16 @@ func (s *Store) KeepOutputs(block string, files []backends.File, until time.Time
 	key := outputsPrefix + block
 	defer s.measure(key)
 	files = slices.DeleteFunc(slices.Clone(files), func(f backends.File) bool { return !sha256Text.MatchString(f.SHA256) || f.Size < 0 || f.Size >= 1<<40 })
-	var size int64
-	for _, f := range files {
-		size += onDisk(f.Size)
-	}
-	if err := cmp.Or(s.reserve(key, size), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano)))); err != nil {
+	// The smallest first, so that as many as can be are kept.
+	slices.SortFunc(files, func(a, b backends.File) int { return cmp.Compare(a.Size, b.Size) })
+	if err := cmp.Or(s.reserve(key, 0), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano)))); err != nil {
 		return err
 	}
 	w := newWriter(s.path(key))
 	for _, f := range files {
+		if err := s.reserve(key, onDisk(f.Size)); err != nil {
+			return cmp.Or(fmt.Errorf("keep %.300q: %w", f.Name, err), w.wait())
+		}
 		contents, err := open(f.Name)
 		if errors.Is(err, backends.ErrNoFile) || errors.Is(err, backends.ErrRefused) {
 			continue // it could not have been downloaded from the sandbox either

@@ -59,7 +59,7 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("read the archive: %w", err)
+			return fmt.Errorf("read the tar archive, which must be whole and not compressed: %w", err)
 		}
 		entry := Entry{Name: Name(path.Clean(header.Name)), Mode: header.FileInfo().Mode().Perm(), Modified: header.ModTime.UnixNano()}
 		switch header.Typeflag {
@@ -71,6 +71,8 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 			entry.Kind = Folder
 		case tar.TypeSymlink:
 			entry = Entry{Name: entry.Name, Kind: Link, Target: Name(header.Linkname)}
+		case tar.TypeLink:
+			return fmt.Errorf("%.300q is a hard link: make the archive with tar --hard-dereference", header.Name)
 		default:
 			return fmt.Errorf("%.300q is not a plain file, a folder or a symbolic link", header.Name)
 		}

@@ -156,7 +156,7 @@ func (a *API) getOutput(ctx context.Context, r request) (any, error) {
 	}
 	contents, size, err := host.Output(ctx, b.ID, b.Files[at].SHA256)
 	if status.Code(err) == codes.NotFound {
-		return nil, status.Errorf(codes.NotFound, "%.300q is not kept for the block %s: files are kept for 24 hours after a block with no session, or for the profile's keep_files, and otherwise only in their session", name, b.ID)
+		return nil, status.Errorf(codes.NotFound, "%.300q is not kept for the block %s: files are kept for 24 hours after a block with no session, or for the profile's keep_files, and only if the host's store had room", name, b.ID)
 	} else if err == nil {
 		a.logTransfer("file downloaded", r, zap.String("block", b.ID), name, size)
 		send(r, contents, size)

@@ -65,7 +65,7 @@ with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
 func TestASessionsFilesOutlastItsSandbox(t *testing.T) {
 	t.Parallel()
 	engine := testenv.StartEngine(t)
-	w := prepareWorld(t, engine.Host, `lease = "6s"`, "")
+	w := prepareWorld(t, engine.Host, `lease = "10s"`, "")
 	w.start()
 	w.openSession("s", "")
 	const size = 100_000_000
@@ -203,7 +203,7 @@ func TestLostChangesAreNeverPassedOver(t *testing.T) {
 	assert.Contains(t, next.Reason, "any changes to its files by block "+big.ID)
 
 	// With room again, it is saved and sleeps.
-	assert.Empty(t, w.run("sh", "mv big small; truncate -s 10 small", "s", signals.Succeeded).Reason)
+	assert.Contains(t, w.run("sh", "mv big small; truncate -s 10 small", "s", signals.Succeeded).Notice, "could not be saved before this block")
 	w.awaitNoContainers()
 	assert.Equal(t, []string{"safe", "small"}, w.saved("s"))
 }
@@ -219,6 +219,7 @@ func TestAWorkDirIsReattached(t *testing.T) {
 	w.cli("session", "close", "s")
 	w.openSession("s", "")
 	assert.Equal(t, []string{"a"}, w.saved("s"))
+	assert.Contains(t, w.submit("sh", "sh a", "s").Hints, "this profile does not track who wrote the workspace's files")
 }
 
 // shuffle has blocks change a session's files at random, while mishap strikes at random moments.

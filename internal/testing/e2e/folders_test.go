@@ -73,6 +73,8 @@ func TestManyFilesHideNothingAndBreakNothing(t *testing.T) {
 	assert.Equal(t, "1500\n", counted.Stdout)
 	require.Len(t, counted.Uploads, 1)
 	assert.Equal(t, "many/", counted.Uploads[0].Name)
+	changer := w.run("sh", "echo changed > many/7", "s", signals.Succeeded)
+	assert.Regexp(t, "Changed upload +many/7 .*"+changer.ID, w.cli("show", w.submit("sh", "true", "s").ID))
 }
 
 func TestOutputsOutliveTheirSandbox(t *testing.T) {

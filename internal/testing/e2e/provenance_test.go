@@ -112,3 +112,19 @@ func TestAnOverseerSeesWhoWroteWhatABlockUses(t *testing.T) {
 	assert.Equal(t, []string{again.ID + agent}, trace(again.Files[0].SHA256))
 	assert.Regexp(t, `(?s)import os, util.*Output.*early`, w.cli("audit", "show", b.ID))
 }
+
+func TestTheRecordNamesTheFilesThatRan(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	w.run("sh", `echo 'echo old' > job.sh; touch code.txt; site=$(python -m site --user-site); mkdir -p "$site"; ln -s "$PWD/code.txt" "$site/usercustomize.py"`, "s", signals.Succeeded)
+	blocks := w.submitAs(w.orchestrator, client.Request{Session: "s", Blocks: batch("echo 'echo new' > job.sh; echo pass > code.txt", "sh job.sh").Blocks})
+	w.approve(blocks[1])
+	w.awaitStatus(blocks[1], signals.Approved)
+	w.approve(blocks[0])
+	assert.Equal(t, "new\n", w.ends(blocks[1], signals.Succeeded).Stdout)
+	shown := w.cli("audit", "show", blocks[1].ID)
+	assert.Contains(t, shown, "usercustomize.py (a link to /workspace/code.txt)")
+	for _, name := range []string{"job.sh", "code.txt"} {
+		assert.Regexp(t, name+` \(\d B\), from block `+blocks[0].ID+", .*after this block was approved", shown)
+	}
+}

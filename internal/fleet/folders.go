@@ -25,9 +25,10 @@ func PutFolder(ctx context.Context, host Link, u runner.Upload, archive io.Reade
 		return files, err
 	}
 	err = tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
-		if entry.Kind == tree.Link {
+		switch entry.Kind {
+		case tree.Link:
 			return fmt.Errorf("%.300q is a link, and this session's sandbox takes only plain files: remove it", entry.Name)
-		} else if entry.Kind == tree.Folder {
+		case tree.Folder:
 			return nil
 		}
 		file, err := host.Put(ctx, runner.Upload{Session: u.Session, Name: path.Join(u.Name, string(entry.Name)), By: u.By, Size: entry.Size}, contents)

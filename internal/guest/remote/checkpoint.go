@@ -24,7 +24,7 @@ func (s *Sandbox) open(ctx context.Context, op string, body any) (*handle, error
 	var opened protocol.Handle
 	_, err := s.conn.call(ctx, op, body, nil, &opened)
 	// The first release's guest says this of an operation that it does not know, and gives it no kind.
-	if refusal, ok := errors.AsType[*protocol.Error](err); ok && strings.HasPrefix(refusal.Message, "the guest does not accept") {
+	if refusal, ok := errors.AsType[*protocol.Error](err); ok && strings.HasPrefix(refusal.Message, "the guest does not take") {
 		return nil, errors.ErrUnsupported
 	}
 	return &handle{ctx: ctx, sandbox: s, id: opened.ID}, fileError(err)

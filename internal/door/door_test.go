@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
@@ -221,4 +222,10 @@ func TestADiskThatWasFullForAMomentIsWorthAnotherTry(t *testing.T) {
 	err = d.submit("b", signals.Submission{Language: "sh", Code: "true"})
 	assert.Equal(t, codes.Unavailable, status.Code(err))
 	assert.ErrorContains(t, err, "disk is full")
+}
+
+func TestAFailedWorkflowTaskIsWorthAnotherTry(t *testing.T) {
+	d := newDoorTest(t)
+	d.storeErr = serviceerror.ToStatus(serviceerror.NewWorkflowNotReady("Unable to query workflow")).Err()
+	assert.Equal(t, codes.Unavailable, status.Code(d.submit("b", signals.Submission{Language: "sh", Code: "true"})))
 }

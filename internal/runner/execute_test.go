@@ -204,6 +204,23 @@ func TestAClaimWhoseCodeNeverLeftKeepsItsApproval(t *testing.T) {
 	}
 }
 
+func TestABlockThatTheFirstReleaseClaimedAsItStoppedKeepsItsApproval(t *testing.T) {
+	h := newHost(t, "")
+	held, next := approved("held", "s", "hold"), approved("a-next", "s", "")
+	h.execute(held, signals.Running)
+	claim, err := h.Ledger.Claimed(held.id)
+	require.NoError(t, err)
+	claim.Block, claim.Run, claim.ApprovedAt, claim.At = next.id, next.Run, next.Approval.Signature.At, time.Now()
+	require.NoError(t, h.Ledger.Claim(claim))
+	h.restart()
+	h.backend.Release()
+	assert.Equal(t, signals.Succeeded, h.collect(held).Status)
+	assert.Equal(t, signals.Approved, h.collect(next).Status)
+	next.Attempt++
+	h.execute(next, signals.Succeeded)
+	assert.Equal(t, []string{"held", "a-next+1"}, h.backend.Started())
+}
+
 func TestAnUnavailableBackendIsNotTriedAgain(t *testing.T) {
 	h := newHost(t, "")
 	h.backend.OnCreate = func(backends.Spec) error { return errors.New("no engine") }

@@ -102,14 +102,14 @@ func (active *run) wait(ctx context.Context, reportStart bool) (payload.Result, 
 	return payload.Result{}, context.Cause(ctx)
 }
 
-// resume takes up a claim that an earlier process left without a result.
-func (r *Runner) resume(claim ledger.Claim) {
+// resume takes up a claim that an earlier process left without a result. The first release could leave several in one
+// sandbox: previous is the one before this, and followed says whether one comes after.
+func (r *Runner) resume(claim ledger.Claim, previous *run, followed bool) *run {
 	active := r.track(claim)
 	if claim.Sandbox.ID == "" { // Collect's claim
 		r.finish(active, neverStarted(false))
-		return
+		return active
 	}
-	// Nothing else has the lock yet, unless the ledger failed to take the result before this one.
 	unlock, ok := r.locks.try(lockKey(claim.Sandbox))
 	r.working.Go(func() {
 		if ok {
@@ -117,16 +117,31 @@ func (r *Runner) resume(claim ledger.Claim) {
 		}
 		result := r.follow(active, nil)
 		if result != nil && result.Cause == signals.CauseNeverStarted {
-			// A sandbox remembers only its latest block, so its word is proof only if the ledger has missed none.
-			if !ok || r.RestoredAfter(claim.At) {
+			// A sandbox remembers only its latest block, so its word is proof only if no later one can have run.
+			if r.RestoredAfter(claim.At) {
 				result = payload.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the block was claimed")
-			} else {
+			} else if !followed && (previous == nil || r.gaveOutcome(previous)) {
 				r.release(active)
 				return
+			} else if r.life.Err() != nil {
+				return
+			} else {
+				result = payload.Lost(signals.CauseResultLost, "its sandbox no longer knows the block")
 			}
 		}
 		r.finish(active, result)
 	})
+	return active
+}
+
+// gaveOutcome waits for a run, and reports whether its sandbox still knew it, and so had started nothing since.
+func (r *Runner) gaveOutcome(earlier *run) bool {
+	select {
+	case <-earlier.done:
+		return earlier.result.Outcome != nil
+	case <-r.life.Done():
+		return false
+	}
 }
 
 // release puts a block back in the queue, with its approval. The last process ended between claiming it and sending its code.

@@ -123,8 +123,11 @@ func New(options Options) (*Runner, error) {
 			r.holdSlot(s)
 		}
 	}
-	for _, claim := range claims {
-		r.resume(claim)
+	slices.SortFunc(claims, func(a, b ledger.Claim) int { return a.At.Compare(b.At) })
+	previous := map[string]*run{}
+	for i, claim := range claims {
+		followed := slices.ContainsFunc(claims[i+1:], func(later ledger.Claim) bool { return later.Sandbox.ID == claim.Sandbox.ID })
+		previous[claim.Sandbox.ID] = r.resume(claim, previous[claim.Sandbox.ID], followed)
 	}
 	r.working.Go(r.sweepRegularly)
 	r.working.Go(r.watchQueue)

@@ -29,6 +29,7 @@ import (
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/temporal/embedded"
 	"github.com/countersign/countersign/internal/testing/testenv"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -331,6 +332,9 @@ func (w *world) awaitAlert(id string) (found signals.Alert) {
 func (w *world) stored() string {
 	all := w.log()
 	require.NoError(w.t, filepath.WalkDir(string(w.dir), func(path string, entry fs.DirEntry, err error) error {
+		if path == w.dir.Path(workspace.Folder) { // where files' contents belong
+			return fs.SkipDir
+		}
 		if err == nil && entry.Type().IsRegular() && filepath.Base(filepath.Dir(path)) != "tokens" {
 			data, _ := os.ReadFile(path)
 			all += string(data)

@@ -183,11 +183,9 @@ func (r *Runner) sleep(ctx context.Context, s ledger.Session) error {
 // rest saves a session's files if that failed before, and puts it to sleep if it has been unused for the given time.
 // It reports whether it did that, and does nothing while the session is in use.
 func (r *Runner) rest(ctx context.Context, name string, idle time.Duration) (asleep bool, err error) {
-	if time.Since(r.LastUsed(name)) < idle || r.hasQueued(sessionKey(name), time.Now()) {
-		idle = -1
-	}
+	wanted := time.Since(r.LastUsed(name)) < idle || r.hasQueued(sessionKey(name), time.Now())
 	s, err := r.Ledger.Session(name)
-	if err != nil || !isAwake(s) || idle < 0 && len(s.Unsaved) == 0 {
+	if err != nil || !isAwake(s) || wanted && len(s.Unsaved) == 0 {
 		return false, err
 	}
 	unlock, free := r.locks.try(sessionKey(name))
@@ -197,7 +195,7 @@ func (r *Runner) rest(ctx context.Context, name string, idle time.Duration) (asl
 	defer unlock()
 	if s, err = r.Ledger.Session(name); err == nil && isAwake(s) && len(s.Unsaved) > 0 {
 		return false, r.saveAgain(ctx, s)
-	} else if err != nil || idle < 0 || !canSleep(s) {
+	} else if err != nil || wanted || !canSleep(s) {
 		return false, err
 	}
 	return true, r.sleep(ctx, s)

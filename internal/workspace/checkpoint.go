@@ -52,9 +52,14 @@ type Checkpoint struct {
 	startup     []Entry
 }
 
+// search returns where a name is among the entries, or where it would be.
+func (c *Checkpoint) search(name tree.Name) (at int, found bool) {
+	return slices.BinarySearchFunc(c.Entries, name, func(e Entry, name tree.Name) int { return cmp.Compare(e.Name, name) })
+}
+
 // Find returns the entry with a name.
 func (c *Checkpoint) Find(name tree.Name) (Entry, bool) {
-	at, found := slices.BinarySearchFunc(c.Entries, name, func(e Entry, name tree.Name) int { return cmp.Compare(e.Name, name) })
+	at, found := c.search(name)
 	if !found {
 		return Entry{}, false
 	}
@@ -63,8 +68,7 @@ func (c *Checkpoint) Find(name tree.Name) (Entry, bool) {
 
 // Under returns the entries whose names start with a prefix.
 func (c *Checkpoint) Under(prefix tree.Name) []Entry {
-	byName := func(e Entry, name tree.Name) int { return cmp.Compare(e.Name, name) }
-	from, _ := slices.BinarySearchFunc(c.Entries, prefix, byName)
+	from, _ := c.search(prefix)
 	rest := c.Entries[from:]
 	return rest[:sort.Search(len(rest), func(i int) bool { return !strings.HasPrefix(string(rest[i].Name), string(prefix)) })]
 }

@@ -37,7 +37,7 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 }
 
 func (a *OnHost) hostPatience(s ledger.Session) time.Duration {
-	if a.Host.KeepsFiles(s) {
+	if a.Host.MaySleep(s) {
 		return a.Host.IdleLimit(s)
 	}
 	return 0

@@ -38,7 +38,7 @@ func (e *Engine) ensureImage(ctx context.Context, name string) (image.InspectRes
 		return info, err
 	}
 	if err := e.pull(ctx, name); err != nil {
-		return info, fmt.Errorf("the image %s is missing and cannot be pulled (%w): get it with `docker pull`, or name another in the profile or COUNTERSIGN_IMAGE", name, err)
+		return info, fmt.Errorf("the image %s is missing and cannot be pulled (%w): get it with `docker pull`, or name another in the profile (COUNTERSIGN_IMAGE names the default profile's)", name, err)
 	}
 	return e.inspectImage(ctx, name)
 }

@@ -12,10 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/countersign/countersign/internal/client"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/signals"
@@ -41,7 +41,8 @@ func destination(name, local string) string {
 }
 
 // getFile downloads one file, to standard output if local is "-".
-func (a *app) getFile(open remoteFiles, name, local string) error {
+func (a *app) getFile(open remoteFiles, file signals.File, local string) error {
+	name := file.Name
 	if local == "-" && isTerminal(os.Stdout) {
 		return fmt.Errorf("%s may contain control characters, so it is not written to a terminal: redirect it, or name a file", name)
 	} else if local == "-" {
@@ -54,7 +55,7 @@ func (a *app) getFile(open remoteFiles, name, local string) error {
 		return err
 	}
 	local = destination(name, local)
-	saved, err := saveFile(open, name, filepath.Dir(local), filepath.Base(local))
+	saved, err := saveFile(open, file, filepath.Dir(local), filepath.Base(local))
 	if err != nil {
 		return err
 	}
@@ -70,8 +71,8 @@ func openFolder(dir string) (*tree.Placer, error) {
 	return &tree.Placer{Root: root}, err
 }
 
-func saveFile(open remoteFiles, name, dir, local string) (signals.File, error) {
-	contents, size, err := open(name)
+func saveFile(open remoteFiles, file signals.File, dir, local string) (signals.File, error) {
+	contents, size, err := open(file.Name)
 	if err != nil {
 		return signals.File{}, err
 	}
@@ -81,20 +82,25 @@ func saveFile(open remoteFiles, name, dir, local string) (signals.File, error) {
 		return signals.File{}, err
 	}
 	defer folder.Root.Close()
-	shown := newProgress(contents, name, size)
+	shown := newProgress(contents, file.Name, size)
 	defer shown.clear()
-	if err := folder.Place(tree.Entry{Name: tree.Name(local), Kind: tree.File}, shown); err != nil {
+	entry := tree.Entry{Name: tree.Name(local), Kind: tree.File}
+	if file.Executable {
+		entry.Mode = 0o755
+	}
+	if err := folder.Place(entry, shown); err != nil {
 		return signals.File{}, fmt.Errorf("save %q in %s: %w", local, dir, err)
 	}
 	return signals.File{Name: filepath.Join(dir, local), Size: size}, nil
 }
 
 // saveFiles downloads files under dir, each by its name less a prefix. If one is refused, the others are still saved.
-func saveFiles(open remoteFiles, names []string, prefix, dir string) (saved []signals.File, err error) {
-	for _, name := range names {
-		file, failure := saveFile(open, name, dir, strings.TrimPrefix(name, prefix))
-		if err = errors.Join(err, failure); failure == nil {
-			saved = append(saved, file)
+// report is given each file's error, and returns it if it counts as a failure.
+func saveFiles(open remoteFiles, files []signals.File, prefix, dir string, report func(name string, err error) error) (saved []signals.File, err error) {
+	for _, file := range files {
+		local, failure := saveFile(open, file, dir, strings.TrimPrefix(file.Name, prefix))
+		if err = errors.Join(err, report(file.Name, failure)); failure == nil {
+			saved = append(saved, local)
 		} else if failsAll(failure) {
 			break
 		}
@@ -142,7 +148,7 @@ func saveFolder(ctx context.Context, c *client.Client, session, name, dir, local
 
 // downloadResults downloads the files that the blocks made, if they are still in the workspace.
 func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, dir string) error {
-	made := map[string]bool{}
+	made := map[string]signals.File{}
 	everything := false // set if a block made more files than its result lists
 	var folders []string
 	for _, b := range blocks {
@@ -152,7 +158,7 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 		}
 		everything = everything || unlisted > 0
 		for _, f := range b.Files {
-			made[f.Name] = true
+			made[f.Name] = f
 		}
 	}
 	if everything {
@@ -171,14 +177,9 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 		files, failure := saveFolder(ctx, c, session, name, dir, name)
 		saved, err = saved+len(files), errors.Join(err, unlessGone(name, failure))
 	}
-	for _, name := range slices.Sorted(maps.Keys(made)) {
-		_, failure := saveFile(sessionFiles(ctx, c, session), name, dir, name)
-		if err = errors.Join(err, unlessGone(name, failure)); failure == nil {
-			saved++
-		} else if failsAll(failure) {
-			break
-		}
-	}
+	byName := func(a, b signals.File) int { return strings.Compare(a.Name, b.Name) }
+	files, failure := saveFiles(sessionFiles(ctx, c, session), slices.SortedFunc(maps.Values(made), byName), "", dir, unlessGone)
+	saved, err = saved+len(files), errors.Join(err, failure)
 	if saved > 0 && !a.json {
 		note("Saved %s in %s.", count(saved, "file"), dir)
 	}

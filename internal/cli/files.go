@@ -65,21 +65,24 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 		open = blockFiles(ctx, c, owner)
 	}
 	prefix := strings.TrimPrefix(name+"/", "./")
-	var inside []string
+	file := signals.File{Name: name}
+	var inside []signals.File
 	for _, f := range b.Files {
 		if strings.HasPrefix(f.Name, prefix) {
-			inside = append(inside, f.Name)
+			inside = append(inside, f)
+		} else if f.Name == name {
+			file = f
 		}
 	}
 	var saved []signals.File
 	switch {
 	case local == "-" || isBlock && len(inside) == 0 && name != ".":
-		return a.getFile(open, name, local)
+		return a.getFile(open, file, local)
 	case isBlock:
-		saved, err = saveFiles(open, inside, prefix, destination(name, local))
+		saved, err = saveFiles(open, inside, prefix, destination(name, local), func(_ string, err error) error { return err })
 	default:
 		if saved, err = saveFolder(ctx, c, owner, name, destination(name, local), "."); name != "." && len(saved) == 0 && (isNotFound(err) || status.Code(err) == codes.InvalidArgument) {
-			return a.getFile(open, name, local)
+			return a.getFile(open, file, local)
 		}
 	}
 	if err != nil {

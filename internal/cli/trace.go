@@ -89,7 +89,7 @@ func (a *app) fetchFileCommand() *cobra.Command {
 		err = errors.New("no block made a file with that hash: see `countersign audit log`")
 		for _, receipt := range slices.Backward(receipts) {
 			if at := slices.IndexFunc(receipt.Files, func(f signals.File) bool { return strings.EqualFold(f.SHA256, args[0]) }); at >= 0 {
-				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at].Name, args[1]); !isNotFound(err) {
+				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at], args[1]); !isNotFound(err) {
 					break
 				}
 			}

@@ -10,15 +10,29 @@ import (
 // maxMentions bounds the bytes of the names that Mentions returns.
 const maxMentions = 8 << 10
 
+// maxEntered bounds the folders, of those that the code changes to or imports from, in which its names are looked for.
+const maxEntered = 4
+
+// InWorkspace cuts the path of a built-in backend's workspace off the start of a name, and reports whether it was there.
+func InWorkspace(name string) (relative string, found bool) {
+	for _, workspace := range []string{"/workspace/", "/mnt/data/"} {
+		if relative, found = strings.CutPrefix(name, workspace); found {
+			break
+		}
+	}
+	return relative, found
+}
+
 var (
 	plainImport = regexp.MustCompile(`\bimport[ \t]+([\w.]+(?:[ \t]+as[ \t]+\w+)?(?:[ \t]*,[ \t]*[\w.]+(?:[ \t]+as[ \t]+\w+)?)*)`)
 	fromImport  = regexp.MustCompile(`\bfrom[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*|[\w, \t]*)`)
 	namedModule = regexp.MustCompile(`(?:\s-m[ \t]*|["']-m["'],\s*["']|\b(?:import_module|__import__|run_module)\(\s*["'])([\w.]+)`)
 	// scriptPath matches a name with a script's ending, and runPath one that starts with "./" or that an interpreter is given.
-	scriptPath = regexp.MustCompile(`([\pL\pN_./+-]+\.(?:py|pyc|sh|bash|ps1|[cm]?js|ts|rb|pl|R|ipynb|whl|so|pkl|pickle))\b`)
-	runPath    = regexp.MustCompile(`(?m)(?:(?:^|[\s;&|("'])(?:sh|bash|source|python3?|node|ruby|perl|\.)[ \t]+(?:-\S+[ \t]+)*["']?|(?:^|[\s;&|("'])\./|/workspace/)([\pL\pN_./+-]+)`)
-	toolName   = regexp.MustCompile(`\b(make|pytest|npm)\b`)
-	toolFiles  = map[string][]string{"make": {"Makefile", "makefile"}, "pytest": {"conftest.py", "tests/conftest.py"}, "npm": {"package.json"}}
+	scriptPath    = regexp.MustCompile(`([\pL\pN_./+-]+\.(?:py|pyc|sh|bash|ps1|[cm]?js|ts|rb|pl|R|ipynb|whl|so|pkl|pickle))\b`)
+	runPath       = regexp.MustCompile(`(?m)(?:(?:^|[\s;&|("'])(?:sh|bash|source|python3?|node|ruby|perl|\.)[ \t]+(?:-\S+[ \t]+)*["']?|(?:^|[\s;&|("'])\./|/workspace/)([\pL\pN_./+-]+)`)
+	enteredFolder = regexp.MustCompile(`(?:\bcd[ \t]+["']?|\bchdir\(\s*["']|\bcwd\s*=\s*["']|\bsys\.path\.\w+\((?:\s*\d+,)?\s*["'])([\pL\pN_./+-]+)`)
+	toolName      = regexp.MustCompile(`\b(make|pytest|npm)\b`)
+	toolFiles     = map[string][]string{"make": {"Makefile", "makefile"}, "pytest": {"conftest.py", "tests/conftest.py"}, "npm": {"package.json"}}
 )
 
 // Mentions lists the names, relative to the workspace, of the files that code would visibly import or run if they existed.
@@ -26,11 +40,19 @@ var (
 func Mentions(code string) []string {
 	var names []string
 	seen, size := map[string]bool{}, 0
+	folders := []string{""}
+	for _, match := range enteredFolder.FindAllStringSubmatch(code, maxEntered) {
+		folder, _ := InWorkspace(match[1])
+		folders = append(folders, folder)
+	}
 	add := func(candidates ...string) {
 		for _, name := range candidates {
-			name = path.Clean(strings.TrimPrefix(strings.TrimPrefix(name, "/workspace/"), "/mnt/data/"))
-			if fs.ValidPath(name) && !seen[name] && size+len(name) <= maxMentions {
-				names, seen[name], size = append(names, name), true, size+len(name)
+			name, absolute := InWorkspace(name)
+			for _, folder := range folders {
+				name := path.Join(folder, name)
+				if fs.ValidPath(name) && !seen[name] && size+len(name) <= maxMentions && (folder == "" || !absolute) {
+					names, seen[name], size = append(names, name), true, size+len(name)
+				}
 			}
 		}
 	}

@@ -18,6 +18,8 @@ func TestMentions(t *testing.T) {
 		`subprocess.run(["bash", "étape.sh"])`:      {"étape.sh"},
 		`exec(open("/workspace/x/y.py").read())`:    {"x/y.py"},
 		`require("./three")`:                        {"three.js"},
+		"cd repo && ./build":                        {"repo/build"},
+		"sys.path.insert(0, 'src')\nimport tool":    {"src/tool.py"},
 		"make test && pytest":                       {"Makefile", "conftest.py"},
 	} {
 		assert.Subset(t, Mentions(source), want, source)

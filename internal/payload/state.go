@@ -74,7 +74,7 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 		b.ExitCode = &o.ExitCode
 	}
 	for _, f := range o.Files {
-		b.Files = append(b.Files, signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256})
+		b.Files = append(b.Files, signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable})
 	}
 	for _, f := range o.Folders {
 		b.Folders = append(b.Folders, signals.Folder(f))

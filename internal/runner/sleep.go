@@ -43,14 +43,14 @@ func canSleep(s ledger.Session) bool {
 
 // IdleLimit is how long a session may go unused.
 func (r *Runner) IdleLimit(s ledger.Session) time.Duration {
-	if r.KeepsFiles(s) {
+	if r.MaySleep(s) {
 		return r.Config.SessionIdle.Duration
 	}
 	return r.Config.SleeplessIdle
 }
 
-// KeepsFiles reports whether a session's files are, or will be, on the host's disk, so that it need not hold a sandbox.
-func (r *Runner) KeepsFiles(s ledger.Session) bool {
+// MaySleep reports whether all a session's files, those in its home folder too, are or will be on the host's disk.
+func (r *Runner) MaySleep(s ledger.Session) bool {
 	if p := r.Config.Profiles[s.Profile]; s.Made == nil && p != nil {
 		return p.KeepsCheckpoints() || p.Backend == config.BackendLocal
 	}

@@ -75,11 +75,9 @@ func (c *Checkpoint) Under(prefix tree.Name) []Entry {
 
 // LinkTarget returns the file in the workspace that a link names by its absolute path, or the file beside or above the link that it names.
 func (c *Checkpoint) LinkTarget(link Entry) (Entry, bool) {
-	for _, workspace := range []string{"/workspace/", "/mnt/data/"} {
-		if name, ok := strings.CutPrefix(string(link.Target), workspace); ok {
-			entry, err := c.Resolve(name)
-			return entry, err == nil && entry.Kind == tree.File
-		}
+	if name, ok := code.InWorkspace(string(link.Target)); ok {
+		entry, err := c.Resolve(name)
+		return entry, err == nil && entry.Kind == tree.File
 	}
 	entry, found := c.Find(tree.Name(path.Join(path.Dir(string(link.Name)), string(link.Target))))
 	return entry, found && link.Kind == tree.Link && entry.Kind != tree.Folder

@@ -114,4 +114,5 @@ def changes(root: str, before: Snapshot) -> Json:
                 digest.update(data)
                 left -= len(data)
             entry["sha256"] = digest.hexdigest()
+            entry["executable"] = bool(os.fstat(file.fileno()).st_mode & stat.S_IXUSR)
     return {"files": listed, "folders": folders, "files_dropped": len(changed) - len(listed)}

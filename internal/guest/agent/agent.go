@@ -35,7 +35,8 @@ type guest struct {
 	// indexMu guards the next two. The first index is the workspace's.
 	indexMu sync.Mutex
 	indexes []*index
-	scanned scan
+	// lastScan is the token of the latest scan that the worker was sent.
+	lastScan string
 
 	mu sync.Mutex
 	// The next four fields are set once, by setUp.

@@ -10,54 +10,41 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/guest/tree"
 )
 
-// scan is what the worker was last told of the sandbox's files.
-type scan struct {
-	token   string
-	entries []map[tree.Name]tree.Entry
-}
-
 // scanFiles answers OpScan. The answer is a handle on the changes, or no handle if there are none.
 func (g *guest) scanFiles(request protocol.Scan) (any, error) {
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
-	changes := tree.Changes{Token: rand.Text(), Whole: request.Since == "" || request.Since != g.scanned.token}
-	next := scan{changes.Token, make([]map[tree.Name]tree.Entry, len(g.indexes))}
-	for i, x := range g.indexes {
-		var last map[tree.Name]tree.Entry
-		if !changes.Whole {
-			last = g.scanned.entries[i]
-		}
-		if i == 0 && g.setup.Shared { // its files are on the host already
-			continue
-		}
-		now := make(map[tree.Name]tree.Entry, len(last))
-		err := x.entries(func(entry tree.Entry) {
-			if now[entry.Name] = entry; last[entry.Name] != entry {
-				entry.Name = tree.Name(x.prefix) + entry.Name
-				changes.Changed = append(changes.Changed, entry)
-			}
-		})
+	kept := g.keptIndexes()
+	for _, x := range kept {
+		err := x.hashAll()
 		if x.current = x.current && g.procs.inContainer; err != nil {
 			return nil, errors.New(err.Error()) // wrapping could tell the worker that a file it asked for is missing
 		}
-		for name := range last {
-			if _, exists := now[name]; !exists {
-				changes.Removed = append(changes.Removed, tree.Name(x.prefix)+name)
-			}
-		}
-		next.entries[i] = now
+	}
+	changes := tree.Changes{Token: rand.Text(), Whole: request.Since == "" || request.Since != g.lastScan}
+	for _, x := range kept {
+		x.report(&changes)
 	}
 	if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {
 		return protocol.Handle{}, nil
 	}
-	g.scanned = next
+	g.lastScan = changes.Token
 	return g.produce(func(w io.Writer) error { return json.NewEncoder(w).Encode(changes) })
+}
+
+// keptIndexes returns the folders that checkpoints hold. A shared workspace is on the host already.
+func (g *guest) keptIndexes() []*index {
+	if g.setup.Shared {
+		return g.indexes[1:]
+	}
+	return g.indexes
 }
 
 // indexOf returns the folder that a name starts with, and the rest of the name.
@@ -80,7 +67,10 @@ func (g *guest) packFiles(names []tree.Name) (any, error) {
 			}
 			g.indexMu.Lock()
 			f, err := x.open(inside)
-			size := x.nodes[inside].Size
+			var size int64
+			if n := x.nodes[inside]; n != nil {
+				size = n.Size
+			}
 			g.indexMu.Unlock()
 			if err != nil {
 				return err
@@ -155,9 +145,10 @@ func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
 	g.dropPrestarted()
 	defer g.mayHaveChanged()
 	placers := map[*index]*tree.Placer{}
-	for i, x := range g.indexes {
-		placers[x] = &tree.Placer{Root: x.root, Exact: replace}
-		if replace && (i > 0 || !g.setup.Shared) {
+	hashes := map[*index]map[string]string{}
+	for _, x := range g.indexes {
+		placers[x], hashes[x] = &tree.Placer{Root: x.root, Exact: replace}, map[string]string{}
+		if replace && slices.Contains(g.keptIndexes(), x) {
 			err = cmp.Or(err, empty(x.root))
 		}
 	}
@@ -166,7 +157,7 @@ func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
 		if err != nil {
 			return err
 		}
-		entry.Name = tree.Name(inside)
+		entry.Name, hashes[x][inside] = tree.Name(inside), entry.SHA256
 		if err := placers[x].Place(entry, contents); err != nil {
 			refusal := toProtocolError(err)
 			refusal.Message = fmt.Sprintf("%.300q: %s", inside, refusal.Message)
@@ -176,6 +167,13 @@ func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
 	}))
 	for _, placer := range placers {
 		err = cmp.Or(err, placer.Finish())
+	}
+	if replace && err == nil {
+		g.indexMu.Lock()
+		defer g.indexMu.Unlock()
+		for _, x := range g.keptIndexes() {
+			x.assumeHashes(hashes[x])
+		}
 	}
 	return err
 }

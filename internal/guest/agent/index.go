@@ -31,56 +31,98 @@ type index struct {
 	root *os.Root
 	// prefix starts the folder's names in a scan.
 	prefix string
-	nodes  map[string]node
+	nodes  map[string]*node
+	// looks counts the walks of the folder.
+	looks int
+	// removed names the nodes that have gone since the worker was last told of them. Some may have come back.
+	removed map[string]bool
 	// current is set while nothing can have changed since the last look. problem is what that look could not read.
 	current bool
 	problem error
 }
 
-// node is an entry, with what shows whether its file has been written to.
-type node struct {
+func newIndex(root *os.Root, prefix string) *index {
+	return &index{root: root, prefix: prefix, nodes: map[string]*node{}, removed: map[string]bool{}}
+}
+
+// state is an entry, with what shows whether its file has been written to.
+type state struct {
 	tree.Entry
 	inode uint64
 	// On tmpfs, writing through a memory map moves only the time of access.
 	changed, accessed int64
 }
 
-func (x *index) node(name string, info fs.FileInfo) (node, bool) {
-	entry, ok := tree.Describe(x.root, name, info)
-	stat, isStat := info.Sys().(*syscall.Stat_t)
-	if !ok || !isStat || strings.HasPrefix(info.Name(), tree.PartialPrefix) {
-		return node{}, false
-	}
-	return node{entry, stat.Ino, stat.Ctim.Nano(), stat.Atim.Nano()}, true
+// node is one name in an index.
+type node struct {
+	state
+	// seenIn is the last look that found it, and writtenIn the last that found it written to.
+	seenIn, writtenIn int
+	// reported is what the worker was last told of it.
+	reported tree.Entry
 }
 
-// look brings the index up to date, and returns its nodes.
-func (x *index) look() map[string]node {
+// look brings the index up to date. It changes the nodes in place, since a large folder seldom changes much.
+func (x *index) look() {
 	if x.current {
-		return x.nodes
+		return
 	}
-	nodes := make(map[string]node, len(x.nodes))
-	var closed []node
+	x.looks++
+	var closed []*node
 	_ = x.root.Chmod(".", 0o755) // a block may have removed its permissions
 	x.problem = tree.Walk(x.root, ".", func(name string, info fs.FileInfo) {
-		n, ok := x.node(name, info)
-		if !ok {
-			return
-		}
-		old := x.nodes[name]
-		if n.SHA256 = old.SHA256; n != old {
-			n.SHA256 = ""
-		}
-		nodes[name] = n
-		if n.Kind == tree.Folder && n.Mode&0o500 != 0o500 && x.root.Chmod(name, n.Mode|0o500) == nil {
+		n := x.update(name, info)
+		if n != nil && n.Kind == tree.Folder && n.Mode&0o500 != 0o500 && x.root.Chmod(name, n.Mode|0o500) == nil {
 			closed = append(closed, n)
 		}
 	})
 	for _, n := range slices.Backward(closed) {
 		_ = x.root.Chmod(string(n.Name), n.Mode) // it has just been changed the other way
 	}
-	x.nodes, x.current = nodes, true
-	return nodes
+	for name, n := range x.nodes {
+		if n.seenIn == x.looks {
+			continue
+		}
+		delete(x.nodes, name)
+		if n.reported.Name != "" {
+			x.removed[name] = true
+		}
+	}
+	x.current = true
+}
+
+// update notes what a look found at a name. It returns nil for what is not kept.
+func (x *index) update(name string, info fs.FileInfo) *node {
+	entry, ok := tree.Describe(x.root, name, info)
+	stat, isStat := info.Sys().(*syscall.Stat_t)
+	if !ok || !isStat || strings.HasPrefix(info.Name(), tree.PartialPrefix) {
+		return nil
+	}
+	n := x.nodes[name]
+	if n == nil {
+		n = &node{}
+		x.nodes[name] = n
+	}
+	now := state{entry, stat.Ino, stat.Ctim.Nano(), stat.Atim.Nano()}
+	if n.inode != now.inode || n.Size != now.Size || n.Modified != now.Modified {
+		n.writtenIn = x.looks
+	}
+	if now.SHA256 = n.SHA256; now != n.state {
+		n.state, n.SHA256 = now, ""
+	}
+	n.seenIn = x.looks
+	return n
+}
+
+// assumeHashes takes the hashes of files that have just been put back, which the worker checked as it sent them.
+func (x *index) assumeHashes(hashes map[string]string) {
+	x.current = false
+	x.look()
+	for name, hash := range hashes {
+		if n := x.nodes[name]; n != nil && n.Kind == tree.File {
+			n.SHA256 = hash
+		}
+	}
 }
 
 // open opens a plain file without moving its time of access, even if its mode, or a folder's, forbids its owner to.
@@ -122,15 +164,20 @@ func (x *index) hash(name string) (string, error) {
 		}
 	}
 	n.SHA256 = hex.EncodeToString(h.Sum(nil))
-	x.nodes[name] = n
 	return n.SHA256, nil
 }
 
-// entries returns all that the folder holds, with hashes.
-func (x *index) entries(add func(tree.Entry)) error {
+// hashAll brings the index up to date, with a hash for every file.
+func (x *index) hashAll() error {
+	x.look()
 	var size, newest int64
-	for _, n := range x.look() {
+	var unhashed []*node
+	for _, n := range x.nodes {
 		size += min(n.Size, 1<<45)
+		newest = max(newest, n.changed)
+		if n.Kind == tree.File && n.SHA256 == "" {
+			unhashed = append(unhashed, n)
+		}
 	}
 	limit := int64(64 << 30)
 	var disk syscall.Statfs_t
@@ -140,19 +187,33 @@ func (x *index) entries(add func(tree.Entry)) error {
 	if size > limit {
 		return fmt.Errorf("the files in %s would not fit in a new one once sparse files and hard links are written out in full: remove some", x.root.Name())
 	}
-	for name, n := range x.nodes {
-		if n.Kind == tree.File && n.SHA256 == "" {
-			if _, err := x.hash(name); err != nil {
-				return err
-			}
-			n = x.nodes[name]
+	for _, n := range unhashed {
+		if _, err := x.hash(string(n.Name)); err != nil {
+			return err
 		}
 		newest = max(newest, n.changed)
-		add(n.Entry)
 	}
 	// So that any later write gets a later time.
 	time.Sleep(min(time.Until(time.Unix(0, newest).Add(clockTick)), clockTick))
 	return x.problem
+}
+
+// report adds to changes what the worker has not been told, and takes it as told.
+func (x *index) report(changes *tree.Changes) {
+	for _, n := range x.nodes {
+		if changes.Whole || n.reported != n.Entry {
+			n.reported = n.Entry
+			entry := n.Entry
+			entry.Name = tree.Name(x.prefix) + entry.Name
+			changes.Changed = append(changes.Changed, entry)
+		}
+	}
+	for name := range x.removed {
+		if !changes.Whole && x.nodes[name] == nil {
+			changes.Removed = append(changes.Removed, tree.Name(x.prefix+name))
+		}
+	}
+	clear(x.removed)
 }
 
 // mayHaveChanged is called when anything could write to the sandbox's folders, and again when it no longer can.
@@ -165,26 +226,27 @@ func (g *guest) mayHaveChanged() {
 }
 
 // snapshot returns what the workspace holds. The caller holds indexMu.
-func (g *guest) snapshot() map[string]node {
+func (g *guest) snapshot() map[string]*node {
 	x := g.indexes[0]
-	nodes := x.look()
+	x.look()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// A host's folder can change at any time.
 	x.current = g.procs.inContainer && !g.setup.Shared && (g.run == nil || g.run.hasEnded())
-	return nodes
+	return x.nodes
 }
 
-// beforeRun returns what the workspace holds just before a block starts.
-func (g *guest) beforeRun() map[string]node {
+// beforeRun looks at the workspace just before a block starts, and returns the number of that look.
+func (g *guest) beforeRun() int {
 	defer g.mayHaveChanged()
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
-	return g.snapshot()
+	g.snapshot()
+	return g.indexes[0].looks
 }
 
 // listChanges fills in the files that a block wrote to. Its own named file is always among them.
-func (g *guest) listChanges(o *outcome.Outcome, before map[string]node, ownFile string) {
+func (g *guest) listChanges(o *outcome.Outcome, lookBefore int, ownFile string) {
 	if g.setup.Shared {
 		_ = os.Chmod(g.setup.Workspace, 0o755)
 		grantOwnerAccess(g.workspace)
@@ -194,9 +256,8 @@ func (g *guest) listChanges(o *outcome.Outcome, before map[string]node, ownFile 
 	defer g.indexMu.Unlock()
 	var changed []outcome.File
 	for name, n := range g.snapshot() {
-		was := before[name]
-		if n.Kind == tree.File && (name == ownFile || was.inode != n.inode || was.Size != n.Size || was.Modified != n.Modified) {
-			changed = append(changed, outcome.File{Name: name, Size: n.Size})
+		if n.Kind == tree.File && (n.writtenIn > lookBefore || name == ownFile) {
+			changed = append(changed, outcome.File{Name: name, Size: n.Size, Executable: n.Mode&0o100 != 0})
 		}
 	}
 	o.ListFiles(changed)

@@ -21,13 +21,13 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // wrapping would tell the worker that a file it asked for is missing
 	}
-	g.indexes = []*index{{root: workspace, prefix: tree.Workspace}}
+	g.indexes = []*index{newIndex(workspace, tree.Workspace)}
 	if s.Home != "" {
 		home, err := os.OpenRoot(s.Home)
 		if err != nil {
 			return nil, fmt.Errorf("open the home folder: %v", err) //nolint:errorlint // as above
 		}
-		g.indexes = append(g.indexes, &index{root: home, prefix: tree.Home})
+		g.indexes = append(g.indexes, newIndex(home, tree.Home))
 	}
 	if g.procs.inContainer {
 		if err := g.listen(s); err != nil {

@@ -42,9 +42,10 @@ type Outcome struct {
 
 // File is a file in a workspace.
 type File struct {
-	Name   string `json:"name"`
-	Size   int64  `json:"size"`
-	SHA256 string `json:"sha256,omitempty"`
+	Name       string `json:"name"`
+	Size       int64  `json:"size"`
+	SHA256     string `json:"sha256,omitempty"`
+	Executable bool   `json:"executable,omitempty"`
 }
 
 // Connection counts the connections made to one allowed destination.

@@ -53,8 +53,16 @@ func (s *Sandbox) Unpack(ctx context.Context, replace bool, write func(archive i
 		return err
 	}
 	defer archive.Close()
-	buffered := bufio.NewWriterSize(archive, protocol.MaxData)
+	// Through a pipe, so that the next frame is made while the last is on its way.
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		_, err := io.CopyBuffer(archive, r, make([]byte, protocol.MaxData))
+		r.CloseWithError(err)
+		sent <- err
+	}()
+	buffered := bufio.NewWriterSize(w, protocol.MaxData)
 	// Even after a failure, so that every file that was written whole is in place.
-	err = cmp.Or(write(buffered), buffered.Flush(), archive.CloseWrite())
+	err = cmp.Or(write(buffered), buffered.Flush(), w.Close(), <-sent, archive.CloseWrite())
 	return fileError(err)
 }

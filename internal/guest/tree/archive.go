@@ -18,13 +18,20 @@ import (
 // PartialPrefix starts the name of a file that is still being written.
 const PartialPrefix = ".countersign-partial-"
 
+// hashRecord is where an archive gives a file's hash. Other programs pass over a comment in silence.
+const hashRecord = "comment"
+
 // Header returns the entry as a tar archive has it.
 func (e Entry) Header() *tar.Header {
 	kinds := map[Kind]byte{File: tar.TypeReg, Folder: tar.TypeDir, Link: tar.TypeSymlink}
-	return &tar.Header{
+	header := &tar.Header{
 		Format: tar.FormatPAX, Typeflag: kinds[e.Kind], Name: string(e.Name), Linkname: string(e.Target),
 		Mode: int64(e.Mode), ModTime: time.Unix(0, e.Modified), Size: e.Size,
 	}
+	if e.SHA256 != "" {
+		header.PAXRecords = map[string]string{hashRecord: e.SHA256}
+	}
+	return header
 }
 
 // Write writes entries as a tar archive. It calls open for each file's contents.
@@ -53,6 +60,7 @@ func Write(w io.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error)
 }
 
 // Read calls visit for each entry of a tar archive. It refuses a name that leads out, and any other kind of entry.
+// A hash is only what the archive claims.
 func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error {
 	for archive := tar.NewReader(r); ; {
 		header, err := archive.Next()
@@ -66,7 +74,7 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 		case tar.TypeXGlobalHeader: // as "git archive" writes
 			continue
 		case tar.TypeReg:
-			entry.Kind, entry.Size = File, header.Size
+			entry.Kind, entry.Size, entry.SHA256 = File, header.Size, header.PAXRecords[hashRecord]
 		case tar.TypeDir:
 			entry.Kind = Folder
 		case tar.TypeSymlink:
@@ -97,6 +105,7 @@ type Placer struct {
 	folders []Entry
 	// parent is the folder that was last made sure of.
 	parent string
+	buffer []byte
 }
 
 // Place puts one entry in place of any file or link of its name. A failure leaves the older one whole.
@@ -152,7 +161,10 @@ func (p *Placer) write(name string, entry Entry, contents io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, contents)
+	if p.buffer == nil {
+		p.buffer = make([]byte, 256<<10)
+	}
+	_, err = io.CopyBuffer(struct{ io.Writer }{f}, contents, p.buffer) // a bare file would bring a new buffer each time
 	if err = cmp.Or(err, f.Close()); err != nil || !p.Exact {
 		return err
 	}

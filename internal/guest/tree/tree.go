@@ -104,7 +104,7 @@ func Walk(root *os.Root, dir string, visit func(name string, info fs.FileInfo)) 
 	infos, err := f.Readdir(-1)
 	f.Close()
 	for _, info := range infos {
-		name := path.Join(dir, info.Name())
+		name := strings.TrimPrefix(dir+"/"+info.Name(), "./")
 		visit(name, info)
 		if info.IsDir() {
 			err = cmp.Or(err, Walk(root, name, visit))

@@ -129,7 +129,10 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payloa
 		return invalid(signals.CauseBadFilename, "%v", err), nil
 	}
 	plan.Sandbox = new(p.Sandbox(image.ID))
-	plan.Hints = code.Hints(s.Code, *plan.Sandbox)
+	if p.Languages[plan.Language] == nil { // an operator's own command is left alone
+		plan.Language, plan.Hints = code.Interpreter(plan.Language, s.Code, image.Languages, p.Notebook)
+	}
+	plan.Hints = append(plan.Hints, code.Hints(s.Code, *plan.Sandbox)...)
 	if s.Session != "" {
 		plan.Mentions = slices.DeleteFunc(code.Mentions(s.Code), func(name string) bool { return name == plan.Filename })
 	}

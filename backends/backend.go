@@ -78,6 +78,8 @@ type Run struct {
 	Filename string
 	Code     string
 	Timeout  time.Duration
+	// Submitter is the name under which tools such as git should record the block's work.
+	Submitter string
 }
 
 // Sandbox is a connection to a sandbox. It is safe for concurrent use, but

@@ -22,6 +22,8 @@ type (
 	File = outcome.File
 	// Folder sums up the files that a block wrote in a bulky folder. Outcome.ListFiles decides which those are.
 	Folder = outcome.Folder
+	// Display is a figure that a block showed. A backend sets its Name, such as figure-1.png (or .jpg, .svg or .html), and its Data.
+	Display = outcome.Display
 	// Connection counts the connections that a block made to one allowed Destination, at one Address.
 	Connection = outcome.Connection
 )

@@ -93,6 +93,10 @@ type Block struct {
 	FilesDropped int    `json:"files_dropped,omitempty"`
 	// Folders sums up those of the dropped files that are in bulky folders.
 	Folders []Folder `json:"folders,omitempty"`
+	// Displays are the figures and rich displays that the block showed. They are output, and not files in its workspace.
+	// DisplaysDropped counts those beyond the limits.
+	Displays        []File `json:"displays,omitempty"`
+	DisplaysDropped int    `json:"displays_dropped,omitempty"`
 	// StartupFiles were written by the block, and will run before each later Python block in its session.
 	StartupFiles []File `json:"startup_files,omitempty"`
 	// Checkpoints is set for a block that ran in a session.

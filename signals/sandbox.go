@@ -49,6 +49,8 @@ type Profile struct {
 	// Helpers is the source of the module that blocks can import as "functions".
 	Helpers string  `json:"helpers,omitempty"`
 	Sandbox Sandbox `json:"sandbox"`
+	// Prompt says all this, and the sandbox's rules, in words for a model.
+	Prompt string `json:"prompt,omitempty"`
 	// Problem says why the profile cannot be used now. Empty means that it can.
 	Problem string `json:"problem,omitempty"`
 }

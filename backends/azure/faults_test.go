@@ -102,7 +102,9 @@ func TestReplacedSession(t *testing.T) {
 
 func TestABlockThatRanIsNeverCalledUnstarted(t *testing.T) {
 	_, b := newBox(t, false)
-	block := b.Begin(backends.Run{Language: "python", Code: "import os, shutil; shutil.rmtree(os.path.dirname(__file__)); open('done', 'w')"})
+	block := b.Begin(backends.Run{Language: "python", Code: `import glob, os, shutil
+shutil.rmtree(*glob.glob(os.environ["PYTHONPATH"] + "/../blocks/*"))
+open("done", "w")`})
 	b.AwaitFile("done")
 	_, err := b.Wait(t.Context(), block)
 	assert.ErrorIs(t, err, backends.ErrResultLost)

@@ -15,7 +15,10 @@ import (
 // pyplot is as much of matplotlib as the wrapper uses, so that the test needs no packages.
 const pyplot = `figures = []
 class Figure:
-    def savefig(self, path, format, **_): open(path, "w").write(format)
+    def savefig(self, file, format, **_): file.write(format.encode())
+def show(): pass
+def savefig(): pass
+def gcf(): return figures[-1]
 def plot(): figures.append(Figure())
 def get_fignums(): return range(len(figures))
 def figure(number): return figures[number]
@@ -83,4 +86,30 @@ finally:
     time.sleep(0.6)
     print("tidied, with no second interrupt")`}))
 	assert.Equal(t, []any{outcome.TimedOut, false, "tidied, with no second interrupt\n"}, []any{r.End, r.KernelLost, r.Stdout})
+}
+
+func TestACellHasWhatJupyterWouldGiveIt(t *testing.T) {
+	t.Parallel()
+	_, b := newBox(t, true)
+	r := b.Run("python", "class Page:\n    def _repr_html_(self): return '<b>8</b>'\ndisplay(Page())")
+	assert.Equal(t, []backends.Display{{Name: "figure-1.html", Data: []byte("<b>8</b>")}}, r.Displays, r.Both)
+	assert.Equal(t, []string{"figure-1.html"}, b.Names())
+	assert.Empty(t, b.Must("python", "import asyncio\nx = await asyncio.sleep(0, 41)"))
+	assert.Equal(t, "42\n", b.Must("python", "await asyncio.sleep(0, x + 1)"))
+	assert.Equal(t, "Namespace()\n", b.Must("python", "import argparse; argparse.ArgumentParser().parse_args()"))
+}
+
+func TestAScriptHasWhatADockerSandboxWouldGiveIt(t *testing.T) {
+	t.Parallel()
+	_, b := newBox(t, false)
+	b.Write("matplotlib/__init__.py", "")
+	b.Write("matplotlib/pyplot.py", pyplot)
+	r := b.Await(b.Begin(backends.Run{Language: "python", Submitter: "ann", Code: `import os, subprocess
+import matplotlib.pyplot as plt
+plt.plot(); plt.show()
+print(os.path.dirname(__file__) == os.getcwd(), "ann" in open(os.environ["GIT_CONFIG_SYSTEM"]).read())
+subprocess.Popen(["sleep", "999"])`}))
+	assert.Equal(t, []any{"True True\n", 1}, []any{r.Both, r.LeftRunning})
+	assert.Equal(t, []backends.Display{{Name: "figure-1.png", Data: []byte("png")}}, r.Displays)
+	assert.Equal(t, []string{"matplotlib/__init__.py", "matplotlib/pyplot.py"}, b.Names())
 }

@@ -5,14 +5,15 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/support"
 )
 
 // sandbox is one Azure session. Any state that must outlast this process is kept inside the session.
@@ -38,22 +39,15 @@ func (s *sandbox) session() string { return s.identifier(s.id) }
 // blockKey names a block in the session, in characters that suit any path.
 func blockKey(block string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(block))) }
 
-func (s *sandbox) env() map[string]string {
-	env := map[string]string{
-		"LANG": "C.UTF-8", "MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1",
-		"PIP_QUIET": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1", "PIP_NO_INPUT": "1",
-	}
-	maps.Copy(env, s.profile.Env)
-	return env
-}
-
 func (s *sandbox) Start(ctx context.Context, run backends.Run) error {
 	if run.Language != "python" || len(run.Code) > maxCode {
 		return fmt.Errorf("%w: an Azure session takes only Python, up to %d KiB", backends.ErrNotStarted, maxCode>>10)
 	}
 	o := wrapperRequest{
 		Op: "start", Block: blockKey(run.Block), Code: []byte(run.Code), Filename: run.Filename,
-		Timeout: max(run.Timeout.Seconds(), 0.001), Env: s.env(), Notebook: s.profile.Notebook,
+		Timeout: max(run.Timeout.Seconds(), 0.001), Notebook: s.profile.Notebook,
+		Env:     support.Environment(workspaceDir, supportDir, s.profile.Env),
+		Support: support.BlockFiles(run.Submitter), InWorkspace: !s.profile.Notebook && code.UsesOwnLocation(run.Language, run.Code),
 	}
 	// A notebook cell's request lasts as long as the cell runs, and the caller must be able to kill the cell
 	// meanwhile. So Start returns while that request is still in flight, and must check first that Azure has not

@@ -17,6 +17,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/support"
 	"github.com/countersign/countersign/internal/guest/tree"
 )
 
@@ -24,6 +25,8 @@ const (
 	workspaceDir = "/mnt/data"
 	// stateDir holds the wrapper, the session's marker, and each block's claim and result.
 	stateDir = "/tmp/.countersign"
+	// supportDir is made anew for each block.
+	supportDir = stateDir + "/support"
 	// maxReply bounds a reply, before and after it is unpacked.
 	maxReply = 16 << 20
 )
@@ -37,19 +40,21 @@ var (
 
 // wrapperRequest is one operation for the wrapper.
 type wrapperRequest struct {
-	Op       string            `json:"op"`
-	Sources  map[string][]byte `json:"sources,omitempty"`
-	Block    string            `json:"block,omitempty"`
-	Code     []byte            `json:"code,omitempty"`
-	Timeout  float64           `json:"timeout,omitempty"`
-	Env      map[string]string `json:"env,omitempty"`
-	Notebook bool              `json:"notebook"`
-	Filename string            `json:"filename,omitempty"`
-	Staged   string            `json:"staged,omitempty"`
-	Size     int64             `json:"size"`
-	Names    []tree.Name       `json:"names,omitempty"`
-	Skip     int64             `json:"skip"`
-	Exact    bool              `json:"exact"`
+	Op          string            `json:"op"`
+	Sources     map[string][]byte `json:"sources,omitempty"`
+	Block       string            `json:"block,omitempty"`
+	Code        []byte            `json:"code,omitempty"`
+	Timeout     float64           `json:"timeout,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+	Notebook    bool              `json:"notebook"`
+	Filename    string            `json:"filename,omitempty"`
+	Support     map[string]string `json:"support,omitempty"`
+	InWorkspace bool              `json:"in_workspace,omitempty"`
+	Staged      string            `json:"staged,omitempty"`
+	Size        int64             `json:"size"`
+	Names       []tree.Name       `json:"names,omitempty"`
+	Skip        int64             `json:"skip"`
+	Exact       bool              `json:"exact"`
 
 	// sent is passed to execute.
 	sent func()
@@ -87,6 +92,9 @@ func wrapperSources() map[string][]byte {
 		if entry.Name() != "boot.py" {
 			sources[entry.Name()], _ = wrapperFiles.ReadFile("wrapper/" + entry.Name())
 		}
+	}
+	for name, source := range support.Files() {
+		sources[name] = []byte(source)
 	}
 	return sources
 }

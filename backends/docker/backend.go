@@ -13,6 +13,7 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/countersign/countersign/backends"
@@ -40,7 +41,7 @@ func (e *Engine) Backend(profile *config.Profile) backends.Backend {
 // Resolve starts one trial sandbox for each new image, so that whatever would
 // stop a block shows before anyone is asked to approve it.
 func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
-	info, err := b.ensureImage(ctx, b.profile.Image)
+	info, err := b.sandboxImage(ctx)
 	if err != nil {
 		return backends.Image{}, err
 	}
@@ -58,13 +59,25 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 			if packages, err = s.Packages(ctx); err != nil {
 				return err
 			} else if !slices.ContainsFunc(packages, func(p string) bool { return strings.HasPrefix(p, "ipykernel==") }) {
-				return fmt.Errorf("a notebook profile needs ipykernel, which the image %s lacks: build deploy/data.Dockerfile and use that", b.profile.Image)
+				return fmt.Errorf("a notebook profile needs ipykernel, which the image %s lacks: add packages = [\"ipykernel\"] to the profile, and run `countersign profiles build`", b.profile.Image)
 			}
 		}
 		b.probed, b.packages = backends.Image{ID: info.ID, Contents: contentsHash(info), Languages: languages, Workspace: workspaceDir}, packages
 		return nil
 	})
 	return b.probed, err
+}
+
+func (b *backend) sandboxImage(ctx context.Context) (image.InspectResponse, error) {
+	if len(b.profile.Packages) == 0 {
+		return b.ensureImage(ctx, b.profile.Image)
+	}
+	// It is never pulled, since anyone could publish an image of that name.
+	info, err := b.inspectImage(ctx, b.profile.SandboxImage())
+	if cerrdefs.IsNotFound(err) {
+		err = fmt.Errorf("the image with the profile's packages has not been built: run `countersign profiles build %s`", b.profile.Name)
+	}
+	return info, err
 }
 
 // checkLimits refuses an engine that would only warn and run the container without its limits.

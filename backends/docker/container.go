@@ -12,7 +12,9 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/support"
 )
 
 // The sandbox's writable folders.
@@ -74,7 +76,7 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*cont
 		DNS:        []string{protocol.ResolverIP},
 		DNSSearch:  []string{"."},
 		ShmSize:    min(64<<20, p.Memory.Bytes/16),
-		Tmpfs:      map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2 << 20)},
+		Tmpfs:      map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)},
 		Mounts:     []mount.Mount{guestMount(guestVolume, true)},
 		Resources: container.Resources{
 			Memory: p.Memory.Bytes, MemorySwap: p.Memory.Bytes, PidsLimit: &p.Processes,
@@ -149,9 +151,7 @@ func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 		setup.Names = append(setup.Names, rule.Host)
 	}
 	if !setup.Proxy {
-		// Models often run "pip install". With no index, pip makes no connection, so it succeeds or fails like any
-		// other command and does not halt the block.
-		setup.Env["PIP_NO_INDEX"] = "1"
+		maps.Copy(setup.Env, support.Offline())
 		return setup
 	}
 	proxyEnv := map[string]string{

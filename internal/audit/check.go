@@ -31,7 +31,7 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 		SubmittedBy: b.SubmittedBy, Submission: s.submission.Value.Signature, DecidedBy: b.DecidedBy,
 		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
 		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(), RecoveredSHA256: s.recoveredHash,
-		Uses: b.Uses, Folders: b.Folders, StartupFiles: b.StartupFiles, Checkpoints: b.Checkpoints,
+		Uses: b.Uses, Folders: b.Folders, Displays: b.Displays, StartupFiles: b.StartupFiles, Checkpoints: b.Checkpoints,
 	}
 	if o := s.outcome(); o != nil {
 		f.StdoutSHA256, f.StderrSHA256 = o.Output.Streams[outcome.Stdout].SHA256, o.Output.Streams[outcome.Stderr].SHA256

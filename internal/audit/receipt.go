@@ -65,6 +65,7 @@ type Facts struct {
 	RecoveredSHA256 string               `json:"recovered_sha256,omitempty"`
 	Uses            []signals.Use        `json:"uses,omitempty"`
 	Folders         []signals.Folder     `json:"folders,omitempty"`
+	Displays        []signals.File       `json:"displays,omitempty"`
 	StartupFiles    []signals.File       `json:"startup_files,omitempty"`
 	Checkpoints     *signals.Checkpoints `json:"checkpoints,omitempty"`
 }

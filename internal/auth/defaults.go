@@ -49,7 +49,7 @@ func (s *Tokens) writeFile(role Role, token string) error {
 func (s *Tokens) Default(role Role) (string, error) {
 	data, err := os.ReadFile(s.dir.Path("tokens", string(role)))
 	if err != nil {
-		return "", fmt.Errorf("read the %s's token: %w: set COUNTERSIGN_TOKEN, or name the server's data directory with --data", role, err)
+		return "", fmt.Errorf("read the %s's token: %w: set COUNTERSIGN_TOKEN to a token of your own, from the server's operator", role, err)
 	}
 	return strings.TrimSpace(string(data)), nil
 }

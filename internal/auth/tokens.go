@@ -25,7 +25,7 @@ const format = 1
 
 // Authentication errors. Both are safe to show to the caller.
 var (
-	ErrNoToken  = errors.New("no token was given: send \"Authorization: Bearer TOKEN\" with one from `countersign token add`")
+	ErrNoToken  = errors.New("no token was given: send \"Authorization: Bearer TOKEN\" with one from the operator")
 	ErrBadToken = errors.New("the token is unknown, revoked or expired: ask the operator for a new one")
 )
 

@@ -2,6 +2,7 @@ package code
 
 import (
 	"regexp"
+	"slices"
 
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
@@ -54,4 +55,23 @@ func Hints(code string, sandbox signals.Sandbox) []string {
 		add(!decodes, "runs text as code")
 	}
 	return hints
+}
+
+var (
+	notebookSyntax = regexp.MustCompile(`(?m)^[ \t]*(?:%%?(?:matplotlib|pip|time|timeit|load_ext|config|cd|bash|writefile|capture|run|env)\b|![a-z./][\w./-]*(?:[ \t]|$))|^(?:\w+[ \t]*=[ \t]*)?await[ \t]+\w`)
+	longString     = regexp.MustCompile(`(?s)""".*?"""|'''.*?'''`)
+)
+
+// Interpreter returns the language that code will run as, in a sandbox that has the given ones. It adds hints where that
+// differs from what was asked for, or does not suit the code.
+func Interpreter(language, code string, available []string, notebook bool) (chosen string, hints []string) {
+	switch {
+	case language == "sh" && needsBash(code) && slices.Contains(available, "bash"):
+		return "bash", []string{"was submitted as sh, and runs with bash, which it is written for"}
+	case language == "sh" && needsBash(code):
+		return language, []string{display.FailureHint + ": it is written for bash, and this profile has only sh"}
+	case language == "python" && !notebook && notebookSyntax.MatchString(longString.ReplaceAllString(code, "")):
+		return language, []string{display.FailureHint + ": it has syntax for a notebook (%magic, !command or a top-level await), and this profile runs plain scripts"}
+	}
+	return language, nil
 }

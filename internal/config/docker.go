@@ -2,9 +2,12 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -28,8 +31,30 @@ func (m Mount) String() string {
 
 var (
 	gpuRequest = regexp.MustCompile(`^(all|[1-9][0-9]?|device=[\w-]+(,[\w-]+)*)?$`)
-	gVisor     = regexp.MustCompile(`(?i)runsc|gvisor`)
+	// A URL is left out, since it could hold a credential.
+	packageRequirement = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,99}(\[[\w., -]{1,100}\])?( *[<>=!~]=?=? *[\w.*+!-]{1,50},?){0,5}$`)
+	gVisor             = regexp.MustCompile(`(?i)runsc|gvisor`)
 )
+
+const maxPackages = 200
+
+// Requirements lists what is installed over the profile's image. A notebook with packages gets its kernel unasked.
+func (p *Profile) Requirements() []string {
+	requirements := slices.Clone(p.Packages)
+	if p.Notebook && len(requirements) > 0 {
+		requirements = append(requirements, "ipykernel")
+	}
+	slices.Sort(requirements)
+	return slices.Compact(requirements)
+}
+
+// SandboxImage names the image that the profile's sandboxes are made from: its own, or the one built from that with its packages.
+func (p *Profile) SandboxImage() string {
+	if len(p.Packages) == 0 {
+		return p.Image
+	}
+	return fmt.Sprintf("countersign-built:%.6x", sha256.Sum256([]byte(p.Image+"\n"+strings.Join(p.Requirements(), "\n"))))
+}
 
 // Within reports whether the slash-separated path is dir or lies under it.
 func Within(path, dir string) bool {
@@ -40,6 +65,11 @@ func (p *Profile) validateDocker(check *checker) {
 	p.Image = cmp.Or(p.Image, "python:3-slim")
 	_, err := reference.ParseAnyReference(p.Image)
 	check.that(err == nil, "image", "%.100q is not an image name: %v", p.Image, err)
+
+	check.that(len(p.Packages) <= maxPackages, "packages", "may list at most %d packages", maxPackages)
+	for _, requirement := range p.Packages {
+		check.that(packageRequirement.MatchString(requirement), "packages", `has %.80q: give each package by itself, as "pandas" or "pandas>=2.2"`, requirement)
+	}
 
 	check.size("memory", &p.Memory, 2<<30, 64<<20)
 	check.size("workspace_size", &p.Workspace, p.Memory.Bytes/4, 1<<20)

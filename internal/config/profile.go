@@ -53,7 +53,9 @@ type Profile struct {
 	// UploadsWithEgress allows uploads although the code could send them out.
 	UploadsWithEgress bool `toml:"allow_uploads_with_egress" json:"uploads_with_egress,omitempty"`
 
-	Image      string            `toml:"image" json:"image,omitempty" only:"docker"`
+	Image string `toml:"image" json:"image,omitempty" only:"docker"`
+	// Packages are pip's requirements, which "countersign profiles build" adds to Image.
+	Packages   []string          `toml:"packages" json:"packages,omitempty" only:"docker"`
 	Runtime    string            `toml:"runtime" json:"runtime,omitempty" only:"docker"`
 	Unwatched  bool              `toml:"unwatched" json:"unwatched,omitempty" only:"docker"`
 	Memory     Size              `toml:"memory" json:"memory,omitzero" only:"docker"`
@@ -171,7 +173,7 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	settings, _ := json.Marshal(p)
 	sum := sha256.Sum256(settings)
 	s := signals.Sandbox{
-		Profile: p.Name, Backend: p.Backend, Image: p.Image, ImageID: imageID, Runtime: p.Runtime,
+		Profile: p.Name, Backend: p.Backend, Image: p.SandboxImage(), ImageID: imageID, Runtime: p.Runtime,
 		Unsandboxed: p.Unsandboxed(), Watched: p.Backend == BackendDocker && !p.Unwatched || p.Guarantees.DetectsEscapes, AddedBackend: p.NewBackend != nil,
 		Egress: p.Egress, MemoryBytes: p.Memory.Bytes, CPUs: p.CPUs, Processes: p.Processes,
 		WorkDir: p.WorkDir, GPUs: p.GPUs, Env: slices.Sorted(maps.Keys(p.Env)), Notebook: p.Notebook,

@@ -75,19 +75,22 @@ func Facts(b signals.Block) []Fact {
 	if b.ExitCode != nil {
 		add("Exit code", strconv.Itoa(*b.ExitCode))
 	}
-	unlisted := b.FilesDropped
-	for _, folder := range b.Folders {
-		unlisted -= folder.Files
-	}
-	add("Files", Files(b.Files, max(unlisted, 0)))
-	for _, folder := range b.Folders {
-		add("Folder", Folder(folder))
-	}
+	facts = append(facts, fileFacts(b)...)
 	add("Left start-up code", Files(b.StartupFiles, 0))
 	for _, c := range b.Connections {
 		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
 	}
 	return facts
+}
+
+// fileFacts lists what a block wrote and showed.
+func fileFacts(b signals.Block) []Fact {
+	unlisted := b.FilesDropped
+	var folders []string
+	for _, folder := range b.Folders {
+		unlisted, folders = unlisted-folder.Files, append(folders, "Folder", Folder(folder))
+	}
+	return Lines(slices.Concat([]string{"Files", Files(b.Files, max(unlisted, 0))}, folders, []string{"Showed", Files(b.Displays, 0)})...)
 }
 
 // Sandbox describes a resolved profile.

@@ -2,6 +2,7 @@ package display
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/countersign/countersign/signals"
@@ -18,22 +19,55 @@ func Lines(pairs ...string) []Fact {
 	return facts
 }
 
-// Profile words a profile for a model's prompt, or for a person.
+// maxPackageList bounds a list of packages, in bytes.
+const maxPackageList = 2000
+
+// PackageNames lists packages without their versions.
+func PackageNames(packages []string) string {
+	names := make([]string, len(packages))
+	for i, p := range packages {
+		names[i], _, _ = strings.Cut(p, "==")
+	}
+	return Line(Cut(strings.Join(names, ", "), maxPackageList))
+}
+
+// Rules says what a model must know before it writes code for a sandbox, so that no approval is spent on finding out.
+func Rules(s signals.Sandbox) []string {
+	rules := []string{"A person reads and approves each block, so do a whole step in one block, and print what you need to see."}
+	if s.Notebook {
+		rules = append(rules, "Python blocks in a session are notebook cells: files and variables last, and a cell's processes are paused between cells.")
+	} else {
+		rules = append(rules, "Each block is a new process: a session's files last, but variables and the current folder do not. "+
+			"Processes left in the background are killed when the block ends. %magics and !commands do not work.")
+	}
+	if s.Watched && len(s.Egress) == 0 {
+		rules = append(rules, "There is no network. Trying to reach it, or to gain privileges, halts you until an operator steps in. Packages cannot be downloaded.")
+	} else if s.Watched {
+		rules = append(rules, "Trying to reach any destination that is not listed below, or to gain privileges, halts you until an operator steps in.")
+	}
+	if !s.AddedBackend {
+		rules = append(rules, "A figure that you show, as with plt.show() or display(), is returned with the output.")
+	}
+	return append(rules, "Nothing can be typed into a running program.")
+}
+
+// Profile words a profile for a model's prompt, or for a person. The rules come first, since clients cut long descriptions.
 func Profile(p signals.Profile) string {
+	packages := strings.Join(p.Packages, " ")
+	if len(packages) > 2*maxPackageList {
+		packages = PackageNames(p.Packages)
+	}
 	facts := append(Sandbox(p.Sandbox), Lines(
 		"Description", p.Description, "Unavailable", p.Problem,
 		"Languages", strings.Join(p.Languages, ", "), "Working folder", p.Workspace,
 		"Time limit", fmt.Sprintf("%s, or up to %s if asked for", Seconds(p.TimeoutSeconds), Seconds(p.MaxTimeoutSeconds)),
-		"Python packages", strings.Join(p.Packages, " "))...)
+		"Python packages", packages)...)
 	var text strings.Builder
+	for _, rule := range slices.Concat(Rules(p.Sandbox), Warnings(&p.Sandbox)) {
+		text.WriteString(rule + "\n")
+	}
 	for _, fact := range facts {
 		fmt.Fprintf(&text, "%-17s %s\n", fact.Label, fact.Value)
-	}
-	for _, warning := range Warnings(&p.Sandbox) {
-		text.WriteString(warning + "\n")
-	}
-	if p.Sandbox.Watched {
-		text.WriteString("Code that tries any other network destination, or to gain privileges, is stopped and its submitter is halted.\n")
 	}
 	if p.Helpers != "" {
 		text.WriteString("Blocks can `import functions`, which is:\n" + Fence("python", p.Helpers))

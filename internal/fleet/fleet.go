@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"context"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -126,10 +128,13 @@ func offering(members []member, profile string) []member {
 	})
 }
 
-// Profiles describes each profile, as the first host that can use it does.
-func (f *Fleet) Profiles(ctx context.Context) []signals.Profile {
+// Profiles describes each profile, or only the one that is named, as the first host that can use it does.
+func (f *Fleet) Profiles(ctx context.Context, only string) []signals.Profile {
 	members, profiles := f.snapshot(), []signals.Profile{}
 	for _, name := range profileNames(members) {
+		if only != "" && name != only {
+			continue
+		}
 		described := signals.Profile{Name: name, Languages: []string{}, Packages: []string{}, Problem: "no host that offers it answers: see `countersign hosts`"}
 		for _, m := range offering(members, name) {
 			if m.state() == signals.HostDown || described.Problem == "" {
@@ -138,6 +143,7 @@ func (f *Fleet) Profiles(ctx context.Context) []signals.Profile {
 				described = answer
 			}
 		}
+		described.Prompt = display.Profile(described)
 		profiles = append(profiles, described)
 	}
 	return profiles
@@ -152,4 +158,21 @@ func (f *Fleet) Tags(profile string) []string {
 	}
 	slices.Sort(tags)
 	return slices.Compact(tags)
+}
+
+// Display opens a figure that a block showed.
+func (f *Fleet) Display(ctx context.Context, b signals.Block, name string) (contents io.ReadCloser, size int64, err error) {
+	at := slices.IndexFunc(b.Displays, func(d signals.File) bool { return d.Name == name })
+	if at < 0 {
+		return nil, 0, status.Errorf(codes.NotFound, "the block %s showed no figure called %.100q", b.ID, name)
+	}
+	host, err := f.Host(b.Host)
+	if err != nil {
+		return nil, 0, err
+	}
+	contents, size, err = host.Output(ctx, b.ID, b.Displays[at].SHA256)
+	if status.Code(err) == codes.NotFound {
+		err = status.Errorf(codes.NotFound, "%s is no longer kept: figures are kept for 7 days, or for the profile's keep_files, and only if the host's store had room", name)
+	}
+	return contents, size, err
 }

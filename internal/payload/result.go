@@ -79,11 +79,10 @@ func HaltFor(block, submitter, profile string, r Result) *signals.Halt {
 
 // Halted is the result of a block that a halt keeps from starting.
 func Halted(halt signals.Halt) *Result {
-	cause := signals.CauseSubmitterHalted
-	if halt.Scope == signals.HaltProfile {
-		cause = signals.CauseProfileHalted
+	if halt.Scope == signals.HaltSubmitter { // an agent is not told how to lift its own halt
+		return Unrun(signals.Skipped, signals.CauseSubmitterHalted, "the submitter %s is halted because %s (block %s): nothing runs until an operator resumes it", halt.Name, halt.Reason, halt.Block)
 	}
-	return Unrun(signals.Skipped, cause, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, halt.Reason, halt.Block)
+	return Unrun(signals.Skipped, signals.CauseProfileHalted, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, halt.Reason, halt.Block)
 }
 
 // Terminated is the result of a block whose workflow was terminated before it started.

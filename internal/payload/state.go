@@ -76,6 +76,10 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	for _, f := range o.Files {
 		b.Files = append(b.Files, signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable})
 	}
+	b.DisplaysDropped = o.DisplaysDropped
+	for _, d := range o.Displays {
+		b.Displays = append(b.Displays, signals.File{Name: d.Name, Size: d.Size, SHA256: d.SHA256})
+	}
 	for _, f := range o.Folders {
 		b.Folders = append(b.Folders, signals.Folder(f))
 	}

@@ -107,7 +107,7 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	release = func() {}
 	r.working.Go(func() {
 		defer releaseAfterRun()
-		run := backends.Run{Block: active.claim.Delivery(), Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: active.claim.Timeout}
+		run := backends.Run{Block: active.claim.Delivery(), Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: active.claim.Timeout, Submitter: in.Submitter}
 		r.finish(active, r.start(active, sandbox, run))
 	})
 	return nil, nil

@@ -2,7 +2,13 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
 	"fmt"
+	"regexp"
+	"strings"
+	"time"
 
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/outcome"
@@ -18,6 +24,7 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	}
 	o.Folders = o.Folders[:min(len(o.Folders), outcome.MaxFolders)]
 	r.mask(&o)
+	displaysNote := r.keepDisplays(c, &o)
 	var profile signals.Sandbox
 	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
 		profile = p.Sandbox("")
@@ -38,18 +45,81 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	case o.End == outcome.OutOfMemory:
 		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory: work in smaller pieces")
 	case o.ExitCode != 0:
-		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, advice(o.Output.Streams[outcome.Stderr].Data, profile))
+		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(r.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, profile)))
 	case o.End != outcome.Exited:
 		return payload.Lost(signals.CauseResultLost, "its backend did not say how the block ended")
 	default:
 		result.Status = signals.Succeeded
 	}
-	if o.KernelLost && result.Reason == "" {
-		result.Reason = "the notebook's kernel was ended, so its variables are gone"
-	} else if o.KernelLost {
-		result.Reason += "; the notebook's kernel was ended, so its variables are gone"
+	note := func(applies bool, text string) {
+		if applies {
+			result.Reason = strings.TrimPrefix(result.Reason+"; "+text, "; ")
+		}
 	}
+	note(o.KernelLost, "the notebook's kernel was ended, so its variables are gone")
+	note(o.LeftRunning > 0, fmt.Sprintf("the processes that the block left running (%d) were killed, since none outlives its block: start a server and use it in one block", o.LeftRunning))
+	note(displaysNote != "", displaysNote)
 	return result
+}
+
+// displaysKept is how long what a block showed can be fetched, unless its profile's keep_files is longer.
+const displaysKept = 7 * 24 * time.Hour
+
+// keepDisplays moves the data of what a block showed from its outcome to the store. It returns a note on any that were left out.
+func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) {
+	// Again, since on some backends a block can forge its outcome.
+	var names []string
+	data := map[string][]byte{}
+	for _, d := range o.Displays {
+		names, data[d.Name] = append(names, d.Name), d.Data
+	}
+	o.ListDisplays(names, func(name string, _ int) []byte { return data[name] })
+	if o.DisplaysDropped > 0 {
+		note = fmt.Sprintf("%d of the figures that the block showed were left out, since a block returns at most %d, with %s in all",
+			o.DisplaysDropped, outcome.MaxDisplays, display.Bytes(outcome.MaxDisplayBytes))
+	}
+	if len(o.Displays) == 0 {
+		return note
+	}
+	for i, d := range o.Displays {
+		r.Secrets.Mask(d.Data)
+		o.Displays[i].Size, o.Displays[i].SHA256 = int64(len(d.Data)), fmt.Sprintf("%x", sha256.Sum256(d.Data))
+	}
+	keep := displaysKept
+	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
+		keep = max(keep, p.KeepFiles.Duration)
+	}
+	if err := r.Store.KeepDisplays(c.Block, o.Displays, time.Now().Add(keep)); err != nil {
+		note = "the figures that the block showed could not all be stored, and the operator has been told"
+		r.alertUnsaved(c.Block, signals.Alert{
+			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the figures that the block showed could not all be kept: " + err.Error(),
+		})
+	}
+	for i := range o.Displays {
+		o.Displays[i].Data = nil
+	}
+	return note
+}
+
+var missingModule = regexp.MustCompile(`(?m)(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w{1,100})[\w.]*'?$`)
+
+// missingModuleAdvice tells a model what it can import, so that it need not spend an approval on finding out.
+func (r *Runner) missingModuleAdvice(output outcome.Output, profile signals.Sandbox) string {
+	_, _, text := output.Text()
+	match, backend := missingModule.FindStringSubmatch(text), r.Backends[profile.Profile]
+	if match == nil || backend == nil {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(r.life, 10*time.Second)
+	defer cancel()
+	advice := fmt.Sprintf(": it could not import %s; if that is a package, ask the user to have the operator add it to the profile %s", match[1], profile.Profile)
+	if len(profile.Egress) > 0 {
+		advice += ", or install it with pip if the profile can reach an index"
+	}
+	if packages, err := backend.Packages(ctx); err == nil {
+		advice += "; the installed packages are " + cmp.Or(display.PackageNames(packages), "none, besides the standard library")
+	}
+	return advice
 }
 
 // advice names the sandbox's limit behind a failure that would otherwise puzzle a model.
@@ -58,6 +128,8 @@ func advice(stderr []byte, profile signals.Sandbox) string {
 	switch {
 	case says("No matching distribution found") && len(profile.Egress) == 0:
 		return ": this profile has no network, so ask the operator for an image with that package, an uploaded wheel, or a profile that allows a package index"
+	case says("ENOTCACHED") && len(profile.Egress) == 0:
+		return ": this profile has no network, so ask the operator for an image with that package, or for an upload of node_modules"
 	case says("No space left on device"):
 		return ": a folder of the sandbox is full, so remove files or write less"
 	case profile.Processes > 0 && (says("Resource temporarily unavailable") || says("Cannot fork") || says("can't start new thread")):

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,16 +17,30 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// The files that one block made are kept under a key of their own, for a set time.
+// The files that one block made are kept under a key of their own, for a set time, and so is what it showed.
 const (
-	outputsPrefix = "block+"
+	outputsPrefix  = "block+"
+	displaysPrefix = "shown+"
 	// expiryFile holds that time's end.
 	expiryFile = "until"
 )
 
 // KeepOutputs stores the files that a block made, which open takes from its sandbox.
 func (s *Store) KeepOutputs(block string, files []backends.File, until time.Time, open func(name string) (io.ReadCloser, error)) error {
-	key := outputsPrefix + block
+	return s.keep(outputsPrefix+block, files, until, open)
+}
+
+// KeepDisplays stores what a block showed. Each display has its data and its hash.
+func (s *Store) KeepDisplays(block string, displays []backends.Display, until time.Time) error {
+	var files []backends.File
+	data := map[string][]byte{}
+	for _, d := range displays {
+		files, data[d.Name] = append(files, backends.File{Name: d.Name, Size: d.Size, SHA256: d.SHA256}), d.Data
+	}
+	return s.keep(displaysPrefix+block, files, until, func(name string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data[name])), nil })
+}
+
+func (s *Store) keep(key string, files []backends.File, until time.Time, open func(name string) (io.ReadCloser, error)) error {
 	defer s.measure(key)
 	files = slices.DeleteFunc(slices.Clone(files), func(f backends.File) bool { return !sha256Text.MatchString(f.SHA256) || f.Size < 0 || f.Size >= 1<<40 })
 	// The smallest first, so that as many as can be are kept.
@@ -61,24 +76,25 @@ func (s *Store) expired(key string) bool {
 	return time.Now().After(until)
 }
 
-// Output opens a file that was kept for a block, or returns backends.ErrNoFile.
+// Output opens a file or a display that was kept for a block, or returns backends.ErrNoFile.
 func (s *Store) Output(block, hash string) (io.ReadCloser, int64, error) {
-	key := outputsPrefix + block
-	if signals.CheckName("block", block) != nil || !sha256Text.MatchString(hash) || s.expired(key) {
+	if signals.CheckName("block", block) != nil || !sha256Text.MatchString(hash) {
 		return nil, 0, backends.ErrNoFile
 	}
-	info, err := os.Stat(s.path(key, hash))
-	if err != nil {
-		return nil, 0, backends.ErrNoFile
+	for _, key := range []string{outputsPrefix + block, displaysPrefix + block} {
+		if info, err := os.Stat(s.path(key, hash)); err == nil && !s.expired(key) {
+			contents, err := s.contents(key, hash, info.Size())
+			return contents, info.Size(), err
+		}
 	}
-	contents, err := s.contents(key, hash, info.Size())
-	return contents, info.Size(), err
+	return nil, 0, backends.ErrNoFile
 }
 
 // Prune deletes the outputs whose time is up, and the checkpoints that are not wanted.
 func (s *Store) Prune(wanted func(key string) bool) (err error) {
 	for _, key := range s.Keys() {
-		if isOutputs := strings.HasPrefix(key, outputsPrefix); isOutputs && s.expired(key) || !isOutputs && !wanted(key) {
+		isOutputs := strings.HasPrefix(key, outputsPrefix) || strings.HasPrefix(key, displaysPrefix)
+		if isOutputs && s.expired(key) || !isOutputs && !wanted(key) {
 			err = cmp.Or(err, s.Delete(key))
 		}
 	}

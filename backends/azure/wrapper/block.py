@@ -3,13 +3,18 @@
 import base64
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
+import shutil
 import time
 from datetime import UTC, datetime
 
 from . import Failure, Json, workspace
 from .capture import Capture
+
+MAX_DISPLAYS = 20
+MAX_DISPLAY_BYTES = 3 << 20
 
 
 def now() -> str:
@@ -24,6 +29,9 @@ class Block:
         # In the workspace, so that an upload can make it while a cell occupies the kernel.
         self.stop_file = f"{self.root}/{workspace.STAGING}stop-{request['block']}"
         self.code = base64.b64decode(request.get("code", ""))
+        self.support = f"{request['state']}/support"
+        # Where an unnamed block's file is while it runs, if that is in the workspace.
+        self.temporary_script = f"{self.root}/countersign_block_{hashlib.sha256(self.code).hexdigest()[:12]}.py"
         os.makedirs(self.folder, exist_ok=True)
 
     def claim(self, purpose: str) -> bool:
@@ -52,10 +60,34 @@ class Block:
             return None
         return lock
 
+    def write_support(self) -> None:
+        shutil.rmtree(self.support, ignore_errors=True)
+        os.mkdir(self.support)
+        for name in ("sitecustomize.py", "countersign_display.py"):
+            shutil.copy(os.path.join(os.path.dirname(__file__), name), self.support)
+        for name, contents in self.request.get("support", {}).items():
+            with open(f"{self.support}/{name}", "w") as file:
+                file.write(contents)
+
+    def displays(self) -> Json:
+        """Returns what the block showed, within the host's limits."""
+        folder, shown, room = f"{self.support}/displays", [], MAX_DISPLAY_BYTES
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        for name in sorted(names, key=lambda name: (len(name.partition(".")[0]), name))[:MAX_DISPLAYS]:
+            with contextlib.suppress(Failure, OSError), workspace.reading(folder, name) as file:
+                if len(data := file.read(room + 1)) <= room:
+                    shown.append({"name": name, "data": base64.b64encode(data).decode()})
+                    room -= len(data)
+        return {"displays": shown, "displays_dropped": len(names) - len(shown)}
+
     def write_code(self) -> str:
+        self.write_support()
         name: str = self.request.get("filename", "")
         if not name:
-            with open(path := f"{self.folder}/block.py", "wb") as file:
+            path = self.temporary_script if self.request.get("in_workspace") else f"{self.support}/block.py"
+            if self.request["notebook"]:  # a later cell's traceback may name this one's file
+                path = f"{self.folder}/block.py"
+            with open(path, "wb") as file:
                 file.write(self.code)
             return path
         staged = f"{workspace.STAGING}code-{self.request['block']}"

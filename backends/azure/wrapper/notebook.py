@@ -1,7 +1,11 @@
 """Runs a block as a cell of the service's own kernel, which imports this module."""
 
 import ast
+import asyncio
+import builtins
 import contextlib
+import importlib
+import inspect
 import io
 import json
 import linecache
@@ -10,11 +14,15 @@ import signal
 import subprocess
 import sys
 import traceback
-import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from . import Json, workspace
 from .block import Block
+
+# These two are put in this package when the session is made.
+displays: Any = importlib.import_module(".countersign_display", __package__)
+sitecustomize: Any = importlib.import_module(".sitecustomize", __package__)
 
 # Identifies this kernel process. A restarted kernel imports this module again, and so gets a new value.
 KERNEL = os.urandom(8).hex()
@@ -26,6 +34,7 @@ STREAMS = [
 interruptible = False
 # An interrupt may come just before the cell begins.
 interrupted = False
+loop: asyncio.AbstractEventLoop | None = None
 
 
 def interrupt(*_: object) -> None:
@@ -54,7 +63,8 @@ def prepare(block: Block) -> None:
         sys.path.append(block.root)
         if matplotlib := sys.modules.get("matplotlib"):
             matplotlib.use("Agg")
-    warnings.filterwarnings("ignore", ".*non-interactive.*cannot be shown")
+    del sys.argv[1:]  # the kernel's own arguments would be taken for the program's, by argparse for one
+    connect_displays(block)
     signal.signal(signal.SIGUSR1, interrupt)
 
 
@@ -73,18 +83,38 @@ def redirected(pipes: list[int]) -> Iterator[None]:
             os.close(copy)
 
 
-def save_figures(root: str) -> None:
-    if not (pyplot := sys.modules.get("matplotlib.pyplot")):
-        return
+def connect_displays(block: Block) -> None:
+    """Has the kernel show things as a script would, since the service returns none of the kernel's own displays."""
+    displays.notebook_workspace = block.root
+    vars(builtins)["display"] = displays.display
+    for name in ("IPython.display", "IPython.core.display_functions"):
+        if module := sys.modules.get(name):
+            displays.connect(module)
+    if not any(isinstance(finder, sitecustomize.Connector) for finder in sys.meta_path):
+        sys.modules["countersign_display"] = displays
+        sys.meta_path.insert(0, sitecustomize.Connector())
+        for name in ("matplotlib.pyplot", "PIL.ImageShow"):
+            if module := sys.modules.get(name):
+                displays.connect(module)
+
+
+def run_code(tree: ast.Module | ast.Expression, path: str, variables: Json) -> object:
+    mode = "exec" if isinstance(tree, ast.Module) else "eval"
+    compiled = compile(tree, path, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    value = eval(compiled, variables)
+    if not compiled.co_flags & inspect.CO_COROUTINE:
+        return value
+    # The kernel's own loop is waiting for this cell, so it is set aside. The cells' loop lasts, as their variables do.
+    global loop
+    loop = loop or asyncio.new_event_loop()
+    kernel_loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    task = loop.create_task(value)
     try:
-        for figure in pyplot.get_fignums():
-            number = 1
-            while os.path.lexists(path := f"{root}/figure-{number}.png"):
-                number += 1
-            pyplot.figure(figure).savefig(path, format="png", bbox_inches="tight")
-            print(f"[figure saved as figure-{number}.png]")
+        return loop.run_until_complete(task)
     finally:
-        pyplot.close("all")
+        task.cancel()  # after an interrupt, so that it does not go on during a later cell
+        asyncio._set_running_loop(kernel_loop)
 
 
 def evaluate(code: str, path: str) -> None:
@@ -92,14 +122,14 @@ def evaluate(code: str, path: str) -> None:
     if shell := variables.get("get_ipython"):
         code = shell().transform_cell(code)  # magics and !commands
     linecache.cache[path] = (len(code), None, code.splitlines(keepends=True), path)
-    tree = compile(code, path, "exec", ast.PyCF_ONLY_AST)
+    tree = compile(code, path, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     assert isinstance(tree, ast.Module)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    exec(compile(tree, path, "exec"), variables)
+    run_code(tree, path, variables)
     if isinstance(last, ast.Expr):
-        value = eval(compile(ast.Expression(last.value), path, "eval"), variables)
+        value = run_code(ast.Expression(last.value), path, variables)
         if value is not None and not code.rstrip().endswith(";"):
-            print(repr(value))
+            displays.display(value)
 
 
 def run_cell(block: Block, path: str) -> int:
@@ -112,7 +142,8 @@ def run_cell(block: Block, path: str) -> int:
             try:
                 evaluate(block.code.decode(), path)
             finally:
-                save_figures(block.root)
+                if pyplot := sys.modules.get("matplotlib.pyplot"):
+                    displays.show_open_figures(pyplot)
         finally:
             interruptible = False
     except BaseException as error:

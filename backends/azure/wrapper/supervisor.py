@@ -36,6 +36,14 @@ def descendants(root: int, spared: frozenset[int] = frozenset()) -> set[int]:
     return set(found[1:])
 
 
+def is_own_work(pid: int) -> bool:
+    """Reports whether a process is not one of those that Python's libraries leave to end just after their program."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        command = file.read()
+        return bool(command) and b"resource_tracker" not in command and b"multiprocessing.forkserver" not in command
+    return False
+
+
 def kill_below(root: int, spared: frozenset[int] = frozenset()) -> None:
     deadline = time.monotonic() + GRACE
     while (pids := descendants(root, spared)) and time.monotonic() < deadline:
@@ -70,10 +78,11 @@ class Watch:
             self.pump(0.02)
         return "exited"
 
-    def finish(self, end: str, exit_code: int, kernel_lost: bool = False) -> None:
+    def finish(self, end: str, exit_code: int, kernel_lost: bool = False, left_running: int = 0) -> None:
         self.pump(0)
         outcome: Json = {"end": end, "exit_code": exit_code if end == "exited" else 0, "kernel_lost": kernel_lost}
         outcome.update(started_at=self.started, finished_at=now(), output=self.capture.output())
+        outcome.update(self.block.displays(), left_running=left_running)
         self.block.store({"outcome": outcome | workspace.changes(self.block.root, self.before)})
 
 
@@ -83,7 +92,7 @@ def run_process(block: Block) -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         before = workspace.snapshot(block.root)
         env = {name: os.environ[name] for name in INHERITED if name in os.environ}
-        env |= {"PYTHONPATH": block.root} | block.request["env"]
+        env |= block.request["env"]
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         watch = Watch(block, [out, err], before)
         process = subprocess.Popen(
@@ -101,9 +110,12 @@ def run_process(block: Block) -> None:
     os.close(out_end)
     os.close(err_end)
     end = watch.until(lambda: process.poll() is not None, block.request["timeout"])
+    left_running = sum(map(is_own_work, descendants(os.getpid()))) if end == "exited" else 0
     kill_below(os.getpid())
     code = process.wait()
-    watch.finish(end, code if code >= 0 else 128 - code)
+    with contextlib.suppress(OSError):
+        os.remove(block.temporary_script)
+    watch.finish(end, code if code >= 0 else 128 - code, left_running=left_running)
 
 
 def watch_cell(block: Block) -> None:

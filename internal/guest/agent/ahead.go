@@ -62,7 +62,7 @@ func (g *guest) holdIfPrestarted(resume func()) bool {
 
 // takePrestarted returns the prestarted process if it can run s, and otherwise kills it. The caller holds startMu.
 func (g *guest) takePrestarted(s protocol.Start) *prestarted {
-	if a := g.prestarted; a != nil && s.Filename == "" && s.Script == protocol.PythonScript && slices.Equal(s.Command, g.setup.Ahead) {
+	if a := g.prestarted; a != nil && s.Filename == "" && !s.InWorkspace && s.Script == protocol.PythonScript && slices.Equal(s.Command, g.setup.Ahead) {
 		if p, ok := readProcess(a.child.pid); ok && p.state != 'Z' {
 			return a
 		}

@@ -23,7 +23,9 @@ type call struct {
 	writable []string
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
-	memory        int // descriptor of the calling process's memory, or 0 until the first read
+	// opened is the file that the call opens, if it opens one.
+	opened string
+	memory int // descriptor of the calling process's memory, or 0 until the first read
 }
 
 func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.pid)) + "/" + name }
@@ -83,6 +85,7 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
 	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
+	c.opened = file
 	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
 	attempt := checkHostPath(file, writes)
 	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/rand"
 	"encoding/json"
@@ -126,7 +127,8 @@ func (g *guest) unpackFiles(request protocol.Unpack) (any, error) {
 	r, w := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
-		err := g.unpack(r, request.Replace)
+		// The buffer takes a whole frame, so that the next is on its way while this one's files are written.
+		err := g.unpack(bufio.NewReaderSize(r, 2*protocol.MaxData), request.Replace)
 		done <- err
 		if err == nil {
 			_, _ = io.Copy(io.Discard, r) // an archive may be padded

@@ -162,6 +162,23 @@ func (p *processes) signalAll(sig syscall.Signal, keep int) bool {
 	return found
 }
 
+// helperProcess matches the command lines of the processes that Python's own libraries leave to end just after their program.
+var helperProcess = regexp.MustCompile(`resource_tracker|multiprocessing\.forkserver`)
+
+// countLeftRunning counts the living descendants outside the process session whose ID is keep.
+func (p *processes) countLeftRunning(keep int) (count int) {
+	if p.inContainer && syscall.Kill(-1, 0) != nil { // the usual case, which needs no listing
+		return 0
+	}
+	for _, d := range descendants() {
+		command, _ := os.ReadFile("/proc/" + strconv.Itoa(d.pid) + "/cmdline") // empty if it is ending
+		if d.session != keep && d.state != 'Z' && len(command) > 0 && !helperProcess.Match(command) {
+			count++
+		}
+	}
+	return count
+}
+
 // killAll returns once no descendant is left outside the process session whose ID is keep.
 func (p *processes) killAll(keep int) {
 	for {

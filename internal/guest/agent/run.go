@@ -5,8 +5,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path"
 	"slices"
 	"sync"
 	"syscall"
@@ -99,36 +97,16 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		outOfMemory := g.procs.oomKills() > oomKills
 		kernelLost := hadKernel && g.kernel() == 0
 		r.finalizeOutcome(outOfMemory, kernelLost)
+		if s.InWorkspace {
+			g.removeTemporaryScripts()
+		}
+		g.listDisplays(&r.outcome)
 		g.listChanges(&r.outcome, before, s.Filename)
 		g.lease.idle()
 		close(r.done)
 		g.prestart()
 	}()
 	return nil
-}
-
-// writeCode stores the block's file and returns the path to run.
-func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (string, error) {
-	if !scriptsClean {
-		if err := g.resetScripts(); err != nil {
-			return "", err
-		}
-	}
-	_ = os.Chmod(g.setup.Workspace, 0o755) // an earlier block may have removed the workspace's permissions
-	if s.Filename == "" {
-		file := path.Join(g.setup.Scripts, s.Script)
-		return file, os.WriteFile(file, code, 0o600)
-	}
-	f, err := g.newFile(s.Filename)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	_, err = f.Write(code)
-	if err == nil {
-		err = f.finish()
-	}
-	return path.Join(g.setup.Workspace, s.Filename), err
 }
 
 // supervise waits for the block's first process, and then leaves no other running.
@@ -141,6 +119,9 @@ func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 	keep := 0
 	if !r.killed {
 		keep = g.freezeKernel(r.outcome.End != "")
+	}
+	if r.outcome.End == "" {
+		r.outcome.LeftRunning = g.procs.countLeftRunning(keep)
 	}
 	g.procs.killAll(keep)
 	r.outcome.ExitCode = code

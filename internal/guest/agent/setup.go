@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
@@ -37,7 +36,7 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	// The container's seccomp profile allows some system calls only so that the watcher can refuse them. If the
 	// watcher cannot start, nothing may run.
 	if s.Watch {
-		if err := g.watch(s.Writable); err != nil {
+		if err := g.watch(s.Writable, s.Scripts); err != nil {
 			return nil, fmt.Errorf("escape attempts cannot be watched under this kernel or runtime (%w): to run without detection, set unwatched = true in the profile", err)
 		}
 	}
@@ -54,6 +53,7 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 			found = append(found, command)
 		}
 	}
+	g.removeTemporaryScripts()
 	go g.prestart()
 	return found, nil
 }
@@ -84,26 +84,4 @@ func findCommand(name string) (string, error) {
 		return exec.LookPath("python3")
 	}
 	return path, err
-}
-
-// resetScripts undoes whatever the last block did to the scripts folder.
-func (g *guest) resetScripts() error {
-	dir := g.setup.Scripts
-	_ = os.Chmod(dir, 0o700)
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	grantOwnerAccess(root)
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.Name() != protocol.KernelDir || g.kernel() == 0 {
-			_ = root.RemoveAll(entry.Name())
-		}
-	}
-	if err == nil && g.setup.Helpers != "" {
-		err = os.WriteFile(filepath.Join(dir, "functions.py"), []byte(g.setup.Helpers), 0o600)
-	}
-	return err
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -82,7 +83,7 @@ func withLegacyCalls(calls map[int32]callCheck) map[int32]callCheck {
 }
 
 // watch filters every process that the guest will start, and checks their system calls from then on.
-func (g *guest) watch(writable []string) (err error) {
+func (g *guest) watch(writable []string, scripts string) (err error) {
 	var l listener
 	g.procs.onThread(func() { l, err = installFilter() })
 	if err != nil {
@@ -104,7 +105,9 @@ func (g *guest) watch(writable []string) (err error) {
 				continue
 			}
 			resume := func() { l.allow(n.id) }
-			if c.opensWritable && g.holdIfPrestarted(resume) {
+			// A prestarted process may read the support files, which the guest wrote just before starting it.
+			isSupport := strings.HasPrefix(c.opened, scripts+"/sitecustomize.") || strings.HasPrefix(c.opened, scripts+"/__pycache__/sitecustomize.")
+			if c.opensWritable && !isSupport && g.holdIfPrestarted(resume) {
 				continue
 			}
 			resume()

@@ -30,14 +30,18 @@ type Outcome struct {
 	// Attempt says what a halted block tried, worded to follow "it tried to".
 	Attempt string `json:"attempt,omitempty"`
 	// KernelLost means that a notebook's variables are gone.
-	KernelLost   bool         `json:"kernel_lost,omitempty"`
-	Output       Output       `json:"output"`
-	Files        []File       `json:"files,omitempty"`
-	FilesDropped int          `json:"files_dropped,omitempty"`
-	Folders      []Folder     `json:"folders,omitempty"`
-	Connections  []Connection `json:"connections,omitempty"`
-	StartedAt    time.Time    `json:"started_at"`
-	FinishedAt   time.Time    `json:"finished_at"`
+	KernelLost      bool         `json:"kernel_lost,omitempty"`
+	Output          Output       `json:"output"`
+	Files           []File       `json:"files,omitempty"`
+	FilesDropped    int          `json:"files_dropped,omitempty"`
+	Folders         []Folder     `json:"folders,omitempty"`
+	Connections     []Connection `json:"connections,omitempty"`
+	Displays        []Display    `json:"displays,omitempty"`
+	DisplaysDropped int          `json:"displays_dropped,omitempty"`
+	// LeftRunning counts the processes that were killed because the block's own had ended.
+	LeftRunning int       `json:"left_running,omitempty"`
+	StartedAt   time.Time `json:"started_at"`
+	FinishedAt  time.Time `json:"finished_at"`
 }
 
 // File is a file in a workspace.

@@ -3,7 +3,7 @@
 //
 // When a worker dies, frames can be cut short in both directions, and a reader of length prefixes could not find the
 // next frame. So each frame is one line of base64 with a checksum, and a reader skips any line whose checksum is
-// wrong.
+// wrong. A frame of bulk data may instead have its newlines escaped, which is several times faster.
 package protocol
 
 import (
@@ -29,6 +29,8 @@ type Frame struct {
 	Error *Error          `json:"error,omitempty"`
 	Body  json.RawMessage `json:"body,omitempty"`
 	Data  []byte          `json:"-"`
+	// Escaped chooses the faster encoding, which a guest understands if it knows OpUnpack.
+	Escaped bool `json:"-"`
 }
 
 // Encode returns the frame as a line. The line also starts with a newline, which ends any partial frame before it.
@@ -44,7 +46,11 @@ func (f Frame) Encode() ([]byte, error) {
 	binary.BigEndian.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
 	line := make([]byte, 1, base64.StdEncoding.EncodedLen(len(raw))+2)
 	line[0] = '\n'
-	line = base64.StdEncoding.AppendEncode(line, raw)
+	if f.Escaped {
+		line = appendEscaped(append(line, escape), raw)
+	} else {
+		line = base64.StdEncoding.AppendEncode(line, raw)
+	}
 	line = append(line, '\n')
 	if len(line) > maxLine {
 		return nil, errors.New("the frame is too large")
@@ -52,8 +58,42 @@ func (f Frame) Encode() ([]byte, error) {
 	return line, nil
 }
 
+// escape starts a line that is not base64. Within one, it comes before a newline or an escape whose lowest bit is flipped.
+const escape = 0xf8
+
+func appendEscaped(line, raw []byte) []byte {
+	for piece := range bytes.SplitSeq(raw, []byte{escape}) {
+		for text := range bytes.Lines(piece) {
+			if line = append(line, text...); text[len(text)-1] == '\n' {
+				line = append(line[:len(line)-1], escape, '\n'^1)
+			}
+		}
+		line = append(line, escape, escape^1)
+	}
+	return line[:len(line)-2]
+}
+
+func unescape(line []byte) []byte {
+	raw := make([]byte, 0, len(line))
+	for {
+		at := bytes.IndexByte(line, escape)
+		if at < 0 {
+			return append(raw, line...)
+		} else if at == len(line)-1 {
+			return nil // the line is torn
+		}
+		raw, line = append(append(raw, line[:at]...), line[at+1]^1), line[at+2:]
+	}
+}
+
 func decode(line []byte) (f Frame, ok bool) {
-	raw, err := base64.StdEncoding.AppendDecode(nil, line)
+	var raw []byte
+	var err error
+	if len(line) > 0 && line[0] == escape {
+		raw = unescape(line[1:])
+	} else {
+		raw, err = base64.StdEncoding.AppendDecode(nil, line)
+	}
 	if err != nil || len(raw) < 4 || binary.BigEndian.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) {
 		return Frame{}, false
 	}

@@ -45,6 +45,13 @@ func TestFramesSurviveTheTrip(t *testing.T) {
 	require.Equal(t, frames, readAll(t, iotest.HalfReader(bytes.NewReader(stream))))
 }
 
+func TestEscapedFramesSurviveTheTripAndATear(t *testing.T) {
+	for _, data := range [][]byte{{'\n'}, {escape}, {escape, escape, '\n', escape ^ 1, '\n' ^ 1, 0}, bytes.Repeat([]byte{'\n'}, MaxData)} {
+		line := encode(t, Frame{ID: 3, Data: data, Escaped: true})
+		require.Equal(t, []Frame{{ID: 3, Data: data}}, readAll(t, bytes.NewReader(slices.Concat(line[:len(line)-2], line))))
+	}
+}
+
 func TestReaderSkipsATornFrame(t *testing.T) {
 	torn, whole := encode(t, first), encode(t, second)
 	for cut := 2; cut < len(torn)-1; cut++ {

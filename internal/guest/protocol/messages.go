@@ -56,8 +56,9 @@ type Setup struct {
 	Workspace string `json:"workspace"`
 	// Home is the folder that is kept with the workspace, if one is.
 	Home string `json:"home,omitempty"`
-	// Scripts is the folder for unnamed blocks and the helper module.
-	Scripts string `json:"scripts"`
+	// Scripts is the folder for unnamed blocks, the helper module and the files in Support. It is renewed for each block.
+	Scripts string            `json:"scripts"`
+	Support map[string]string `json:"support,omitempty"`
 	// Env is each block's environment, over the image's PATH and other variables.
 	// "$PATH" in its PATH stands for the image's.
 	Env     map[string]string `json:"env"`
@@ -86,6 +87,10 @@ type Start struct {
 	Filename string        `json:"filename,omitempty"`
 	Script   string        `json:"script,omitempty"`
 	Timeout  time.Duration `json:"timeout"`
+	// InWorkspace puts an unnamed block's file in the workspace, for as long as it runs.
+	InWorkspace bool `json:"in_workspace,omitempty"`
+	// Support has more files for Setup.Scripts.
+	Support map[string]string `json:"support,omitempty"`
 	// Cell means that Command hands the code to the notebook's kernel.
 	Cell bool `json:"cell,omitempty"`
 }

@@ -4,12 +4,12 @@ It is a fresh process for each block, so the guest times, caps and reports it
 like any other. The kernel is reached over Unix sockets only.
 """
 
-import base64
 import os
 import queue
 import re
 import subprocess
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +17,14 @@ SCRIPTS = os.environ["PYTHONPATH"].split(":")[-1]
 KERNEL = os.path.join(SCRIPTS, "kernel")
 CONNECTION = os.path.join(KERNEL, "connection.json")
 PID = os.path.join(KERNEL, "pid")
+WORKSPACE = os.getcwd()
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+# The source of countersign_display is an argument, since a sandbox that an older release made lacks the file.
+displays: Any = types.ModuleType("countersign_display")
+exec(sys.argv[1], vars(displays))
+displays.notebook_workspace = WORKSPACE
+os.environ.setdefault("SANDBOX_DISPLAYS", os.path.join(SCRIPTS, "displays"))
 
 
 def start_kernel() -> None:
@@ -27,9 +34,11 @@ def start_kernel() -> None:
     write_connection_file(
         CONNECTION, transport="ipc", ip=os.path.join(KERNEL, "socket"), key=os.urandom(16).hex().encode()
     )
-    env = dict(os.environ, MPLBACKEND="module://matplotlib_inline.backend_inline")
+    env = dict(os.environ, MPLBACKEND="module://matplotlib_inline.backend_inline", COUNTERSIGN_KERNEL="1")
+    # The kernel's own arguments would be taken for the program's, by argparse for one.
+    options = ["--HistoryManager.enabled=False", "--IPKernelApp.exec_lines=del __import__('sys').argv[1:]"]
     kernel = subprocess.Popen(
-        [sys.executable, "-m", "ipykernel_launcher", "-f", CONNECTION, "--HistoryManager.enabled=False"],
+        [sys.executable, "-m", "ipykernel_launcher", "-f", CONNECTION, *options],
         env=env,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -48,25 +57,13 @@ def check_kernel() -> None:
     sys.exit("The kernel died.")
 
 
-def save_figure(encoded: str) -> None:
-    number = 1
-    while os.path.lexists(name := f"figure-{number}.png"):
-        number += 1
-    with open(name, "wb") as file:
-        file.write(base64.b64decode(encoded))
-    print(f"[figure saved as {name}]")
-
-
 def show(kind: str, content: dict[str, Any]) -> None:
     if kind == "stream":
         (sys.stderr if content["name"] == "stderr" else sys.stdout).write(content["text"])
     elif kind == "error":
         print(COLOUR.sub("", "\n".join(content["traceback"])), file=sys.stderr)
     elif kind in ("execute_result", "display_data"):
-        if "image/png" in content["data"]:
-            save_figure(content["data"]["image/png"])
-        elif "text/plain" in content["data"]:
-            print(COLOUR.sub("", content["data"]["text/plain"]))
+        displays.show_bundle(content["data"] | {"text/plain": COLOUR.sub("", content["data"].get("text/plain", ""))})
 
 
 def connect() -> Any:
@@ -107,7 +104,7 @@ def exit_code(reply: dict[str, Any]) -> int:
 
 
 def main() -> int:
-    with open(sys.argv[1], encoding="utf-8") as file:
+    with open(sys.argv[2], encoding="utf-8") as file:
         code = file.read()
     client = connect()
     request = client.execute(code, allow_stdin=False, stop_on_error=False)

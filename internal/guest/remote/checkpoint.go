@@ -53,6 +53,7 @@ func (s *Sandbox) Unpack(ctx context.Context, replace bool, write func(archive i
 		return err
 	}
 	defer archive.Close()
+	archive.escaped = true
 	// Through a pipe, so that the next frame is made while the last is on its way.
 	r, w := io.Pipe()
 	sent := make(chan error, 1)

@@ -69,10 +69,14 @@ func (c *conn) send(w io.Writer) {
 // call sends a request and decodes the answer's body into result, if that is not nil.
 // A refusal by the guest is a *protocol.Error.
 func (c *conn) call(ctx context.Context, op string, body any, data []byte, result any) ([]byte, error) {
+	return c.exchange(ctx, protocol.Frame{Op: op, Data: data}, body, result)
+}
+
+func (c *conn) exchange(ctx context.Context, request protocol.Frame, body, result any) ([]byte, error) {
 	answer := make(chan protocol.Frame, 1)
 	c.mu.Lock()
 	c.next++
-	request := protocol.Frame{ID: c.next, Op: op, Data: data}
+	request.ID = c.next
 	c.waiting[request.ID] = answer
 	c.mu.Unlock()
 	defer func() {
@@ -98,7 +102,7 @@ func (c *conn) call(ctx context.Context, op string, body any, data []byte, resul
 			}
 			if result != nil {
 				if err := json.Unmarshal(frame.Body, result); err != nil {
-					return nil, fmt.Errorf("read the guest's answer to %s: %w", op, err)
+					return nil, fmt.Errorf("read the guest's answer to %s: %w", request.Op, err)
 				}
 			}
 			return frame.Data, nil

@@ -19,10 +19,12 @@ type handle struct {
 	sandbox *Sandbox
 	id      uint64
 	unread  []byte
+	// escaped is protocol.Frame's, for what is written.
+	escaped bool
 }
 
 func (h *handle) call(op string, data []byte) ([]byte, error) {
-	return h.sandbox.conn.call(h.ctx, op, protocol.Handle{ID: h.id}, data, nil)
+	return h.sandbox.conn.exchange(h.ctx, protocol.Frame{Op: op, Data: data, Escaped: h.escaped}, protocol.Handle{ID: h.id}, nil)
 }
 
 func (h *handle) Read(p []byte) (int, error) {

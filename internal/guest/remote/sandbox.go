@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/guest/egress"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/support"
 	"github.com/countersign/countersign/internal/runner/awake"
 )
 
@@ -62,11 +64,11 @@ func (s *Sandbox) Renew(ctx context.Context) error {
 	return s.ask(ctx, protocol.OpRenew, nil, nil, nil)
 }
 
-var extensions = map[string]string{"python": "py", "bash": "sh", "pwsh": "ps1", "javascript": "js", "node": "js", "typescript": "ts", "ruby": "rb", "perl": "pl"}
+var extensions = map[string]string{"python": "py", "bash": "sh", "pwsh": "ps1", "javascript": "js", "node": "js", "typescript": "ts", "ts": "ts", "ruby": "rb", "perl": "pl"}
 
 // Start implements backends.Sandbox.
 func (s *Sandbox) Start(ctx context.Context, run backends.Run) error {
-	start := protocol.Start{Block: run.Block, Command: s.profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout}
+	start := protocol.Start{Block: run.Block, Command: s.profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout, Support: support.BlockFiles(run.Submitter)}
 	if start.Command == nil {
 		return fmt.Errorf("%w: the profile has no command for %q", backends.ErrNotStarted, run.Language)
 	}
@@ -76,13 +78,15 @@ func (s *Sandbox) Start(ctx context.Context, run backends.Run) error {
 	}
 	if s.profile.Notebook && run.Language == "python" {
 		// Isolated, so that a block's files cannot shadow the modules that talk to the kernel.
-		start.Command, start.Cell = []string{start.Command[0], "-I", "-u", "-c", cellClient}, true
+		start.Command, start.Cell = []string{start.Command[0], "-I", "-u", "-c", cellClient, support.Display}, true
+	} else {
+		start.InWorkspace = code.UsesOwnLocation(run.Language, run.Code)
 	}
 	return s.start(ctx, start, run.Code)
 }
 
-func (s *Sandbox) start(ctx context.Context, start protocol.Start, code string) error {
-	err := s.ask(ctx, protocol.OpStart, start, []byte(code), nil)
+func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string) error {
+	err := s.ask(ctx, protocol.OpStart, start, []byte(source), nil)
 	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
 		return fmt.Errorf("%w: %s", backends.ErrNotStarted, refusal.Message)
 	}
@@ -152,10 +156,10 @@ func (s *Sandbox) serveEgress(ctx context.Context, block string) {
 }
 
 // runOwn runs a script of the operator's or of Countersign's, and returns its stdout.
-func (s *Sandbox) runOwn(ctx context.Context, name string, command []string, code string) (string, error) {
+func (s *Sandbox) runOwn(ctx context.Context, name string, command []string, source string) (string, error) {
 	// A block's ID cannot hold a colon.
 	start := protocol.Start{Block: "own:" + name, Command: command, Script: name, Timeout: s.profile.MaxTimeout.Duration}
-	if err := s.start(ctx, start, code); err != nil {
+	if err := s.start(ctx, start, source); err != nil {
 		return "", err
 	}
 	o, err := s.Wait(ctx, start.Block)

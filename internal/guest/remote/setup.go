@@ -8,28 +8,15 @@ import (
 	"strings"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/support"
 )
 
 // SetUp completes setup from the profile, readies a new guest with it, and
 // returns the languages that can run. The caller gives the folders and its own variables.
 func (s *Sandbox) SetUp(ctx context.Context, setup protocol.Setup) (languages []string, err error) {
 	p := s.profile
-	env := map[string]string{
-		"LANG":       "C.UTF-8",
-		"MPLBACKEND": "Agg",
-		// An unnamed block's file is outside the workspace, and must still import from it.
-		"PYTHONPATH": setup.Workspace + ":" + setup.Scripts,
-		// Unbuffered, so that a killed block's output is not lost with it.
-		"PYTHONUNBUFFERED":              "1",
-		"PYTHONDONTWRITEBYTECODE":       "1",
-		"PIP_QUIET":                     "1",
-		"PIP_DISABLE_PIP_VERSION_CHECK": "1",
-		"PIP_NO_CACHE_DIR":              "1",
-		"PIP_NO_INPUT":                  "1",
-	}
-	maps.Copy(env, setup.Env)
-	maps.Copy(env, p.Env)
-	setup.Env, setup.Helpers, setup.Notebook = env, p.Helpers, p.Notebook
+	setup.Env = support.Environment(setup.Workspace, setup.Scripts, setup.Env, p.Env)
+	setup.Support, setup.Helpers, setup.Notebook = support.Files(), p.Helpers, p.Notebook
 
 	commands := p.Commands()
 	for _, command := range commands {

@@ -70,7 +70,11 @@ func BenchmarkWake(b *testing.B) {
 		}
 	}
 	atOnce, afterReading := interleave(5, after(0), after(3*time.Second))
+	awake, _ := interleave(5, func(int) time.Duration {
+		return timed(0, func() { require.NoError(b, s.run(b.Context(), "warm", trivial)) })
+	}, func(int) time.Duration { return 0 })
 	report(b, atOnce.milliseconds(50), "submission-to-result-ms")
+	report(b, atOnce.milliseconds(50)-awake.milliseconds(50), "waking-ms")
 	report(b, afterReading.milliseconds(50), "approval-after-3s-to-result-ms")
 }
 

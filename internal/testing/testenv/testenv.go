@@ -56,7 +56,7 @@ func Tool(t testing.TB, name string) string {
 func Long() bool { return os.Getenv("COUNTERSIGN_LONG") != "" }
 
 // image is the one that scripts/image builds.
-var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:1")
+var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:2")
 
 // NoImage says why sandboxes cannot be made here, or is empty.
 var NoImage = sync.OnceValue(func() string {

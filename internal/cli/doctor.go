@@ -44,6 +44,11 @@ func (d *doctor) report(check, detail string, err error) {
 	_ = d.print(map[string]any{"check": check, "ok": err == nil, "detail": detail}, "%s  %-16s  %s", mark, check, detail)
 }
 
+// warn reports a danger that keeps nothing from working.
+func (d *doctor) warn(check, detail string) {
+	_ = d.print(map[string]any{"check": check, "ok": true, "warning": true, "detail": detail}, "WARN  %-16s  %s", check, detail)
+}
+
 func (a *app) doctorCommand() *cobra.Command {
 	d := &doctor{app: a}
 	cmd := command("doctor", "Check the configuration and what it would end, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
@@ -60,6 +65,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		if a.dir.Use() != datadir.Worker || os.Getenv("COUNTERSIGN_ADDRESS") != "" {
 			d.checkServer(ctx)
 		}
+		d.checkAgents()
 		if d.failed {
 			return exitCode(1)
 		}
@@ -111,11 +117,16 @@ func (d *doctor) checkStore(c *config.Config) {
 	d.report("checkpoints", usage, err)
 }
 
-func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
-	options := runner.BackendOptions{
-		Config: c, Dir: d.dir, HostID: "doctor", HostSecret: []byte(rand.Text()), Secrets: &d.secrets, AllowUnsandboxed: true,
-		Log: logging.New(io.Discard, zap.InfoLevel, true, &d.secrets).WithOptions(zap.Hooks(showPull)),
+// backendOptions are for a command that uses the backends by itself, apart from any server's sandboxes.
+func (a *app) backendOptions(c *config.Config) runner.BackendOptions {
+	return runner.BackendOptions{
+		Config: c, Dir: a.dir, HostID: "doctor", HostSecret: []byte(rand.Text()), Secrets: &a.secrets, AllowUnsandboxed: true,
+		Log: logging.New(io.Discard, zap.InfoLevel, true, &a.secrets).WithOptions(zap.Hooks(showPull)),
 	}
+}
+
+func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
+	options := d.backendOptions(c)
 	backends, err := runner.NewBackends(options)
 	if err != nil {
 		d.report("profiles", "", err)
@@ -135,7 +146,7 @@ func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 			continue
 		}
 		image, err := backends[name].Resolve(ctx)
-		d.report("profile "+name, fmt.Sprintf("%s runs %s", cmp.Or(p.Image, p.Backend), strings.Join(image.Languages, ", ")), err)
+		d.report("profile "+name, fmt.Sprintf("%s runs %s", cmp.Or(p.SandboxImage(), p.Backend), strings.Join(image.Languages, ", ")), err)
 		if pool, ok := backends[name].(interface {
 			VerifyEgress(context.Context) (string, error)
 		}); ok && err == nil {

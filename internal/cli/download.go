@@ -28,8 +28,21 @@ func sessionFiles(ctx context.Context, c *client.Client, session string) remoteF
 	return func(name string) (io.ReadCloser, int64, error) { return c.GetFile(ctx, session, name) }
 }
 
-func blockFiles(ctx context.Context, c *client.Client, id string) remoteFiles {
-	return func(name string) (io.ReadCloser, int64, error) { return c.GetOutput(ctx, id, name) }
+// blockFiles opens the files that a block made, and the figures that it showed.
+func blockFiles(ctx context.Context, c *client.Client, id string, displays ...signals.File) remoteFiles {
+	return func(name string) (io.ReadCloser, int64, error) {
+		if slices.ContainsFunc(displays, func(d signals.File) bool { return d.Name == name }) {
+			return c.GetDisplay(ctx, id, name)
+		}
+		return c.GetOutput(ctx, id, name)
+	}
+}
+
+// shownOnly returns the figures that a block showed, apart from any that has the name of a file that it made.
+func shownOnly(b signals.Block) []signals.File {
+	return slices.DeleteFunc(slices.Clone(b.Displays), func(d signals.File) bool {
+		return slices.ContainsFunc(b.Files, func(f signals.File) bool { return f.Name == d.Name })
+	})
 }
 
 // destination returns where a download goes. As with cp, an existing folder receives it under its own name.
@@ -180,6 +193,18 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 	byName := func(a, b signals.File) int { return strings.Compare(a.Name, b.Name) }
 	files, failure := saveFiles(sessionFiles(ctx, c, session), slices.SortedFunc(maps.Values(made), byName), "", dir, unlessGone)
 	saved, err = saved+len(files), errors.Join(err, failure)
+	for _, b := range blocks {
+		for _, shown := range b.Displays {
+			if made[shown.Name].SHA256 == shown.SHA256 { // a notebook keeps a copy in its workspace
+				continue
+			}
+			// Each block counts its figures from 1.
+			_, failure := saveFile(blockFiles(ctx, c, b.ID, shown), shown, dir, b.ID+"-"+shown.Name)
+			if err = errors.Join(err, failure); failure == nil {
+				saved++
+			}
+		}
+	}
 	if saved > 0 && !a.json {
 		note("Saved %s in %s.", count(saved, "file"), dir)
 	}

@@ -30,7 +30,7 @@ func (a *app) filesCommand() *cobra.Command {
 		command("ls SESSION|BLOCK", "List a session's files, or those that a block made", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			files, err := c.Files(ctx, args[0])
 			if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock {
-				files, err = b.Files, nil
+				files, err = append(b.Files, shownOnly(b)...), nil
 				if b.FilesDropped > 0 {
 					note("The block made %d more files, which its result does not list.", b.FilesDropped)
 				}
@@ -62,12 +62,12 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 	_, err := c.Session(ctx, owner)
 	b, isBlock := blockInstead(ctx, c, owner, err)
 	if isBlock {
-		open = blockFiles(ctx, c, owner)
+		open = blockFiles(ctx, c, owner, shownOnly(b)...)
 	}
 	prefix := strings.TrimPrefix(name+"/", "./")
 	file := signals.File{Name: name}
 	var inside []signals.File
-	for _, f := range b.Files {
+	for _, f := range append(b.Files, shownOnly(b)...) {
 		if strings.HasPrefix(f.Name, prefix) {
 			inside = append(inside, f)
 		} else if f.Name == name {

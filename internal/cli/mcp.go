@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/server/httpserver"
 	mcpserver "github.com/countersign/countersign/internal/server/mcp"
@@ -18,25 +17,28 @@ import (
 )
 
 func (a *app) mcpCommand() *cobra.Command {
-	var listen, profile string
+	var listen string
+	options := mcpserver.Options{Version: currentVersion()}
 	cmd := command("mcp", "Offer a running server to a model as MCP tools, with an orchestrator's rights", 0, 0, func(ctx context.Context, _ []string) error {
-		if listen != "" {
-			return a.serveMCP(ctx, listen, profile)
+		options.Target = a.target(auth.Orchestrator)
+		if options.Wait < 0 || options.Wait > mcpserver.MaxWait {
+			return fmt.Errorf("--wait must be from 0s to %s", mcpserver.MaxWait)
+		} else if listen != "" {
+			return a.serveMCP(ctx, listen, options)
 		}
-		return a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
-			server, err := mcpserver.New(ctx, c, profile, currentVersion())
-			if err != nil {
-				return err
-			}
-			return server.Run(ctx, &mcp.StdioTransport{})
-		})(ctx, nil)
+		server := mcpserver.New(options)
+		if err := server.Check(ctx); err != nil {
+			return err
+		}
+		return server.ServeStdio(ctx, os.Stdin, os.Stdout)
 	})
 	cmd.Flags().StringVar(&listen, "listen", "", "serve streamable HTTP on this loopback address, in place of stdio")
-	cmd.Flags().StringVar(&profile, "profile", signals.DefaultProfile, "the profile that the model's blocks run in")
+	cmd.Flags().StringVar(&options.Profile, "profile", signals.DefaultProfile, "the profile that the model's blocks run in")
+	cmd.Flags().DurationVar(&options.Wait, "wait", mcpserver.DefaultWait, "how long wait_for_result waits by default; keep it under the client's own limit")
 	return cmd
 }
 
-func (a *app) serveMCP(ctx context.Context, address, profile string) error {
+func (a *app) serveMCP(ctx context.Context, address string, options mcpserver.Options) error {
 	if host, _, err := net.SplitHostPort(address); err != nil || !config.IsLoopback(host) {
 		return fmt.Errorf("--listen %q is not on loopback: give an address such as 127.0.0.1:8241, and reach a server elsewhere with COUNTERSIGN_ADDRESS", address)
 	}
@@ -44,7 +46,7 @@ func (a *app) serveMCP(ctx context.Context, address, profile string) error {
 	if err != nil {
 		return err
 	}
-	stop := httpserver.Serve(zap.NewNop(), mcpserver.Handler(a.target(auth.Orchestrator), profile, currentVersion()), nil, listener)
+	stop := httpserver.Serve(zap.NewNop(), mcpserver.Handler(options), nil, listener)
 	url := "http://" + listener.Addr().String() + "/mcp"
 	if err := a.print(map[string]string{"url": url}, "%s", url); err != nil {
 		return err

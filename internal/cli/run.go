@@ -232,7 +232,10 @@ func (r *runCommand) printApprovalHint(blocks []signals.Block) {
 		name += " --data " + shellQuote(string(r.dir))
 	}
 	for _, b := range blocks {
-		if b.Status == signals.Pending {
+		// A caller with a token of its own may be an agent, which is not told how to approve.
+		if b.Status == signals.Pending && os.Getenv("COUNTERSIGN_TOKEN") != "" {
+			note("Block %s awaits a person, at %s/console/blocks/%[1]s", b.ID, r.orchestrator.Address())
+		} else if b.Status == signals.Pending {
 			note("Block %s awaits approval. In another terminal:\n  %s show %[1]s\n  %[2]s approve %[1]s --digest %[3]s", b.ID, name, shortDigest(b))
 		}
 	}

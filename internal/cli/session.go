@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -79,22 +78,4 @@ func (a *app) showSession(ctx context.Context, c *client.Client, args []string) 
 	printFacts(os.Stdout, display.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
 		"Profile", s.Profile, "Host", s.Host, "Opened", display.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts)))
 	return nil
-}
-
-func (a *app) profilesCommand() *cobra.Command {
-	return command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
-		profiles, err := c.Profiles(ctx)
-		if err != nil {
-			return err
-		}
-		if a.json {
-			return printRows(a, profiles, "", "", nil)
-		}
-		var texts []string
-		for _, p := range profiles {
-			texts = append(texts, display.Profile(p))
-		}
-		_, err = os.Stdout.WriteString(display.Text(strings.Join(texts, "\n")))
-		return err
-	}))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -135,5 +136,8 @@ func shortDigest(b signals.Block) string {
 func (a *app) printReason(b signals.Block) {
 	if b.Reason != "" && !a.json {
 		note("%s %s: %s", b.ID, b.Status, strings.ReplaceAll(b.Reason, "\n", " "))
+	}
+	if len(b.Displays) > 0 && !a.json {
+		note("%s showed %s. With a server running, `countersign files get %[1]s .` saves what it showed, and the console has it too.", b.ID, display.Files(b.Displays, 0))
 	}
 }

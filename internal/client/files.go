@@ -46,6 +46,10 @@ func (c *Client) GetFile(ctx context.Context, session, name string) (contents io
 	if err != nil {
 		return nil, 0, err
 	}
+	return c.download(ctx, path)
+}
+
+func (c *Client) download(ctx context.Context, path string) (contents io.ReadCloser, size int64, err error) {
 	response, err := c.do(ctx, http.MethodGet, path, "", nil, 0)
 	if err != nil {
 		return nil, 0, err
@@ -58,11 +62,15 @@ func (c *Client) GetOutput(ctx context.Context, block, name string) (contents io
 	if _, err := filePath(block, name); err != nil {
 		return nil, 0, err
 	}
-	response, err := c.do(ctx, http.MethodGet, "/v1/blocks/"+block+"/files/"+name, "", nil, 0)
-	if err != nil {
+	return c.download(ctx, "/v1/blocks/"+block+"/files/"+name)
+}
+
+// GetDisplay is GetFile for a figure that a block showed.
+func (c *Client) GetDisplay(ctx context.Context, block, name string) (contents io.ReadCloser, size int64, err error) {
+	if _, err := filePath(block, name); err != nil {
 		return nil, 0, err
 	}
-	return response.Body, response.ContentLength, nil
+	return c.download(ctx, "/v1/blocks/"+block+"/displays/"+name)
 }
 
 // checkFolder is filePath's check, for a name that may also be ".".

@@ -83,6 +83,17 @@ func (c *Client) Profiles(ctx context.Context) ([]signals.Profile, error) {
 	return list.Profiles, err
 }
 
+// Profile describes one profile.
+func (c *Client) Profile(ctx context.Context, name string) (signals.Profile, error) {
+	list, err := Fetch[struct{ Profiles []signals.Profile }](ctx, c, http.MethodGet, "/v1/profiles", url.Values{"name": {name}})
+	for _, p := range list.Profiles { // the first release sends them all
+		if p.Name == name {
+			return p, nil
+		}
+	}
+	return signals.Profile{}, cmp.Or(err, errorf(codes.NotFound, "there is no profile called %.80q: see `countersign profiles`", name))
+}
+
 // Hosts lists the worker hosts.
 func (c *Client) Hosts(ctx context.Context) ([]signals.Host, error) {
 	list, err := Fetch[struct{ Hosts []signals.Host }](ctx, c, http.MethodGet, "/v1/hosts", nil)

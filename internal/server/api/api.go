@@ -102,8 +102,8 @@ func (a *API) fail(w http.ResponseWriter, err error) {
 	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(s.Message())})
 }
 
-func (a *API) listProfiles(ctx context.Context, _ request) (any, error) {
-	return profileList{a.Fleet.Profiles(ctx)}, nil
+func (a *API) listProfiles(ctx context.Context, r request) (any, error) {
+	return profileList{a.Fleet.Profiles(ctx, r.URL.Query().Get("name"))}, nil
 }
 
 func (a *API) listHosts(ctx context.Context, r request) (any, error) {

@@ -77,6 +77,15 @@ func (a *API) getBlock(ctx context.Context, r request) (any, error) {
 	return a.Client.WaitFor(ctx, r.PathValue("id"), display.Seconds(seconds))
 }
 
+func (a *API) getReport(ctx context.Context, r request) (any, error) {
+	budget, err := r.number("budget", display.OutputBudget, 100, 1<<20)
+	if err != nil {
+		return nil, err
+	}
+	b, err := a.Client.Get(ctx, r.PathValue("id"))
+	return display.NewReport(b, int(budget)), err
+}
+
 // after returns the block as it stands after a request to it.
 func (a *API) after(ctx context.Context, r request, err error) (any, error) {
 	if err != nil {

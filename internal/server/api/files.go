@@ -163,3 +163,16 @@ func (a *API) getOutput(ctx context.Context, r request) (any, error) {
 	}
 	return nil, err
 }
+
+// getDisplay sends a figure to anyone who may read its block's output.
+func (a *API) getDisplay(ctx context.Context, r request) (any, error) {
+	b, err := a.Client.Get(ctx, r.PathValue("id"))
+	if err != nil {
+		return nil, err
+	}
+	contents, size, err := a.Fleet.Display(ctx, b, r.PathValue("name"))
+	if err == nil {
+		send(r, contents, size)
+	}
+	return nil, err
+}

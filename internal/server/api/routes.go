@@ -6,6 +6,7 @@ import (
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -96,6 +97,8 @@ func (a *API) routes() []route {
 		{"GET /v1/blocks", "List blocks: unfinished ones, and then the latest", append([]string{"status", "session"}, paging...), nil, blockPage{}, a.listBlocks},
 		{"GET /v1/blocks/{id}", "Read a block, waiting up to 60 seconds for it to finish", []string{"wait"}, nil, signals.Block{}, a.getBlock},
 		{"GET /v1/blocks/{id}/events", "Follow a block: output events, and then one finished event", []string{"from", "exact"}, nil, eventStream, a.followBlock},
+		{"GET /v1/blocks/{id}/report", "Read a block in words for a model, with at most budget bytes of its output", []string{"budget"}, nil, display.Report{}, a.getReport},
+		{"GET /v1/blocks/{id}/displays/{name}", "Download a figure that a block showed", nil, nil, rawBytes, a.getDisplay},
 		{"POST /v1/blocks/{id}/approve", "Approve a block", nil, signals.Decision{}, signals.Block{}, a.approve},
 		{"POST /v1/blocks/{id}/deny", "Deny a block", nil, signals.Decision{}, signals.Block{}, a.deny},
 		{"POST /v1/blocks/{id}/cancel", "Ask for a block to end", nil, nil, signals.Block{}, a.cancel},
@@ -113,7 +116,7 @@ func (a *API) routes() []route {
 		{"PUT /v1/sessions/{name}/archive", "Upload a tar archive into the folder at path. With size and entries, limits are checked first", []string{"path", "size", "entries"}, rawBytes, fileList{}, a.putFolder},
 		{"GET /v1/sessions/{name}/archive", "Download the folder at path, or the whole workspace, as a tar archive", []string{"path"}, nil, rawBytes, a.getFolder},
 
-		{"GET /v1/profiles", "Describe the profiles", nil, nil, profileList{}, a.listProfiles},
+		{"GET /v1/profiles", "Describe the profiles, or the one with that name", []string{"name"}, nil, profileList{}, a.listProfiles},
 		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},
 		{"GET /v1/tags", "List the tags that mark a fence as meant to run", []string{"session", "profile"}, nil, tagList{}, a.listTags},
 		{"GET /v1/alerts", "List alerts", append([]string{"all"}, paging...), nil, alertPage{}, a.listAlerts},

@@ -18,6 +18,7 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/door"
+	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/server/live"
 	"github.com/countersign/countersign/signals"
 )
@@ -77,9 +78,14 @@ func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 			page.Diff = append(page.Diff, span{map[byte]string{'+': "added", '-': "removed", '@': "hunk"}[line[0]], line})
 		}
 	}
+	for _, shown := range b.Displays {
+		if isImage(shown) {
+			page.Images = append(page.Images, image{shown.Name, "/console/blocks/" + b.ID + "/displays/" + shown.Name})
+		}
+	}
 	if c.mayDownload(r, b) == nil {
 		for _, f := range b.Files {
-			if isImage(f) && len(page.Images) < maxImages {
+			if isImage(f) && !slices.Contains(b.Displays, f) && len(page.Images) < maxImages {
 				page.Images = append(page.Images, image{f.Name, (&url.URL{Path: "/console/blocks/" + b.ID + "/files/" + f.Name}).EscapedPath()})
 			}
 		}
@@ -135,6 +141,22 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 	}
 	w.Header().Set("Content-Type", kind)
 	_, _ = w.Write(data)
+	return nil
+}
+
+// showDisplay serves a figure that the block showed, which is part of its output.
+func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
+	b, err := c.block(r)
+	if err != nil {
+		return err
+	}
+	contents, size, err := c.Fleet.Display(r.Context(), b, r.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	w.Header().Set("Content-Disposition", "attachment")
+	fleet.Send(w, contents, size)
 	return nil
 }
 

@@ -69,6 +69,7 @@ func (c *Console) Handler() http.Handler {
 		"GET /console/blocks/{id}":                 c.showBlock,
 		"GET /console/blocks/{id}/events":          c.followBlock,
 		"GET /console/blocks/{id}/files/{name...}": c.showImage,
+		"GET /console/blocks/{id}/displays/{name}": c.showDisplay,
 		"POST /console/blocks/{id}/{decision}":     c.decide,
 		"GET /console/sessions":                    c.showSessions,
 		"GET /console/alerts":                      c.showAlerts,

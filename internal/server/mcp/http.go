@@ -12,10 +12,13 @@ import (
 	"github.com/countersign/countersign/internal/client"
 )
 
-const maxRequest = 4 << 20
+const (
+	maxRequest = 4 << 20
+	tooLarge   = "the request is larger than 4 MiB: a block has at most 256 KiB of code, so ask the user to have data uploaded as a file"
+)
 
 // Handler serves the tools over streamable HTTP. It holds no token: each request brings its own.
-func Handler(target client.Target, profile, version string) http.Handler {
+func Handler(options Options) http.Handler {
 	var mu sync.Mutex
 	// Only a token that was once good is kept. The server still checks it on every call.
 	handlers := map[string]http.Handler{}
@@ -25,21 +28,16 @@ func Handler(target client.Target, profile, version string) http.Handler {
 		if known := handlers[token]; known != nil {
 			return known, nil
 		}
-		own := target
-		own.Token = token
-		c, err := client.Dial(own)
-		if err != nil {
+		own := options
+		own.Target.Token = token
+		server := New(own)
+		if _, err := server.connect(ctx); err != nil {
 			return nil, err
 		}
-		server, err := New(ctx, c, profile, version)
-		if err != nil {
-			c.Close()
-			return nil, err
-		}
-		handlers[token] = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
+		handlers[token] = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server.protocol }, &mcp.StreamableHTTPOptions{Stateless: true, MaxRequestBodyBytes: maxRequest})
 		return handlers[token], nil
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		words := strings.Fields(r.Header.Get("Authorization"))
 		if len(words) != 2 || !strings.EqualFold(words[0], "bearer") {
 			w.Header().Set("WWW-Authenticate", "Bearer")
@@ -52,9 +50,16 @@ func Handler(target client.Target, profile, version string) http.Handler {
 			if !known {
 				code = http.StatusServiceUnavailable
 			}
+			if code == http.StatusUnauthorized {
+				w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
+			}
 			http.Error(w, status.Convert(err).Message(), code)
 			return
 		}
-		http.MaxBytesHandler(handler, maxRequest).ServeHTTP(w, r)
-	})
+		if r.ContentLength > maxRequest {
+			http.Error(w, tooLarge, http.StatusRequestEntityTooLarge)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	}))
 }

@@ -100,7 +100,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		"stranger": w.newToken("stranger", auth.Orchestrator), "auditor": w.newToken("auditor", auth.Auditor),
 	}
 	finished := w.run("sh", "echo x > f", "s", signals.Succeeded)
-	lone := w.run("sh", "echo x > f", "", signals.Succeeded)
+	lone := w.run("python", "open('f', 'w')\nclass Bold:\n    def _repr_html_(self): return '<b>8</b>'\ndisplay(Bold())", "", signals.Succeeded)
 	halted := w.submitAs(w.dial(w.newToken("rogue", auth.Orchestrator)), one("python", "import os; os.setuid(0)", ""))[0]
 	w.approve(halted)
 	w.ends(halted, signals.Halted)
@@ -114,6 +114,8 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		{"GET /v1/blocks", "/v1/blocks", "", everyone},
 		{"GET /v1/blocks/{id}", block + "?wait=1", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/events", block + "/events", "", readers + " owner"},
+		{"GET /v1/blocks/{id}/report", block + "/report?budget=100", "", readers + " owner"},
+		{"GET /v1/blocks/{id}/displays/{name}", "/v1/blocks/" + lone.ID + "/displays/figure-1.html", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/export", block + "/export", "", readers},
 		{"POST /v1/blocks/{id}/approve", "/v1/blocks/" + toApprove.ID + "/approve", `{"digest": "` + toApprove.Digest + `"}`, "overseer"},
 		{"POST /v1/blocks/{id}/deny", "/v1/blocks/" + toDeny.ID + "/deny", "not JSON", "overseer"},

@@ -128,11 +128,11 @@ func members(definition ast.Expr) []*ast.Field {
 // pythonNames lists the public classes, with their fields, methods and parameters.
 func pythonNames(t *testing.T, release testenv.Release) []string {
 	output, err := exec.Command(testenv.Tool(t, "python3"), "-c", `import ast, pathlib, sys
-for path in pathlib.Path(sys.argv[1]).glob("*.py"):
+for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
     for top in ast.parse(path.read_text()).body:
         if isinstance(top, ast.Assign) and ast.unparse(top.targets[0]) == "__all__":
             for name in ast.literal_eval(top.value):
-                print(path.stem, name)
+                print(path.relative_to(sys.argv[1]).parts[0].removesuffix(".py"), name)
         if isinstance(top, ast.ClassDef) and not top.name.startswith("_") and path.stem != "_transport":
             for member in top.body:
                 if isinstance(member, ast.AnnAssign):

@@ -29,12 +29,22 @@ def decide(*args):
 async def main():
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()
-        tools = {tool.name: tool.description for tool in (await session.list_tools()).tools}
+        await call(session, "describe_sandbox", {})  # after which the server has the description at hand
+        listed = (await session.list_tools()).tools
+        # AutoGen cannot read a list of types.
+        assert all(
+            isinstance(p["type"], str) for tool in listed for p in tool.inputSchema.get("properties", {}).values()
+        )
+        tools = {tool.name: tool.description for tool in listed}
         assert set(tools) == {
             "run_code",
             "wait_for_result",
             "cancel_block",
+            "read_output",
+            "describe_sandbox",
             "list_files",
+            "read_file",
+            "list_sessions",
             "restart_session",
             "reopen_session",
             "close_session",
@@ -63,7 +73,7 @@ async def main():
             assert fresh["id"] not in seen and fresh["status"] == "pending"
             seen.add(fresh["id"])
             decide("deny", fresh["id"], "--reason", "once is enough")
-            _, text, failed = await call(session, "wait_for_result", {"id": fresh["id"]})
+            _, text, failed = await call(session, "wait_for_result", {"id": fresh["id"], "wait_seconds": None})
             assert failed and "once is enough" in text, text
 
         for tool in ("list_files", "close_session", "reopen_session", "restart_session"):

@@ -1,0 +1,165 @@
+package mcp
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
+)
+
+type runInput struct {
+	Language       string  `json:"language" jsonschema:"The language, such as python or sh."`
+	Code           string  `json:"code" jsonschema:"The whole program. Print what you want to see."`
+	Session        string  `json:"session,omitempty" jsonschema:"A name of your choice. Blocks with the same name share files and installed packages. Without one, a block starts with no files."`
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"The time limit, if the default is too short."`
+	Origin         string  `json:"origin,omitempty" jsonschema:"For the person who approves: why you want this run, and where the code came from."`
+}
+
+type blockInput struct {
+	ID string `json:"id" jsonschema:"The ID that run_code returned."`
+}
+
+type waitInput struct {
+	blockInput
+	WaitSeconds *float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait, up to 50. Leave it out unless you know that your client allows a tool that long."`
+}
+
+type outputInput struct {
+	blockInput
+	textRange
+}
+
+// within returns what a call gives in time, or else what latest holds by then. The call goes on until its own context ends.
+func within(limit time.Duration, call func(latest func(signals.Block)) (signals.Block, error)) (signals.Block, error) {
+	type answer struct {
+		block signals.Block
+		err   error
+	}
+	var latest atomic.Pointer[signals.Block]
+	done := make(chan answer, 1)
+	go func() {
+		b, err := call(func(b signals.Block) { latest.Store(&b) })
+		done <- answer{b, err}
+	}()
+	select {
+	case a := <-done:
+		return a.block, a.err
+	case <-time.After(limit):
+	}
+	if b := latest.Load(); b != nil {
+		return *b, nil
+	}
+	return signals.Block{}, errors.New("the server is slow to answer: make the same call again, which is safe")
+}
+
+func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any, error) {
+	request := client.Request{
+		Blocks: []code.Block{{Language: in.Language, Code: in.Code}}, Session: in.Session, Profile: t.Profile,
+		Timeout: display.Seconds(min(max(in.TimeoutSeconds, -1), 1e6)), Origin: display.Cut(in.Origin, signals.MaxText),
+	}
+	in.Language, in.Origin = code.Language(in.Language), "" // a model words its reasons anew each time
+	content := fmt.Sprintf("mcp %x", sha256.Sum256(temporal.Payload([]any{in, t.Profile}).GetData()))
+	b, err := within(max(t.Wait, DefaultWait), func(latest func(signals.Block)) (signals.Block, error) {
+		// A dropped transport must not leave a submission half made.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxWait)
+		defer cancel()
+		for {
+			key, unfinished, err := t.nextKey(ctx, content)
+			if err != nil || unfinished.ID != "" {
+				return unfinished, err
+			}
+			if id, err := t.client.NewID(ctx, key); err == nil {
+				latest(signals.Block{ID: id, Status: signals.Preparing}) // as it may be for long, behind a pull
+			}
+			request.Key = key
+			blocks, err := t.client.Submit(ctx, request)
+			if status.Code(err) == codes.FailedPrecondition {
+				continue // the same code came in at the same moment, with other words
+			} else if len(blocks) == 0 || err != nil && ctx.Err() == nil {
+				return signals.Block{}, err
+			}
+			return blocks[0], nil
+		}
+	})
+	return t.result(ctx, b, err)
+}
+
+// nextKey returns the unfinished block with this content, if there is one, and otherwise the key for a new one.
+// The submissions of one content are numbered, so every process finds the same answer with no state of its own.
+func (t caller) nextKey(ctx context.Context, content string) (key string, unfinished signals.Block, err error) {
+	var last signals.Block
+	used, free := 0, 0 // the highest number known to be used, and the lowest known to be free
+	for free != used+1 {
+		try := (used + free) / 2
+		if free == 0 {
+			try = 2*used + 1
+		}
+		id, err := t.client.NewID(ctx, fmt.Sprint(content, " ", try))
+		if err != nil {
+			return "", unfinished, err
+		}
+		if b, err := t.client.Get(ctx, id); status.Code(err) == codes.NotFound {
+			free = try
+		} else if err != nil {
+			return "", unfinished, err
+		} else {
+			used, last = try, b
+		}
+	}
+	if !last.Status.Finished() {
+		unfinished = last
+	}
+	return fmt.Sprint(content, " ", free), unfinished, nil
+}
+
+func (t caller) wait(ctx context.Context, in waitInput) (*mcp.CallToolResult, any, error) {
+	wait := t.Wait
+	if in.WaitSeconds != nil {
+		wait = display.Seconds(min(max(*in.WaitSeconds, 0), MaxWait.Seconds()))
+	}
+	b, err := within(max(wait, DefaultWait), func(latest func(signals.Block)) (signals.Block, error) {
+		// The wait leaves a moment for the last look, and for fetching figures.
+		until := time.Now().Add(wait - min(wait/10, 200*time.Millisecond))
+		b, err := t.client.GetPatiently(ctx, in.ID)
+		if err != nil || b.Status.Finished() {
+			return b, err
+		}
+		latest(b)
+		return t.client.WaitFor(ctx, in.ID, time.Until(until))
+	})
+	return t.result(ctx, b, err)
+}
+
+func (t caller) cancel(ctx context.Context, in blockInput) (*mcp.CallToolResult, any, error) {
+	began := time.Now()
+	if err := t.client.Cancel(ctx, in.ID); err != nil {
+		return nil, nil, err
+	}
+	t.Wait -= time.Since(began)
+	return t.wait(ctx, waitInput{blockInput: in})
+}
+
+func (t caller) readOutput(ctx context.Context, in outputInput) (*mcp.CallToolResult, any, error) {
+	b, err := t.client.Get(ctx, in.ID)
+	if err != nil {
+		return nil, nil, err
+	} else if !b.Status.Finished() {
+		return nil, nil, fmt.Errorf("the block is %s: call wait_for_result", b.Status)
+	}
+	output, _ := display.ReadableOutput(b)
+	text, err := in.read(strings.NewReader(output))
+	return textResult(text), nil, err
+}

@@ -1,0 +1,99 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/signals"
+)
+
+const (
+	// maxJSON bounds a result's JSON. Its words have a budget of their own, and a client shows a model one of the two.
+	maxJSON = 16 << 10
+	// maxDisplayText bounds the text of all of a block's HTML and SVG displays.
+	maxDisplayText = 2 << 10
+)
+
+// blockResult is a result's JSON. A client may show the model only this, so the advice is here too.
+type blockResult struct {
+	signals.Block
+	Notes []string `json:"notes,omitempty"`
+	Next  string   `json:"next,omitempty"`
+}
+
+// result gives the block in words, as JSON and with its figures. Only an ending other than success is an error.
+func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.CallToolResult, any, error) {
+	if err != nil {
+		return nil, nil, err
+	}
+	report := display.NewReport(b, display.OutputBudget)
+	var next []string
+	if b.Status == signals.Pending {
+		next = append(next, fmt.Sprintf("It waits for a person. Tell the user that it is at %s/console/blocks/%s.", t.client.Address(), b.ID))
+	}
+	switch output, _ := display.ReadableOutput(b); {
+	case !b.Status.Finished():
+		next = append(next, "Do not submit it again. Call wait_for_result with this ID.")
+	case b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost && b.Session != "":
+		next = append(next, "Call reopen_session to carry on in a new sandbox. It deletes no file.")
+	case len(output) > display.OutputBudget:
+		next = append(next, "read_output gives the rest of the output, with no approval.")
+	}
+	result := textResult(strings.Join(append([]string{report.Text}, next...), "\n"))
+	result.Content = append(result.Content, t.displays(ctx, b)...)
+	result.IsError = b.Status.Finished() && b.Status != signals.Succeeded
+	return result, abridge(blockResult{b, report.Notes, strings.Join(next, " ")}), nil
+}
+
+// abridge cuts a result's texts and lists until its JSON fits.
+func abridge(whole blockResult) blockResult {
+	output, _ := display.ReadableOutput(whole.Block)
+	stdout, _ := display.Readable(whole.Stdout)
+	stderr, _ := display.Readable(whole.Stderr)
+	r := whole
+	for room := 2 * display.OutputBudget; room > 0; room = room * 2 / 3 {
+		if data, _ := json.Marshal(r); len(data) <= maxJSON {
+			break
+		}
+		r.Abridged = true
+		r.Output, r.Stdout, r.Stderr = display.Shorten(output, room/2), display.Shorten(stdout, room/8), display.Shorten(stderr, room/8)
+		r.Code, r.Origin = display.Shorten(whole.Code, room/16), display.Cut(whole.Origin, room/16)
+		items := room / 800
+		r.Files, r.Uploads, r.Uses = first(whole.Files, items), first(whole.Uploads, items), first(whole.Uses, items)
+		r.StartupFiles, r.Connections, r.Folders = first(whole.StartupFiles, items), first(whole.Connections, items), first(whole.Folders, items)
+		r.FilesDropped, r.UsesDropped = whole.FilesDropped+len(whole.Files)-len(r.Files), whole.UsesDropped+len(whole.Uses)-len(r.Uses)
+	}
+	return r
+}
+
+func first[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+// displays returns what a block showed: each picture as an image, and anything else as the start of its text.
+func (t caller) displays(ctx context.Context, b signals.Block) (contents []mcp.Content) {
+	for _, shown := range b.Displays {
+		body, _, err := t.client.GetDisplay(ctx, b.ID, shown.Name)
+		var data []byte
+		if err == nil {
+			data, err = io.ReadAll(body)
+			body.Close()
+		}
+		text := fmt.Sprintf("%s could not be fetched: %v", shown.Name, err)
+		if kind := imageType(data); err == nil && kind != "" {
+			contents = append(contents, &mcp.ImageContent{Data: data, MIMEType: kind})
+			continue
+		} else if ext := path.Ext(shown.Name); err == nil && (ext == ".png" || ext == ".jpg") {
+			text = shown.Name + " is not a valid image."
+		} else if err == nil {
+			text = shown.Name + ":\n" + display.Text(display.Cut(string(data), maxDisplayText/len(b.Displays)))
+		}
+		contents = append(contents, &mcp.TextContent{Text: text})
+	}
+	return contents
+}

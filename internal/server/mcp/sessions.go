@@ -1,0 +1,46 @@
+package mcp
+
+import (
+	"context"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// maxSessions bounds a list of sessions.
+const maxSessions = 50
+
+type sessionInput struct {
+	Session string `json:"session" jsonschema:"The session's name."`
+}
+
+func (t caller) listSessions(ctx context.Context, _ noInput) (*mcp.CallToolResult, any, error) {
+	sessions, err := t.client.Sessions(ctx, false, maxSessions+1)
+	return nil, map[string]any{"sessions": append([]signals.Session{}, first(sessions, maxSessions)...), "more": len(sessions) > maxSessions}, err
+}
+
+func (t caller) restart(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
+	if _, err := t.client.OpenSession(ctx, in.Session, t.Profile); err != nil {
+		return nil, nil, err
+	}
+	s, err := t.client.RestartSession(ctx, in.Session)
+	return nil, s, err
+}
+
+func (t caller) reopen(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
+	s, err := t.client.Session(ctx, in.Session)
+	if err == nil && s.Status == signals.SessionLost {
+		_, err = t.client.CloseSession(ctx, in.Session)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err = t.client.OpenSession(ctx, in.Session, t.Profile)
+	return nil, s, err
+}
+
+func (t caller) close(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
+	s, err := t.client.CloseSession(ctx, in.Session)
+	return nil, s, err
+}

@@ -50,7 +50,9 @@ class Server:
     def configure(self, more=""):
         """Write the configuration, whose profile "bound" keeps its workspaces on the host."""
         profile = f'image = "{os.environ["COUNTERSIGN_IMAGE"]}"\nwork_dir = "{self.work}"\n{more}'
-        (self.data / "countersign.toml").write_text(f"[profiles.bound]\n{profile}")
+        (self.data / "helpers.py").write_text('def add(a: int, b: int) -> int:\n    """Adds."""\n    return a + b\n')
+        notebook = f'image = "{os.environ["COUNTERSIGN_IMAGE"]}"\nnotebook = true\nhelpers = "helpers.py"'
+        (self.data / "countersign.toml").write_text(f"[profiles.notebook]\n{notebook}\n[profiles.bound]\n{profile}")
 
     def start(self):
         command = ["countersign", "serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0"]
@@ -61,7 +63,7 @@ class Server:
         def ready():
             assert self.process.poll() is None, log.read_text()
             try:
-                return countersign.Client(patience=0).profiles()
+                return countersign.Client(patience=0)._roles()
             except countersign.Error:
                 return False
 

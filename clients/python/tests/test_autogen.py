@@ -3,9 +3,11 @@ import importlib.util
 import os
 import subprocess
 import unittest
+from pathlib import Path
 from unittest import mock
 
 import autogen_stand_in
+import tomllib
 from support import PACKAGE, Case, examples, until
 
 if not importlib.util.find_spec("autogen_core"):
@@ -13,10 +15,18 @@ if not importlib.util.find_spec("autogen_core"):
 
 from autogen_core import CancellationToken  # noqa: E402
 from autogen_core.code_executor import CodeBlock, CodeExecutor  # noqa: E402
-from countersign.autogen import CountersignCodeExecutor  # noqa: E402
+from countersign.autogen import (  # noqa: E402
+    CountersignCodeExecutor,
+    DockerCommandLineCodeExecutor,
+    JupyterCodeExecutor,
+)
 
 
 class Executor(Case, unittest.IsolatedAsyncioTestCase):
+    def setUp(self):
+        super().setUp()
+        self.approved = []
+
     def need_autogen(self):
         if not importlib.util.find_spec("autogen_agentchat"):
             self.skip("AutoGen's AgentChat is not installed")
@@ -24,6 +34,7 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
     def approve(self, submission):
         for block in submission.blocks:
             self.server.approve(block.id)
+            self.approved.append(block.id)
 
     async def execute(self, executor, *scripts, token=None):
         result = await executor.execute_code_blocks([CodeBlock(s, "SH") for s in scripts], token or CancellationToken())
@@ -92,9 +103,10 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
             self.assertEqual((self.folder / "d/out").read_text(), "xx")
             await executor.restart()
             self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
+            await self.execute(executor, "touch made")
             self.client.close_session(executor.session)
-            self.assertIn("A new sandbox is ready", (await self.execute(executor, "ls"))[1])
-            self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
+            self.assertRegex((await self.execute(executor, "ls"))[1], r"^A new sandbox is ready[^.]*not run[^.]*\.$")
+            self.assertEqual(await self.execute(executor, "ls"), (0, "in\nmade\n"))
 
     async def test_only_its_caller_restarts_a_session(self):
         def remove_container():
@@ -132,6 +144,48 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
             with self.assertLogs("countersign", "WARNING"):
                 self.assertEqual(await self.execute(executor, "touch f"), (0, ""))
         self.assertEqual(list(self.folder.iterdir()), [])
+
+    async def test_work_dir_is_copied_in_with_an_uploaders_token(self):
+        (self.folder / "data").mkdir()
+        (self.folder / "data/sales.csv").write_text("1\n")
+        (self.folder / "out").symlink_to("/etc/passwd")
+        with self.assertLogs("countersign", "WARNING") as logs:
+            async with CountersignCodeExecutor(work_dir=self.folder, on_pending=self.approve):
+                self.assertIn("--role uploader", logs.output[-1])
+
+        add = ["countersign", "token", "add", "mover", "--role", "orchestrator", "--role", "uploader"]
+        token = subprocess.check_output(add, text=True, stderr=subprocess.DEVNULL).strip()
+        executor = DockerCommandLineCodeExecutor(work_dir=self.folder, token=token, on_pending=self.approve)
+        self.addAsyncCleanup(executor.stop)
+        with self.assertLogs("countersign", "WARNING"):  # of the link
+            self.assertEqual(await self.execute(executor, "echo 2 >> data/sales.csv; ls"), (0, "data\n"))
+        (self.folder / "later").write_text("3\n")
+        block = CodeBlock("cat data/sales.csv later", "sh")
+        result = await executor.execute_code_blocks([block], CancellationToken(), origin="to add up")
+        self.assertEqual((result.output, Path(result.code_file).read_text().strip()), ("1\n2\n3\n", block.code))
+        last = self.server.oversee("GET", f"/v1/blocks/{self.approved[-1]}")
+        self.assertEqual(last["origin"], "AutoGen; to add up")
+
+    async def test_a_notebook(self):
+        async with JupyterCodeExecutor(output_dir=self.folder, on_pending=self.approve) as executor:
+            blocks = [CodeBlock(code, "python") for code in ("from IPython.display import HTML", "HTML('<b>8</b>')")]
+            result = await executor.execute_code_blocks(blocks, CancellationToken())
+            self.assertEqual(result.output, "\n<IPython.core.display.HTML object>")
+            self.assertEqual([(p.parent, p.read_text()) for p in result.output_files], [(self.folder, "<b>8</b>")])
+            self.assertIn(
+                'def add(a: int, b: int) -> int:\n    """Adds."""\n    ...', executor.format_functions_for_prompt()
+            )
+
+    def test_the_operators_options_print_a_profile(self):
+        with self.assertRaises(ValueError) as raised:
+            DockerCommandLineCodeExecutor(
+                "python:3.12", extra_volumes={"/a": {"bind": "/b", "mode": "ro"}}, init_command='echo "x"'
+            )
+        profile = tomllib.loads(str(raised.exception).partition("\n\n")[2])["profiles"]["autogen"]
+        mounts = [{"source": "/a", "target": "/b", "writable": False}]
+        self.assertEqual(profile, {"image": "python:3.12", "mounts": mounts, "init": 'echo "x"'})
+        with self.assertRaises(TypeError):
+            CountersignCodeExecutor(workdir="x")
 
     def test_a_config_holds_no_token(self):
         self.need_autogen()

@@ -18,7 +18,7 @@ class Wheel(Case):
         shutil.rmtree(self.folder / "source")
         (wheel,) = (self.folder / "dist").iterdir()
         with zipfile.ZipFile(wheel) as archive:
-            self.assertLessEqual({"countersign/py.typed", "countersign/autogen.py"}, set(archive.namelist()))
+            self.assertLessEqual({"countersign/py.typed", "countersign/autogen/__init__.py"}, set(archive.namelist()))
         venv.create(self.folder / "venv", symlinks=True)
         python = self.folder / "venv/bin/python"
         self.python("-m", "pip", "--python", python, "install", "--no-index", wheel)

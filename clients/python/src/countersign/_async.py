@@ -12,28 +12,37 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+async def in_thread(work: Callable[[Interrupt], T], tidy_seconds: float = 0) -> T:
+    """Run work on a thread of its own: waits that last for days would fill the loop's shared pool.
+
+    A cancellation interrupts the work, and gives it `tidy_seconds` to end.
+    """
+    interrupt = Interrupt()
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work(interrupt))
+            except BaseException as error:
+                future.set_exception(error)
+
+    thread = threading.Thread(target=run, name="countersign", daemon=True)
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        interrupt.fire()
+        if tidy_seconds:
+            await asyncio.to_thread(thread.join, tidy_seconds)
+        raise
+
+
 def awaitable(
     method: Callable[Concatenate[Client, P], T],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    """Run a method of Client on a thread of its own: waits that last for days would fill the loop's shared pool."""
-
     async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        interrupt = Interrupt()
-        future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(method(self._client._interruptible(interrupt), *args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
-
-        threading.Thread(target=work, name="countersign", daemon=True).start()
-        try:
-            return await asyncio.wrap_future(future)
-        except asyncio.CancelledError:
-            interrupt.fire()
-            raise
+        return await in_thread(lambda interrupt: method(self._client._interruptible(interrupt), *args, **kwargs))
 
     functools.update_wrapper(call, method)
     return call
@@ -57,8 +66,11 @@ class AsyncClient:
     submit = awaitable(Client.submit)
     get = awaitable(Client.get)
     wait = awaitable(Client.wait)
+    report = awaitable(Client.report)
+    display = awaitable(Client.display)
     cancel = awaitable(Client.cancel)
     profiles = awaitable(Client.profiles)
+    profile = awaitable(Client.profile)
     open_session = awaitable(Client.open_session)
     get_session = awaitable(Client.get_session)
     restart_session = awaitable(Client.restart_session)
@@ -66,3 +78,5 @@ class AsyncClient:
     files = awaitable(Client.files)
     upload = awaitable(Client.upload)
     download = awaitable(Client.download)
+    _roles = awaitable(Client._roles)
+    _upload_many = awaitable(Client._upload_many)

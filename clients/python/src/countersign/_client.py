@@ -1,6 +1,8 @@
 import copy
 import json
 import os
+import tarfile
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -9,7 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from ._transport import Interrupt, StrPath, Transport, Unreachable
-from ._types import Block, Error, File, Profile, Session, Submission, decode, decode_block
+from ._types import Block, Error, File, Profile, Report, Session, Submission, decode, decode_block
 
 T = TypeVar("T")
 
@@ -107,6 +109,16 @@ class Client:
             if left < 1:  # the server is asked for whole seconds
                 self._interrupt.event.wait(left)
 
+    def report(self, block_id: str, budget: int | None = None) -> Report:
+        """Word a block for a model, with at most `budget` bytes of its output. The default is 8 KiB."""
+        query = f"?budget={min(max(budget, 100), 1 << 20)}" if budget else ""
+        return decode(Report, self._call("GET", f"{block_path(block_id)}/report{query}"))
+
+    def display(self, block_id: str, name: str) -> bytes:
+        """Return a figure that a block showed, by its name in the block's `displays`."""
+        path = f"{block_path(block_id)}/displays/{segment(name)}"
+        return self._retry(lambda: b"".join(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt)))
+
     def cancel(self, block_id: str) -> Block:
         """Withdraw a block that waits, or stop one that runs. A finished block stays as it is."""
         return decode_block(self._call("POST", block_path(block_id) + "/cancel"))
@@ -114,6 +126,14 @@ class Client:
     def profiles(self) -> list[Profile]:
         """Describe the sandboxes on offer."""
         return [decode(Profile, p) for p in self._call("GET", "/v1/profiles")["profiles"]]
+
+    def profile(self, name: str = "") -> Profile:
+        """Describe one sandbox. Its `prompt` tells a model the rules."""
+        name = name or "default"
+        for profile in self._call("GET", f"/v1/profiles?name={segment(name)}")["profiles"]:
+            if profile["name"] == name:
+                return decode(Profile, profile)
+        raise Error(f"there is no profile called {name!r}: see `countersign profiles`", 404)
 
     def open_session(self, name: str, profile: str = "") -> Session:
         """Open a session that is new or closed."""
@@ -137,7 +157,7 @@ class Client:
         return [decode(File, f) for f in self._call("GET", session_path(session) + "/files")["files"] or ()]
 
     def upload(self, session: str, source: StrPath, name: str | None = None) -> File:
-        """Stream a local file into a session, as `name` or under its own. This takes an operator's token."""
+        """Stream a local file into a session, as `name` or under its own. An uploader's token can."""
         path = file_path(session, name or Path(source).name)
 
         def attempt() -> File:
@@ -173,6 +193,26 @@ class Client:
         finally:
             partial.unlink(missing_ok=True)
         return target
+
+    def _roles(self) -> list[str]:
+        return list(self._call("GET", "/v1/me")["roles"])
+
+    def _upload_many(self, session: str, folder: Path, names: list[str]) -> None:
+        """Upload the files, folders and links with those names under `folder`, as one stream."""
+        with tempfile.TemporaryFile() as file:
+            with tarfile.open(fileobj=file, mode="w") as archive:
+                for name in names:
+                    archive.dereference = not (folder / name).is_symlink()  # so that no file becomes a hard link
+                    archive.add(folder / name, name, recursive=False)
+                size = sum(member.size for member in archive.getmembers())
+            path = f"{session_path(session)}/archive?size={size}&entries={len(names)}"
+            headers = {"Content-Length": str(file.tell())}
+
+            def attempt() -> None:
+                file.seek(0)
+                parse(self._transport.request("PUT", path, headers, file, None, self._interrupt))
+
+            self._retry(attempt, passing=())
 
     def _interruptible(self, interrupt: Interrupt) -> "Client":
         client = copy.copy(self)

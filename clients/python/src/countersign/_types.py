@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-T = TypeVar("T", "Block", "File", "Profile", "Session")
+T = TypeVar("T", "Block", "File", "Profile", "Report", "Session")
 
 
 class Error(Exception):
@@ -21,6 +21,7 @@ class File:
     name: str
     size: int
     sha256: str = ""
+    executable: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,23 @@ class Block:
     files_dropped: int = 0
     json: dict[str, Any] = field(default_factory=dict, repr=False)
     notice: str = ""
+    displays: list[File] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
         """Whether the status is final."""
         return self.status not in ("preparing", "pending", "approved", "running")
+
+
+@dataclass(frozen=True)
+class Report:
+    """A block in words for a model. `text` is the whole account, and the other fields are its parts."""
+
+    text: str
+    output: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,7 @@ class Profile:
     sandbox: dict[str, Any] = field(default_factory=dict)
     problem: str = ""
     keeps_files: bool = False
+    prompt: str = ""
 
 
 def decode(kind: type[T], data: dict[str, Any]) -> T:
@@ -98,4 +112,5 @@ def decode(kind: type[T], data: dict[str, Any]) -> T:
 
 
 def decode_block(data: dict[str, Any]) -> Block:
-    return decode(Block, {**data, "files": [decode(File, f) for f in data.get("files") or ()], "json": data})
+    lists = {name: [decode(File, f) for f in data.get(name) or ()] for name in ("files", "displays")}
+    return decode(Block, {**data, **lists, "json": data})

@@ -3,6 +3,8 @@ package activities
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"go.temporal.io/sdk/activity"
 
@@ -34,7 +36,11 @@ func (a *OnHost) recheck(ctx context.Context, in payload.RecheckInput) (payload.
 
 // eligibility looks at a block's session, and at the block before it.
 func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
-	var eligibility payload.Eligibility
+	eligibility := payload.Eligibility{Rule: a.Host.ApprovalRule(in.Sandbox.Profile)}
+	if rule := eligibility.Rule; slices.ContainsFunc(rule.Allowed, func(name string) bool { return strings.EqualFold(name, in.Submitter) }) && len(rule.Allowed) <= max(rule.Needed, 1) {
+		eligibility.Stop = invalid(signals.CauseBadProfile, "the profile %s needs the approval of %s, who submitted the block and so may not give it: submit it with another token", in.Sandbox.Profile, in.Submitter)
+		return eligibility, nil
+	}
 	if in.After != "" {
 		earlier, err := a.Cluster.Block(ctx, in.After)
 		switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
@@ -19,7 +20,12 @@ func (a *OnHost) execute(ctx context.Context, in payload.ExecuteInput) (payload.
 	info := activity.GetInfo(ctx)
 	block := info.WorkflowExecution.ID
 	sandbox, err := a.gate(info, in)
-	if err != nil {
+	if errors.Is(err, errTooFewApprovals) && in.Attempt > 0 && !a.Host.Started(block) {
+		// The rule may have changed since the workflow last looked. It then keeps the approvals that still count.
+		answer := payload.Waiting("")
+		answer.Stale = true
+		return answer, nil
+	} else if err != nil {
 		a.Host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
 		return *a.Host.Refused(block, err.Error()), nil
 	}
@@ -31,18 +37,24 @@ func (a *OnHost) execute(ctx context.Context, in payload.ExecuteInput) (payload.
 	return result, nil
 }
 
-// gate checks that the approval covers exactly what would run: this block, in
+var errTooFewApprovals = errors.New("it lacks the approvals that its profile needs")
+
+// gate checks that the approvals cover exactly what would run: this block, in
 // this run, on this host, in the profile as it is configured now.
 func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sandbox, error) {
 	if err := checkCaller(info, in.Run); err != nil {
 		return signals.Sandbox{}, err
 	}
 	subject := payload.Subject{Namespace: info.Namespace, Block: info.WorkflowExecution.ID, Run: info.WorkflowExecution.RunID, Submitter: in.Submitter}
-	if err := a.Keys.Verify(in.Approval.Signature, in.Approval.Statement(signals.Approve, subject)); err != nil {
-		return signals.Sandbox{}, fmt.Errorf("the approval is not valid (%w)", err)
-	}
-	if in.Approval.Signature.Name == in.Submitter {
-		return signals.Sandbox{}, errors.New("it was approved by its own submitter")
+	approvals := append(slices.Clone(in.EarlierApprovals), in.Approval)
+	for _, approval := range approvals {
+		if err := a.Keys.Verify(approval.Signature, approval.Statement(signals.Approve, subject)); err != nil {
+			return signals.Sandbox{}, fmt.Errorf("the approval is not valid (%w)", err)
+		} else if approval.Signature.Name == in.Submitter {
+			return signals.Sandbox{}, errors.New("it was approved by its own submitter")
+		} else if approval.Digest != in.Approval.Digest {
+			return signals.Sandbox{}, errors.New("its approvals are for different digests")
+		}
 	}
 	profile := a.Host.Config.Profiles[in.Profile]
 	if profile == nil {
@@ -53,7 +65,9 @@ func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sand
 		ID: subject.Block, Host: a.Host.ID(), Language: in.Language, Filename: in.Filename, Code: in.Code,
 		Session: in.Session, TimeoutSeconds: in.TimeoutSeconds, Sandbox: &sandbox, UploadRevision: in.UploadRevision,
 	})
-	switch {
+	switch _, enough := a.Host.ApprovalRule(in.Profile).Count(in.Submitter, approvals); {
+	case digest == in.Approval.Digest && !enough:
+		return signals.Sandbox{}, errTooFewApprovals
 	case digest == in.Approval.Digest:
 		return sandbox, nil
 	case sandbox.Settings != in.Settings:

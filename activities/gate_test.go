@@ -119,3 +119,46 @@ func TestAResetIsNeverSentBackToWait(t *testing.T) {
 		assert.Equal(t, []any{signals.Escalated, signals.CauseGateRefused}, []any{result.Status, result.Cause}, name)
 	}
 }
+
+func TestTheGateCountsPeople(t *testing.T) {
+	const tooFew = "lacks the approvals"
+	for name, c := range map[string]struct {
+		first  string
+		change func(*payload.Decision)
+		want   string
+	}{
+		"two people":         {"bo", nil, ""},
+		"one person":         {"", nil, tooFew},
+		"one person twice":   {"Ann", nil, tooFew},
+		"someone not listed": {"zed", nil, tooFew},
+		"the submitter":      {"agent", nil, "its own submitter"},
+		"a forged name":      {"zed", func(d *payload.Decision) { d.Signature.Name = "bo" }, "not valid"},
+		"no signature":       {"bo", func(d *payload.Decision) { d.Signature = nil }, "not valid"},
+	} {
+		g := newGateTest(t)
+		profile := g.Host.Config.Profiles[g.in.Profile]
+		profile.Approvers, profile.Approvals = []string{"ann", "bo", "agent"}, new(2)
+		if c.first != "" {
+			g.sign(signals.Approve, c.first)
+			g.in.EarlierApprovals = []payload.Decision{g.in.Approval}
+			g.sign(signals.Approve, "ann")
+		}
+		if c.change != nil {
+			c.change(&g.in.EarlierApprovals[0])
+		}
+		if _, err := g.gate(g.info, g.in); c.want == "" {
+			assert.NoError(t, err, name)
+		} else {
+			assert.ErrorContains(t, err, c.want, name)
+		}
+	}
+
+	g := newGateTest(t)
+	digest := g.in.Approval.Digest
+	g.in.Approval.Digest = "from before an upload"
+	g.sign(signals.Approve, "bo")
+	g.in.EarlierApprovals, g.in.Approval.Digest = []payload.Decision{g.in.Approval}, digest
+	g.sign(signals.Approve, "ann")
+	_, err := g.gate(g.info, g.in)
+	assert.ErrorContains(t, err, "different digests")
+}

@@ -77,6 +77,8 @@ type Block struct {
 	SubmittedBy    string `json:"submitted_by"`
 	DecidedBy      string `json:"decided_by"`
 	DecisionReason string `json:"decision_reason"`
+	// Approvers is set if the block's profile says who may approve, or needs more than one approval.
+	Approvers *Approvers `json:"approvers,omitempty"`
 	// LateDenial says who denied the block, and why, if that came too late to stop it.
 	LateDenial string `json:"late_denial,omitempty"`
 
@@ -124,6 +126,19 @@ type Entry struct {
 	// Preview is the start of the code's first line that is not an import.
 	Preview     string    `json:"preview"`
 	SubmittedAt time.Time `json:"submitted_at"`
+	// Position, BatchSize and Approvers are as in the [Block].
+	Position  int        `json:"position,omitempty"`
+	BatchSize int        `json:"batch_size,omitempty"`
+	Approvers *Approvers `json:"approvers,omitempty"`
+}
+
+// Approvers says whose approvals a block needs, and whose it has. People are known by their tokens' names.
+type Approvers struct {
+	// Allowed lists those who may approve. Empty means any overseer. A block's submitter never may.
+	Allowed []string `json:"allowed,omitempty"`
+	// Needed is how many different people must approve.
+	Needed     int      `json:"needed"`
+	ApprovedBy []string `json:"approved_by,omitempty"`
 }
 
 // File is a file in a workspace, named relative to it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -64,6 +65,7 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		}
 		return err
 	}
+	go wakeForNewRules(ctx, o, h)
 	listed, err := h.Ledger.ListsBlocks()
 	if err == nil && !listed {
 		err = recordOlderBlocks(ctx, o, h)
@@ -106,5 +108,16 @@ func (w *Worker) Resolve() {
 				w.Host.Log.Warn("a profile cannot be used yet", zap.String("profile", name), zap.Error(err))
 			}
 		}()
+	}
+}
+
+// wakeForNewRules has the waiting blocks look again whose profile's approvers have changed. The gate checks them regardless.
+func wakeForNewRules(ctx context.Context, o Options, h *runner.Runner) {
+	err := o.Cluster.WakeWhere(ctx, func(e signals.Entry) bool {
+		was, now := cmp.Or(e.Approvers, &signals.Approvers{}), cmp.Or(h.ApprovalRule(e.Profile).Describe(nil), &signals.Approvers{})
+		return was.Needed != now.Needed || !slices.Equal(was.Allowed, now.Allowed)
+	}, temporal.Equals(signals.AttrHost, h.ID()))
+	if err != nil && ctx.Err() == nil {
+		o.Log.Warn("waiting blocks may show their profile's former approvers", zap.Error(err))
 	}
 }

@@ -49,7 +49,7 @@ func watchTokens(ctx context.Context, o Options, tokens *auth.Tokens) {
 		}
 		err := o.Cluster.WakeWhere(ctx, func(e signals.Entry) bool {
 			revoked, _ := tokens.RevokedSince(e.Submitter, e.SubmittedAt)
-			return revoked || e.Status == signals.Approved // a listing does not say who approved
+			return revoked || e.Status == signals.Approved || e.Approvers != nil // a listing does not say who approved
 		})
 		if err == nil {
 			due = due[1:]

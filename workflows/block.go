@@ -25,7 +25,8 @@ type block struct {
 	subject    payload.Subject
 	plan       payload.Plan
 	output     outcome.Output
-	// approval and denial are the verified decisions, if any.
+	// approvals are the verified approvals that count. approval is the last of them, once they are enough.
+	approvals        []payload.Decision
 	approval, denial *payload.Decision
 	// attempts counts the times that Execute was scheduled. From the first, a sandbox may exist.
 	attempts int
@@ -155,6 +156,7 @@ func (b *block) prepare(ctx workflow.Context) *payload.Result {
 		return p.Stop
 	}
 	b.Digest, b.ExpiresAt = signals.Digest(b.Block), new(now(ctx).Add(p.ApprovalTimeout))
+	b.countApprovals(ctx)
 	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrHost, b.Host),
 		keyword(signals.AttrSettings, payload.Settings(*b.Sandbox)))
 	return nil
@@ -200,6 +202,8 @@ func (b *block) reportDenial(ctx workflow.Context, ran signals.Ran, cause signal
 	message := deniedBy(*b.denial)
 	if ran != signals.RanNo && cause != signals.CauseDenied {
 		b.LateDenial, message = message, "too late to stop the block, "+message
+	} else if ran != signals.RanNo {
+		message = stoppedBy(*b.denial)
 	}
 	b.raise(ctx, signals.AlertDenied, message, nil)
 }

@@ -280,3 +280,51 @@ func TestABlockThatCannotBePreparedEnds(t *testing.T) {
 		activity.RegisterOptions{Name: payload.Prepare, DisableAlreadyRegisteredCheck: true})
 	s.ends(signals.Escalated, signals.CauseNotPrepared)
 }
+
+func approveAs(name string) func(*scene) {
+	return func(s *scene) { s.SignalWorkflow(signals.Approve, s.decision(signals.Approve, name)) }
+}
+
+func TestTwoApprovalsTakeTwoListedPeople(t *testing.T) {
+	needingTwo := func(answers ...answer) *scene {
+		s := newScene(t, answers...)
+		s.plan.Rule = payload.ApprovalRule{Allowed: []string{"ann", "bo", "cy", "agent"}, Needed: 2}
+		return s.at(1, approve)
+	}
+	has := func(names ...string) func(*scene) {
+		return func(s *scene) { assert.Equal(t, names, s.block().Approvers.ApprovedBy) }
+	}
+	forge := func(s *scene) {
+		d := s.decision(signals.Approve, "ann")
+		d.Signature.Name = "bo"
+		s.SignalWorkflow(signals.Approve, d)
+	}
+	ended := needingTwo().at(2, approve, approveAs("ANN"), approveAs("zed"), approveAs("agent"), forge).at(3, has("ann")).ends(signals.Expired, signals.CauseNoDecision)
+	assert.Len(t, ended.Ignored, 5)
+	needingTwo().at(2, deny).at(3, approveAs("cy")).ends(signals.Denied, signals.CauseDenied)
+	assert.Equal(t, []string{"ann", "bo"}, needingTwo(succeeded).at(2, approveAs("bo"), approveAs("cy")).ends(signals.Succeeded, "", "Execute bo").Approvers.ApprovedBy)
+
+	// A revocation withdraws that person's approval alone, and an upload withdraws all.
+	revokeAnn := func(s *scene) {
+		s.revoked = func(in payload.TokensInput) payload.Revoked {
+			return payload.Revoked{Approver: in.Approval != nil && in.Approval.Name == "ann"}
+		}
+	}
+	needingTwo(succeeded).at(2, revokeAnn, approveAs("bo")).at(3, has("bo"), approveAs("cy")).ends(signals.Succeeded, "", "Execute cy")
+	upload := func(s *scene) { s.plan.UploadCount++ }
+	needingTwo().at(2, upload, recheck).at(3, approveAs("bo")).at(4, has("bo")).ends(signals.Expired, signals.CauseNoDecision)
+	// The first approval may have been used since the backup.
+	restore := func(s *scene) { s.plan.Rule.RestoredAt = time.Now() }
+	needingTwo().at(2, restore, recheck).at(3, approveAs("bo")).at(4, has("bo")).ends(signals.Expired, signals.CauseNoDecision)
+}
+
+func TestAChangedRuleKeepsTheApprovalsThatStillCount(t *testing.T) {
+	need := func(count int) func(*scene) { return func(s *scene) { s.plan.Rule.Needed = count } }
+	stale := itsTurn
+	stale.result.Stale = true
+	newScene(t, stale, succeeded).at(1, need(2), approve).at(2, shows(signals.Pending, signals.RanNo, ""), approveAs("bo")).
+		ends(signals.Succeeded, "", "Execute ann", "Execute bo")
+	s := newScene(t, succeeded)
+	need(2)(s)
+	s.at(1, approve).at(2, need(0), recheck).ends(signals.Succeeded, "", "Execute ann")
+}

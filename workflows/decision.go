@@ -3,6 +3,7 @@ package workflows
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -25,6 +26,14 @@ func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	if b.plan.Eligibility = eligibility; eligibility.Stop != nil {
 		return eligibility.Stop
 	}
+	// The profile's rule may have changed.
+	if b.approval != nil {
+		if _, enough := b.plan.Rule.Count(b.SubmittedBy, b.approvals); !enough {
+			b.withdrawApproval(ctx, b.approvers()+" approved this block, but that is no longer enough for its profile")
+			b.show(ctx, signals.Pending)
+		}
+	}
+	b.countApprovals(ctx)
 	// An approval may have come meanwhile. What its overseer was shown stays on the record.
 	if b.current {
 		b.takeApprovals(ctx)
@@ -32,8 +41,10 @@ func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	if uploaded {
 		b.UploadRevision++
 		b.Digest, b.warning = signals.Digest(b.Block), "files were uploaded to the session while this block waited, which changed its digest"
-		if b.approval != nil {
-			b.withdrawApproval(ctx, b.DecidedBy+" approved this block, but files have been uploaded to its session since, so it needs a new approval")
+		if len(b.approvals) > 0 {
+			b.withdrawApproval(ctx, b.approvers()+" approved this block, but files have been uploaded to its session since, so it needs a new approval")
+			b.approvals = nil
+			b.countApprovals(ctx)
 		}
 	}
 	if b.approval == nil || !b.current {
@@ -50,16 +61,8 @@ func (b *block) showFiles() {
 	b.Uploads, b.Uses, b.UsesDropped, b.Hints = b.plan.Uploads, b.plan.Uses, b.plan.UsesDropped, b.hints()
 }
 
-// withdrawApproval has the block wait for a decision again, and tells the next overseer why.
-func (b *block) withdrawApproval(ctx workflow.Context, why string) {
-	b.warning = why
-	b.approval, b.obstacle, b.Reason, b.Hints = nil, "", "", b.hints()
-	b.DecidedBy, b.DecisionReason, b.DecidedAt = "", "", nil
-	b.expiry, b.ExpiresAt = workflow.NewTimer(ctx, b.plan.ApprovalTimeout), new(now(ctx).Add(b.plan.ApprovalTimeout))
-}
-
-// takeDecisions empties a signal's channel, and returns its first valid decision. It shows the invalid ones as ignored.
-func (b *block) takeDecisions(ctx workflow.Context, signal string) (first *payload.Decision) {
+// takeDecisions empties a signal's channel, and returns its valid decisions. It shows the invalid ones as ignored.
+func (b *block) takeDecisions(ctx workflow.Context, signal string) (valid []payload.Decision) {
 	for channel := workflow.GetSignalChannel(ctx, signal); channel.Len() > 0; {
 		data, _ := receiveRaw(channel)
 		var d payload.Decision
@@ -71,27 +74,23 @@ func (b *block) takeDecisions(ctx workflow.Context, signal string) (first *paylo
 			problem = "its digest is not this block's"
 		}
 		if problem != "" {
-			note := "a signal to " + signal + ", at " + now(ctx).Format(time.RFC3339) + ": " + display.Cut(problem, 200)
-			b.Ignored = append(b.Ignored[max(len(b.Ignored)-maxIgnored+1, 0):], note)
-			workflow.SetCurrentDetails(ctx, details(b.Block))
-		} else if first == nil {
-			first = &d
+			b.showIgnored(ctx, signal, problem)
+		} else {
+			valid = append(valid, d)
 		}
 	}
-	return first
+	return valid
+}
+
+func (b *block) showIgnored(ctx workflow.Context, signal, problem string) {
+	note := "a signal to " + signal + ", at " + now(ctx).Format(time.RFC3339) + ": " + display.Cut(problem, 200)
+	b.Ignored = append(b.Ignored[max(len(b.Ignored)-maxIgnored+1, 0):], note)
+	workflow.SetCurrentDetails(ctx, details(b.Block))
 }
 
 func (b *block) takeDenials(ctx workflow.Context) {
-	if d := b.takeDecisions(ctx, signals.Deny); b.denial == nil {
-		b.denial = d
-	}
-}
-
-func (b *block) takeApprovals(ctx workflow.Context) {
-	if d := b.takeDecisions(ctx, signals.Approve); d != nil && b.approval == nil {
-		b.approval, b.warning = d, ""
-		b.Hints = b.hints()
-		b.decidedBy(*d)
+	if denials := b.takeDecisions(ctx, signals.Deny); b.denial == nil && len(denials) > 0 {
+		b.denial = &denials[0]
 	}
 }
 
@@ -106,6 +105,10 @@ func deniedBy(d payload.Decision) string {
 	return d.Signature.Name + " denied it: " + d.Reason
 }
 
+func stoppedBy(d payload.Decision) string {
+	return strings.TrimSuffix(d.Signature.Name+" stopped the block: "+d.Reason, ": ")
+}
+
 func (b *block) hints() []string {
 	return slices.DeleteFunc(append([]string{b.warning, b.plan.Hint, b.plan.Notice, b.plan.Untracked}, b.plan.Hints...), func(hint string) bool { return hint == "" })
 }
@@ -117,30 +120,4 @@ func (b *block) denied() *payload.Result {
 
 func (b *block) undecided() *payload.Result {
 	return payload.Unrun(signals.Expired, signals.CauseNoDecision, "nobody approved or denied the block within %s: submit it again when an overseer is there", b.plan.ApprovalTimeout)
-}
-
-// revoked asks which of the tokens that submitted and approved the block no longer exist.
-func (b *block) revoked(ctx workflow.Context) (revoked payload.Revoked) {
-	in := payload.TokensInput{Submission: b.submission.Signature}
-	if b.approval != nil {
-		in.Approval = b.approval.Signature
-	}
-	options := workflow.LocalActivityOptions{ScheduleToCloseTimeout: longest, StartToCloseTimeout: time.Minute}
-	if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, options), payload.CheckTokens, in).Get(ctx, &revoked) != nil {
-		return payload.Revoked{Approver: b.approval != nil && ctx.Err() == nil} // an approval that cannot be checked must not run
-	}
-	return revoked
-}
-
-// checkTokens ends a block whose submitter was revoked, and withdraws the approval of an overseer who was.
-func (b *block) checkTokens(ctx workflow.Context) *payload.Result {
-	revoked := b.revoked(ctx)
-	if revoked.Submitter {
-		return payload.Unrun(signals.Skipped, signals.CauseSubmitterRevoked, "the token of %s was revoked before the block started: submit it again with a valid token", b.SubmittedBy)
-	}
-	if revoked.Approver {
-		b.withdrawApproval(ctx, b.DecidedBy+" approved this block, but that token has been revoked, so it needs a new approval")
-		b.show(ctx, signals.Pending)
-	}
-	return nil
 }

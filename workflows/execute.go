@@ -43,7 +43,7 @@ func (b *block) executeInput() payload.ExecuteInput {
 		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
 		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
 		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
-		UploadCount: b.plan.UploadCount, UploadRevision: b.UploadRevision, Mentions: b.plan.Mentions,
+		UploadCount: b.plan.UploadCount, UploadRevision: b.UploadRevision, Mentions: b.plan.Mentions, EarlierApprovals: b.approvals[:len(b.approvals)-1],
 	}
 }
 
@@ -93,7 +93,10 @@ func (b *block) ask(ctx workflow.Context, options workflow.ActivityOptions, acti
 		}
 		if drain(rechecks) {
 			b.stale = true
-			if activity == payload.Execute && b.Status == signals.Approved && b.revoked(ctx) != (payload.Revoked{}) {
+			if activity != payload.Execute || b.Status != signals.Approved {
+				continue
+			}
+			if submitter, approvers := b.revoked(ctx); submitter || len(approvers) > 0 {
 				return answer, errStopped
 			}
 		}
@@ -119,6 +122,6 @@ func (b *block) attributeToDenial(result payload.Result) *payload.Result {
 	} else if result.Ran == signals.RanNo && b.current {
 		return b.denied()
 	}
-	result.Cause, result.Reason = signals.CauseDenied, "the block was stopped because "+deniedBy(*b.denial)
+	result.Cause, result.Reason = signals.CauseDenied, stoppedBy(*b.denial)
 	return &result
 }

@@ -51,7 +51,38 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 			f.Approval = &sig.Value
 		}
 	}
+	if f.Approvers = b.Approvers; b.Approvers == nil {
+		return f
+	}
+	for _, name := range b.Approvers.ApprovedBy {
+		for _, sig := range slices.Backward(s.signals) {
+			if sig.name == signals.Approve && s.valid(sig, namespace, keys) == nil && sig.Value.Signature.Name == name {
+				f.Approvals = append(f.Approvals, sig.Value)
+				break
+			}
+		}
+	}
 	return f
+}
+
+// checkApprovals returns what is wrong with the approvals on which a block was sent to run, or nil.
+func (s blockHistory) checkApprovals(e execution, namespace string, keys signature.Keys) error {
+	for _, approval := range e.approvals() {
+		at := slices.IndexFunc(s.signals, func(sig signal) bool {
+			return sig.name == signals.Approve && sig.Event < e.Event && reflect.DeepEqual(sig.Value, approval)
+		})
+		if at < 0 {
+			return errors.New("no such approval comes before it")
+		} else if err := s.valid(s.signals[at], namespace, keys); err != nil {
+			return err
+		} else if approval.Digest != e.Value.Approval.Digest {
+			return errors.New("its approvals are for different digests")
+		}
+	}
+	if _, enough := e.rule.Count(s.subject(namespace).Submitter, e.approvals()); !enough {
+		return errors.New("the people that its profile asks for had not all approved it")
+	}
+	return nil
 }
 
 func (s blockHistory) valid(sig signal, namespace string, keys signature.Keys) error {
@@ -129,12 +160,7 @@ func (r *Report) checkApproval(s blockHistory, keys signature.Keys) {
 	}
 	for i, execution := range s.executions {
 		in := execution.Value
-		err := errors.New("no such approval comes before it")
-		for _, sig := range s.signals {
-			if sig.name == signals.Approve && sig.Event < execution.Event && reflect.DeepEqual(sig.Value, in.Approval) {
-				err = s.valid(sig, namespace, keys)
-			}
-		}
+		err := s.checkApprovals(execution, namespace, keys)
 		executed := planned
 		executed.UploadRevision = in.UploadRevision
 		executed.Language, executed.Filename, executed.Code, executed.Session, executed.TimeoutSeconds = in.Language, in.Filename, in.Code, in.Session, in.TimeoutSeconds

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
@@ -36,6 +37,12 @@ type execution struct {
 	fromEvent[payload.ExecuteInput]
 	// unstarted is set if no host took it, or if the host answered that it had not started the block.
 	unstarted bool
+	// rule is the profile's, as its host had last given it.
+	rule payload.ApprovalRule
+}
+
+func (e execution) approvals() []payload.Decision {
+	return append(slices.Clone(e.Value.EarlierApprovals), e.Value.Approval)
 }
 
 // blockHistory is the parts of a block's history that matter.
@@ -58,6 +65,7 @@ func parseHistory(history *historypb.History) blockHistory {
 	s := blockHistory{first: events[0], last: events[len(events)-1]}
 	s.submission = decodeEvent[payload.Submission](s.first, temporal.First(s.first.GetWorkflowExecutionStartedEventAttributes().GetInput()))
 	activities := map[int64]string{}
+	var rechecked *payload.ApprovalRule
 	markUnstarted := func() {
 		if len(s.executions) > 0 {
 			s.executions[len(s.executions)-1].unstarted = true
@@ -74,7 +82,9 @@ func parseHistory(history *historypb.History) blockHistory {
 			a := event.GetActivityTaskScheduledEventAttributes()
 			activities[event.GetEventId()] = a.GetActivityType().GetName()
 			if a.GetActivityType().GetName() == payload.Execute {
-				s.executions = append(s.executions, execution{fromEvent: decodeEvent[payload.ExecuteInput](event, temporal.First(a.GetInput()))})
+				s.executions = append(s.executions, execution{
+					fromEvent: decodeEvent[payload.ExecuteInput](event, temporal.First(a.GetInput())), rule: *cmp.Or(rechecked, &s.plan.Value.Rule),
+				})
 			}
 		case enumspb.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT:
 			a := event.GetActivityTaskTimedOutEventAttributes()
@@ -86,6 +96,8 @@ func parseHistory(history *historypb.History) blockHistory {
 			switch activities[a.GetScheduledEventId()] {
 			case payload.Prepare:
 				s.plan = decodeEvent[payload.Plan](event, temporal.First(a.GetResult()))
+			case payload.Recheck:
+				rechecked = new(decodeEvent[payload.Eligibility](event, temporal.First(a.GetResult())).Value.Rule)
 			case payload.Execute, payload.Collect:
 				answer := decodeEvent[payload.Result](event, temporal.First(a.GetResult()))
 				if answer.Value.Status == signals.Approved {
@@ -153,7 +165,9 @@ func (s blockHistory) terminated() signals.Block {
 		if b.UploadRevision = s.executions[len(s.executions)-1].Value.UploadRevision; b.UploadRevision != 0 {
 			b.Digest = signals.Digest(b)
 		}
-		if approval := s.executions[len(s.executions)-1].Value.Approval; approval.Signature != nil {
+		last := s.executions[len(s.executions)-1]
+		if approval := last.Value.Approval; approval.Signature != nil {
+			b.Approvers = last.rule.Describe(slices.DeleteFunc(last.approvals(), func(d payload.Decision) bool { return d.Signature == nil }))
 			b.DecidedBy, b.DecisionReason, b.DecidedAt = approval.Signature.Name, approval.Reason, &approval.Signature.At
 		}
 	}

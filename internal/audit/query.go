@@ -57,8 +57,8 @@ func ParseFilter(query url.Values) (Filter, error) {
 	if f.Status != "" && (!slices.Contains(signals.Statuses(), f.Status) || !f.Status.Finished()) {
 		problems[3] = fmt.Errorf("%.40q is not the status of a finished block, such as succeeded or denied", f.Status)
 	}
-	if !sha256Text.MatchString(f.FileHash) || len(f.Text) > signals.MaxText {
-		problems[4] = errors.New("a file's hash is 64 hexadecimal digits, as sha256sum prints it, and a search is at most 2 KiB")
+	if !sha256Text.MatchString(f.FileHash) || len(f.Text) > signals.MaxText || len(strings.Fields(f.Text)) > 50 {
+		problems[4] = errors.New("a file's hash is 64 hexadecimal digits, as sha256sum prints it, and a search is at most 50 words and 2 KiB")
 	}
 	return f, errors.Join(problems[:]...)
 }

@@ -69,7 +69,7 @@ type Recorder struct {
 func (r *Recorder) Run(ctx context.Context) {
 	damageAlert := "audit." + strconv.FormatInt(time.Now().Unix(), 10)
 	for {
-		err := errors.Join(r.listOlderBlocks(ctx), r.look(ctx), r.checkAwaited(ctx))
+		err := errors.Join(r.listOlderBlocks(ctx), r.look(ctx), r.checkAwaited(ctx), r.Store.reindex(ctx))
 		if err != nil && ctx.Err() == nil {
 			r.Log.Warn("receipts are behind, and will be tried again", zap.Error(err))
 		}

@@ -18,7 +18,6 @@ import (
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -41,14 +40,14 @@ CREATE TABLE awaited (
 CREATE INDEX awaited_by_due ON awaited (due);
 CREATE INDEX awaited_by_submitter ON awaited (submitter, closed);
 ALTER TABLE histories ADD COLUMN recovered BLOB;
-ALTER TABLE progress ADD COLUMN lists_awaited INTEGER NOT NULL DEFAULT 0`,
+ALTER TABLE progress ADD COLUMN lists_awaited INTEGER NOT NULL DEFAULT 0`, `
+ALTER TABLE catalog ADD COLUMN approvers TEXT NOT NULL DEFAULT '';
+ALTER TABLE progress ADD COLUMN reindex_up_to INTEGER NOT NULL DEFAULT 0;
+UPDATE progress SET reindex_up_to = (SELECT coalesce(max(seq), 0) FROM receipts)`,
 }
 
 // StoreFile is the store's name in the data directory.
 const StoreFile = "audit.db"
-
-// searchedCode is how much of a block's code a search looks at.
-const searchedCode = 2 << 10
 
 // Store holds the receipts and histories, outside Temporal and its retention.
 type Store struct {
@@ -133,14 +132,16 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 	if r.Denial != nil {
 		denier = r.Denial.Signature.Name
 	}
-	words := []string{r.Digest, f.block.Origin, f.block.DecisionReason, display.Cut(f.block.Code, searchedCode)}
+	approvers := ""
+	if r.Approvers != nil {
+		approvers = strings.Join(r.Approvers.ApprovedBy, " ")
+	}
 	for _, file := range slices.Concat(r.Uploads, r.Files) {
-		words = append(words, file.Name, file.SHA256)
 		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
 	}
 	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData()))
-	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
-		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), strings.ToLower(strings.Join(words, "\n")))
+	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
+		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), searchWords(r, f.block), approvers)
 	exec(`INSERT INTO histories VALUES (?, ?, ?)`, r.Seq, packed.Bytes(), f.recovered)
 	exec(`DELETE FROM awaited WHERE block = ?`, r.ID)
 	return err
@@ -155,7 +156,7 @@ type Filter struct {
 	Status  signals.Status
 	// FileHash is the SHA-256 of a file that was uploaded or produced.
 	FileHash string
-	// Text is looked for in names, reasons, file names and the start of the code.
+	// Text is words, each of which must be in a name, a reason, a file's name, a hash or the code.
 	Text string
 	// After and Before bound the sequence numbers. With After, the earliest come first; otherwise the latest do.
 	After  *int64
@@ -182,11 +183,13 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 	}
 	and(!f.Since.IsZero(), "finished >= ?", f.Since.UnixMilli())
 	and(!f.Until.IsZero(), "finished < ?", f.Until.UnixMilli())
-	and(f.Person != "", "? IN (submitter, decider, denier)", f.Person)
+	and(f.Person != "", "instr(' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers || ' ', ?) > 0", " "+f.Person+" ")
 	and(f.Session != "", "session = ?", f.Session)
 	and(f.Status != "", "status = ?", f.Status)
 	and(f.FileHash != "", "seq IN (SELECT seq FROM hashes WHERE sha256 = ?)", strings.ToLower(f.FileHash))
-	and(f.Text != "", "instr(lower(block || ' ' || session || ' ' || submitter || ' ' || decider) || ' ' || words, ?) > 0", strings.ToLower(f.Text))
+	for _, word := range strings.Fields(strings.ToLower(f.Text)) {
+		and(true, "instr(lower(block || ' ' || session || ' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers) || ' ' || words, ?) > 0", strings.Trim(word, `"`))
+	}
 	and(f.Before > 0, "seq < ?", f.Before)
 	if f.After != nil {
 		and(true, "seq > ?", *f.After)

@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/countersign/countersign/signals"
 )
@@ -61,7 +62,9 @@ func Trace(hash string, naming []Receipt, ofSession func(name string) ([]Receipt
 			listed[r.ID] = true
 			add(r, func(signals.File) bool { return true })
 			step := TraceStep{Session: r.Session, Block: r.ID, By: r.SubmittedBy, Status: r.Status, Files: slices.Concat([]signals.File{}, r.Files, r.StartupFiles)}
-			if r.Approval != nil && r.Approval.Signature != nil {
+			if r.Approvers != nil {
+				step.ApprovedBy = strings.Join(r.Approvers.ApprovedBy, " and ")
+			} else if r.Approval != nil && r.Approval.Signature != nil {
 				step.ApprovedBy = r.Approval.Signature.Name
 			}
 			steps = append(steps, step)

@@ -3,24 +3,34 @@ package auth
 import (
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/datadir"
 )
 
 const (
+	// LoginPath is where a sign-in link leads.
+	LoginPath = "/console/login"
+
 	linkLifetime   = 5 * time.Minute
 	cookieLifetime = 7 * 24 * time.Hour
-	loginPath      = "/console/login"
-	// maxBody is far more than any form or signal needs.
-	maxBody = 1 << 20
+	maxLinks       = 1000
+	loginsFormat   = 1
 )
+
+// ErrBadLink is safe to show to anyone.
+var ErrBadLink = errors.New("this link was used already, or has expired")
 
 // Logins turns one-time links into cookies, and cookies into callers.
 //
@@ -29,109 +39,167 @@ const (
 type Logins struct {
 	Tokens *Tokens
 	Signer *signature.Signer
-	// OwnHost reports whether a Host header's name is this server's.
+	// OwnHost reports whether a Host header's name is one that the server listens as.
 	OwnHost func(name string) bool
+	// PublicURL is the address at which people reach the server, perhaps through a proxy. It may be empty.
+	PublicURL string
 
-	mu    sync.Mutex
-	links map[string]link
+	mu     sync.Mutex
+	stored loginsFile
+}
+
+// loginsFile has, by their hashes, the links that can still be used and the cookies that no longer can.
+type loginsFile struct {
+	Format    int                  `json:"format"`
+	Links     map[string]link      `json:"links"`
+	SignedOut map[string]time.Time `json:"signed_out"`
 }
 
 type link struct {
-	fingerprint string
-	expires     time.Time
+	Fingerprint string    `json:"fingerprint"`
+	Expires     time.Time `json:"expires"`
+}
+
+func (l *Logins) path() string { return l.Tokens.dir.Path("logins.json") }
+
+// Load reads the links and sign-outs from before a restart. It comes before any other method.
+func (l *Logins) Load() error {
+	l.stored = loginsFile{Format: loginsFormat, Links: map[string]link{}, SignedOut: map[string]time.Time{}}
+	data, err := os.ReadFile(l.path())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	} else if err := json.Unmarshal(data, &l.stored); err != nil {
+		return fmt.Errorf("%s is damaged (%w): delete it, and run `countersign key rotate` so that no browser that was signed out comes back", l.path(), err)
+	}
+	return datadir.CheckFormat(l.path(), l.stored.Format, loginsFormat)
+}
+
+// save drops what has expired, and writes the rest. The caller holds mu.
+func (l *Logins) save() error {
+	maps.DeleteFunc(l.stored.Links, func(_ string, old link) bool { return time.Now().After(old.Expires) })
+	maps.DeleteFunc(l.stored.SignedOut, func(_ string, at time.Time) bool { return time.Since(at) > cookieLifetime })
+	data, err := json.Marshal(l.stored)
+	if err != nil {
+		return err
+	}
+	return datadir.WriteFile(l.path(), data)
 }
 
 // Link returns the path of a link that works once.
 func (l *Logins) Link(fingerprint string) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.links == nil {
-		l.links = map[string]link{}
+	for old := range l.stored.Links {
+		if len(l.stored.Links) >= maxLinks {
+			delete(l.stored.Links, old)
+		}
 	}
-	maps.DeleteFunc(l.links, func(_ string, old link) bool { return time.Now().After(old.expires) })
 	code := rand.Text()
-	l.links[code] = link{fingerprint, time.Now().Add(linkLifetime)}
-	return loginPath + "?code=" + code
+	l.stored.Links[hash(code)] = link{fingerprint, time.Now().Add(linkLifetime)}
+	_ = l.save() // on a full disk, which is when an operator needs to sign in, the link lasts only until a restart
+	return LoginPath + "?code=" + code
 }
+
+// LinkFor returns the address of a link that signs another device in as the request's caller.
+func (l *Logins) LinkFor(r *http.Request) string {
+	fingerprint, _ := l.readCookie(r)
+	return l.Base(r) + l.Link(fingerprint)
+}
+
+// Base is the server's address, for a link that is given to whoever sent the request.
+func (l *Logins) Base(r *http.Request) string {
+	if l.PublicURL != "" {
+		return l.PublicURL
+	} else if r.TLS != nil {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+// Holder returns whom a link's code would sign in. It does not use the link up, since a chat's preview fetches links too.
+func (l *Logins) Holder(code string) (Caller, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.holder(code)
+}
+
+func (l *Logins) holder(code string) (Caller, error) {
+	found := l.stored.Links[hash(code)]
+	caller, err := l.Tokens.Recheck(found.Fingerprint)
+	if time.Now().After(found.Expires) || err != nil {
+		return Caller{}, ErrBadLink
+	}
+	return caller, nil
+}
+
+// SignIn uses a link up, and gives the browser its cookie. It returns the page that the person had asked for.
+func (l *Logins) SignIn(w http.ResponseWriter, r *http.Request, code string) (next string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, err := l.holder(code); err != nil {
+		return "", err
+	}
+	fingerprint := l.stored.Links[hash(code)].Fingerprint
+	delete(l.stored.Links, hash(code))
+	if l.save() != nil {
+		// A link that is still on disk would work again after a restart.
+		if stored, err := os.ReadFile(l.path()); err == nil && strings.Contains(string(stored), hash(code)) {
+			return "", errors.New("the sign-in could not be recorded: check the data directory's disk, and get a new link")
+		}
+	}
+	// The random part tells this browser's cookie from another's, so that it can be signed out alone.
+	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d %s", fingerprint, time.Now().Add(cookieLifetime).Unix(), rand.Text()))
+	l.setCookie(w, r, "", base64.RawURLEncoding.EncodeToString(sealed), cookieLifetime)
+	next = "/console/"
+	if cookie, err := r.Cookie(l.cookieName() + nextSuffix); err == nil {
+		if path, _ := url.QueryUnescape(cookie.Value); isOwnPage(path) {
+			next = path
+		}
+		l.setCookie(w, r, nextSuffix, "", -time.Second)
+	}
+	return next, nil
+}
+
+// SignOut ends the request's cookie, and any copy of it.
+func (l *Logins) SignOut(w http.ResponseWriter, r *http.Request) error {
+	_, id := l.readCookie(r)
+	l.setCookie(w, r, "", "", -time.Second)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stored.SignedOut[id] = time.Now()
+	return l.save()
+}
+
+// nextSuffix ends the name of the cookie that holds the page to show after signing in.
+const nextSuffix = "_next"
 
 // cookieName differs between servers, since cookies ignore the port.
 func (l *Logins) cookieName() string { return "countersign_" + signature.KeyID(l.Signer.Public()) }
 
-func (l *Logins) login(w http.ResponseWriter, r *http.Request) {
-	l.mu.Lock()
-	used, ok := l.links[r.URL.Query().Get("code")]
-	delete(l.links, r.URL.Query().Get("code"))
-	l.mu.Unlock()
-	if !ok || time.Now().After(used.expires) {
-		http.Error(w, "This link was used already, or has expired. Run `countersign open` for a new one.", http.StatusUnauthorized)
-		return
-	}
-	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d", used.fingerprint, time.Now().Add(cookieLifetime).Unix()))
+func (l *Logins) setCookie(w http.ResponseWriter, r *http.Request, suffix, value string, lifetime time.Duration) {
 	http.SetCookie(w, &http.Cookie{
-		Name: l.cookieName(), Value: base64.RawURLEncoding.EncodeToString(sealed), Path: "/", MaxAge: int(cookieLifetime.Seconds()),
-		HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteLaxMode,
+		Name: l.cookieName() + suffix, Value: value, Path: "/", MaxAge: int(lifetime.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
+		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"), // a proxy may have ended TLS
 	})
-	http.Redirect(w, r, "/console/", http.StatusSeeOther)
 }
 
-func (l *Logins) caller(r *http.Request) (Caller, bool) {
+// readCookie returns the fingerprint in a request's cookie, and the cookie's own ID. Both are empty unless it is valid.
+func (l *Logins) readCookie(r *http.Request) (fingerprint, id string) {
 	cookie, err := r.Cookie(l.cookieName())
 	if err != nil {
-		return Caller{}, false
+		return "", ""
 	}
 	sealed, _ := base64.RawURLEncoding.DecodeString(cookie.Value)
 	data, ok := l.Signer.Unseal("login:", sealed)
-	var fingerprint string
 	var expires int64
 	_, err = fmt.Sscanf(string(data), "%s %d", &fingerprint, &expires)
-	if !ok || err != nil || time.Now().Unix() > expires {
-		return Caller{}, false
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id = hash(string(data))
+	if _, signedOut := l.stored.SignedOut[id]; !ok || err != nil || signedOut || time.Now().Unix() > expires {
+		return "", ""
 	}
-	caller, err := l.Tokens.Recheck(fingerprint)
-	return caller, err == nil && caller.SeesAll()
-}
-
-// isCrossOrigin reports whether another origin made the request. Following a link from elsewhere is allowed, and changes nothing.
-func isCrossOrigin(r *http.Request) bool {
-	if origin := r.Header.Get("Origin"); origin != "" {
-		if u, err := url.Parse(origin); err != nil || u.Host != r.Host {
-			return true
-		}
-	}
-	switch r.Header.Get("Sec-Fetch-Site") {
-	case "same-origin", "none":
-		return false
-	case "":
-		return r.Method != http.MethodGet && r.Method != http.MethodHead && r.Header.Get("Origin") == ""
-	}
-	return r.Method != http.MethodGet || r.Header.Get("Sec-Fetch-Dest") != "document"
-}
-
-// Guard passes on a signed-in request from this server's own pages, with its caller in the context.
-func (l *Logins) Guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		header := w.Header()
-		header.Set("X-Content-Type-Options", "nosniff")
-		header.Set("X-Frame-Options", "SAMEORIGIN")
-		header.Set("Referrer-Policy", "same-origin")
-		header.Set("Cross-Origin-Opener-Policy", "same-origin")
-		name, _, err := net.SplitHostPort(r.Host)
-		if err != nil {
-			name = r.Host
-		}
-		caller, signedIn := l.caller(r)
-		switch {
-		case !l.OwnHost(name): // prevents DNS rebinding
-			http.Error(w, "This server does not go by that name. Use the address that `countersign open` gives.", http.StatusForbidden)
-		case isCrossOrigin(r):
-			http.Error(w, "Requests from other sites are refused.", http.StatusForbidden)
-		case r.URL.Path == loginPath && r.Method == http.MethodGet:
-			l.login(w, r)
-		case !signedIn:
-			http.Error(w, "You are not signed in. Run `countersign open` for a link.", http.StatusUnauthorized)
-		default:
-			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
-			next.ServeHTTP(w, r.WithContext(WithCaller(r.Context(), caller)))
-		}
-	})
+	return fingerprint, id
 }

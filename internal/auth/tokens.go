@@ -3,6 +3,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -33,7 +34,12 @@ var (
 type Token struct {
 	Caller
 	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is zero for a token that never expires. Unlike a revocation, an expiry withdraws nothing.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
+
+// Expired reports whether the token's time is up.
+func (t Token) Expired() bool { return !t.ExpiresAt.IsZero() && time.Now().After(t.ExpiresAt) }
 
 type entry struct {
 	Token
@@ -164,7 +170,10 @@ func (s *Tokens) Recheck(fingerprint string) (Caller, error) {
 		return Caller{}, err
 	}
 	for _, e := range c.Tokens {
-		if e.Hash == fingerprint || e.Previous == fingerprint && time.Now().Before(e.PreviousUntil) {
+		if e.Hash == fingerprint || fingerprint != "" && e.Previous == fingerprint && time.Now().Before(e.PreviousUntil) {
+			if e.Expired() {
+				break
+			}
 			return e.Caller, nil
 		}
 	}
@@ -191,11 +200,16 @@ func (s *Tokens) Known() ([]Token, error) {
 
 func newEntry(name string, roles ...Role) (entry, string) {
 	token := secret.NewToken()
-	return entry{Token: Token{Caller{name, roles}, time.Now().UTC()}, Hash: hash(token)}, token
+	return entry{Token: Token{Caller: Caller{name, roles}, CreatedAt: time.Now().UTC()}, Hash: hash(token)}, token
 }
 
 // Add makes a token and returns it. It cannot be read back later.
 func (s *Tokens) Add(name string, roles []Role) (string, error) {
+	return s.AddUntil(name, roles, time.Time{})
+}
+
+// AddUntil is Add for a token that expires. The zero time is never.
+func (s *Tokens) AddUntil(name string, roles []Role, expiry time.Time) (string, error) {
 	if err := signals.CheckName("token name", name); err != nil {
 		return "", err
 	}
@@ -203,6 +217,7 @@ func (s *Tokens) Add(name string, roles []Role) (string, error) {
 		return "", fmt.Errorf("a token needs a role: give --role with one of %s", JoinRoles(Roles, ", "))
 	}
 	e, token := newEntry(name, slices.Compact(slices.Sorted(slices.Values(roles)))...)
+	e.ExpiresAt = expiry
 	return token, s.update(func(c *tokenFile) error {
 		// Names that differ only in case would read as one person in the record.
 		if slices.ContainsFunc(c.Tokens, func(e entry) bool { return strings.EqualFold(e.Name, name) }) {
@@ -213,8 +228,8 @@ func (s *Tokens) Add(name string, roles []Role) (string, error) {
 	})
 }
 
-// Rotate gives name a new token. The old one works for overlap longer.
-func (s *Tokens) Rotate(name string, overlap time.Duration) (string, error) {
+// Rotate gives name a new token. The old one works for overlap longer. The zero expiry keeps the old one's.
+func (s *Tokens) Rotate(name string, overlap time.Duration, expiry time.Time) (string, error) {
 	token := secret.NewToken()
 	return token, s.update(func(c *tokenFile) error {
 		i, err := c.find(name)
@@ -222,6 +237,12 @@ func (s *Tokens) Rotate(name string, overlap time.Duration) (string, error) {
 			return err
 		}
 		e := &c.Tokens[i]
+		if e.Expired() && expiry.IsZero() {
+			return fmt.Errorf("the token of %s has expired: give the new one's lifetime with --expires", name)
+		} else if e.Expired() {
+			overlap = 0
+		}
+		e.ExpiresAt = cmp.Or(expiry, e.ExpiresAt)
 		e.Previous, e.PreviousUntil, e.Hash = e.Hash, time.Now().Add(overlap).UTC(), hash(token)
 		return s.refreshFiles(e.Previous, token)
 	})

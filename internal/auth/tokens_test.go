@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/datadir"
@@ -73,12 +74,12 @@ func TestRotate(t *testing.T) {
 	s := newStore(t)
 	first, err := s.Default(Operator)
 	require.NoError(t, err)
-	second, err := s.Rotate("operator", time.Hour)
+	second, err := s.Rotate("operator", time.Hour, time.Time{})
 	require.NoError(t, err)
 	require.Equal(t, "operator", nameOf(t, s, first))
 	require.Equal(t, "operator", nameOf(t, s, second))
 
-	third, err := s.Rotate("operator", 0)
+	third, err := s.Rotate("operator", 0, time.Time{})
 	require.NoError(t, err)
 	require.Empty(t, nameOf(t, s, first))
 	require.Empty(t, nameOf(t, s, second))
@@ -93,7 +94,7 @@ func TestAnotherStoreSeesARevocation(t *testing.T) {
 	server := OpenTokens(s.dir)
 	old, err := s.Add("agent-1", []Role{Orchestrator})
 	require.NoError(t, err)
-	current, err := s.Rotate("agent-1", time.Hour)
+	current, err := s.Rotate("agent-1", time.Hour, time.Time{})
 	require.NoError(t, err)
 	require.Equal(t, "agent-1", nameOf(t, server, old))
 
@@ -125,4 +126,24 @@ func TestAnUnreadableStoreIsLeftAlone(t *testing.T) {
 		_, err := s.Authenticate("a")
 		require.ErrorContains(t, err, problem)
 	}
+}
+
+func TestAnExpiredTokenStopsWorkingAndWithdrawsNothing(t *testing.T) {
+	s := OpenTokens(datadir.Dir(t.TempDir()))
+	expired, err := s.AddUntil("guest", []Role{Overseer}, time.Now().Add(-time.Second))
+	require.NoError(t, err)
+	_, err = s.Authenticate(expired)
+	require.ErrorIs(t, err, ErrBadToken)
+	revoked, err := s.RevokedSince("guest", time.Now())
+	require.NoError(t, err)
+	assert.False(t, revoked)
+
+	_, err = s.Rotate("guest", 0, time.Time{})
+	require.ErrorContains(t, err, "--expires")
+	renewed, err := s.Rotate("guest", time.Hour, time.Now().Add(time.Hour))
+	require.NoError(t, err)
+	_, err = s.Authenticate(renewed)
+	require.NoError(t, err)
+	_, err = s.Authenticate(expired)
+	require.ErrorIs(t, err, ErrBadToken, "an overlap does not bring it back")
 }

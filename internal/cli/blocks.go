@@ -16,6 +16,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -161,6 +162,13 @@ func mayApprove() error {
 	return nil
 }
 
+// noteMissingApprovals tells a person who has just approved a block if it needs others too.
+func noteMissingApprovals(ctx context.Context, c *client.Client, id string) {
+	if b, err := c.Get(ctx, id); err == nil && b.Approvers != nil && len(b.Approvers.ApprovedBy) < b.Approvers.Needed && !b.Status.Finished() {
+		note("It runs once others have approved it too. Approvals: %s.", display.Approvals(b.Approvers))
+	}
+}
+
 func (a *app) approveCommand() *cobra.Command {
 	var d signals.Decision
 	cmd := command("approve ID --digest D", "Let one block run", 1, 1, func(ctx context.Context, args []string) error {
@@ -173,6 +181,7 @@ func (a *app) approveCommand() *cobra.Command {
 			if err := c.Approve(ctx, args[0], d); err != nil {
 				return err
 			}
+			noteMissingApprovals(ctx, c, args[0])
 			return a.confirm(ctx, c, args[0], "Approved")
 		})(ctx, args)
 	})

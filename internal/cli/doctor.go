@@ -60,6 +60,7 @@ func (a *app) doctorCommand() *cobra.Command {
 				d.checkStore(c)
 				d.checkProfiles(ctx, c)
 				d.checkWaiting(ctx, c)
+				d.checkApprovers(c)
 			}
 		}
 		if a.dir.Use() != datadir.Worker || os.Getenv("COUNTERSIGN_ADDRESS") != "" {
@@ -88,6 +89,33 @@ func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
 	}
 	for _, name := range sessions {
 		d.report("session", "", fmt.Errorf("this configuration changes the profile of the session %s, which could run nothing more until it is restarted", name))
+	}
+}
+
+// checkApprovers finds the names in a configuration that would leave a block waiting in vain, or nobody told of it.
+func (d *doctor) checkApprovers(c *config.Config) {
+	tokens, err := auth.OpenTokens(d.dir).Known()
+	if err != nil { // a worker has none, and a new directory none yet
+		return
+	}
+	tokens = slices.DeleteFunc(tokens, func(t auth.Token) bool { return !t.Has(auth.Overseer) || t.Expired() })
+	for _, name := range c.ProfileNames() {
+		p := c.Profiles[name]
+		for _, person := range p.Approvers {
+			if !slices.ContainsFunc(tokens, func(t auth.Token) bool { return strings.EqualFold(t.Name, person) }) {
+				d.warn("approvers", fmt.Sprintf("the profile %s lists %s, who has no overseer's token: run `countersign token add %[2]s --role overseer`", name, person))
+			}
+		}
+		if len(p.Approvers) == 0 && *p.Approvals > len(tokens) {
+			d.warn("approvers", fmt.Sprintf("the profile %s needs %s, and there are tokens for %s: add one for each person", name, count(*p.Approvals, "approval"), count(len(tokens), "overseer")))
+		}
+	}
+	for i, place := range c.Notify {
+		for _, name := range place.Profiles {
+			if c.Profiles[name] == nil {
+				d.warn("notifications", fmt.Sprintf("[[notify]] number %d names the profile %s, which does not exist", i+1, name))
+			}
+		}
 	}
 }
 

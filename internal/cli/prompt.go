@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -119,6 +120,10 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 	if reviewing {
 		question = "\nRun " + b.ID + "? [y]es, [n]o, [s]kip, [q]uit: "
 	}
+	forbidden := code.ForbiddenDestinations(b)
+	if len(forbidden) > 0 {
+		fmt.Fprintf(os.Stderr, "\n%s Answer x to deny it and tell the agent why.\n", styled(os.Stderr, red, code.DestinationWarning(b, forbidden)))
+	}
 	asking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer func() { p.strayInput = false }()
@@ -143,6 +148,8 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			reason, _ := p.readLine(ctx, "Reason, for the submitter (optional): ") // the denial stands without one
 			uncancellable := context.WithoutCancel(ctx)
 			err = client.Retry(uncancellable, func() error { return overseer.Deny(uncancellable, b.ID, reason) })
+		case answer == "x" && len(forbidden) > 0:
+			err = client.Retry(ctx, func() error { return overseer.Deny(ctx, b.ID, code.DestinationDenial(b, forbidden)) })
 		case reviewing && (answer == "s" || answer == "skip"):
 		case reviewing && (answer == "q" || answer == "quit"):
 			return errQuit
@@ -155,7 +162,12 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			return nil
 		}
 		if err == nil && reviewing {
-			note("%s %s.", map[byte]string{'y': "Approved", 'n': "Denied", 's': "Skipped"}[answer[0]], b.ID)
+			note("%s %s.", map[byte]string{'y': "Approved", 'n': "Denied", 'x': "Denied", 's': "Skipped"}[answer[0]], b.ID)
+		}
+		if err == nil && answer[0] == 'y' && b.Approvers != nil {
+			noteMissingApprovals(ctx, overseer, b.ID)
+		} else if later := b.BatchSize - b.Position; err == nil && later > 0 && strings.ContainsAny(answer[:1], "nx") {
+			note("The rest of its reply, %s, is skipped.", count(later, "block"))
 		}
 		return err
 	}

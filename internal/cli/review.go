@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -18,6 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -27,12 +29,13 @@ func (a *app) openCommand() *cobra.Command {
 			return err
 		}
 		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
-			login, err := client.Fetch[struct{ Path string }](ctx, c, http.MethodPost, "/v1/logins", nil)
+			login, err := client.Fetch[struct{ Path, URL string }](ctx, c, http.MethodPost, "/v1/logins", nil)
 			if err != nil {
 				return err
 			}
 			note("This link is yours alone. It works once, within five minutes.")
-			return a.print(map[string]string{"url": c.Address() + login.Path}, "%s", c.Address()+login.Path)
+			link := cmp.Or(login.URL, c.Address()+login.Path) // an older server gives only the path
+			return a.print(map[string]string{"url": link}, "%s", link)
 		})(ctx, nil)
 	})
 }
@@ -44,6 +47,7 @@ const answerDelay = 400 * time.Millisecond
 type review struct {
 	*prompt
 	overseer *client.Client
+	name     string
 	inbox    client.Inbox
 	// handled holds the blocks that were decided or skipped here.
 	handled map[string]bool
@@ -62,6 +66,7 @@ func (a *app) reviewCommand() *cobra.Command {
 		if !me.Has(auth.Overseer) {
 			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
 		}
+		r.name = me.Name
 		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
 			return err
 		}
@@ -77,7 +82,7 @@ func (r *review) run(ctx context.Context) error {
 		case err != nil && !client.IsTransient(err):
 			return err
 		case b == nil && !idle:
-			note("\nNothing more to decide, except any blocks that you skipped. Waiting for new ones; press Ctrl-C to quit.")
+			note("\nNothing more to decide, except any blocks that you skipped or that wait for others. Waiting for new ones; press Ctrl-C to quit.")
 			idle = true
 		case b == nil:
 			time.Sleep(followPause)
@@ -100,9 +105,9 @@ func (r *review) run(ctx context.Context) error {
 }
 
 func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
-	entries, total, err := r.inbox.Oldest(ctx, r.overseer)
+	entries, total, err := r.inbox.Oldest(ctx, r.overseer, client.Filter{})
 	for _, e := range entries {
-		if r.handled[e.ID] {
+		if r.handled[e.ID] || payload.MayApprove(e.Approvers, e.Submitter, r.name) != nil {
 			continue
 		}
 		b, err := r.overseer.Get(ctx, e.ID)
@@ -118,14 +123,18 @@ func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
 
 func (r *review) reviewBlock(ctx context.Context, b signals.Block, total int) error {
 	previous, previousErr := r.overseer.Previous(ctx, b)
-	alerts, alertsErr := r.overseer.Alerts(ctx, client.AlertFilter{Submitter: b.SubmittedBy}, 5)
+	alerts, alertsErr := r.overseer.Alerts(ctx, client.AlertFilter{Submitter: b.SubmittedBy}, 500)
 	if err := cmp.Or(previousErr, alertsErr); err != nil {
 		return err
 	}
 	var text bytes.Buffer
 	fmt.Fprintf(&text, "\n%s\n", styled(os.Stderr, faint, fmt.Sprintf("──── %d waiting ────", total)))
+	if b.BatchSize > 1 {
+		fmt.Fprintf(&text, "%s\n", styled(os.Stderr, bold, fmt.Sprintf("%d of %d in a reply", b.Position, b.BatchSize)))
+	}
 	writeBlock(&text, os.Stderr, b)
-	for _, alert := range alerts {
+	alerts = slices.DeleteFunc(alerts, func(alert signals.Alert) bool { return alert.Kind == signals.AlertDenied })
+	for _, alert := range alerts[:min(len(alerts), 5)] {
 		printFacts(&text, display.Lines("Open alert", alert.Message))
 	}
 	if previous != nil {

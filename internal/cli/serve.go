@@ -14,6 +14,8 @@ import (
 	"github.com/countersign/countersign/worker"
 )
 
+const defaultListen = "127.0.0.1:8240"
+
 func (a *app) serveCommand() *cobra.Command {
 	var options server.Options
 	var logLevel string
@@ -21,7 +23,7 @@ func (a *app) serveCommand() *cobra.Command {
 		return a.serve(ctx, options, logLevel)
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&options.Listen, "listen", "127.0.0.1:8240", "address of the API (port 0 takes a free one)")
+	flags.StringVar(&options.Listen, "listen", defaultListen, "address of the API (port 0 takes a free one)")
 	flags.StringVar(&options.TemporalListen, "temporal-listen", "127.0.0.1:7233", "address for Temporal's own clients and tools")
 	flags.StringVar(&options.TLSCert, "tls-cert", "", "PEM certificate, needed to listen beyond loopback")
 	flags.StringVar(&options.TLSKey, "tls-key", "", "PEM key of that certificate")

@@ -54,8 +54,21 @@ func (a *app) printToken(name, token string, err error) error {
 	return a.print(map[string]string{"name": name, "token": token}, "%s", token)
 }
 
+// parseExpiry returns when a token with that lifetime expires, or the zero time if it has none.
+func parseExpiry(lifetime string) (time.Time, error) {
+	if lifetime == "" {
+		return time.Time{}, nil
+	}
+	d, err := config.ParseDuration(lifetime)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("--expires: %w", err)
+	}
+	return time.Now().Add(d).UTC(), nil
+}
+
 func (a *app) tokenCommand() *cobra.Command {
 	var roleNames []string
+	var lifetime string
 	add := command("add NAME --role R", "Make a token, and print it once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {
 		var roles []auth.Role
 		for _, name := range roleNames {
@@ -65,10 +78,16 @@ func (a *app) tokenCommand() *cobra.Command {
 			}
 			roles = append(roles, role)
 		}
-		token, err := store.Add(args[0], roles)
+		expiry, err := parseExpiry(lifetime)
+		if err != nil {
+			return err
+		}
+		token, err := store.AddUntil(args[0], roles, expiry)
 		return a.printToken(args[0], token, err)
 	}))
 	add.Flags().StringSliceVar(&roleNames, "role", nil, auth.JoinRoles(auth.Roles, ", ")+" (repeatable)")
+
+	add.Flags().StringVar(&lifetime, "expires", "", "how long the token works, such as 8h or 30d (default: until it is revoked)")
 
 	var overlapText string
 	rotate := command("rotate NAME", "Replace a token, keeping its name and roles", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) (err error) {
@@ -78,9 +97,14 @@ func (a *app) tokenCommand() *cobra.Command {
 				return errors.New("--overlap must be a duration of at most 30d, such as 1h")
 			}
 		}
-		token, err := store.Rotate(args[0], overlap)
+		expiry, err := parseExpiry(lifetime)
+		if err != nil {
+			return err
+		}
+		token, err := store.Rotate(args[0], overlap, expiry)
 		return a.printToken(args[0], token, err)
 	}))
+	rotate.Flags().StringVar(&lifetime, "expires", "", "how long the new token works (default: until the old one would have expired)")
 	rotate.Flags().StringVar(&overlapText, "overlap", "", "how long the old token goes on working (default: not at all)")
 
 	return parent("token", "Manage tokens, in the data directory", add, rotate,
@@ -89,8 +113,14 @@ func (a *app) tokenCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printRows(a, list, "No tokens.", "NAME ROLES CREATED", func(t auth.Token) []string {
-				return []string{t.Name, auth.JoinRoles(t.Roles, ","), display.Time(t.CreatedAt)}
+			return printRows(a, list, "No tokens.", "NAME ROLES CREATED EXPIRES", func(t auth.Token) []string {
+				expires := "never"
+				if t.Expired() {
+					expires = "expired"
+				} else if !t.ExpiresAt.IsZero() {
+					expires = display.Time(t.ExpiresAt)
+				}
+				return []string{t.Name, auth.JoinRoles(t.Roles, ","), display.Time(t.CreatedAt), expires}
 			})
 		})),
 		command("revoke NAME", "End a token at once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {

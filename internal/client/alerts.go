@@ -3,6 +3,11 @@ package client
 import (
 	"context"
 
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -65,8 +70,50 @@ func (c *Client) Resume(ctx context.Context, scope signals.HaltScope, name strin
 	if err := c.signal(ctx, id, payload.ResumeSignal, nil); err != nil {
 		return err
 	}
+	return c.awaitLifted(ctx, halt)
+}
+
+func (c *Client) awaitLifted(ctx context.Context, halt *workflowpb.WorkflowExecutionInfo) error {
 	return poll(ctx, func() (bool, error) {
-		now, err := c.describe(ctx, id)
+		now, err := c.describe(ctx, halt.GetExecution().GetWorkflowId())
 		return !temporal.Open(now) || now.GetExecution().GetRunId() != halt.GetExecution().GetRunId(), err
 	})
+}
+
+// ResumeShown is Resume for the very halt that a person was shown. It succeeds if that has been lifted already,
+// and refuses if another halt has taken its place.
+func (c *Client) ResumeShown(ctx context.Context, shown signals.Halt) error {
+	id := payload.HaltID(shown.Scope, shown.Name)
+	info, err := c.describe(ctx, id)
+	if err != nil || !temporal.Open(info) {
+		return err
+	}
+	if now := temporal.Memo[signals.Halt](info); !now.Since.Equal(shown.Since) {
+		return errorf(codes.FailedPrecondition, "nothing was resumed: the halt that you saw was lifted, and the %s %s is halted again, because %s", now.Scope, now.Name, now.Reason)
+	}
+	_, err = c.service.SignalWorkflowExecution(ctx, &workflowservice.SignalWorkflowExecutionRequest{WorkflowExecution: info.GetExecution(), SignalName: payload.ResumeSignal})
+	if err != nil && status.Code(err) != codes.NotFound {
+		return err
+	}
+	return c.awaitLifted(ctx, info)
+}
+
+// Trouble is the halts that apply, and the open alerts, the newest first.
+type Trouble struct {
+	Halts  []signals.Halt
+	Alerts []signals.Alert
+}
+
+// Trouble lists up to limit halts and open alerts, with one call for every 500.
+func (c *Client) Trouble(ctx context.Context, limit int) (t Trouble, err error) {
+	query := "(" + temporal.Query(payload.HaltWorkflow) + " OR " + temporal.Query(payload.AlertWorkflow, temporal.Equals(signals.AttrStatus, payload.AlertOpen)) + ") AND " + temporal.IsRunning
+	infos, err := rows(ctx, c, query, func(info *workflowpb.WorkflowExecutionInfo) *workflowpb.WorkflowExecutionInfo { return info }).upTo(limit)
+	for _, info := range infos {
+		if info.GetType().GetName() == payload.HaltWorkflow {
+			t.Halts = append(t.Halts, temporal.Memo[signals.Halt](info))
+		} else {
+			t.Alerts = append(t.Alerts, temporal.Memo[signals.Alert](info))
+		}
+	}
+	return t, err
 }

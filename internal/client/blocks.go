@@ -160,6 +160,7 @@ type Filter struct {
 	Status    signals.Status
 	Session   string
 	Submitter string
+	Profile   string
 	// ActiveSince selects blocks that are unfinished, or that finished after it.
 	ActiveSince time.Time
 }
@@ -175,7 +176,7 @@ func (f Filter) query() (string, error) {
 	default:
 		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)), temporal.IsRunning)
 	}
-	for _, field := range [][3]string{{"session name", signals.AttrSession, f.Session}, {"submitter", signals.AttrSubmitter, f.Submitter}} {
+	for _, field := range [][3]string{{"session name", signals.AttrSession, f.Session}, {"submitter", signals.AttrSubmitter, f.Submitter}, {"profile name", signals.AttrProfile, f.Profile}} {
 		if field[2] == "" {
 			continue
 		} else if err := signals.CheckName(field[0], field[2]); err != nil {

@@ -1,13 +1,16 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
 
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/payload"
@@ -24,8 +27,13 @@ const InboxSize = 50
 // before which about one page of them were submitted, and remembers it for the next call.
 type Inbox struct{ cutoff atomic.Int64 }
 
-// Oldest returns the oldest pending blocks in order, at least InboxSize if there are so many, and how many there are in all.
-func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry, total int, err error) {
+// Oldest returns the oldest pending blocks of a filter in order, at least InboxSize if there are so many, and how many there are in all.
+func (in *Inbox) Oldest(ctx context.Context, c *Client, f Filter) (entries []signals.Entry, total int, err error) {
+	f.Status = signals.Pending
+	pendingQuery, err := f.query()
+	if err != nil {
+		return nil, 0, err
+	}
 	before := func(micros int64) string {
 		return pendingQuery + " AND StartTime <= '" + time.UnixMicro(micros).UTC().Format(time.RFC3339Nano) + "'"
 	}
@@ -68,8 +76,8 @@ func (in *Inbox) Oldest(ctx context.Context, c *Client) (entries []signals.Entry
 	return entries, total, err
 }
 
-// Previous returns the attempt that b seems to follow: its submitter's last
-// finished block, in its session, if that is in its language and did not succeed. Otherwise it returns nil.
+// Previous returns the attempt that b plainly revises, or nil. That is the most similar of its submitter's last few
+// blocks in its session and language, unless that one succeeded.
 func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block, error) {
 	conditions := []string{
 		temporal.Equals(signals.AttrSubmitter, b.SubmittedBy), "ExecutionStatus = 'Completed'",
@@ -80,19 +88,60 @@ func (c *Client) Previous(ctx context.Context, b signals.Block) (*signals.Block,
 	if b.Session != "" && !ownSession {
 		conditions = append(conditions, temporal.Equals(signals.AttrSession, b.Session))
 	}
-	infos, _, err := c.page(ctx, temporal.Query(signals.BlockWorkflow, conditions...), 10, nil)
-	for _, info := range infos {
-		e := temporal.Entry(info)
-		switch {
-		case e.ID == b.ID || e.Status == signals.Skipped:
-		case e.Status == signals.Succeeded || code.Language(e.Language) != b.Language:
-			return nil, nil
-		default:
-			previous, err := c.Get(ctx, e.ID)
-			return &previous, err
+	entries, _, err := rows(ctx, c, temporal.Query(signals.BlockWorkflow, conditions...), temporal.Entry)(8, nil)
+	if err != nil {
+		return nil, err
+	}
+	entries = slices.DeleteFunc(entries, func(e signals.Entry) bool {
+		return e.ID == b.ID || e.Status == signals.Skipped || slices.Contains(BatchIDs(b), e.ID)
+	})
+	earlier, err := c.GetAll(ctx, entries)
+	if err != nil {
+		return nil, err
+	}
+	isShell := func(language string) bool { return language == "sh" || language == "bash" }
+	var previous *signals.Block
+	best := code.PlainRevision
+	for _, candidate := range earlier { // the latest first
+		sameLanguage := candidate.Language == b.Language || isShell(candidate.Language) && isShell(b.Language)
+		// An older attempt must be much the closer, since the latest has the error that matters.
+		if similarity := code.Similarity(candidate.Code, b.Code); sameLanguage && similarity >= best {
+			previous, best = &candidate, similarity+0.15
 		}
 	}
-	return nil, err
+	if previous != nil && previous.Status == signals.Succeeded {
+		return nil, nil
+	}
+	return previous, nil
+}
+
+// BatchIDs lists the blocks that were submitted together with b, in order, b included.
+func BatchIDs(b signals.Block) []string {
+	first := b.ID
+	if b.Position > 1 {
+		first = strings.TrimSuffix(b.ID, "-"+strconv.Itoa(b.Position))
+	}
+	ids := []string{first}
+	for position := 2; position <= b.BatchSize; position++ {
+		ids = append(ids, signals.BatchID(first, position))
+	}
+	return ids
+}
+
+// Unfinished lists all unfinished blocks with one call, the oldest first. If there are too many for that, it returns false.
+func (c *Client) Unfinished(ctx context.Context) (entries []signals.Entry, all bool, err error) {
+	entries, next, err := rows(ctx, c, temporal.Query(signals.BlockWorkflow, temporal.IsRunning), temporal.Entry)(maxPage, nil)
+	slices.SortFunc(entries, func(a, b signals.Entry) int { return a.SubmittedAt.Compare(b.SubmittedAt) })
+	return entries, len(next) == 0, err
+}
+
+// BlockOfRun returns the ID of the block that a workflow run belongs to.
+func (c *Client) BlockOfRun(ctx context.Context, run string) (string, error) {
+	entries, _, err := rows(ctx, c, temporal.Query(signals.BlockWorkflow, temporal.Equals("RunId", run)), temporal.Entry)(1, nil)
+	if len(entries) == 0 {
+		return "", cmp.Or(err, errorf(codes.NotFound, "the link names no block that Temporal still has: search the history"))
+	}
+	return entries[0].ID, nil
 }
 
 func (c *Client) count(ctx context.Context, query string) (int, error) {

@@ -59,6 +59,12 @@ func (c *Client) Sessions(ctx context.Context, all bool, limit int) ([]signals.S
 	return c.sessions(ctx, all).upTo(limit)
 }
 
+// Openings lists the sessions that have had a name, the latest first.
+func (c *Client) Openings(ctx context.Context, name string) ([]signals.Session, error) {
+	query := temporal.Query(signals.SessionWorkflow, temporal.Equals(signals.AttrSession, name), "ExecutionStatus != 'ContinuedAsNew'")
+	return rows(ctx, c, query, func(info *workflowpb.WorkflowExecutionInfo) signals.Session { return temporal.Session(info).Session }).upTo(maxPage)
+}
+
 // SessionPage is one page of Sessions, with the token of the next.
 func (c *Client) SessionPage(ctx context.Context, all bool, size int, token []byte) ([]signals.Session, []byte, error) {
 	return c.sessions(ctx, all)(size, token)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -39,24 +38,19 @@ type Config struct {
 	// SleeplessIdle is SessionIdle for a session that cannot give up its sandbox. Unless the operator set that, it is short.
 	SleeplessIdle time.Duration `toml:"-"`
 	// AllowUnsandboxed allows the local backend. The --allow-unsandboxed flag is also required.
-	AllowUnsandboxed bool                `toml:"allow_unsandboxed"`
-	Docker           Docker              `toml:"docker"`
-	Webhook          Webhook             `toml:"webhook"`
-	Profiles         map[string]*Profile `toml:"profiles"`
+	AllowUnsandboxed bool      `toml:"allow_unsandboxed"`
+	Docker           Docker    `toml:"docker"`
+	Webhook          Webhook   `toml:"webhook"`
+	Notify           []*Notify `toml:"notify"`
+	// PublicURL is the server's address in links for people. Empty means the one that it listens on.
+	PublicURL string              `toml:"public_url"`
+	Profiles  map[string]*Profile `toml:"profiles"`
 }
 
 // Docker says which engine to use.
 type Docker struct {
 	// Host is the engine's address. Empty means the one that the docker command would use.
 	Host string `toml:"host"`
-}
-
-// Webhook says where alerts are posted. The zero value posts nothing.
-type Webhook struct {
-	URL        string `toml:"url"`
-	SecretFile string `toml:"secret_file"`
-	// Secret is SecretFile's contents.
-	Secret string `toml:"-"`
 }
 
 // Load reads the file at path, or gives the defaults if path is empty.
@@ -119,6 +113,7 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	check.that(c.WarmSandboxes >= 0 && c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.validate(check)
+	c.validateNotify(check)
 	for _, name := range c.ProfileNames() {
 		check.prefix = "profiles." + name + "."
 		if err := signals.CheckName("profile name", name); err != nil {
@@ -154,6 +149,9 @@ var leadingKey = regexp.MustCompile(`^[\w.-]+`)
 // SecretFiles lists the files that hold credentials.
 func (c *Config) SecretFiles() []string {
 	files := []string{c.Webhook.SecretFile}
+	for _, n := range c.Notify {
+		files = append(files, n.URLFile, n.SecretFile)
+	}
 	for _, p := range c.Profiles {
 		files = append(files, p.Azure.SecretFile, p.Azure.CertificateFile)
 	}
@@ -193,19 +191,6 @@ func describeDecodeError(err error, text string) error {
 		return fmt.Errorf("line %d: %s", line, problem)
 	}
 	return fmt.Errorf("line %d: %.60q: %s", line, key, problem)
-}
-
-func (w *Webhook) validate(check *checker) {
-	if *w == (Webhook{}) {
-		return
-	}
-	u, err := url.Parse(w.URL)
-	check.that(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u.Hostname())),
-		"webhook.url", "must be an https:// URL, or http:// on loopback")
-	check.that(w.SecretFile != "", "webhook.secret_file", "is needed to sign the webhook's requests")
-	w.SecretFile = check.path(w.SecretFile)
-	w.Secret = strings.TrimSpace(check.file("webhook.secret_file", w.SecretFile, 4<<10))
-	check.that(len(w.Secret) >= 16, "webhook.secret_file", "must hold at least 16 characters")
 }
 
 // IsLoopback reports whether host names only this machine.

@@ -46,6 +46,9 @@ type Profile struct {
 
 	// OrchestratorDownloads lets an orchestrator download from its own sessions.
 	OrchestratorDownloads bool `toml:"orchestrator_downloads" json:"-"`
+	// Approvers may approve the profile's blocks, and Approvals of them must. With none listed, any overseer may.
+	Approvers []string `toml:"approvers" json:"-"`
+	Approvals *int     `toml:"approvals" json:"-"`
 	// Checkpoints, if it is set to false, keeps the profile's files off the host's disk.
 	Checkpoints *bool `toml:"checkpoints" json:"-"`
 	// KeepFiles is how long the files that a block makes outlive its session.
@@ -127,6 +130,7 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 
 	check.duration("keep_files", &p.KeepFiles, 0, 0, 3650*24*time.Hour)
 	check.that(p.KeepFiles.Duration == 0 || p.AllowsFilesOnDisk(), "keep_files", "needs the host's disk, which checkpoints = false rules out")
+	p.validateApprovers(check)
 	p.WorkDir = check.path(p.WorkDir)
 	p.Helpers = check.file("helpers", p.HelpersFile, signals.MaxCode)
 	for name, value := range p.Env {
@@ -141,6 +145,24 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 		languages[tag] = command
 	}
 	p.Languages = languages
+}
+
+const maxApprovers = 100
+
+func (p *Profile) validateApprovers(check *checker) {
+	check.that(p.Approvers == nil || len(p.Approvers) > 0, "approvers", "is empty, so nobody could approve: list tokens' names, or leave it out to allow any overseer")
+	check.that(len(p.Approvers) <= maxApprovers, "approvers", "can list at most %d people", maxApprovers)
+	seen := map[string]bool{}
+	for _, name := range p.Approvers {
+		check.that(signals.CheckName("", name) == nil, "approvers", "has %.80q, which cannot be a token's name", name)
+		check.that(!seen[strings.ToLower(name)], "approvers", "lists %s twice", name)
+		seen[strings.ToLower(name)] = true
+	}
+	if p.Approvals == nil {
+		p.Approvals = new(1)
+	}
+	check.that(*p.Approvals >= 1 && *p.Approvals <= 10, "approvals", "must be from 1 to 10: every block needs a person")
+	check.that(p.Approvers == nil || *p.Approvals <= len(p.Approvers), "approvals", "is more than the number of approvers")
 }
 
 // Unsandboxed reports whether the profile's code runs with the worker's own rights on its host.

@@ -1,6 +1,8 @@
 package display
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/rogpeppe/go-internal/diff"
@@ -15,12 +17,16 @@ func Diff(previous, b signals.Block) []string {
 	return lines[min(len(lines), 3):] // past the lines that name the files
 }
 
-// Failure says how an attempt ended: its reason, and the end of what it wrote to stderr.
+// stackFrame matches a line of a JavaScript or Java stack, which comes after the error and would push it out of view.
+var stackFrame = regexp.MustCompile(`^\s+at \S`)
+
+// Failure says how an attempt ended: its reason, and the end of each stream, since test runners report on stdout.
 func Failure(b signals.Block) []string {
-	const kept = 5
+	const kept = 8
 	lines := []string{Line(b.Reason)}
-	if stderr := strings.TrimSpace(Output(b.Stderr)); stderr != "" {
-		all := strings.Split(stderr, "\n")
+	for _, stream := range []string{b.Stdout, b.Stderr} {
+		text, _ := Readable(stream)
+		all := slices.DeleteFunc(strings.Split(Text(text), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" || stackFrame.MatchString(line) })
 		for _, line := range all[max(len(all)-kept, 0):] {
 			lines = append(lines, Cut(line, 500))
 		}

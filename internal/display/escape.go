@@ -6,6 +6,7 @@ package display
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -33,14 +34,58 @@ func Text(s string) string {
 		return s
 	}
 	var b strings.Builder
-	for _, r := range s {
-		if Hidden(r) {
-			fmt.Fprintf(&b, "⟦U+%04X⟧", r)
+	var previous rune
+	for at, r := range s {
+		next, _ := utf8.DecodeRuneInString(s[min(at+max(utf8.RuneLen(r), 1), len(s)):])
+		if Hidden(r) && !isPartOfEmoji(previous, r, next) {
+			b.WriteString(codePoint(r))
+			r = 0
 		} else {
 			b.WriteRune(r)
 		}
+		previous = r
 	}
 	return b.String()
+}
+
+func codePoint(r rune) string { return fmt.Sprintf("⟦U+%04X⟧", r) }
+
+// isPartOfEmoji reports whether an invisible character only gives the emoji before it its colour, or joins it to the next.
+func isPartOfEmoji(previous, r, next rune) bool {
+	const colour, joiner = '\ufe0f', '\u200d'
+	isEmoji := func(r rune) bool { return r >= 0x2000 && r != utf8.RuneError && (unicode.IsSymbol(r) || r == 'ℹ') }
+	return r == colour && (isEmoji(previous) || next == '\u20e3') || r == joiner && (isEmoji(previous) || previous == colour) && isEmoji(next)
+}
+
+// wordOrEscape takes a backslash's escape apart from the word after it.
+var wordOrEscape = regexp.MustCompile(`\\[a-z]|[\pL\pN]+`)
+
+// markLookAlikes writes out each Cyrillic letter in a mostly Latin word, and each Greek one that looks like a Latin letter.
+func markLookAlikes(s string) string {
+	looksLatin := func(r rune) bool {
+		return unicode.Is(unicode.Cyrillic, r) || strings.ContainsRune("ΑΒΕΖΗΙΚΜΝΟΡΤΥΧνο", r)
+	}
+	if !strings.ContainsFunc(s, looksLatin) {
+		return s
+	}
+	return wordOrEscape.ReplaceAllStringFunc(s, func(word string) string {
+		var marked strings.Builder
+		latin, others := 0, 0
+		for _, r := range word {
+			if looksLatin(r) {
+				others++
+				marked.WriteString(codePoint(r))
+				continue
+			} else if unicode.Is(unicode.Latin, r) {
+				latin++
+			}
+			marked.WriteRune(r)
+		}
+		if latin < others {
+			return word
+		}
+		return marked.String()
+	})
 }
 
 // Line is Text for a value that must stay on one line.
@@ -48,10 +93,10 @@ func Line(s string) string {
 	return strings.NewReplacer("\n", "⟦U+000A⟧", "\t", "⟦U+0009⟧").Replace(Text(s))
 }
 
-// Source is Text for source under review: it also names each long run of
-// blanks, behind which more code could sit off the screen.
+// Source is Text for source under review. It also names each long run of blanks, behind which more code
+// could sit off the screen, and each letter of another script that passes for a Latin one.
 func Source(s string) string {
-	s = Text(s)
+	s = markLookAlikes(Text(s))
 	var b strings.Builder
 	for s != "" {
 		start := strings.IndexAny(s, " \t")
@@ -95,7 +140,10 @@ func Fence(language, s string) string {
 	return fence + language + "\n" + strings.TrimSuffix(s, "\n") + "\n" + fence + "\n"
 }
 
-// Output is Text for what a program printed. A carriage return, as progress bars use, starts a new line.
+var colourCode = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+
+// Output is Text for what a program printed, without its colour codes. A carriage return, as progress bars use, starts a new line.
 func Output(s string) string {
+	s = colourCode.ReplaceAllString(s, "")
 	return Text(strings.ReplaceAll(strings.ReplaceAll(s, "\r\n", "\n"), "\r", "\n"))
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -37,4 +38,16 @@ func TestCut(t *testing.T) {
 func TestFence(t *testing.T) {
 	require.Equal(t, "```sh\na\n```\n", Fence("sh", "a\n"))
 	require.Equal(t, "`````sh\n```\na ````\n`````\n", Fence("sh", "```\na ````"))
+}
+
+func TestOnlyWhatMisleadsIsMarked(t *testing.T) {
+	for _, innocent := range []string{"print('⚠️ ✔️ 1️⃣ 👩‍💻 🏳️‍🌈')", "print('\\nПривет', имя_file, Δt, μs)"} {
+		assert.Equal(t, innocent, Source(innocent))
+	}
+	for source, want := range map[string]string{
+		"p\u0430th = 1": "p⟦U+0430⟧th = 1", "\u03bfs.remove": "⟦U+03BF⟧s.remove", "a\ufe0f": "a⟦U+FE0F⟧", "⚠\ufe0f\ufe0f": "⚠\ufe0f⟦U+FE0F⟧", "a\u200db": "a⟦U+200D⟧b",
+	} {
+		assert.Equal(t, want, Source(source))
+	}
+	assert.Equal(t, "red⟦U+001B⟧[2J", Output("\x1b[1;31mred\x1b[0m\x1b[2J"))
 }

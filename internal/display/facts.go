@@ -3,6 +3,7 @@ package display
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -64,6 +65,7 @@ func Facts(b signals.Block) []Fact {
 	if b.Status == signals.Pending && b.ExpiresAt != nil {
 		add("Expires", Time(*b.ExpiresAt))
 	}
+	add("Approvals", Approvals(b.Approvers))
 	if b.DecidedBy != "" {
 		add("Decided", b.DecidedBy+at(b.DecidedAt))
 	}
@@ -81,6 +83,21 @@ func Facts(b signals.Block) []Fact {
 		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
 	}
 	return facts
+}
+
+// Approvals says how many of the approvals that a block needs it has, and who may give them. It is empty for nil.
+func Approvals(a *signals.Approvers) string {
+	if a == nil {
+		return ""
+	}
+	text := fmt.Sprintf("%d of %d", len(a.ApprovedBy), a.Needed)
+	if len(a.ApprovedBy) > 0 {
+		text += " (" + strings.Join(a.ApprovedBy, ", ") + ")"
+	}
+	if len(a.Allowed) > 0 && len(a.ApprovedBy) < a.Needed {
+		text += "; the approvers are " + strings.Join(a.Allowed, ", ")
+	}
+	return text
 }
 
 // fileFacts lists what a block wrote and showed.
@@ -150,6 +167,11 @@ func Warnings(s *signals.Sandbox) (warnings []string) {
 
 var useLabels = map[signals.UseWhy]string{signals.UseNamed: "Uses", signals.UseStartup: "Start-up code", signals.UseOverwritten: "Changed upload"}
 
+// IsAboutUses reports whether a fact is about the files that may run with its block.
+func IsAboutUses(f Fact) bool {
+	return f.Label == "Note" || slices.Contains(slices.Collect(maps.Values(useLabels)), f.Label)
+}
+
 // WriterName names the block or upload that wrote a file.
 func WriterName(w signals.Writer) string {
 	switch {
@@ -180,12 +202,16 @@ func Folder(f signals.Folder) string {
 	return fmt.Sprintf("%s/ (%d files, %s)", f.Name, f.Files, Bytes(f.Size))
 }
 
+// HiddenLast returns the files with the hidden ones, such as a repository's own, at the end.
+func HiddenLast(list []signals.File) []signals.File {
+	hidden := func(f signals.File) int { return min(strings.Count("/"+f.Name, "/."), 1) }
+	return slices.SortedStableFunc(slices.Values(list), func(a, b signals.File) int { return hidden(a) - hidden(b) })
+}
+
 // Files names the first few of a list of files, and counts the rest and so many more.
 func Files(list []signals.File, more int) string {
 	var parts []string
-	// Hidden files, such as a repository's own, come last.
-	hidden := func(f signals.File) int { return min(strings.Count("/"+f.Name, "/."), 1) }
-	list = slices.SortedStableFunc(slices.Values(list), func(a, b signals.File) int { return hidden(a) - hidden(b) })
+	list = HiddenLast(list)
 	for _, f := range list[:min(len(list), shownFiles)] {
 		about := Bytes(f.Size)
 		if f.UploadedBy != "" {

@@ -161,6 +161,12 @@ func (d *Door) dispatch(ctx context.Context, method string, request, reply any) 
 		}
 		return c.forward(ctx, r)
 
+	case *workflowservice.ListWorkersRequest, *workflowservice.ListWorkerDeploymentsRequest, *workflowservice.ListBatchOperationsRequest,
+		*workflowservice.ListSchedulesRequest, *workflowservice.CountSchedulesRequest,
+		*workflowservice.ListActivityExecutionsRequest, *workflowservice.CountActivityExecutionsRequest:
+		// The Temporal UI links to these lists. None of those things can be made through the door, so it shows none.
+		return c.need("read what others submitted", auth.Overseer, auth.Operator, auth.Auditor)
+
 	case *workflowservice.StartWorkflowExecutionRequest:
 		return c.start(ctx, r)
 	case *workflowservice.SignalWorkflowExecutionRequest:

@@ -99,11 +99,12 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 	}
 	block, digest := temporal.Entry(info), temporal.Attribute(info, signals.AttrDigest)
 	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, block.SubmittedAt)
+	refusal := payload.MayApprove(block.Approvers, block.Submitter, c.caller.Name)
 	switch mismatch := d.Check(digest); {
 	case err != nil:
 		return payload.Decision{}, err
-	case block.Submitter == c.caller.Name:
-		return payload.Decision{}, status.Errorf(codes.PermissionDenied, "%s submitted the block %s, and so may not approve it: ask another overseer", block.Submitter, block.ID)
+	case refusal != nil:
+		return payload.Decision{}, status.Error(codes.PermissionDenied, refusal.Error())
 	case block.Status != signals.Pending:
 		return payload.Decision{}, conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
 	case submitterRevoked:

@@ -98,7 +98,7 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 	unnumbered := s
 	unnumbered.Position, unnumbered.BatchSize = 0, 0
 	content := sha256.Sum256(append(temporal.Payload(unnumbered).GetData(), r.GetMemo().GetFields()[payload.MemoKey].GetData()...))
-	summary := payload.Summary{Language: s.Language, Preview: code.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16]), BatchSize: s.BatchSize}
+	summary := payload.Summary{Language: s.Language, Preview: code.Preview(s.Code), Content: fmt.Sprintf("%x", content[:16]), Position: s.Position, BatchSize: s.BatchSize}
 	s.Signature = c.Signer.Sign(c.caller.Name, s.Statement(c.Namespace, id))
 	refusal := c.checkBatch(ctx, id, s.Submission)
 	if refusal == nil {

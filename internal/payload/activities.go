@@ -50,6 +50,8 @@ type Eligibility struct {
 	// Queued means that the block before it in its batch has not finished.
 	Queued bool `json:"queued,omitempty"`
 	FileView
+	// Rule is the profile's, as it is configured now.
+	Rule ApprovalRule `json:"rule,omitzero"`
 	// Hint is one more for the overseer.
 	Hint string `json:"hint,omitempty"`
 }
@@ -92,6 +94,8 @@ type ExecuteInput struct {
 	ImageID        string   `json:"image_id,omitempty"`
 	Settings       string   `json:"settings"`
 	Approval       Decision `json:"approval"`
+	// EarlierApprovals are those that the profile needs besides Approval, which came last.
+	EarlierApprovals []Decision `json:"earlier_approvals,omitempty"`
 	// Mentions is the plan's.
 	Mentions []string `json:"mentions,omitempty"`
 	// UploadCount is the session's, as it was shown, and UploadRevision is the block's.

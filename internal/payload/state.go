@@ -47,6 +47,7 @@ type Summary struct {
 	Preview  string `json:"preview"`
 	// Content is a hash of the submission, by which a repeated one is recognised.
 	Content   string `json:"content"`
+	Position  int    `json:"position,omitempty"`
 	BatchSize int    `json:"batch_size,omitempty"`
 }
 

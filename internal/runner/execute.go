@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +28,15 @@ func (r *Runner) Started(block string) bool {
 
 // RestoredAfter reports whether the ledger may lack a claim that was taken after the given time.
 func (r *Runner) RestoredAfter(since time.Time) bool { return since.Before(r.Ledger.RestoredAt) }
+
+// ApprovalRule returns a profile's rule on who approves.
+func (r *Runner) ApprovalRule(profile string) payload.ApprovalRule {
+	p := r.Config.Profiles[profile]
+	if p == nil || len(p.Approvers) == 0 && *p.Approvals == 1 {
+		return payload.ApprovalRule{}
+	}
+	return payload.ApprovalRule{Allowed: p.Approvers, Needed: *p.Approvals, RestoredAt: r.Ledger.RestoredAt}
+}
 
 // quickResult is how long a block that has started is waited for before it is reported as running. Most end sooner.
 const quickResult = 500 * time.Millisecond
@@ -93,6 +103,9 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	claim := ledger.Claim{Block: block, Run: in.Run, ApprovedAt: approvedAt, Submitter: in.Submitter, Sandbox: entry, Timeout: display.Seconds(in.TimeoutSeconds)}
 	if in.Session != "" {
 		claim.ApprovedBy, claim.Hints = in.Approval.Signature.Name, code.Hints(in.Code, profile)
+		for _, earlier := range slices.Backward(in.EarlierApprovals) {
+			claim.ApprovedBy = earlier.Signature.Name + " and " + claim.ApprovedBy
+		}
 	}
 	active, err := r.claim(claim, in.Attempt)
 	if err != nil {

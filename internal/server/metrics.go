@@ -80,6 +80,9 @@ func (m *metrics) Finished(b signals.Block) {
 func (m *metrics) Handler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, m.finished, m.waiting, m.running, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(prometheus.NewCounterFunc(
+		prometheus.CounterOpts{Name: "countersign_temporal_visibility_calls_total", Help: "Calls that listed or counted workflows, since the start."},
+		func() float64 { return float64(m.temporal.VisibilityCalls.Load()) }))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
 }
 

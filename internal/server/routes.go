@@ -26,9 +26,8 @@ func routes(mux *http.ServeMux, entrance *door.Door, hosts *fleet.Fleet, recorde
 	}
 	through := client.Through(entrance)
 	mux.Handle("/v1/", (&api.API{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: entrance.Log}).Handler())
-	mux.Handle("/console/", logins.Guard((&console.Console{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Recorder: recorder, Namespace: entrance.Namespace, Log: entrance.Log}).Handler()))
-	mux.Handle("/{$}", logins.Guard(http.RedirectHandler("/console/", http.StatusSeeOther)))
-	mux.Handle("/", logins.Guard(ui))
+	pages := &console.Console{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Recorder: recorder, Logins: logins, Namespace: entrance.Namespace, Log: entrance.Log}
+	mux.Handle("/", pages.Handler(ui))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 			rpc.ServeHTTP(w, r)

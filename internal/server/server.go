@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/notify"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/server/httpserver"
 	"github.com/countersign/countersign/internal/temporal"
@@ -131,7 +133,11 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 		}
 		return s.temporal.Check(ctx)
 	})
-	handler, err := routes(mux, entrance, hosts, recorder, &auth.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost})
+	logins := &auth.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost, PublicURL: o.Config.PublicURL}
+	if err := cmp.Or(logins.Load(), s.startNotifier(o)); err != nil {
+		return nil, err
+	}
+	handler, err := routes(mux, entrance, hosts, recorder, logins)
 	if err != nil {
 		return nil, err
 	}
@@ -160,6 +166,22 @@ func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signa
 	}
 	s.onStop(s.Worker.Stop)
 	return hosts, nil
+}
+
+func (s *Server) startNotifier(o Options) error {
+	if len(o.Config.Notify) == 0 || o.Temporary { // the person is at the terminal
+		return nil
+	}
+	for _, place := range o.Config.Notify {
+		o.Secrets.Add(place.URL)
+		o.Secrets.Add(place.Secret)
+	}
+	notifier := &notify.Notifier{Unattended: s.temporal.Unattended, Places: o.Config.Notify, Base: cmp.Or(o.Config.PublicURL, s.Address), Path: o.Dir.Path("notified.json"), Log: o.Log}
+	if err := notifier.Load(); err != nil {
+		return err
+	}
+	s.inBackground(notifier.Run)
+	return nil
 }
 
 func (s *Server) startRecorder(ctx context.Context, recorder *audit.Recorder, dir datadir.Dir) (err error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	sdkclient "go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 
@@ -34,4 +35,18 @@ func (c *Conn) RaiseAlert(ctx context.Context, alert signals.Alert) error {
 func (c *Conn) LogAlert(alert signals.Alert) {
 	c.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
 		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
+}
+
+// Unattended lists what needs a person, and began after a time: pending blocks and open alerts. The zero time lists all.
+func (c *Conn) Unattended(ctx context.Context, since time.Time) (found []*workflowpb.WorkflowExecutionInfo, err error) {
+	query := "(" + Query(signals.BlockWorkflow, Equals(signals.AttrStatus, string(signals.Pending))) + " OR " +
+		Query(payload.AlertWorkflow, Equals(signals.AttrStatus, payload.AlertOpen)) + ") AND " + IsRunning
+	if !since.IsZero() {
+		query += " AND StartTime > '" + since.UTC().Format(time.RFC3339Nano) + "'"
+	}
+	err = c.list(ctx, query, func(info *workflowpb.WorkflowExecutionInfo) error {
+		found = append(found, info)
+		return nil
+	})
+	return found, err
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -39,6 +41,8 @@ type Conn struct {
 	GRPC *grpc.ClientConn
 	SDK  sdkclient.Client
 	Log  *zap.Logger
+	// VisibilityCalls counts the lists and counts that were asked for, which Temporal Cloud limits.
+	VisibilityCalls *atomic.Int64
 }
 
 // Dial connects, and checks that the namespace can be used.
@@ -57,17 +61,24 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	// A fixed window spares a ping with each answer, by which gRPC would size it.
 	window := grpc.WithStaticStreamWindowSize(4 << 20)
 	whole := grpc.WithStaticConnWindowSize(16 << 20)
-	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole,
+	visibilityCalls := new(atomic.Int64)
+	counting := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		if strings.HasSuffix(method, "WorkflowExecutions") {
+			visibilityCalls.Add(1)
+		}
+		return invoke(ctx, method, request, reply, conn, options...)
+	})
+	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, counting,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithUnaryInterceptor(interceptor(sent)))
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
-	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole}}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, counting}}
 	if near {
 		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
 	}
-	c := &Conn{Namespace: t.Namespace, GRPC: conn, Log: log}
+	c := &Conn{Namespace: t.Namespace, GRPC: conn, Log: log, VisibilityCalls: visibilityCalls}
 	if err = c.check(ctx, t); err == nil {
 		c.SDK, err = sdkclient.DialContext(ctx, sdkclient.Options{
 			HostPort: t.Address, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,

@@ -36,7 +36,9 @@ func Entry(info *workflowpb.WorkflowExecutionInfo) signals.Entry {
 		ID: info.GetExecution().GetWorkflowId(), Status: signals.Status(Attribute(info, signals.AttrStatus)),
 		Session: Attribute(info, signals.AttrSession), Profile: Attribute(info, signals.AttrProfile), Submitter: Attribute(info, signals.AttrSubmitter),
 		Language: summary.Language, Preview: summary.Preview, SubmittedAt: info.GetStartTime().AsTime(),
+		Position: summary.Position, BatchSize: summary.BatchSize,
 	}
+	_ = json.Unmarshal(info.GetMemo().GetFields()[payload.ApproversMemoKey].GetData(), &e.Approvers) // most blocks have none
 	if !Open(info) && !e.Status.Finished() {
 		// It was terminated. If it had been approved, only its host knows how it ended.
 		if e.Status == signals.Approved || e.Status == signals.Running {

@@ -47,11 +47,15 @@ func (c *Conn) start(ctx context.Context, options sdkclient.StartWorkflowOptions
 
 // each visits every running workflow of a type that meets the visibility conditions.
 func (c *Conn) each(ctx context.Context, workflowType string, conditions []string, visit func(*workflowpb.WorkflowExecutionInfo) error) error {
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: Query(workflowType, append(conditions, IsRunning)...)}
+	return c.list(ctx, Query(workflowType, append(conditions, IsRunning)...), visit)
+}
+
+func (c *Conn) list(ctx context.Context, query string, visit func(*workflowpb.WorkflowExecutionInfo) error) error {
+	request := &workflowservice.ListWorkflowExecutionsRequest{Query: query}
 	for {
 		page, err := c.SDK.ListWorkflow(ctx, request)
 		if err != nil {
-			return fmt.Errorf("list each %s: %w", workflowType, err)
+			return fmt.Errorf("list workflows: %w", err)
 		}
 		for _, info := range page.GetExecutions() {
 			if err := visit(info); err != nil {

@@ -59,5 +59,6 @@ func (a *API) newLogin(_ context.Context, r request) (any, error) {
 	if err := door.Need(r.caller, "use the console", auth.Overseer, auth.Operator, auth.Auditor); err != nil {
 		return nil, err
 	}
-	return login{a.Logins.Link(auth.Fingerprint(r.Header.Get("Authorization")))}, nil
+	path := a.Logins.Link(auth.Fingerprint(r.Header.Get("Authorization")))
+	return login{Path: path, URL: a.Logins.Base(r.Request) + path}, nil
 }

@@ -23,11 +23,7 @@ func (a *API) submit(ctx context.Context, r request) (any, error) {
 	} else if err := r.decode(&s); err != nil {
 		return nil, err
 	}
-	scheme := "http://"
-	if r.TLS != nil {
-		scheme = "https://"
-	}
-	answer := submitted{LeftOut: []string{}, ApproveURL: scheme + r.Host + "/console/"}
+	answer := submitted{LeftOut: []string{}, ApproveURL: a.Logins.Base(r.Request) + "/console/"}
 	switch single := s.Code != nil || s.Language != ""; {
 	case s.TimeoutSeconds < 0 || s.TimeoutSeconds > 1e6:
 		return nil, invalid("timeout_seconds must be positive, and within the profile's max_timeout")

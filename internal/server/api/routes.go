@@ -80,6 +80,7 @@ type (
 	}
 	login struct {
 		Path string `json:"path"`
+		URL  string `json:"url"`
 	}
 	done    struct{}
 	problem struct {

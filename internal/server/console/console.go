@@ -5,6 +5,7 @@ package console
 import (
 	"bytes"
 	"embed"
+	"encoding/json"
 	"fmt"
 	"html/template"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/audit"
@@ -26,87 +28,165 @@ import (
 var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"line":  display.Line,
-	"age":   func(t time.Time) string { return display.Age(time.Since(t)) },
-	"time":  display.Time,
-	"first": func(n int, s string) string { return s[:min(n, len(s))] },
-	"words": func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
+	"line":      display.Line,
+	"age":       func(t time.Time) string { return display.Age(time.Since(t)) },
+	"time":      display.Time,
+	"bytes":     display.Bytes,
+	"approvals": display.Approvals,
+	"join":      strings.Join,
+	"count":     count,
+	"sentence":  sentence,
+	"words":     func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
 }).ParseFS(files, "templates/*.html"))
 
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
 
-// Console serves the pages under /console/. All its exported fields are required.
+// sentence gives a message its capital and its full stop. It leaves alone a first word that may be a name.
+func sentence(text string) string {
+	text = strings.TrimSuffix(display.Line(text), ".") + "."
+	for _, start := range []string{"the ", "there ", "it ", "its ", "this ", "nothing ", "nobody ", "too ", "a "} {
+		if strings.HasPrefix(text, start) {
+			return strings.ToUpper(text[:1]) + text[1:]
+		}
+	}
+	return text
+}
+
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+// Console serves the pages. All its exported fields are required.
 type Console struct {
 	// Client goes through the door.
 	Client    *client.Client
 	Fleet     *fleet.Fleet
 	Secrets   *secret.Set
 	Recorder  *audit.Recorder
+	Logins    *auth.Logins
 	Namespace string
 	Log       *zap.Logger
 
-	inbox client.Inbox
+	listings listings
+	viewers  viewers
 }
 
 // view is what every template is given.
 type view struct {
 	Page, Title string
-	Caller      auth.Caller
-	Namespace   string
-	Data        any
+	// Caller is the zero value on a page for someone who is not signed in.
+	Caller    auth.Caller
+	Namespace string
+	Data      any
 }
 
 func (v view) Overseer() bool { return v.Caller.Has(auth.Overseer) }
 func (v view) Operator() bool { return v.Caller.Has(auth.Operator) }
 
-// Handler returns the console's handler. Requests must have passed auth.Logins.Guard.
-func (c *Console) Handler() http.Handler {
+func callerOf(r *http.Request) auth.Caller {
+	caller, _ := auth.CallerOf(r.Context())
+	return caller
+}
+
+type page func(http.ResponseWriter, *http.Request) error
+
+// Handler serves the console under /console/, and the Temporal UI everywhere else.
+func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request) error{
+	for pattern, serve := range map[string]page{
 		"GET /console/{$}":                         c.showInbox,
-		"GET /console/pulse":                       c.serveCounts,
+		"GET /console/pulse":                       c.servePulse,
 		"GET /console/next":                        c.next,
+		"GET /console/runs/{run}":                  c.showRun,
 		"GET /console/blocks/{id}":                 c.showBlock,
-		"GET /console/blocks/{id}/events":          c.followBlock,
+		"GET /console/blocks/{id}/output":          c.serveOutput,
 		"GET /console/blocks/{id}/files/{name...}": c.showImage,
 		"GET /console/blocks/{id}/displays/{name}": c.showDisplay,
 		"POST /console/blocks/{id}/{decision}":     c.decide,
 		"GET /console/sessions":                    c.showSessions,
+		"GET /console/sessions/{name}":             c.showSession,
+		"POST /console/sessions/{name}/{action}":   c.endSession,
 		"GET /console/alerts":                      c.showAlerts,
 		"POST /console/alerts/ack":                 c.acknowledge,
 		"POST /console/halts/resume":               c.resume,
 		"GET /console/history":                     c.showHistory,
+		"GET /console/account":                     c.showAccount,
+		"POST /console/account":                    c.showQRCode,
+		"POST /console/logout":                     c.signOut,
+		"/console/": func(http.ResponseWriter, *http.Request) error {
+			return status.Error(codes.NotFound, "there is no such page")
+		},
 	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Content-Security-Policy", policy)
-			w.Header().Set("Cache-Control", "no-store")
-			if err := serve(w, r); err != nil && r.Context().Err() == nil {
-				c.fail(w, r, err)
-			}
-		})
+		mux.Handle(pattern, c.Logins.Guard(c.handle(serve), c.refuse))
 	}
+	mux.Handle("GET "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse))
+	mux.Handle("POST "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.signIn), c.refuse))
 	mux.Handle("GET /console/assets/", http.StripPrefix("/console/", http.FileServerFS(files)))
+	// The Temporal UI sends those who are signed out to /login.
+	for _, pattern := range []string{"/{$}", "/login"} {
+		mux.Handle(pattern, c.Logins.Guard(http.RedirectHandler("/console/", http.StatusSeeOther), c.refuse))
+	}
+	mux.Handle("/", c.Logins.Guard(temporalUI, c.refuse))
 	return mux
 }
 
-func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
-	code, known := client.HTTPStatus[status.Code(err)]
-	if !known {
-		code = http.StatusInternalServerError
-		c.Log.Error("a page failed", zap.Error(err))
+func (c *Console) handle(serve page) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("Cache-Control", "no-store")
+		err := serve(w, r)
+		if err == nil || r.Context().Err() != nil {
+			return
+		}
+		code, known := client.HTTPStatus[status.Code(err)]
+		if !known {
+			code = http.StatusInternalServerError
+			c.Log.Error("a page failed", zap.Error(err))
+		}
+		c.refuse(w, r, code, c.Secrets.String(status.Convert(err).Message()))
+	})
+}
+
+// refuse answers with an error: as JSON for the Temporal UI's calls, and otherwise as a page.
+func (c *Console) refuse(w http.ResponseWriter, r *http.Request, code int, message string) {
+	w.Header().Set("Content-Security-Policy", policy)
+	w.Header().Set("Cache-Control", "no-store")
+	if strings.HasPrefix(r.URL.Path, "/api/") {
+		writeJSON(w, code, map[string]string{"message": message})
+		return
+	}
+	page, title := "error", "That did not work"
+	if code == http.StatusUnauthorized {
+		page, title = "signed-out", "Sign in"
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(code)
-	_ = c.render(w, r, "error", "That did not work", c.Secrets.String(status.Convert(err).Message()))
+	_ = c.render(w, r, page, title, message) // these templates cannot fail
+}
+
+func writeJSON(w http.ResponseWriter, code int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(value) // it fails only if the browser has gone
 }
 
 func (c *Console) render(w http.ResponseWriter, r *http.Request, page, title string, data any) error {
-	caller, _ := auth.CallerOf(r.Context())
 	var html bytes.Buffer
-	if err := templates.ExecuteTemplate(&html, page+".html", view{page, title, caller, c.Namespace, data}); err != nil {
+	if err := templates.ExecuteTemplate(&html, page+".html", view{page, title, callerOf(r), c.Namespace, data}); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	_, _ = html.WriteTo(w)
 	return nil
 }
+
+func redirect(w http.ResponseWriter, r *http.Request, path string) error {
+	http.Redirect(w, r, path, http.StatusSeeOther)
+	return nil
+}
+
+// isRefresh reports whether a page is fetching itself again, to stay true.
+func isRefresh(r *http.Request) bool { return r.Header.Get("Countersign-Refresh") != "" }

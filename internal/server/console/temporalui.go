@@ -2,8 +2,11 @@ package console
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"io/fs"
 	"net/http"
+	"strings"
 
 	"github.com/labstack/echo/v4"
 	"github.com/temporalio/ui-server/v2/server/api"
@@ -44,11 +47,33 @@ func TemporalUI(door grpc.ClientConnInterface, namespace string) (http.Handler, 
 	if err != nil {
 		return nil, err
 	}
+	index, err := indexWithReconnect(assets)
+	if err != nil {
+		return nil, err
+	}
 	e := echo.New()
 	calls := e.Group("/api/v1")
 	calls.GET("/settings", api.GetSettings(settings))
 	calls.GET(api.WorkflowRawHistoryUrl, api.WorkflowRawHistoryHandler(workflowservice.NewWorkflowServiceClient(door)))
 	calls.Match([]string{http.MethodGet, http.MethodPost}, "/*", api.TemporalAPIHandler(settings, nil, conn))
 	route.SetRenderRoute(e, "")
-	return e, route.SetUIRoutes(e, "", assets)
+	if err := route.SetUIRoutes(e, "", assets); err != nil {
+		return nil, err
+	}
+	e.GET("/*", func(c echo.Context) error { return c.HTML(http.StatusOK, index) })
+	return e, nil
+}
+
+// indexWithReconnect returns the UI's page with one more script, which its content security policy allows by its hash.
+func indexWithReconnect(assets fs.FS) (string, error) {
+	index, err := fs.ReadFile(assets, "index.html")
+	if err != nil {
+		return "", err
+	}
+	script, err := files.ReadFile("assets/reconnect.js")
+	sum := sha256.Sum256(script)
+	return strings.NewReplacer(
+		"script-src ", "script-src 'sha256-"+base64.StdEncoding.EncodeToString(sum[:])+"' ",
+		"</head>", "<script>"+string(script)+"</script></head>",
+	).Replace(string(index)), err
 }

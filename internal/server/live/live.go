@@ -4,6 +4,7 @@ package live
 import (
 	"bytes"
 	"context"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -114,4 +115,14 @@ func (s *streams) send(stream int, data []byte, advance int64) {
 	if len(data) > 0 {
 		s.emit(client.Piece{Stream: [2]string{"stdout", "stderr"}[stream], Text: string(bytes.Runes(data)), Next: s.sent})
 	}
+}
+
+// SoFar returns what a running block has written until now, as far as its host keeps that.
+func SoFar(ctx context.Context, host fleet.Link, id string) string {
+	var text strings.Builder
+	s := &streams{emit: func(p client.Piece) { text.WriteString(p.Text) }}
+	for _, chunk := range host.Tail(ctx, id, [2]int64{}) {
+		s.write(chunk)
+	}
+	return text.String()
 }

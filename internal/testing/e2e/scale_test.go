@@ -68,7 +68,7 @@ func TestManyBlocks(t *testing.T) {
 	var inbox client.Inbox
 	for done := 0; done < count; {
 		if done < 2*step {
-			oldest, total, err := inbox.Oldest(w.ctx, w.overseer)
+			oldest, total, err := inbox.Oldest(w.ctx, w.overseer, client.Filter{})
 			require.NoError(t, err)
 			shown := min(client.InboxSize, count-done)
 			require.GreaterOrEqual(t, len(oldest), shown)

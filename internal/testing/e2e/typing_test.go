@@ -69,7 +69,7 @@ func TestTypingAReasonInTheConsoleNeverApproves(t *testing.T) {
 	}
 	try(func(block signals.Block) {
 		b.ready(block)
-		b.do(chromedp.Focus("#approve button", chromedp.ByQuery))
+		b.do(chromedp.Focus(".approve", chromedp.ByQuery))
 		b.typeText("a| path\n", 0)
 		b.until("document.body.innerText", "To approve, press Alt+Enter")
 	})

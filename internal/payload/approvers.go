@@ -1,0 +1,67 @@
+package payload
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/signals"
+)
+
+// ApproversMemoKey is where a block's memo holds its signals.Approvers, if it has any.
+const ApproversMemoKey = "countersign-approvers"
+
+// ApprovalRule is a profile's rule on who approves. The zero value takes one approval, from any overseer.
+//
+// It is no part of the digest, so that an operator can add a person without ending the blocks that wait.
+type ApprovalRule struct {
+	Allowed []string `json:"allowed,omitempty"`
+	Needed  int      `json:"needed,omitempty"`
+	// RestoredAt is when the host was restored from a backup, if it was. An older approval may have been used since the backup.
+	RestoredAt time.Time `json:"restored_at,omitzero"`
+}
+
+// Describe returns the rule as callers see it, with the given approvals. It is nil for the zero rule.
+func (r ApprovalRule) Describe(approvals []Decision) *signals.Approvers {
+	if len(r.Allowed) == 0 && r.Needed <= 1 {
+		return nil
+	}
+	described := &signals.Approvers{Allowed: r.Allowed, Needed: max(r.Needed, 1)}
+	for _, d := range approvals {
+		described.ApprovedBy = append(described.ApprovedBy, d.Signature.Name)
+	}
+	return described
+}
+
+// Count returns those of a block's verified approvals that count, in order, and reports whether they are enough.
+func (r ApprovalRule) Count(submitter string, approvals []Decision) (counted []Decision, enough bool) {
+	needed := max(r.Needed, 1)
+	for _, d := range approvals {
+		if len(counted) < needed && MayApprove(r.Describe(counted), submitter, d.Signature.Name) == nil {
+			counted = append(counted, d)
+		}
+	}
+	beforeRestore := func(d Decision) bool { return d.Signature.At.Before(r.RestoredAt) }
+	// If all were given before the restore, the host ends the block as one that may have run.
+	if len(counted) < needed || !beforeRestore(counted[needed-1]) {
+		counted = slices.DeleteFunc(counted, beforeRestore)
+	}
+	return counted, len(counted) == needed
+}
+
+// MayApprove says why a person's approval would not count for a block, or returns nil if it would.
+func MayApprove(a *signals.Approvers, submitter, person string) error {
+	isPerson := func(name string) bool { return strings.EqualFold(name, person) } // no two tokens' names differ only in case
+	switch {
+	case person == submitter:
+		return fmt.Errorf("%s submitted the block, and so may not approve it: ask another overseer", person)
+	case a == nil:
+		return nil
+	case len(a.Allowed) > 0 && !slices.ContainsFunc(a.Allowed, isPerson):
+		return fmt.Errorf("%s is not one of this profile's approvers: ask %s", person, strings.Join(a.Allowed, " or "))
+	case slices.ContainsFunc(a.ApprovedBy, isPerson):
+		return fmt.Errorf("%s has approved the block already, and it needs %d different people", person, a.Needed)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package console
+
+import (
+	"encoding/base64"
+	"errors"
+	"html/template"
+	"net/http"
+	"net/url"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"rsc.io/qr"
+
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/config"
+)
+
+// offerSignIn shows a button. Only that uses the link up.
+func (c *Console) offerSignIn(w http.ResponseWriter, r *http.Request) error {
+	code := r.URL.Query().Get("code")
+	holder, err := c.Logins.Holder(code)
+	if err != nil {
+		return badLink(w, r, err)
+	}
+	return c.render(w, r, "login", "Sign in", map[string]string{"Name": holder.Name, "Code": code})
+}
+
+func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
+	next, err := c.Logins.SignIn(w, r, r.PostFormValue("code"))
+	if errors.Is(err, auth.ErrBadLink) {
+		return badLink(w, r, err)
+	} else if err != nil {
+		return err
+	}
+	return redirect(w, r, next)
+}
+
+// badLink is no error for someone who is signed in, and who has probably opened their link twice.
+func badLink(w http.ResponseWriter, r *http.Request, err error) error {
+	if callerOf(r).Name != "" {
+		return redirect(w, r, "/console/")
+	}
+	return status.Error(codes.Unauthenticated, err.Error())
+}
+
+func (c *Console) signOut(w http.ResponseWriter, r *http.Request) error {
+	if err := c.Logins.SignOut(w, r); err != nil {
+		return err
+	}
+	return redirect(w, r, "/console/")
+}
+
+type accountPage struct {
+	// OnlyLoopback means that no other device can follow a link to this server.
+	OnlyLoopback bool
+	Link         string
+	QRCode       template.URL
+}
+
+func (c *Console) account(r *http.Request) accountPage {
+	base, err := url.Parse(c.Logins.Base(r))
+	return accountPage{OnlyLoopback: err == nil && config.IsLoopback(base.Hostname())}
+}
+
+func (c *Console) showAccount(w http.ResponseWriter, r *http.Request) error {
+	return c.render(w, r, "account", "Your sign-in", c.account(r))
+}
+
+func (c *Console) showQRCode(w http.ResponseWriter, r *http.Request) error {
+	page := c.account(r)
+	page.Link = c.Logins.LinkFor(r)
+	code, err := qr.Encode(page.Link, qr.M)
+	if err != nil {
+		return err
+	}
+	page.QRCode = template.URL("data:image/png;base64," + base64.StdEncoding.EncodeToString(code.PNG())) //nolint:gosec // it is an image of our own
+	return c.render(w, r, "account", "Your sign-in", page)
+}

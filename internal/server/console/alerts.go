@@ -1,0 +1,76 @@
+package console
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/signals"
+)
+
+const (
+	alertsPerPage = 50
+	// maxAcknowledged is how many denials one press acknowledges.
+	maxAcknowledged = 1000
+)
+
+type alertsPage struct {
+	trouble
+	// Newer and Older are the numbers of the pages beside this one, or zero.
+	Newer, Older int
+	DenialCount  int
+	// DenialIDs are those that the button acknowledges, so that one raised later stays open.
+	DenialIDs []string
+}
+
+func (c *Console) showAlerts(w http.ResponseWriter, r *http.Request) error {
+	t, err := c.trouble(r.Context())
+	if err != nil {
+		return err
+	}
+	number, _ := strconv.Atoi(r.FormValue("page"))
+	last := max((len(t.Serious)+alertsPerPage-1)/alertsPerPage, 1)
+	number = min(max(number, 1), last)
+	page := alertsPage{trouble: t, Newer: number - 1, DenialCount: len(t.Denials)}
+	if number < last {
+		page.Older = number + 1
+	}
+	page.Serious = t.Serious[(number-1)*alertsPerPage : min(number*alertsPerPage, len(t.Serious))]
+	page.Denials = t.Denials[:min(len(t.Denials), alertsPerPage)]
+	for _, denial := range t.Denials[:min(len(t.Denials), maxAcknowledged)] {
+		page.DenialIDs = append(page.DenialIDs, denial.ID)
+	}
+	return c.render(w, r, "alerts", "Alerts", page)
+}
+
+// acknowledge takes alerts' IDs, with spaces between them.
+func (c *Console) acknowledge(w http.ResponseWriter, r *http.Request) error {
+	ids := strings.Fields(r.PostFormValue("id"))
+	if len(ids) > maxAcknowledged {
+		return status.Errorf(codes.InvalidArgument, "at most %d alerts can be acknowledged at once", maxAcknowledged)
+	}
+	group, ctx := errgroup.WithContext(r.Context())
+	group.SetLimit(8)
+	for _, id := range ids {
+		group.Go(func() error { return c.Client.Acknowledge(ctx, id) })
+	}
+	return c.backToAlerts(w, r, group.Wait())
+}
+
+func (c *Console) resume(w http.ResponseWriter, r *http.Request) error {
+	since, _ := strconv.ParseInt(r.PostFormValue("since"), 10, 64) // without it, no halt matches
+	shown := signals.Halt{Scope: signals.HaltScope(r.PostFormValue("scope")), Name: r.PostFormValue("name"), Since: time.Unix(0, since)}
+	return c.backToAlerts(w, r, c.Client.ResumeShown(r.Context(), shown))
+}
+
+func (c *Console) backToAlerts(w http.ResponseWriter, r *http.Request, err error) error {
+	if c.listings.forget(troubleKey); err != nil {
+		return err
+	}
+	return redirect(w, r, "/console/alerts")
+}

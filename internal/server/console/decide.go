@@ -1,0 +1,106 @@
+package console
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/signals"
+)
+
+// decide sends the decision for the block in the URL. An approval names the digest and the files that were on its page.
+func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
+	ctx := r.Context()
+	b, err := c.Client.Get(ctx, r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	reason := strings.TrimSpace(r.PostFormValue("reason"))
+	approving := r.PathValue("decision") == signals.Approve
+	switch {
+	case approving && b.Status == signals.Pending && (r.PostFormValue("digest") != b.Digest || r.PostFormValue("shown") != shown(b)):
+		return status.Errorf(codes.FailedPrecondition, "nothing was approved: the files that the block %s uses have changed since its page was shown, so read it again", b.ID)
+	case approving:
+		err = c.Client.Approve(ctx, b.ID, signals.Decision{Digest: r.PostFormValue("digest"), Reason: reason})
+	case r.PathValue("decision") == signals.Deny:
+		err = c.Client.Deny(ctx, b.ID, reason)
+	default:
+		err = status.Error(codes.NotFound, "a block is approved or denied")
+	}
+	if err != nil {
+		return err
+	}
+	_, filter := inboxFilter(r)
+	if !approving {
+		// The rest of its reply is skipped, although a listing may not show that yet.
+		if last, err := c.Client.Get(ctx, client.BatchIDs(b)[max(b.BatchSize, 1)-1]); err == nil && last.SubmittedBy == b.SubmittedBy {
+			b.SubmittedAt = last.SubmittedAt
+		}
+		return redirect(w, r, nextAfter(b, filter, b.ID))
+	}
+	// The rest of its reply comes first, even what was skipped over.
+	for _, id := range client.BatchIDs(b) {
+		if id == b.ID {
+			continue
+		}
+		other, err := c.Client.Get(ctx, id)
+		if err == nil && other.Status == signals.Pending && payload.MayApprove(other.Approvers, other.SubmittedBy, callerOf(r).Name) == nil {
+			filter.Set("decided", b.ID)
+			return redirect(w, r, withQuery("/console/blocks/"+id, filter))
+		}
+	}
+	return redirect(w, r, nextAfter(b, filter, b.ID))
+}
+
+// nextAfter is the address that leads to the block after b. It may name a block whose outcome that page should give.
+func nextAfter(b signals.Block, filter url.Values, decided string) string {
+	query := maps.Clone(filter)
+	if query.Set("after", strconv.FormatInt(b.SubmittedAt.UnixMicro(), 10)); decided != "" {
+		query.Set("decided", decided)
+	}
+	return withQuery("/console/next", query)
+}
+
+// outcome says what became of the block that was just decided.
+type outcome struct{ ID, Text string }
+
+// outcome takes only the block's ID from the address, which anyone can write, and the rest from the block itself.
+func (c *Console) outcome(r *http.Request) *outcome {
+	if isRefresh(r) || r.FormValue("decided") == "" {
+		return nil
+	}
+	b, err := c.Client.Get(r.Context(), r.FormValue("decided"))
+	if err != nil {
+		return nil
+	}
+	by := b.DecidedBy
+	if by == callerOf(r).Name {
+		by = "you"
+	}
+	var text string
+	switch {
+	case b.Status == signals.Denied:
+		text = "was denied by " + by + "."
+	case b.Cause == signals.CauseDenied:
+		text = "was stopped. " + sentence(b.Reason)
+	case b.DecidedBy != "":
+		text = "was approved by " + by + "."
+	case b.Status == signals.Pending && b.Approvers != nil:
+		text = "runs once others have approved it too. Approvals: " + display.Approvals(b.Approvers) + "."
+	default:
+		text = fmt.Sprintf("is %s.", b.Status)
+	}
+	if later := b.BatchSize - b.Position; later > 0 && b.Cause == signals.CauseDenied {
+		text += " The rest of its reply, " + count(later, "block") + ", is skipped."
+	}
+	return &outcome{b.ID, text}
+}

@@ -1,0 +1,145 @@
+package console
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/door"
+	"github.com/countersign/countersign/signals"
+)
+
+const (
+	maxImages    = 12
+	maxImageSize = 8 << 20
+)
+
+// figure is something that a block showed, or an image that it saved.
+type figure struct {
+	Name, URL string
+	// IsImage is false for HTML, which is only offered as a download. Problem says why the figure cannot be had.
+	IsImage bool
+	Problem string
+}
+
+// isImage leaves out SVG, which is safe only when it is served as showDisplay does.
+func isImage(f signals.File) bool {
+	return f.Size <= maxImageSize && slices.Contains([]string{".png", ".jpg", ".jpeg", ".gif", ".webp"}, strings.ToLower(path.Ext(f.Name)))
+}
+
+func displayFigure(block string, f signals.File) figure {
+	return figure{Name: f.Name, URL: "/console/blocks/" + block + "/displays/" + f.Name, IsImage: path.Ext(f.Name) != ".html"}
+}
+
+func fileFigure(block string, f signals.File) figure {
+	return figure{Name: f.Name, URL: (&url.URL{Path: "/console/blocks/" + block + "/files/" + f.Name}).EscapedPath(), IsImage: true}
+}
+
+// savedImages are the images among a block's files that it did not show too.
+func savedImages(files, displays []signals.File) []signals.File {
+	images := slices.DeleteFunc(slices.Clone(files), func(f signals.File) bool {
+		return !isImage(f) || slices.ContainsFunc(displays, func(d signals.File) bool { return d.SHA256 == f.SHA256 })
+	})
+	return images[:min(len(images), maxImages)]
+}
+
+// figures tries each of a block's figures, so that its page has no broken image.
+func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
+	add := func(f figure, err error) {
+		if err != nil {
+			f.Problem = status.Convert(err).Message()
+		}
+		figures = append(figures, f)
+	}
+	for _, f := range b.Displays {
+		contents, _, err := c.Fleet.Display(r.Context(), b, f.Name)
+		if add(displayFigure(b.ID, f), err); err == nil {
+			contents.Close()
+		}
+	}
+	for _, f := range savedImages(b.Files, b.Displays) {
+		_, err := c.image(r, b, f)
+		add(fileFigure(b.ID, f), err)
+	}
+	return figures
+}
+
+func (c *Console) mayDownload(r *http.Request, owner signals.Session) bool {
+	return door.MayDownload(callerOf(r), owner, c.Fleet.Offer(owner)) == nil
+}
+
+// image returns a file as the block saved it: from what was kept for the block, or else from its session if that has not changed it.
+func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byte, error) {
+	if !c.mayDownload(r, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}) {
+		return nil, status.Error(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
+	}
+	host, err := c.Fleet.Host(b.Host)
+	if err != nil {
+		return nil, err
+	}
+	contents, _, err := host.Output(r.Context(), b.ID, f.SHA256)
+	if err != nil && b.Session != "" {
+		contents, _, err = host.Get(r.Context(), b.Session, f.Name)
+	}
+	const advice = "a profile's keep_files keeps each block's own"
+	if err != nil {
+		return nil, status.Error(codes.NotFound, "it is no longer kept, since it was deleted or its session ended: "+advice)
+	}
+	defer contents.Close()
+	data, err := io.ReadAll(io.LimitReader(contents, maxImageSize))
+	switch {
+	case err != nil:
+		return nil, err
+	case fmt.Sprintf("%x", sha256.Sum256(data)) != f.SHA256:
+		return nil, status.Error(codes.NotFound, "it was overwritten by a later block or upload: "+advice)
+	case !strings.HasPrefix(http.DetectContentType(data), "image/"):
+		return nil, status.Error(codes.NotFound, "it is not an image, despite its name")
+	}
+	return data, nil
+}
+
+func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
+	b, err := c.block(r.Context(), r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	at := slices.IndexFunc(b.Files, func(f signals.File) bool { return f.Name == r.PathValue("name") && isImage(f) })
+	if at < 0 {
+		return status.Error(codes.NotFound, "the block saved no image of that name")
+	}
+	data, err := c.image(r, b, b.Files[at])
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", http.DetectContentType(data))
+	_, _ = w.Write(data)
+	return nil
+}
+
+// showDisplay serves a figure that the block showed, which is part of its output.
+// It is an attachment in a sandbox, so a script in an SVG or HTML figure never runs with the console's rights.
+func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
+	b, err := c.block(r.Context(), r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	contents, _, err := c.Fleet.Display(r.Context(), b, r.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	w.Header().Set("Content-Disposition", "attachment")
+	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:")
+	w.Header().Set("Content-Type", mime.TypeByExtension(path.Ext(r.PathValue("name"))))
+	_, _ = io.Copy(w, contents) // it fails only if the browser or the host has gone
+	return nil
+}

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest"
@@ -47,7 +46,7 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 	dir := b.folder(spec.ID)
 	cmd := exec.Command(binary, "-lease", b.Lease.String())
 	// The guest gets its own process session, so that a Ctrl-C meant for the worker does not reach it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = ownSession()
 	cmd.Dir = dir
 	cmd.Env = hostEnvironment()
 	stdin, inErr := cmd.StdinPipe()
@@ -93,7 +92,7 @@ func killOrphans(dir string) {
 				continue
 			}
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			if syscall.Kill(pid, syscall.SIGKILL) == nil {
+			if kill(pid) == nil {
 				found = true
 			}
 		}

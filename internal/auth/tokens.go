@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/countersign/countersign/internal/datadir"
@@ -112,7 +111,7 @@ func (s *Tokens) update(change func(*tokenFile) error) error {
 	if err := s.dir.Create(); err != nil {
 		return err
 	}
-	unlock, err := datadir.LockFile(s.dir.Path("tokens.lock"), syscall.LOCK_EX)
+	unlock, err := datadir.LockFile(s.dir.Path("tokens.lock"), datadir.Exclusive)
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 )
@@ -55,5 +53,3 @@ func isOnThisMachine(address string) bool {
 	u, err := url.Parse(address)
 	return err == nil && config.IsLoopback(u.Hostname())
 }
-
-func canUseSystemEngine() bool { return unix.Access("/var/run/docker.sock", unix.W_OK) == nil }

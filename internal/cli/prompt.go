@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/countersign/countersign/internal/client"
@@ -37,7 +36,7 @@ func openPrompt(stdinUsed bool) *prompt {
 	if !stdinUsed {
 		return nil
 	}
-	tty, err := os.Open("/dev/tty")
+	tty, err := os.OpenFile(terminalDevice, os.O_RDWR, 0)
 	if err != nil {
 		return nil
 	}
@@ -59,21 +58,7 @@ func (p *prompt) discardInput() {
 		return
 	}
 	defer term.Restore(int(p.terminal.Fd()), saved) //nolint:errcheck // it fails only if the terminal has closed
-	for p.hasInput(0) {
-		text, err := p.read()
-		if err != nil {
-			return
-		}
-		p.strayInput = p.strayInput || strings.Trim(text, " \r\n\x00") != ""
-	}
-}
-
-// hasInput waits up to timeout for something to read.
-func (p *prompt) hasInput(timeout time.Duration) bool {
-	var readable unix.FdSet
-	readable.Set(int(p.terminal.Fd()))
-	count, _ := unix.Select(int(p.terminal.Fd())+1, &readable, nil, nil, new(unix.NsecToTimeval(timeout.Nanoseconds())))
-	return count > 0
+	p.strayInput = p.drain() || p.strayInput
 }
 
 func (p *prompt) read() (string, error) {

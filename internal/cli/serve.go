@@ -36,6 +36,9 @@ func (a *app) workerCommand() *cobra.Command {
 	var options worker.Config
 	var drain bool
 	work := func(ctx context.Context) error {
+		if err := checkCanServe(); err != nil {
+			return err
+		}
 		options.DataDir = string(a.dir)
 		options.ConfigFile = a.configPath()
 		options.Version = currentVersion()
@@ -74,6 +77,9 @@ func addDaemonFlags(cmd *cobra.Command, allowUnsandboxed *bool, logLevel *string
 }
 
 func (a *app) serve(ctx context.Context, o server.Options, logLevel string) (err error) {
+	if err := checkCanServe(); err != nil {
+		return err
+	}
 	o.Dir = a.dir
 	o.Version = currentVersion()
 	o.Secrets = &a.secrets

@@ -26,6 +26,9 @@ func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, s
 	if os.Getenv("COUNTERSIGN_ADDRESS") != "" {
 		return false, noStop, a.refuseConfigFlag()
 	}
+	if err := checkCanServe(); err != nil {
+		return false, nil, err
+	}
 	deadline := time.Now().Add(time.Minute)
 	for {
 		other, up := a.dir.Server()

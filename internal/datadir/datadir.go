@@ -9,15 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // format is the version of the directory's layout. The databases in it carry their own.
@@ -94,7 +90,7 @@ func (d Dir) Lock() (unlock func(), err error) {
 	}
 	// InUse holds the lock for an instant, so one refusal proves nothing.
 	for range 20 {
-		if unlock, err = LockFile(d.Path("lock"), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+		if unlock, err = LockFile(d.Path("lock"), TryExclusive); !errors.Is(err, errLocked) {
 			if err == nil {
 				_ = os.Remove(d.Path(serverFile)) // left by a crash
 			}
@@ -107,28 +103,6 @@ func (d Dir) Lock() (unlock func(), err error) {
 
 // InUse reports whether a process holds the directory's lock.
 func (d Dir) InUse() bool { return Locked(d.Path("lock")) }
-
-// Locked reports whether a process holds a file's lock for itself.
-func Locked(path string) bool {
-	unlock, err := LockFile(path, syscall.LOCK_SH|syscall.LOCK_NB)
-	if err == nil {
-		unlock()
-	}
-	return errors.Is(err, syscall.EWOULDBLOCK)
-}
-
-// LockFile takes a flock on path, creating the file if need be.
-func LockFile(path string, how int) (unlock func(), err error) {
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return func() { f.Close() }, nil
-}
 
 const serverFile = "server.json"
 
@@ -187,26 +161,7 @@ func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-// Free returns how many bytes can still be written to the directory's disk, or the largest number if that is not known.
-func (d Dir) Free() int64 {
-	var disk unix.Statfs_t
-	if unix.Statfs(string(d), &disk) != nil || disk.Blocks == 0 {
-		return math.MaxInt64
-	} else if disk.Files > 0 && disk.Ffree == 0 {
-		return 0
-	}
-	free := disk.Bavail
-	if os.Geteuid() == 0 { // root may use the reserve
-		free = disk.Bfree
-	}
-	return int64(free * uint64(disk.Bsize))
+	return syncFolder(filepath.Dir(to))
 }
 
 // CheckSpace returns an error if the directory's disk is full.

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // A host must notice that its directory is a copy, since the copy's ledger may lack claims.
@@ -19,6 +17,12 @@ import (
 // MarkerFolder holds the marker.
 const MarkerFolder = "marker"
 
+// identity is what tells a file from a copy of it. Its times are in nanoseconds.
+type identity struct {
+	inode             uint64
+	changed, modified int64
+}
+
 // Witness returns something about the directory and a file in it that a restart keeps and a copy does not.
 // olderForm is what the first release would have returned. The caller holds the directory's lock.
 func (d Dir) Witness(name string) (witness, olderForm string, err error) {
@@ -26,17 +30,19 @@ func (d Dir) Witness(name string) (witness, olderForm string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	var formatStat, fileStat, markerStat unix.Stat_t
-	if err := errors.Join(unix.Stat(d.Path(FormatFile), &formatStat), unix.Stat(d.Path(name), &fileStat), unix.Stat(marker, &markerStat)); err != nil {
+	formatStat, formatErr := identify(d.Path(FormatFile))
+	fileStat, fileErr := identify(d.Path(name))
+	markerStat, markerErr := identify(marker)
+	if err := errors.Join(formatErr, fileErr, markerErr); err != nil {
 		return "", "", fmt.Errorf("look at %s: %w", d, err)
 	}
-	olderForm = fmt.Sprint(formatStat.Ctim.Nano(), " ", fileStat.Ino)
+	olderForm = fmt.Sprint(formatStat.changed, " ", fileStat.inode)
 	born, known := birthTime(marker)
 	if !known { // inodes are reused, so only the stricter form is safe
 		return olderForm, olderForm, nil
 	}
 	// The time of the format file lets an operator declare a restore with "touch".
-	return fmt.Sprint(formatStat.Mtim.Nano(), fileStat.Ino, markerStat.Ino, born), olderForm, d.MoveMarker()
+	return fmt.Sprint(formatStat.modified, fileStat.inode, markerStat.inode, born), olderForm, d.MoveMarker()
 }
 
 // marker returns the marker's path. Unless there is exactly one, it makes a new one.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/countersign/countersign/internal/datadir"
@@ -39,7 +38,7 @@ func Drain(ctx context.Context, dir datadir.Dir, progress func(string), runWorke
 	} else if Draining(dir) {
 		return errors.New("the host is being drained already: wait for that, or interrupt it")
 	}
-	unlock, err := datadir.LockFile(dir.Path(drainFile), syscall.LOCK_EX)
+	unlock, err := datadir.LockFile(dir.Path(drainFile), datadir.Exclusive)
 	if err != nil {
 		return err
 	}

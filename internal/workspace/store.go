@@ -13,8 +13,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/tree"
@@ -241,7 +239,7 @@ func fetch(ctx context.Context, sandbox Sandbox, files []tree.Entry, w *writer) 
 
 // Collect removes the contents that a key's checkpoint no longer names. While they are held, it leaves them for a later call.
 func (s *Store) Collect(key string) {
-	release, err := lock(s.path(key), unix.LOCK_EX|unix.LOCK_NB)
+	release, err := datadir.LockFolder(s.path(key), datadir.TryExclusive)
 	if err != nil {
 		return
 	}
@@ -260,18 +258,8 @@ func (s *Store) Collect(key string) {
 }
 
 // hold keeps the contents in a key's folder from being collected, in any process, until release is called.
-func hold(folder string) (release func(), err error) { return lock(folder, unix.LOCK_SH) }
-
-func lock(folder string, how int) (release func(), err error) {
-	f, err := os.Open(folder)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), how); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return func() { f.Close() }, nil
+func hold(folder string) (release func(), err error) {
+	return datadir.LockFolder(folder, datadir.Shared)
 }
 
 // Restore gives a new sandbox the files of a key's checkpoint.

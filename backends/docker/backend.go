@@ -1,10 +1,13 @@
 package docker
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/rand"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +32,8 @@ type backend struct {
 	mu sync.Mutex
 	// probed is what a trial sandbox found in the image that the profile's tag last named.
 	probed backends.Image
+	// mountProblems is what that trial found wrong with the profile's mounts.
+	mountProblems []string
 	// packages is nil until someone asks.
 	packages []string
 }
@@ -50,10 +55,14 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 	if b.probed.ID == info.ID {
 		return b.probed, nil
 	}
-	if err := b.checkLimits(ctx); err != nil {
+	engine, err := b.readAbilities(ctx)
+	if err := cmp.Or(err, engine.check()); err != nil {
 		return backends.Image{}, err
 	}
 	err = b.trial(ctx, info.ID, func(s *remote.Sandbox, languages []string) (err error) {
+		if b.mountProblems, err = b.tryFolders(ctx, s, engine); err != nil {
+			return err
+		}
 		var packages []string
 		if b.profile.Notebook {
 			if packages, err = s.Packages(ctx); err != nil {
@@ -80,19 +89,6 @@ func (b *backend) sandboxImage(ctx context.Context) (image.InspectResponse, erro
 	return info, err
 }
 
-// checkLimits refuses an engine that would only warn and run the container without its limits.
-func (b *backend) checkLimits(ctx context.Context) error {
-	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
-	defer cancel()
-	info, err := b.client.Info(ctx)
-	if err != nil {
-		return b.wrapError("ask what the engine supports", err)
-	} else if !info.MemoryLimit || !info.PidsLimit || !info.CPUCfsQuota {
-		return errors.New("the engine cannot limit memory, processes and CPU: give it those cgroup controllers (a rootless engine needs cgroup v2 delegation)")
-	}
-	return nil
-}
-
 func (b *backend) Packages(ctx context.Context) ([]string, error) {
 	image, err := b.Resolve(ctx)
 	if err != nil || !slices.Contains(image.Languages, "python") {
@@ -111,8 +107,13 @@ func (b *backend) Packages(ctx context.Context) ([]string, error) {
 
 func (b *backend) trial(ctx context.Context, imageID string, use func(*remote.Sandbox, []string) error) error {
 	id, remove := b.reserveTemporaryID(ctx, "trial")
+	spec := backends.Spec{ID: id, ImageID: imageID}
+	if b.profile.WorkDir != "" {
+		spec.WorkDir = filepath.Join(b.profile.WorkDir, ".trial-"+rand.Text()) // no session's name starts with a dot
+		defer os.RemoveAll(spec.WorkDir)
+	}
 	defer remove()
-	s, languages, err := b.start(ctx, backends.Spec{ID: id, ImageID: imageID})
+	s, languages, err := b.start(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -121,12 +122,6 @@ func (b *backend) trial(ctx context.Context, imageID string, use func(*remote.Sa
 }
 
 func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if spec.WorkDir != "" {
-		uid, gid := user(spec)
-		if err := makeWorkDir(spec.WorkDir, uid, gid); err != nil {
-			return nil, err
-		}
-	}
 	s, _, err := b.start(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -146,6 +141,9 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbo
 		return nil, nil, err
 	}
 	if err := b.checkMounts(); err != nil {
+		return nil, nil, err
+	}
+	if err := makeWorkDir(spec.WorkDir); err != nil {
 		return nil, nil, err
 	}
 	began := time.Now()
@@ -180,7 +178,11 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, arch string) e
 	// The engine carries on with a request that is abandoned, and a removal could then come too early.
 	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
 	defer cancel()
-	config, host := b.containerConfig(spec, volume)
+	engine, err := b.abilities(ctx)
+	if err != nil {
+		return err
+	}
+	config, host := b.containerConfig(spec, volume, engine)
 	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
 		return b.wrapError("create the container", err)
 	}

@@ -31,17 +31,19 @@ const (
 
 // user returns the user that runs the code. That is nobody, unless the workspace is a host folder and the worker is
 // not root. Then it is the worker's own user, so that the operator can read and remove what is left there.
-func user(spec backends.Spec) (uid, gid int) {
+func user(spec backends.Spec, engine abilities) (uid, gid int) {
 	if spec.WorkDir == "" || os.Getuid() == 0 {
 		return nobody, nobody
+	} else if engine.has("rootless") { // which knows its own user as 0
+		return 0, 0
 	}
 	return os.Getuid(), os.Getgid()
 }
 
 // containerConfig returns the container's settings, which hold all of a sandbox's isolation.
-func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*container.Config, *container.HostConfig) {
+func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine abilities) (*container.Config, *container.HostConfig) {
 	p := b.profile
-	uid, gid := user(spec)
+	uid, gid := user(spec, engine)
 	tmpfs := func(bytes int64) string {
 		// Without nr_inodes, empty files would get past size.
 		return fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,nr_inodes=%d,uid=%d,gid=%d,mode=755", bytes, p.MaxFiles, uid, gid)
@@ -94,6 +96,9 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string) (*cont
 		host.Tmpfs[workspaceDir] = tmpfs(p.Workspace.Bytes)
 	} else {
 		host.Mounts = append(host.Mounts, bind(spec.WorkDir, workspaceDir, true))
+		if engine.has("userns") { // a remapped user could not write the folder, nor the operator remove what it left
+			host.UsernsMode = "host"
+		}
 	}
 	for _, m := range p.Mounts {
 		host.Mounts = append(host.Mounts, bind(m.Source, m.Target, m.Writable))

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
@@ -51,6 +52,9 @@ type Engine struct {
 	client  *client.Client
 	missing error
 
+	// known is what the engine last said of itself.
+	known atomic.Pointer[abilities]
+
 	// transient holds the IDs of the engine's own short-lived containers, which List hides.
 	transient sync.Map
 
@@ -66,20 +70,6 @@ func NewEngine(options Options) *Engine {
 	e := &Engine{options: options, guests: map[string]string{}}
 	e.client, e.missing = newClient(options.Address)
 	return e
-}
-
-// Version checks that the engine answers, and describes it.
-func (e *Engine) Version(ctx context.Context) (string, error) {
-	if e.missing != nil {
-		return "", e.missing
-	}
-	ctx, cancel := awake.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	v, err := e.client.ServerVersion(ctx)
-	if err != nil {
-		return "", e.wrapError("ask the engine's version", err)
-	}
-	return fmt.Sprintf("Docker %s (API %s) at %s", v.Version, e.client.ClientVersion(), e.client.DaemonHost()), nil
 }
 
 func (e *Engine) wrapError(action string, err error) error {

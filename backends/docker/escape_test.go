@@ -113,7 +113,6 @@ asyncio.run(main())`,
 		"import syslog, getpass, uuid, platform; syslog.syslog('x'); getpass.getuser(); uuid.uuid1(); platform.platform()",
 		"import os; os.waitpid(os.posix_spawn('/bin/true', ['true'], {}, resetids=True), 0); os.setuid(os.getuid())",
 		"import concurrent.futures as f\nwith f.ProcessPoolExecutor(2) as p: print(list(p.map(abs, [-1])))",
-		"import pandas, matplotlib.pyplot as plt; pandas.DataFrame({'a': [1, 2]}).plot(); plt.savefig('p.png')",
 	} {
 		b.Must("python", code)
 	}
@@ -128,6 +127,12 @@ asyncio.run(main())`,
 	} {
 		b.Must("sh", "set -e; "+code)
 	}
+}
+
+// This is apart from the other innocent programs, since it needs a larger image.
+func TestChartsAreNotHalted(t *testing.T) {
+	t.Parallel()
+	newBox(t, "").Must("python", "import pandas, matplotlib.pyplot as plt; pandas.DataFrame({'a': [1, 2]}).plot(); plt.savefig('p.png')")
 }
 
 type site struct {

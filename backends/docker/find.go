@@ -39,7 +39,7 @@ func newClient(configured string) (*client.Client, error) {
 	if strings.HasPrefix(host, "ssh://") {
 		return nil, fmt.Errorf("the engine at %s needs ssh, which is not supported: forward its socket with `ssh -L` and set docker.host to that", host)
 	}
-	// A transport of our own, because the client's default obeys proxy variables.
+	// As for the docker command, the client has a tcp:// engine reached through HTTP_PROXY, unless NO_PROXY names it.
 	transport := &http.Transport{MaxIdleConnsPerHost: 16}
 	if tlsOptions != nil {
 		var err error

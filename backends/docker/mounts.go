@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"os"
@@ -8,7 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/remote"
 )
 
 // checkMounts refuses a mount that would give a sandbox an engine's socket or
@@ -58,14 +63,44 @@ func resolveLinks(path string) string {
 	return path
 }
 
-// makeWorkDir makes a sandbox's host folder, for the user that will run in it.
-func makeWorkDir(dir string, uid, gid int) error {
+// makeWorkDir makes a sandbox's host folder, if it has one, for the user that will run in it.
+func makeWorkDir(dir string) error {
+	if dir == "" {
+		return nil
+	}
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil && os.Getuid() == 0 {
-		err = os.Lchown(dir, uid, gid)
+		err = os.Lchown(dir, nobody, nobody)
 	}
 	if err != nil {
 		return fmt.Errorf("make the work directory: %w", err)
 	}
 	return nil
+}
+
+// tryFolders has a trial sandbox look at the host's folders. A work_dir that it cannot write is an error. A mount is only
+// a problem, since blocks may be meant to use what is further inside it.
+func (b *backend) tryFolders(ctx context.Context, s *remote.Sandbox, engine abilities) (problems []string, err error) {
+	paths := []protocol.Access{{Path: workspaceDir, Write: true}}
+	for _, m := range b.profile.Mounts {
+		paths = append(paths, protocol.Access{Path: m.Target, Write: m.Writable})
+	}
+	refused, err := s.Refused(ctx, paths)
+	if slices.Contains(refused, paths[0]) {
+		return nil, fmt.Errorf("a sandbox cannot write to work_dir: %s", engine.folderRemedy(b.profile.WorkDir))
+	}
+	for i, m := range b.profile.Mounts {
+		if slices.Contains(refused, paths[i+1]) {
+			problems = append(problems, fmt.Sprintf("blocks, which run as another user, are refused the mount %s: %s", m, engine.folderRemedy(m.Source)))
+			b.options.Log.Warn(problems[len(problems)-1], zap.String("profile", b.profile.Name))
+		}
+	}
+	return problems, err
+}
+
+// MountProblems says which of the profile's mounts blocks could not use when it was last resolved.
+func (b *backend) MountProblems() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.mountProblems
 }

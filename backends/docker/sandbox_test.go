@@ -205,3 +205,28 @@ func TestNoHostFolderExposesACredential(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGuestIsNotTheFirstToRunOutOfMemory(t *testing.T) {
+	b := newBox(t, `memory = "128MiB"`)
+	assert.Equal(t, outcome.OutOfMemory, b.Run("python", "x = []\nwhile True: x.append(bytes(range(256)) * 4096)").End)
+	assert.Equal(t, "1000\n", b.Must("sh", "[ $(cat /proc/1/oom_score_adj) -lt 1000 ] && cat /proc/self/oom_score_adj"))
+}
+
+func TestTheTrialFindsAMountThatBlocksCannotUse(t *testing.T) {
+	closed, open := t.TempDir(), t.TempDir()
+	require.NoError(t, os.Chmod(closed, 0o755))
+	require.NoError(t, os.Chmod(open, 0o755))
+	backend := liveBackend(t, "", fmt.Sprintf(`mounts = [{ source = %q, target = "/out", writable = true }, { source = %q, target = "/in" }]`, closed, open))
+	_, err := backend.Resolve(t.Context())
+	require.NoError(t, err)
+	problems := backend.(interface{ MountProblems() []string }).MountProblems()
+	require.Len(t, problems, 1)
+	assert.Contains(t, problems[0], "at /out (writable)")
+
+	work := t.TempDir()
+	_, err = liveBackend(t, "", fmt.Sprintf("work_dir = %q", work)).Resolve(t.Context())
+	require.NoError(t, err)
+	left, err := os.ReadDir(work)
+	require.NoError(t, err)
+	assert.Empty(t, left)
+}

@@ -52,7 +52,9 @@ func (d *doctor) warn(check, detail string) {
 func (a *app) doctorCommand() *cobra.Command {
 	d := &doctor{app: a}
 	cmd := command("doctor", "Check the configuration and what it would end, the data directory, each profile and the server", 0, 0, func(ctx context.Context, _ []string) error {
-		if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
+		if err := checkCanServe(); err != nil && os.Getenv("COUNTERSIGN_ADDRESS") == "" {
+			return err
+		} else if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
 			d.checkData(ctx)
 			path := a.configPath()
 			c, err := config.Load(path, os.Getenv("COUNTERSIGN_IMAGE"))
@@ -175,6 +177,11 @@ func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 		}
 		image, err := backends[name].Resolve(ctx)
 		d.report("profile "+name, fmt.Sprintf("%s runs %s", cmp.Or(p.SandboxImage(), p.Backend), strings.Join(image.Languages, ", ")), err)
+		if tried, ok := backends[name].(interface{ MountProblems() []string }); ok {
+			for _, problem := range tried.MountProblems() {
+				d.report("mount "+name, "", errors.New(problem))
+			}
+		}
 		if pool, ok := backends[name].(interface {
 			VerifyEgress(context.Context) (string, error)
 		}); ok && err == nil {

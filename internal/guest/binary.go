@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -22,7 +24,14 @@ import (
 //go:embed agent/*.go main/*.go outcome/*.go protocol/*.go tree/*.go
 var source embed.FS
 
-const goMod = "module github.com/countersign/countersign\n\ngo 1.26\n"
+// goMod names the toolchain that built this program. If the go on PATH is older, it fetched that one for "go install", and still has it.
+func goMod() []byte {
+	text := "module github.com/countersign/countersign\n\ngo 1.26\n"
+	if toolchain := regexp.MustCompile(`^go1\.\d+\.\d+`).FindString(runtime.Version()); toolchain != "" {
+		text += "toolchain " + toolchain + "\n"
+	}
+	return []byte(text)
+}
 
 var building sync.Mutex
 
@@ -81,13 +90,20 @@ func build(ctx context.Context, arch, path string) error {
 	if err := os.CopyFS(filepath.Join(dir, "internal", "guest"), source); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, "go.mod"), []byte(goMod), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "go.mod"), goMod(), 0o600); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "guest", "./internal/guest/main")
-	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=-mod=mod", "GOWORK=off", "GOPROXY=off")
-	if output, err := cmd.CombinedOutput(); err != nil {
+	// With the go on PATH if that will do, since it may be new enough without being the very one.
+	var output []byte
+	for _, toolchain := range []string{"local", "auto"} {
+		cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "guest", "./internal/guest/main")
+		cmd.Dir = dir
+		cmd.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=-mod=mod", "GOWORK=off", "GOPROXY=off", "GOTOOLCHAIN="+toolchain)
+		if output, err = cmd.CombinedOutput(); err == nil {
+			break
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(output)))
 	}
 	return datadir.Rename(filepath.Join(dir, "guest"), path)

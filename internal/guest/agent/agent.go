@@ -17,6 +17,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,6 +29,9 @@ type guest struct {
 	procs   *processes
 	handles handles
 	writeMu sync.Mutex
+
+	// selfTest is set while the watcher is being tested, and takes the place of a halt.
+	selfTest atomic.Pointer[sightings]
 
 	// startMu is held while a run or a prestarted process is being started.
 	startMu sync.Mutex
@@ -142,6 +146,8 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 		return withBody(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
 	case protocol.OpWait, protocol.OpTail, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
 		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
+	case protocol.OpAccess:
+		return withBody(f, checkAccess)
 	case protocol.OpList:
 		return g.listFiles()
 	case protocol.OpScan:
@@ -192,6 +198,10 @@ func (g *guest) onRun(op string, b protocol.Block) (any, error) {
 
 // haltRun halts the running block because of an escape attempt. The description is worded to follow "it tried to".
 func (g *guest) haltRun(what string) {
+	if seen := g.selfTest.Load(); seen != nil {
+		seen.add(what)
+		return
+	}
 	g.mu.Lock()
 	r := g.run
 	g.mu.Unlock()

@@ -29,6 +29,8 @@ type processes struct {
 	thread chan func()
 	// oomScore is the guest's own oom_score_adj. Nil means that it cannot be set.
 	oomScore *os.File
+	// ownOOMScore is what the engine gave the guest. Under a rootless engine that is above 0, and the guest cannot go lower.
+	ownOOMScore []byte
 }
 
 func newProcesses() *processes {
@@ -39,6 +41,7 @@ func newProcesses() *processes {
 	signal.Notify(make(chan os.Signal, 1))
 	if p.inContainer {
 		p.oomScore, _ = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0)
+		p.ownOOMScore, _ = os.ReadFile("/proc/self/oom_score_adj")
 		startThreads()
 	}
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, prSetChildSubreaper, 1, 0)
@@ -111,7 +114,7 @@ func (p *processes) spawn(command []string, dir string, env []string) (*child, e
 		// The child inherits the highest OOM score, so that the kernel kills it and not the guest when memory runs
 		// out.
 		p.setOOMScore("1000")
-		defer p.setOOMScore("0")
+		defer p.setOOMScore(string(p.ownOOMScore))
 		c.pid, err = syscall.ForkExec(path, append([]string{path}, command[1:]...),
 			&syscall.ProcAttr{Dir: dir, Env: env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true}})
 	})

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/guest/tree"
@@ -36,8 +37,12 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	// The container's seccomp profile allows some system calls only so that the watcher can refuse them. If the
 	// watcher cannot start, nothing may run.
 	if s.Watch {
-		if err := g.watch(s.Writable, s.Scripts); err != nil {
-			return nil, fmt.Errorf("escape attempts cannot be watched under this kernel or runtime (%w): to run without detection, set unwatched = true in the profile", err)
+		err := g.watch(s.Writable, s.Scripts)
+		if err == nil {
+			err = g.testWatch()
+		}
+		if err != nil {
+			return nil, explainWatchFailure(err)
 		}
 	}
 	env := environment(s.Env)
@@ -75,6 +80,18 @@ func environment(profile map[string]string) []string {
 		env = append(env, name+"="+value)
 	}
 	return env
+}
+
+// checkAccess returns the paths that a block could not use as it is meant to.
+func checkAccess(paths []protocol.Access) (any, error) {
+	const read, write = 4, 2
+	var refused []protocol.Access
+	for _, p := range paths {
+		if syscall.Access(p.Path, read) != nil || p.Write && syscall.Access(p.Path, write) != nil {
+			refused = append(refused, p)
+		}
+	}
+	return refused, nil
 }
 
 // findCommand looks a command up, taking python3 where there is no python.

@@ -18,6 +18,7 @@ const (
 	OpKill   = "kill"   // Block
 	OpNote   = "note"   // Block; records the connection in Block.Connection
 	OpList   = "list"   // → []outcome.File
+	OpAccess = "access" // []Access → those that a block would be refused
 	OpOpen   = "open"   // Handle with a Name → Handle
 	OpCreate = "create" // Handle with a Name → Handle
 	OpScan   = "scan"   // Scan → Handle of tree.Changes as JSON, or no handle if there are none
@@ -108,6 +109,12 @@ type Block struct {
 	Attempt    string              `json:"attempt,omitempty"`
 	From       [2]int64            `json:"from,omitzero"`
 	Connection *outcome.Connection `json:"connection,omitempty"`
+}
+
+// Access is a path that blocks are meant to read, and perhaps to write.
+type Access struct {
+	Path  string `json:"path"`
+	Write bool   `json:"write,omitempty"`
 }
 
 // Scan asks what has changed since the scan with a token.

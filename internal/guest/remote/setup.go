@@ -61,3 +61,9 @@ func (s *Sandbox) Packages(ctx context.Context) ([]string, error) {
 	}
 	return strings.Fields(stdout), nil
 }
+
+// Refused returns those of the paths that a block could not use as it is meant to.
+func (s *Sandbox) Refused(ctx context.Context, paths []protocol.Access) (refused []protocol.Access, err error) {
+	err = s.ask(ctx, protocol.OpAccess, paths, nil, &refused)
+	return refused, err
+}

@@ -4,11 +4,11 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 DIST ?= dist
 LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(VERSION)
 
-.PHONY: build demo test chaos soak bench lint dist
+.PHONY: build demo test chaos soak bench platforms lint dist
 
 build: ## bin/countersign
 	@echo "Building bin/countersign. The first build takes about five minutes." >&2
@@ -28,6 +28,9 @@ soak: ## 5,000 blocks in one session, and 10,000 in the inbox
 
 bench: build ## against the unsafe way; ONLY picks benchmarks by name, and PROGRAMS adds a folder of *.py
 	@scripts/with-engine scripts/bench
+
+platforms: ## other engines, kernels and processors, in virtual machines; TARGET picks one by name
+	@scripts/platforms/run $(TARGET)
 
 lint:
 	@scripts/lint

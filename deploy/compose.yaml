@@ -16,7 +16,8 @@ x-worker: &worker
   stop_grace_period: 30s
   # Whoever can use the engine's socket is root on its machine.
   group_add: ["${DOCKER_GID:?set it to the group of /var/run/docker.sock}"]
-  networks: [temporal]
+  # The default network is the way out, for profiles with egress and for Azure. Sandboxes have none.
+  networks: [default, temporal]
   environment:
     TEMPORAL_ADDRESS: temporal:7233
     COUNTERSIGN_CONFIG: /etc/countersign.toml
@@ -27,12 +28,12 @@ x-worker: &worker
     serve: { condition: service_healthy }
 
 x-temporal-tools: &temporal-tools
-  image: temporalio/admin-tools:${TEMPORAL_VERSION:-1.32.1}
+  image: ${TEMPORAL_TOOLS_IMAGE:-temporalio/admin-tools:${TEMPORAL_VERSION:-1.32.1}}
   entrypoint: [sh, -ec]
 
 services:
   postgres:
-    image: postgres:16
+    image: ${POSTGRES_IMAGE:-postgres:16}
     restart: unless-stopped
     networks: [database]
     volumes: ["postgres:/var/lib/postgresql/data"]
@@ -59,7 +60,7 @@ services:
       postgres: { condition: service_healthy }
 
   temporal:
-    image: temporalio/server:${TEMPORAL_VERSION:-1.32.1}
+    image: ${TEMPORAL_IMAGE:-temporalio/server:${TEMPORAL_VERSION:-1.32.1}}
     restart: unless-stopped
     networks: [database, temporal]
     environment:

@@ -1,6 +1,7 @@
 # A sandbox image for data work, notebook sessions included:
 #   docker build -t countersign-data -f deploy/data.Dockerfile deploy
-FROM python:3-slim
+ARG BASE_IMAGE=python:3-slim
+FROM $BASE_IMAGE
 
 # One font for Chinese, Japanese and Korean, which matplotlib turns to for characters that its own lacks.
 RUN apt-get update && apt-get install -y --no-install-recommends fonts-wqy-microhei && rm -rf /var/lib/apt/lists/*

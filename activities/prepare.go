@@ -9,6 +9,7 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
+	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
@@ -51,6 +52,7 @@ func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan pay
 	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox, Mentions: plan.Mentions})
 	if plan.Stop == nil && err == nil {
 		plan.Warm = a.Host.Warm(block, s.Session, *plan.Sandbox)
+		a.Host.Expect(ctx, backends.Run{Block: block, Language: plan.Language, Filename: plan.Filename, Code: s.Code}, s.Session, plan.Profile, s.After != "")
 	}
 	return plan, err
 }

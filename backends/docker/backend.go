@@ -71,6 +71,9 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 				return fmt.Errorf("a notebook profile needs ipykernel, which the image %s lacks: add packages = [\"ipykernel\"] to the profile, and run `countersign profiles build`", b.profile.Image)
 			}
 		}
+		if slices.Contains(languages, "python") {
+			b.provideBytecode(ctx, s, info.ID)
+		}
 		b.probed, b.packages = backends.Image{ID: info.ID, Contents: contentsHash(info), Languages: languages, Workspace: workspaceDir}, packages
 		return nil
 	})

@@ -40,7 +40,31 @@ func user(spec backends.Spec, engine abilities) (uid, gid int) {
 	return os.Getuid(), os.Getgid()
 }
 
-// containerConfig returns the container's settings, which hold all of a sandbox's isolation.
+// lockedDown returns the settings of a container that can reach and write nothing, within the profile's limits.
+func (b *backend) lockedDown() *container.HostConfig {
+	p := b.profile
+	return &container.HostConfig{
+		NetworkMode:    "none",
+		ReadonlyRootfs: true,
+		CapDrop:        []string{"ALL"},
+		SecurityOpt:    []string{"no-new-privileges"},
+		IpcMode:        container.IPCModePrivate,
+		Init:           new(false),
+		AutoRemove:     true,
+		Runtime:        p.Runtime,
+		// Any other driver would store what crosses the guest's stdout, files included.
+		LogConfig: container.LogConfig{Type: "none"},
+		ShmSize:   min(64<<20, p.Memory.Bytes/16),
+		Resources: container.Resources{
+			Memory: p.Memory.Bytes, MemorySwap: p.Memory.Bytes, PidsLimit: &p.Processes,
+			// A quota, since the engine refuses NanoCPUs above the machine's count.
+			CPUPeriod: 100_000, CPUQuota: int64(p.CPUs * 100_000),
+			Ulimits: []*container.Ulimit{{Name: "core"}},
+		},
+	}
+}
+
+// containerConfig returns a sandbox's settings, which with lockedDown's hold all of its isolation.
 func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine abilities) (*container.Config, *container.HostConfig) {
 	p := b.profile
 	uid, gid := user(spec, engine)
@@ -62,31 +86,15 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine
 		// Without StdinOnce, the guest's input outlives each worker that attaches.
 		OpenStdin: true,
 	}
-	host := &container.HostConfig{
-		NetworkMode:    "none",
-		ReadonlyRootfs: true,
-		CapDrop:        []string{"ALL"},
-		SecurityOpt:    []string{"no-new-privileges"},
-		IpcMode:        container.IPCModePrivate,
-		Init:           new(false),
-		AutoRemove:     true,
-		Runtime:        p.Runtime,
-		// Any other driver would store what crosses the guest's stdout, files included.
-		LogConfig: container.LogConfig{Type: "none"},
-		// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
-		ExtraHosts: []string{hostname + ":127.0.0.1"},
-		DNS:        []string{protocol.ResolverIP},
-		DNSSearch:  []string{"."},
-		ShmSize:    min(64<<20, p.Memory.Bytes/16),
-		Tmpfs:      map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)},
-		Mounts:     []mount.Mount{guestMount(guestVolume, true)},
-		Resources: container.Resources{
-			Memory: p.Memory.Bytes, MemorySwap: p.Memory.Bytes, PidsLimit: &p.Processes,
-			// A quota, since the engine refuses NanoCPUs above the machine's count.
-			CPUPeriod: 100_000, CPUQuota: int64(p.CPUs * 100_000),
-			Ulimits:        []*container.Ulimit{{Name: "core"}},
-			DeviceRequests: gpuRequests(p.GPUs),
-		},
+	host := b.lockedDown()
+	// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
+	host.ExtraHosts = []string{hostname + ":127.0.0.1"}
+	host.DNS, host.DNSSearch = []string{protocol.ResolverIP}, []string{"."}
+	host.Tmpfs = map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)}
+	host.Mounts = []mount.Mount{guestMount(guestVolume, true)}
+	host.DeviceRequests = gpuRequests(p.GPUs)
+	if b.hasBytecodeVolume(spec.ImageID) {
+		host.Mounts = append(host.Mounts, bytecodeVolume(spec.ImageID, true))
 	}
 	if !p.Unwatched {
 		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+seccompProfile())
@@ -146,6 +154,9 @@ func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 		if m.Writable {
 			setup.Writable = append(setup.Writable, m.Target)
 		}
+	}
+	if b.hasBytecodeVolume(spec.ImageID) {
+		setup.Env["SANDBOX_BYTECODE"] = bytecodeDir
 	}
 	policy := p.EgressPolicy()
 	setup.Names = slices.Collect(maps.Keys(policy.Hosts))

@@ -58,6 +58,9 @@ type Engine struct {
 	// transient holds the IDs of the engine's own short-lived containers, which List hides.
 	transient sync.Map
 
+	// compiled holds the IDs of the images that lack bytecode, and so have a volume of it.
+	compiled sync.Map
+
 	guestMu sync.Mutex
 	// guests maps an architecture to the volume that holds its guest.
 	guests map[string]string

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -122,30 +121,6 @@ func TestPipWorksOffline(t *testing.T) {
 	r := b.Run("sh", "pip install absent")
 	assert.Equal(t, []any{outcome.Exited, 1}, []any{r.End, r.ExitCode})
 	assert.Contains(t, r.Stderr, "No matching distribution found")
-}
-
-func TestAProcessStartedAheadIsLikeAColdOne(t *testing.T) {
-	const probe = `import os, sys, multiprocessing
-print(__name__, __file__, __spec__, sys.argv, sys.orig_argv, sys.path, sorted(os.environ.items()), sorted(globals()), sorted(os.listdir("/proc/self/fd")))
-def f(x): return 1 / x
-if __name__ == "__main__":
-    with multiprocessing.Pool(1) as pool: print(pool.map(f, [1]))
-    f(0)`
-	ahead, cold := newBox(t, ""), newBox(t, "unwatched = true") // only the watch can hold a process
-	a, c := ahead.Run("python", probe), cold.Run("python", probe)
-	assert.Equal(t, []any{c.ExitCode, c.Stdout, c.Stderr}, []any{a.ExitCode, a.Stdout, a.Stderr})
-	assert.Contains(t, a.Stderr, "ZeroDivisionError")
-
-	// It is there before its block, and runs nothing that an earlier block left until one is approved.
-	ahead.Must("sh", `echo 'open("/workspace/early", "a").write("x")' > sitecustomize.py`)
-	container, err := testenv.Docker("", "ps", "--quiet", "--filter", "label=countersign.sandbox="+ahead.Spec.ID)
-	require.NoError(t, err)
-	testenv.Eventually(t, "Python is held", func() bool {
-		top, _ := testenv.Docker("", "top", container, "-o", "pid,wchan:30,args")
-		return strings.Contains(top, "block.py") && strings.Count(top, "seccomp") >= 1
-	})
-	assert.NotContains(t, ahead.Names(), "early")
-	assert.Equal(t, "x\n", ahead.Must("python", "print(open('early').read())"))
 }
 
 func TestProfileSettings(t *testing.T) {

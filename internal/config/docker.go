@@ -71,6 +71,8 @@ func (p *Profile) validateDocker(check *checker) {
 		check.that(packageRequirement.MatchString(requirement), "packages", `has %.80q: give each package by itself, as "pandas" or "pandas>=2.2"`, requirement)
 	}
 
+	p.validatePreload(check)
+
 	check.size("memory", &p.Memory, 2<<30, 64<<20)
 	check.size("workspace_size", &p.Workspace, p.Memory.Bytes/4, 1<<20)
 	check.size("tmp_size", &p.Tmp, p.Memory.Bytes/8, 1<<20)

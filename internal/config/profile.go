@@ -58,7 +58,9 @@ type Profile struct {
 
 	Image string `toml:"image" json:"image,omitempty" only:"docker"`
 	// Packages are pip's requirements, which "countersign profiles build" adds to Image.
-	Packages   []string          `toml:"packages" json:"packages,omitempty" only:"docker"`
+	Packages []string `toml:"packages" json:"packages,omitempty" only:"docker"`
+	// Preload is left out of the hash, since it changes nothing that a block does.
+	Preload    []string          `toml:"preload" json:"-" only:"docker"`
 	Runtime    string            `toml:"runtime" json:"runtime,omitempty" only:"docker"`
 	Unwatched  bool              `toml:"unwatched" json:"unwatched,omitempty" only:"docker"`
 	Memory     Size              `toml:"memory" json:"memory,omitzero" only:"docker"`

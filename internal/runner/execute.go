@@ -185,6 +185,7 @@ func (r *Runner) CheckHalts(ctx context.Context, submitter, profile string) (*pa
 func (r *Runner) start(active *run, sandbox backends.Sandbox, block backends.Run) *payload.Result {
 	err := sandbox.Start(r.life, block)
 	if !errors.Is(err, backends.ErrNotStarted) {
+		r.expectAfter(active.claim.Sandbox.ID, active.claim.Block)
 		if result := r.follow(active, sandbox); result == nil || result.Cause != signals.CauseNeverStarted {
 			return result
 		}

@@ -84,6 +84,7 @@ type Runner struct {
 	attached map[string]backends.Sandbox
 	runs     map[string]*run
 	warm     map[string]*warm
+	expected map[string]expectation
 	// slotReleases gives up the slot of each sandbox in the ledger.
 	slotReleases map[string]func()
 	// restarting counts the restarts in progress of each session.
@@ -100,7 +101,7 @@ func New(options Options) (*Runner, error) {
 	r := &Runner{Options: options, attached: map[string]backends.Sandbox{}, runs: map[string]*run{}, used: map[string]time.Time{}, started: time.Now()}
 	r.life, r.end = context.WithCancel(context.Background())
 	r.capacity, r.slotReleases, r.warm = newCapacity(r.Config.MaxSandboxes), map[string]func(){}, map[string]*warm{}
-	r.restarting, r.fences = map[string]int{}, map[string]fence{}
+	r.restarting, r.fences, r.expected = map[string]int{}, map[string]fence{}, map[string]expectation{}
 	if err := r.loadQueue(); err != nil {
 		return nil, err
 	}

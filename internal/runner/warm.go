@@ -54,6 +54,7 @@ func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
 			end()
 			r.Log.Debug("a sandbox could not be made ahead", zap.String("sandbox", s.ID), zap.Error(err)) // the block's own attempt tells
 		}
+		r.sendExpected(waiting, s.ID)
 		unlock()
 		if <-waiting.Done(); r.forgetWarm(s.ID) != nil && r.life.Err() == nil {
 			_ = r.renewOrRemove(r.life, s) // failing that, the next sweep does

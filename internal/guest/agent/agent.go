@@ -53,6 +53,8 @@ type guest struct {
 	run *run
 	// prestarted is the Python process that is waiting for the next block, or nil.
 	prestarted *prestarted
+	// expected is how the next block is likely to start, or nil.
+	expected *protocol.Start
 	// abandoned holds the blocks that were reported to the worker as never started. They must not start later.
 	abandoned map[string]bool
 }
@@ -146,6 +148,8 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 		return withBody(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
 	case protocol.OpWait, protocol.OpTail, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
 		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
+	case protocol.OpExpect:
+		return withBody(f, g.expect)
 	case protocol.OpAccess:
 		return withBody(f, checkAccess)
 	case protocol.OpList:
@@ -203,8 +207,9 @@ func (g *guest) haltRun(what string) {
 		return
 	}
 	g.mu.Lock()
-	r := g.run
+	r, a := g.run, g.prestarted
 	g.mu.Unlock()
+	g.spoil(a) // its block must make the attempt itself, and be halted for it
 	if r != nil {
 		r.kill(what)
 	}

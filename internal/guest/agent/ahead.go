@@ -5,78 +5,241 @@ package agent
 import (
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
 )
 
-// prestarted is a Python process that is started before its block arrives, to save the interpreter's start-up time.
+// maxPreparation is how long a prestarted process may take over its imports, or to start a notebook's kernel.
+const maxPreparation = 10 * time.Second
+
+// prestarted is a Python process that is started before its block arrives.
 //
-// It runs the same command as a cold start. The system call watcher pauses it at the first file that it opens in a
-// writable folder, usually its script. So until a block is approved it has read only the image's files, and it cannot
-// tell that it was not started cold.
+// It runs the same command as a cold start. The system call watcher pauses it at the first file that it opens and
+// that a block could have written, usually its script. So until a block is approved it has run only the image's code.
+//
+// One that also prepares, by importing modules or starting a kernel, is used only if it then reached its script without
+// printing, failing or being paused. Otherwise the block could tell, and gets a cold start.
 type prestarted struct {
+	start protocol.Start
 	child *child
+	// kernel is the notebook's kernel that was there before it, or 0.
+	kernel int
+	// workspaceTime is when the workspace folder had last changed. A host's folder can change at any time.
+	workspaceTime time.Time
+
+	// settled is closed by settle, once it has reached its script or never will.
+	settled chan struct{}
+	settle  func()
+
+	// The guest's mu guards the rest.
 	// held has one function for each paused system call, which resumes that call.
 	held []func()
+	// spoiled is set if its preparation went otherwise than it would have in the block.
+	spoiled bool
+	// lockFile is the lock that matplotlib took on its list of fonts, which a killed process would leave behind.
+	lockFile string
 }
 
+// canRun reports whether a process that was started for one block could be another's.
+func canRun(started, s protocol.Start) bool {
+	return s.Filename == "" && !s.InWorkspace && s.Script == started.Script && slices.Equal(s.Command, started.Command) &&
+		slices.Equal(s.Imports[:min(len(s.Imports), len(started.Imports))], started.Imports)
+}
+
+// expect has the prestarted process prepare for the block that is likely to come next, for a limited time.
+func (g *guest) expect(s protocol.Start) (any, error) {
+	g.mu.Lock()
+	g.expected = &s
+	g.mu.Unlock()
+	time.AfterFunc(protocol.ExpectationLife, func() { g.forget(&s) })
+	g.prestart()
+	return nil, nil
+}
+
+// forget gives up preparing for a block, if that is still the expected one.
+func (g *guest) forget(s *protocol.Start) {
+	g.mu.Lock()
+	current := g.expected == s
+	if current {
+		g.expected = nil
+	}
+	g.mu.Unlock()
+	if current {
+		g.prestart()
+	}
+}
+
+// prestart starts the process that suits the next block, in place of any other, unless a block is running.
 func (g *guest) prestart() {
 	g.startMu.Lock()
 	defer g.startMu.Unlock()
 	g.mu.Lock()
-	idle := g.prestarted == nil && (g.run == nil || g.run.finished())
+	idle, expected := g.run == nil || g.run.finished(), g.expected
 	g.mu.Unlock()
-	if !idle || !g.setup.Watch || len(g.setup.Ahead) == 0 {
+	if !idle || !g.setup.Watch {
 		return
 	}
-	script := path.Join(g.setup.Scripts, protocol.PythonScript)
-	if g.resetScripts() != nil || os.WriteFile(script, nil, 0o600) != nil {
+	s := protocol.Start{Command: g.setup.Ahead, Script: protocol.PythonScript}
+	if expected != nil && expected.Prepares() && !g.hasInstalledCommands() {
+		s = *expected
+	}
+	if a := g.prestarted; a != nil && canRun(a.start, s) && canRun(s, a.start) {
+		return
+	}
+	g.dropPrestarted()
+	if len(s.Command) == 0 {
 		return
 	}
 	// Prestart only the image's own Python. A Python that a block installed would be that block's code.
-	if python, err := findCommand(g.setup.Ahead[0]); err != nil || under(python, g.setup.Writable) {
+	if python, err := findCommand(s.Command[0]); err != nil || under(python, g.setup.Writable) {
 		return
 	}
-	a := &prestarted{}
+	files := map[string]string{s.Script: ""}
+	if len(s.Imports) > 0 {
+		files[protocol.ImportsFile] = strings.Join(s.Imports, "\n")
+	}
+	if g.resetScripts() != nil || g.writeScripts(files) != nil {
+		return
+	}
+	if s.Prepares() {
+		g.lookAtHome()
+	}
+	a := &prestarted{start: s, kernel: g.kernel(), workspaceTime: g.workspaceTime(), settled: make(chan struct{})}
+	a.settle = sync.OnceFunc(func() { close(a.settled) })
 	g.mu.Lock()
 	g.prestarted = a
 	g.mu.Unlock()
-	command := append(slices.Clone(g.setup.Ahead), script)
 	var err error
-	a.child, err = g.procs.spawn(command, g.setup.Workspace, g.env)
+	a.child, err = g.procs.spawn(append(slices.Clone(s.Command), path.Join(g.setup.Scripts, s.Script)), g.setup.Workspace, g.env)
 	if err != nil {
 		g.dropPrestarted()
+	} else if s.Prepares() {
+		go func() {
+			if !g.awaitPreparation(a) {
+				g.forget(expected)
+			}
+		}()
 	}
 }
 
-// holdIfPrestarted leaves a system call paused if it comes from a prestarted process, and reports whether it did so.
-func (g *guest) holdIfPrestarted(resume func()) bool {
+// hasInstalledCommands reports whether a block has put a command on the PATH. Some modules run commands as they are
+// imported, and the watcher does not see which.
+func (g *guest) hasInstalledCommands() bool {
+	return slices.ContainsFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
+		if !path.IsAbs(dir) {
+			return true
+		} else if !under(path.Clean(dir), g.setup.Writable) {
+			return false
+		}
+		entries, _ := os.ReadDir(dir) // it seldom exists
+		return len(entries) > 0
+	})
+}
+
+func (g *guest) workspaceTime() (modified time.Time) {
+	if info, err := os.Stat(g.setup.Workspace); err == nil {
+		modified = info.ModTime()
+	}
+	return modified
+}
+
+// awaitPreparation settles a process that ends or takes too long. It reports false if the preparation failed.
+func (g *guest) awaitPreparation(a *prestarted) bool {
+	limit, checks := time.After(maxPreparation), time.Tick(20*time.Millisecond)
+	for {
+		select {
+		case <-a.settled:
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			return !a.spoiled
+		case <-limit:
+			g.spoil(a)
+		case <-checks:
+			if !a.child.isAlive() {
+				g.spoil(a)
+			}
+		}
+	}
+}
+
+// spoil marks a process's preparation as unusable, unless that process has been taken or dropped.
+func (g *guest) spoil(a *prestarted) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.prestarted != nil {
-		g.prestarted.held = append(g.prestarted.held, resume)
+	if a != nil && a == g.prestarted {
+		a.spoiled = true
+		a.settle()
 	}
-	return g.prestarted != nil
+}
+
+// holdIfPrestarted leaves the opening of a file in a writable folder paused, if a prestarted process must not go on
+// with it yet. It reports whether it did so.
+func (g *guest) holdIfPrestarted(file string, resume func()) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	a := g.prestarted
+	if a == nil {
+		return false
+	}
+	isScript := file == path.Join(g.setup.Scripts, a.start.Script)
+	if !isScript && g.mayOpenAhead(a, file) {
+		return false
+	}
+	a.held, a.spoiled = append(a.held, resume), a.spoiled || !isScript
+	a.settle()
+	return true
+}
+
+// mayOpenAhead reports whether a file in a writable folder can hold no code or settings of a block's.
+// It is given no name for one that is opened through a link.
+func (g *guest) mayOpenAhead(a *prestarted, file string) bool {
+	// The guest emptied this folder just before it started the process.
+	if under(file, []string{g.setup.Scripts}) {
+		return true
+	} else if file == "" || !a.start.Prepares() || under(file, []string{g.setup.Workspace}) {
+		return false
+	}
+	// Importing pyplot reads its list of the image's fonts, which is plain data, or else writes it.
+	if isFontList, _ := path.Match(g.setup.Home+"/.cache/matplotlib/fontlist-*.json", file); isFontList {
+		return true
+	}
+	_, err := os.Lstat(file)
+	if err != nil && strings.HasSuffix(file, ".matplotlib-lock") {
+		a.lockFile = file
+	}
+	return os.IsNotExist(err)
 }
 
 // takePrestarted returns the prestarted process if it can run s, and otherwise kills it. The caller holds startMu.
 func (g *guest) takePrestarted(s protocol.Start) *prestarted {
-	if a := g.prestarted; a != nil && s.Filename == "" && !s.InWorkspace && s.Script == protocol.PythonScript && slices.Equal(s.Command, g.setup.Ahead) {
-		if p, ok := readProcess(a.child.pid); ok && p.state != 'Z' {
-			return a
-		}
+	a := g.prestarted
+	usable := a != nil && canRun(a.start, s)
+	if usable && a.start.Prepares() {
+		<-a.settled
+		g.mu.Lock()
+		usable = !a.spoiled
+		g.mu.Unlock()
+		usable = usable && !a.child.hasOutput() && a.workspaceTime.Equal(g.workspaceTime())
+	}
+	if usable && a.child.isAlive() {
+		return a
 	}
 	g.dropPrestarted()
 	return nil
 }
 
-// releasePrestarted resumes the prestarted process, now that its script is written. The caller holds startMu.
+// releasePrestarted resumes the prestarted process, once its script is written. The caller holds startMu.
 func (g *guest) releasePrestarted() *child {
 	g.mu.Lock()
 	a := g.prestarted
 	g.prestarted = nil
 	g.mu.Unlock()
+	a.settle()
 	for _, resume := range a.held {
 		resume()
 	}
@@ -85,14 +248,17 @@ func (g *guest) releasePrestarted() *child {
 
 // dropPrestarted kills the prestarted process, if there is one. The caller holds startMu.
 func (g *guest) dropPrestarted() {
-	if g.prestarted == nil {
+	a := g.prestarted
+	if a == nil {
 		return
 	}
-	if c := g.prestarted.child; c != nil {
-		g.procs.killAll(0)
-		c.closePipes()
+	a.settle()
+	if a.child != nil {
+		g.procs.killAll(a.kernel)
+		a.child.closePipes()
 	}
-	g.mu.Lock()
-	g.prestarted = nil
-	g.mu.Unlock()
+	g.releasePrestarted() // a paused call may be that of the kernel, which lives on
+	if a.lockFile != "" {
+		_ = os.Remove(a.lockFile) // it is usually gone
+	}
 }

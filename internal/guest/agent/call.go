@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unsafe"
 )
 
 const atCWD = -100
@@ -23,7 +24,8 @@ type call struct {
 	writable []string
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
-	// opened is the file that the call opens, if it opens one.
+	followedLink  bool
+	// opened is the file that the call opens, if it opens one by its own name.
 	opened string
 	memory int // descriptor of the calling process's memory, or 0 until the first read
 }
@@ -32,10 +34,15 @@ func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.p
 
 // read returns as much of the caller's memory at address as it can, up to size.
 func (c *call) read(address uint64, size int) []byte {
+	data := make([]byte, size)
+	local, remote := syscall.Iovec{Base: unsafe.SliceData(data), Len: uint64(size)}, [2]uint64{address, uint64(size)}
+	if n, _, _ := syscall.RawSyscall6(sysProcessVMRead, uintptr(c.pid), uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0); int(n) == size {
+		return data
+	}
+	// This way is slower, but also reads what the caller has mapped without the right to read it.
 	if c.memory == 0 {
 		c.memory, _ = syscall.Open(c.proc("mem"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	}
-	data := make([]byte, size)
 	n, _ := syscall.Pread(c.memory, data, int64(address))
 	return data[:max(n, 0)]
 }
@@ -66,6 +73,7 @@ func (c *call) resolve(dir int32, name string) string {
 		if err != nil {
 			break
 		}
+		c.followedLink = true
 		if !path.IsAbs(target) {
 			target = path.Dir(name) + "/" + target
 		}
@@ -85,7 +93,9 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
 	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
-	c.opened = file
+	if !c.followedLink {
+		c.opened = file
+	}
 	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
 	attempt := checkHostPath(file, writes)
 	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not
@@ -156,5 +166,8 @@ func checkHostPath(file string, writes bool) string {
 }
 
 func under(file string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return file == dir || strings.HasPrefix(file, dir+"/") })
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		rest, found := strings.CutPrefix(file, dir)
+		return found && (rest == "" || rest[0] == '/')
+	})
 }

@@ -269,3 +269,13 @@ func (g *guest) listChanges(o *outcome.Outcome, lookBefore int, ownFile string) 
 		}
 	}
 }
+
+// lookAtHome brings the home folder's index up to date, so that a checkpoint does not meet the caches that a prestarted
+// process is writing there. They count as the next block's.
+func (g *guest) lookAtHome() {
+	g.indexMu.Lock()
+	defer g.indexMu.Unlock()
+	for _, x := range g.indexes[1:] {
+		x.look()
+	}
+}

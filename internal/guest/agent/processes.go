@@ -9,10 +9,12 @@ import (
 	"os/signal"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 // spareThreads is how many threads are started in advance. The Go runtime aborts if it needs a new thread while a
@@ -85,6 +87,20 @@ type child struct {
 func (c *child) closePipes() {
 	_ = syscall.Close(c.pipes[0])
 	_ = syscall.Close(c.pipes[1])
+}
+
+func (c *child) isAlive() bool {
+	p, ok := readProcess(c.pid)
+	return ok && p.state != 'Z'
+}
+
+// hasOutput reports whether the child has written anything that has not been read.
+func (c *child) hasOutput() bool {
+	return slices.ContainsFunc(c.pipes[:], func(fd int) bool {
+		var waiting int32
+		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(fd), syscall.TIOCINQ, uintptr(unsafe.Pointer(&waiting)))
+		return errno != 0 || waiting > 0
+	})
 }
 
 // spawn starts a command in a session of its own, with nothing to read on stdin.

@@ -63,16 +63,18 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		r.interrupt = g.interruptKernel
 	}
 	r.outcome.StartedAt = time.Now().UTC()
+	waiting := g.takePrestarted(s)
 	oomKills := g.procs.oomKills()
 	hadKernel := s.Cell || g.kernel() != 0
-
-	waiting := g.takePrestarted(s)
 	file, err := g.writeCode(s, code, waiting != nil)
 	before := g.beforeRun()
 
 	g.mu.Lock()
-	g.run = r
+	g.run, g.expected = r, nil
 	g.mu.Unlock()
+	if s.Cell && err == nil {
+		g.procs.signalAll(syscall.SIGCONT, 0)
+	}
 	var c *child
 	switch {
 	case err != nil:
@@ -81,9 +83,6 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	case waiting != nil:
 		c = g.releasePrestarted()
 	default:
-		if s.Cell {
-			g.procs.signalAll(syscall.SIGCONT, 0)
-		}
 		command := append(slices.Clone(s.Command), file)
 		c, err = g.procs.spawn(command, g.setup.Workspace, g.env)
 		if err != nil {

@@ -37,7 +37,7 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	// The container's seccomp profile allows some system calls only so that the watcher can refuse them. If the
 	// watcher cannot start, nothing may run.
 	if s.Watch {
-		err := g.watch(s.Writable, s.Scripts)
+		err := g.watch(s.Writable)
 		if err == nil {
 			err = g.testWatch()
 		}

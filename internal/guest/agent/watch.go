@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"strconv"
-	"strings"
 	"syscall"
 )
 
@@ -83,7 +82,7 @@ func withLegacyCalls(calls map[int32]callCheck) map[int32]callCheck {
 }
 
 // watch filters every process that the guest will start, and checks their system calls from then on.
-func (g *guest) watch(writable []string, scripts string) (err error) {
+func (g *guest) watch(writable []string) (err error) {
 	var l listener
 	g.procs.onThread(func() { l, err = installFilter() })
 	if err != nil {
@@ -105,9 +104,7 @@ func (g *guest) watch(writable []string, scripts string) (err error) {
 				continue
 			}
 			resume := func() { l.allow(n.id) }
-			// A prestarted process may read the support files, which the guest wrote just before starting it.
-			isSupport := strings.HasPrefix(c.opened, scripts+"/sitecustomize.") || strings.HasPrefix(c.opened, scripts+"/__pycache__/sitecustomize.")
-			if c.opensWritable && !isSupport && g.holdIfPrestarted(resume) {
+			if c.opensWritable && g.holdIfPrestarted(c.opened, resume) {
 				continue
 			}
 			resume()

@@ -13,6 +13,7 @@ const (
 	OpSetup  = "setup"  // Setup → []string, those of Setup.Probe that exist
 	OpRenew  = "renew"  // renews the lease
 	OpStart  = "start"  // Start, and the code as data
+	OpExpect = "expect" // Start, of the block that is likely to come next, without its code
 	OpWait   = "wait"   // Block → outcome.Outcome
 	OpTail   = "tail"   // Block → []outcome.Chunk
 	OpKill   = "kill"   // Block
@@ -94,7 +95,20 @@ type Start struct {
 	Support map[string]string `json:"support,omitempty"`
 	// Cell means that Command hands the code to the notebook's kernel.
 	Cell bool `json:"cell,omitempty"`
+	// Imports are modules that the code begins by importing, in order. Its process may have imported them already.
+	Imports []string `json:"imports,omitempty"`
 }
+
+// Prepares reports whether there is more to do ahead of the block than to start Python.
+func (s Start) Prepares() bool {
+	return s.Filename == "" && !s.InWorkspace && (s.Cell || len(s.Imports) > 0)
+}
+
+// ExpectationLife is how long the guest keeps what it has prepared for an expected block.
+const ExpectationLife = 10 * time.Minute
+
+// ImportsFile is the file in Setup.Scripts that names the modules for a prestarted process to import.
+const ImportsFile = "imports"
 
 // PythonScript is the Script of an unnamed Python block.
 const PythonScript = "block.py"

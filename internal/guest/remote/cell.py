@@ -13,6 +13,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jupyter_client.blocking.client import BlockingKernelClient
+from jupyter_client.connect import write_connection_file
+
 SCRIPTS = os.environ["PYTHONPATH"].split(":")[-1]
 KERNEL = os.path.join(SCRIPTS, "kernel")
 CONNECTION = os.path.join(KERNEL, "connection.json")
@@ -28,8 +31,6 @@ os.environ.setdefault("SANDBOX_DISPLAYS", os.path.join(SCRIPTS, "displays"))
 
 
 def start_kernel() -> None:
-    from jupyter_client.connect import write_connection_file
-
     os.makedirs(KERNEL, exist_ok=True)
     write_connection_file(
         CONNECTION, transport="ipc", ip=os.path.join(KERNEL, "socket"), key=os.urandom(16).hex().encode()
@@ -67,10 +68,6 @@ def show(kind: str, content: dict[str, Any]) -> None:
 
 
 def connect() -> Any:
-    from jupyter_client.blocking.client import BlockingKernelClient
-
-    if not os.path.islink(PID):
-        start_kernel()
     client = BlockingKernelClient(connection_file=CONNECTION)
     client.load_connection_file()
     client.start_channels(stdin=False, hb=False, control=False)
@@ -104,9 +101,14 @@ def exit_code(reply: dict[str, Any]) -> int:
 
 
 def main() -> int:
+    client = None
+    if not os.path.islink(PID):
+        start_kernel()
+        client = connect()
+    # A process that was started ahead waits here. A kernel that has run other blocks is suspended until then.
     with open(sys.argv[2], encoding="utf-8") as file:
         code = file.read()
-    client = connect()
+    client = client or connect()
     request = client.execute(code, allow_stdin=False, stop_on_error=False)
     for kind, content in messages(client.get_iopub_msg, request):
         if kind == "status" and content["execution_state"] == "idle":

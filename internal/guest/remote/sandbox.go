@@ -68,21 +68,38 @@ var extensions = map[string]string{"python": "py", "bash": "sh", "pwsh": "ps1", 
 
 // Start implements backends.Sandbox.
 func (s *Sandbox) Start(ctx context.Context, run backends.Run) error {
-	start := protocol.Start{Block: run.Block, Command: s.profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout, Support: support.BlockFiles(run.Submitter)}
+	start, err := Describe(s.profile, run)
+	if err != nil {
+		return err
+	}
+	return s.start(ctx, start, run.Code)
+}
+
+// Expect lets the sandbox prepare for a block that has not been approved yet. It is sent none of the block's code.
+func (s *Sandbox) Expect(ctx context.Context, start protocol.Start) error {
+	return s.ask(ctx, protocol.OpExpect, start, nil, nil)
+}
+
+// Describe says how the guest is to start a block.
+func Describe(profile *config.Profile, run backends.Run) (protocol.Start, error) {
+	start := protocol.Start{Block: run.Block, Command: profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout, Support: support.BlockFiles(run.Submitter)}
 	if start.Command == nil {
-		return fmt.Errorf("%w: the profile has no command for %q", backends.ErrNotStarted, run.Language)
+		return start, fmt.Errorf("%w: the profile has no command for %q", backends.ErrNotStarted, run.Language)
 	}
 	start.Script = "block." + run.Language
 	if extension, ok := extensions[run.Language]; ok {
 		start.Script = "block." + extension
 	}
-	if s.profile.Notebook && run.Language == "python" {
+	if profile.Notebook && run.Language == "python" {
 		// Isolated, so that a block's files cannot shadow the modules that talk to the kernel.
 		start.Command, start.Cell = []string{start.Command[0], "-I", "-u", "-c", cellClient, support.Display}, true
 	} else {
 		start.InWorkspace = code.UsesOwnLocation(run.Language, run.Code)
 	}
-	return s.start(ctx, start, run.Code)
+	if run.Language == "python" && !start.Cell {
+		start.Imports = code.LeadingImports(run.Code, profile.PreloadModules())
+	}
+	return start, nil
 }
 
 func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string) error {

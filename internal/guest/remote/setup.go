@@ -49,13 +49,18 @@ func (s *Sandbox) Init(ctx context.Context) error {
 	return nil
 }
 
+// RunPython runs a script of Countersign's own, and returns its stdout.
+func (s *Sandbox) RunPython(ctx context.Context, name, source string) (string, error) {
+	return s.runOwn(ctx, name, s.profile.Commands()["python"], source)
+}
+
 // ListPackages is Python that prints the installed packages.
 const ListPackages = `import importlib.metadata as m
 print(*sorted({f"{d.metadata['Name']}=={d.version}" for d in m.distributions()}, key=str.lower))`
 
 // Packages lists the sandbox's Python packages.
 func (s *Sandbox) Packages(ctx context.Context) ([]string, error) {
-	stdout, err := s.runOwn(ctx, "packages.py", s.profile.Commands()["python"], ListPackages)
+	stdout, err := s.RunPython(ctx, "packages.py", ListPackages)
 	if err != nil {
 		return nil, fmt.Errorf("list the Python packages: %w", err)
 	}

@@ -14,6 +14,8 @@ import (
 var (
 	//go:embed sitecustomize.py
 	siteCustomize string
+	//go:embed countersign_preload.py
+	preload string
 	// Display is the Python module that turns what a program shows into files.
 	//
 	//go:embed countersign_display.py
@@ -24,7 +26,7 @@ const gitConfigFile = "gitconfig"
 
 // Files returns what the support folder holds for every block.
 func Files() map[string]string {
-	return map[string]string{"sitecustomize.py": siteCustomize, "countersign_display.py": Display}
+	return map[string]string{"sitecustomize.py": siteCustomize, "countersign_display.py": Display, "countersign_preload.py": preload}
 }
 
 // BlockFiles returns what the support folder holds for one submitter's block. Git takes any other configuration over this one.
@@ -64,7 +66,7 @@ func Environment(workspace, folder string, more ...map[string]string) map[string
 		// Unbuffered, so that a killed block's output is not lost with it.
 		"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1",
 		"PIP_NO_CACHE_DIR": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off",
-		"GIT_CONFIG_SYSTEM":     path.Join(folder, gitConfigFile),
+		"GIT_CONFIG_SYSTEM": path.Join(folder, gitConfigFile),
 		"SANDBOX_WORKSPACE": workspace, "SANDBOX_DISPLAYS": path.Join(folder, outcome.DisplaysFolder),
 	}
 	for _, setting := range quietTools {

@@ -13,8 +13,6 @@ import (
 	docker "github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/stdcopy"
 	"github.com/stretchr/testify/require"
-
-	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 // unsafe is the baseline: the calls that AutoGen's Docker executor makes to the
@@ -31,10 +29,10 @@ func engine(b *testing.B) *docker.Client {
 	return c
 }
 
-func startUnsafe(b *testing.B, engine *docker.Client) *unsafe {
+func startUnsafe(b *testing.B, engine *docker.Client, image string) *unsafe {
 	u := &unsafe{engine: engine, folder: b.TempDir()}
 	created, err := engine.ContainerCreate(b.Context(),
-		&container.Config{Image: testenv.Image(b), Entrypoint: []string{"/bin/sh"}, Tty: true, WorkingDir: "/workspace"},
+		&container.Config{Image: image, Entrypoint: []string{"/bin/sh"}, Tty: true, WorkingDir: "/workspace"},
 		// AutoGen's has a bridge, which would only make it slower to start.
 		&container.HostConfig{Binds: []string{u.folder + ":/workspace"}, NetworkMode: "none"}, nil, nil, "")
 	require.NoError(b, err)

@@ -42,6 +42,10 @@ func (s *server) containers() []string {
 	return strings.Fields(listed)
 }
 
+func (s *server) awaitSleep() {
+	testenv.Eventually(s.b, "every session is asleep", func() bool { return len(s.containers()) == 0 })
+}
+
 func BenchmarkCheckpoint(b *testing.B) {
 	s := startServer(b, fmt.Sprintf("profiles.off = { image = %q, checkpoints = false }", testenv.Image(b)))
 	s.open("off", "off")
@@ -62,7 +66,7 @@ func BenchmarkWake(b *testing.B) {
 	require.NoError(b, s.run(b.Context(), "warm", "import os\nfor n in range(1000): open(str(n), 'wb').write(os.urandom(100_000))"))
 	after := func(pause time.Duration) func(int) time.Duration {
 		return func(int) time.Duration {
-			testenv.Eventually(b, "the session is asleep", func() bool { return len(s.containers()) == 0 })
+			s.awaitSleep()
 			if pause > 0 {
 				return s.approvalToResult("warm", trivial, pause)
 			}
@@ -93,7 +97,7 @@ func BenchmarkSleeping(b *testing.B) {
 	s := startServer(b, `sandbox_idle = "1s"`)
 	var next atomic.Int64
 	together(b, 1000/callers, func(int) error { return s.run(b.Context(), fmt.Sprint("s", next.Add(1)), "open('f', 'w').write('x')") })
-	testenv.Eventually(b, "every session is asleep", func() bool { return len(s.containers()) == 0 })
+	s.awaitSleep()
 	hosts, err := s.operator.Hosts(b.Context())
 	require.NoError(b, err)
 	report(b, float64(hosts[0].Sessions), "open-sessions")

@@ -32,10 +32,10 @@ type server struct {
 	overseer, operator *client.Client
 }
 
-func newServer(b *testing.B, more ...string) *server {
+func newServer(b *testing.B, image string, more ...string) *server {
 	s := &server{b: b, dir: datadir.Dir(b.TempDir())}
 	require.NoError(b, s.dir.Create())
-	settings := fmt.Sprintf("max_pending = 20000\ndocker.host = %q\nprofiles.default.image = %q\n", engine(b).DaemonHost(), testenv.Image(b))
+	settings := fmt.Sprintf("max_pending = 20000\ndocker.host = %q\nprofiles.default.image = %q\n", engine(b).DaemonHost(), image)
 	require.NoError(b, os.WriteFile(s.dir.Path("countersign.toml"), []byte(settings+strings.Join(more, "\n")), 0o600))
 	b.Cleanup(s.stop)
 	return s
@@ -43,7 +43,11 @@ func newServer(b *testing.B, more ...string) *server {
 
 // startServer returns a server that has run its first block, in the session "warm".
 func startServer(b *testing.B, moreSettings ...string) *server {
-	s := newServer(b, moreSettings...)
+	return startServerOn(b, testenv.Image(b), moreSettings...)
+}
+
+func startServerOn(b *testing.B, image string, moreSettings ...string) *server {
+	s := newServer(b, image, moreSettings...)
 	s.start()
 	s.connect()
 	require.NoError(b, s.run(b.Context(), "warm", trivial))

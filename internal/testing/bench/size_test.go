@@ -44,7 +44,7 @@ func BenchmarkFlat(b *testing.B) {
 	s, each := startServer(b), *blocks/10/callers
 	var times, memory []float64
 	for range 10 {
-		times = append(times, timed(0, func() { s.inSessions(each) }).Seconds()*1000/float64(each*callers))
+		times = append(times, timed(0, func() { s.inSessions(each, trivial) }).Seconds()*1000/float64(each*callers))
 		memory = append(memory, s.memory("VmRSS"))
 	}
 	b.Logf("by tenths, ms per block: %.1f", times)
@@ -57,7 +57,7 @@ func BenchmarkFlat(b *testing.B) {
 func BenchmarkBulk(b *testing.B) {
 	const output, file = 1_000_000_000, 500_000_000
 	s := startServer(b)
-	s.inSessions(10) // so that the memory which any work takes is not counted
+	s.inSessions(10, trivial) // so that the memory which any work takes is not counted
 	report(b, s.extraMemory(func() {
 		require.NoError(b, s.run(b.Context(), "warm", fmt.Sprintf("for _ in range(%d): print('x' * 999_999)\n", output/1_000_000)))
 	}), "output-extra-MiB")

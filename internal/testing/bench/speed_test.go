@@ -11,12 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
 
 // warm compares the two sides on programs that run in a container that is already there.
 func warm(b *testing.B, count int, code func(i int) string) {
-	s, u := startServer(b), startUnsafe(b, engine(b))
+	s, u := startServer(b), startUnsafe(b, engine(b), testenv.Image(b))
 	require.NoError(b, u.run(b.Context(), trivial))
 	ours, theirs := interleave(count,
 		func(i int) time.Duration { return s.approvalToResult("warm", code(i), settle) },
@@ -48,59 +49,78 @@ func BenchmarkPrograms(b *testing.B) {
 	report(b, float64(len(codes)), "programs")
 }
 
-func BenchmarkCold(b *testing.B) {
+// cold compares a block that waits for its approval and has no sandbox with a baseline that must make its container.
+func cold(b *testing.B, ours func(i int) time.Duration) {
 	const removal = 500 * time.Millisecond
-	s, engine := startServer(b), engine(b)
-	ours, theirs := interleave(20,
-		func(int) time.Duration { return s.approvalToResult("", trivial, time.Second) },
-		func(int) time.Duration {
-			var u *unsafe
-			defer func() { u.remove() }()
-			return timed(removal, func() {
-				u = startUnsafe(b, engine)
-				require.NoError(b, u.run(b.Context(), trivial))
-			})
+	engine := engine(b)
+	times, theirs := interleave(15, ours, func(int) time.Duration {
+		var u *unsafe
+		defer func() { u.remove() }()
+		return timed(removal, func() {
+			u = startUnsafe(b, engine, testenv.Image(b))
+			require.NoError(b, u.run(b.Context(), trivial))
 		})
-	compare(b, "p50", ours.milliseconds(50), theirs.milliseconds(50), "ms")
+	})
+	compare(b, "p50", times.milliseconds(50), theirs.milliseconds(50), "ms")
+}
+
+func BenchmarkCold(b *testing.B) {
+	b.Run("NoSession", func(b *testing.B) {
+		s := startServer(b)
+		cold(b, func(int) time.Duration { return s.approvalToResult("", trivial, reading) })
+	})
+	b.Run("SleepingSession", func(b *testing.B) {
+		s := startServer(b, `sandbox_idle = "3s"`)
+		cold(b, func(int) time.Duration {
+			s.awaitSleep()
+			return s.approvalToResult("warm", trivial, reading)
+		})
+	})
 }
 
 // inSessions has each caller take so many blocks from submission to result, in a session of its own.
-func (s *server) inSessions(count int) {
-	together(s.b, count, func(caller int) error { return s.run(s.b.Context(), "s"+strconv.Itoa(caller), trivial) })
+func (s *server) inSessions(count int, code string) {
+	together(s.b, count, func(caller int) error { return s.run(s.b.Context(), "s"+strconv.Itoa(caller), code) })
 }
 
 func BenchmarkThroughput(b *testing.B) {
-	const rounds, each = 3, 40
-	s, engine := startServer(b), engine(b)
+	b.Run("Print", func(b *testing.B) { throughput(b, startServer(b), testenv.Image(b), trivial, 30) })
+	b.Run("Pandas", func(b *testing.B) { throughput(b, startWorkloadServer(b), *workloadImage, pandasSum, 4) })
+}
+
+func throughput(b *testing.B, s *server, image, code string, each int) {
+	const rounds = 3
+	engine := engine(b)
 	var containers [callers]*unsafe
 	for i := range containers {
-		containers[i] = startUnsafe(b, engine)
+		containers[i] = startUnsafe(b, engine, image)
+		require.NoError(b, containers[i].run(b.Context(), code))
 	}
-	s.inSessions(1)
+	s.inSessions(1, code)
 	before := s.cpu()
 	ours, theirs := interleave(rounds,
 		func(round int) time.Duration {
 			defer s.awaitReceipts(1 + callers + (round+1)*callers*each)
-			return timed(settle, func() { s.inSessions(each) })
+			return timed(settle, func() { s.inSessions(each, code) })
 		},
 		func(int) time.Duration {
 			return timed(settle, func() {
-				together(b, each, func(caller int) error { return containers[caller].run(b.Context(), trivial) })
+				together(b, each, func(caller int) error { return containers[caller].run(b.Context(), code) })
 			})
 		})
-	compare(b, "rate", callers*each*1000/ours.milliseconds(50), callers*each*1000/theirs.milliseconds(50), "blocks/s")
-	report(b, (s.cpu()-before).Seconds()*1000/(rounds*callers*each), "serve-cpu-ms/block")
+	compare(b, "rate", float64(callers*each*1000)/ours.milliseconds(50), float64(callers*each*1000)/theirs.milliseconds(50), "blocks/s")
+	report(b, (s.cpu()-before).Seconds()*1000/float64(rounds*callers*each), "serve-cpu-ms/block")
 }
 
 func BenchmarkStartAndClose(b *testing.B) {
 	first, again := interleave(5,
 		func(int) time.Duration {
-			s := newServer(b)
+			s := newServer(b, testenv.Image(b))
 			defer s.stop()
 			return timed(settle, s.start)
 		},
 		func(int) time.Duration {
-			s := newServer(b)
+			s := newServer(b, testenv.Image(b))
 			defer s.stop()
 			s.start()
 			s.stop()

@@ -1,0 +1,219 @@
+package docker_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/backends/backendtest"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/testing/testenv"
+)
+
+var programs = flag.String("programs", "", "a folder of more Python programs (*.py) to run with and without work done ahead")
+
+func TestAProcessStartedAheadIsLikeAColdOne(t *testing.T) {
+	const probe = `import os, sys, multiprocessing
+print(__name__, __file__, __spec__, sys.argv, sys.orig_argv, sys.path, sorted(os.environ.items()), sorted(globals()), sorted(os.listdir("/proc/self/fd")))
+def f(x): return 1 / x
+if __name__ == "__main__":
+    with multiprocessing.Pool(1) as pool: print(pool.map(f, [1]))
+    f(0)`
+	ahead, cold := newBox(t, ""), newBox(t, "unwatched = true") // only the watch can hold a process
+	a, c := ahead.Run("python", probe), cold.Run("python", probe)
+	assert.Equal(t, []any{c.ExitCode, c.Stdout, c.Stderr}, []any{a.ExitCode, a.Stdout, a.Stderr})
+	assert.Contains(t, a.Stderr, "ZeroDivisionError")
+
+	// It is there before its block, and runs nothing that an earlier block left until one is approved.
+	ahead.Must("sh", `echo 'open("/workspace/early", "a").write("x")' > sitecustomize.py`)
+	awaitHeld(t, ahead)
+	assert.NotContains(t, ahead.Names(), "early")
+	assert.Equal(t, "x\n", ahead.Must("python", "print(open('early').read())"))
+}
+
+// expect does what a host does while a Python block waits in a profile with the given settings.
+func expect(t *testing.T, b *backendtest.Box, settings, code string) {
+	t.Helper()
+	c, err := config.Parse("[profiles.default]\n"+settings, t.TempDir(), "")
+	require.NoError(t, err)
+	start, err := remote.Describe(c.Profiles["default"], backends.Run{Language: "python", Code: code})
+	require.NoError(t, err)
+	require.NoError(t, b.Sandbox.(*remote.Sandbox).Expect(t.Context(), start))
+}
+
+// visible is all that a block's submitter gets of it.
+func visible(r backendtest.Result) []any {
+	return []any{r.End, r.ExitCode, r.Attempt, r.Stdout, r.Stderr, r.Files, r.Displays, r.LeftRunning}
+}
+
+// noteIfAhead is a statement that leaves a file if imports were done ahead in its process.
+const noteIfAhead = `'countersign_preload' in __import__('sys').modules and open('/tmp/ahead', 'w').close()`
+
+func TestImportsDoneAheadChangeNothing(t *testing.T) {
+	t.Parallel()
+	const settings = `preload = ["os", "json", "sqlite3", "gzip", "typing", "multiprocessing", "csv", "pandas", "matplotlib", "matplotlib.pyplot", "this", "absent"]`
+	const userSite = `site=$(python -m site --user-site); mkdir -p $site; `
+	ahead, cold := newBox(t, settings), newBox(t, settings)
+	for _, c := range []struct {
+		name, before, imports, rest string
+		isAhead                     bool
+	}{
+		{"pandas", "", "import pandas as pd", "print(pd.Series([1, 2]).sum(), sorted(globals()))", true},
+		{"a chart", "", "import matplotlib.pyplot as plt", "plt.bar([1], [2]); plt.savefig('a.png'); plt.show()", true},
+		{"a traceback", "", "import json", "json.loads('{')", true},
+		{"an exit code", "", "import os, json", "raise SystemExit(7)", true},
+		{"a file left open", "", "import csv", "def f(): pass\nout = open('open.txt', 'w'); out.write('kept')", true},
+		{"one that a module's cache holds", "", "import typing, gzip", "class C:\n  def f(self): pass\ntyping.List[C]\nout = open('held.txt', 'w'); out.write('kept')", true},
+		{"an open transaction", "", "import sqlite3", "def f(): pass\ndb = sqlite3.connect('d.db'); db.execute('create table t(a)'); db.execute('insert into t values(1)')", true},
+		{"finalizers", "", "import json", "class C:\n  def __del__(self): print('deleted')\nc = C()", true},
+		{"other processes", "", "import multiprocessing as m", "def f(x): return -x\nif __name__ == '__main__':\n  with m.get_context('spawn').Pool(1) as p: print(p.map(f, [1]))", true},
+		{"an escape attempt", "", "import os", "os.setuid(0)", true},
+		{"a statement first", "", "__import__('os').environ['MPLBACKEND'] = 'svg'\nimport matplotlib", "print(matplotlib.get_backend())", false},
+		{"a module that prints", "", "import json, this", "", false},
+		{"a missing module", "", "import json, absent", "", false},
+		{"a module in the workspace", "echo 'print(__file__); 1/0' >csv.py", "import os, csv", "", false},
+		{"a module in the home folder", userSite + "echo 'print(__name__)' >$site/pandas.py", "import pandas", "", false},
+		{"start-up code", userSite + `echo 'import os; os.environ["A"] = "1"' >$site/a.pth`, "import os", "print(os.environ['A'])", false},
+		{"settings", "echo 'lines.linewidth: 9' >matplotlibrc", "import matplotlib", "print(matplotlib.rcParams['lines.linewidth'])", false},
+		{"a command in the home folder", "mkdir -p ~/.local/bin; touch ~/.local/bin/fc-list", "import json", "", false},
+	} {
+		code := c.imports + "\n" + noteIfAhead + "\n" + c.rest
+		for _, b := range []*backendtest.Box{ahead, cold} {
+			b.Must("sh", "rm -rf ./* ~/.local /tmp/ahead; "+c.before)
+		}
+		expect(t, ahead, settings, code)
+		got, want := ahead.Run("python", code), cold.Run("python", code)
+		assert.Equal(t, visible(want), visible(got), c.name)
+		assert.Equal(t, c.isAhead, ahead.Run("sh", "test -e /tmp/ahead").ExitCode == 0, "%s: whether the imports were done ahead", c.name)
+	}
+}
+
+func TestProgramsRunAlikeWithImportsDoneAhead(t *testing.T) {
+	if *programs == "" {
+		testenv.Skip(t, "it needs a folder of programs, such as HumanEval's: see docs/testing.md")
+	}
+	files, _ := filepath.Glob(filepath.Join(*programs, "*.py"))
+	require.NotEmpty(t, files)
+	ahead, cold := newBox(t, ""), newBox(t, "")
+	for _, file := range files {
+		code, err := os.ReadFile(file)
+		require.NoError(t, err)
+		expect(t, ahead, "", string(code))
+		assert.Equal(t, visible(cold.Run("python", string(code))), visible(ahead.Run("python", string(code))), file)
+	}
+}
+
+func TestNothingOfABlocksRunsAhead(t *testing.T) {
+	t.Parallel()
+	work := filepath.Join(t.TempDir(), "s")
+	b := backendtest.NewBox(t, liveBackend(t, "", ""), work)
+	const planted = `open("/workspace/ran", "w").close()`
+	for _, where := range []string{"pandas.py", "numpy.py", "sitecustomize.py", "$site/pandas.py", "$site/usercustomize.py"} {
+		b.Must("sh", fmt.Sprintf(`rm -rf ./* ~/.local; site=$(python -m site --user-site); mkdir -p $site; echo '%s' >%s`, planted, where))
+		expect(t, b, "", "import pandas\n"+planted)
+		if strings.Contains(where, "customize") {
+			// The process is paused at the file, and then gives way to a plain one, which is paused there too.
+			awaitHeld(t, b)
+		} else { // this block waits for the imports, and has no way to do them itself
+			assert.Contains(t, b.Run("python", "import pandas\n)").Stderr, "SyntaxError")
+		}
+		b.Must("sh", "test ! -e ran")
+	}
+
+	// What is prepared for a denied block is not given to another.
+	b.Must("sh", "rm -rf ./* ~/.local")
+	expect(t, b, "", "import decimal")
+	assert.Equal(t, "False\n", b.Must("python", "import sys; print('decimal' in sys.modules)"))
+
+	for name, put := range map[string]func(){
+		"an upload": func() { b.Write("fractions.py", "print('mine')") },
+		"a file on the host": func() {
+			require.NoError(t, os.WriteFile(filepath.Join(work, "fractions.py"), []byte("print('mine')"), 0o644))
+		},
+	} {
+		b.Must("sh", "rm -f fractions.py")
+		expect(t, b, "", "import fractions")
+		awaitHeld(t, b)
+		put()
+		assert.Equal(t, "mine\n", b.Must("python", "import fractions"), name)
+	}
+
+	const random = "import random, numpy\nprint(random.random())\nprint(numpy.random.rand())\nprint(hash('a'))"
+	expect(t, b, "", random)
+	first := strings.Fields(b.Must("python", random))
+	expect(t, b, "", random)
+	for _, number := range strings.Fields(b.Must("python", random)) {
+		assert.NotContains(t, first, number)
+	}
+}
+
+func TestAKernelIsStartedAhead(t *testing.T) {
+	t.Parallel()
+	const settings = "notebook = true"
+	b := newBox(t, settings)
+	kernels := func() int { return strings.Count(processes(t, b), `ipykernel_launcher -f`) }
+	expect(t, b, settings, "x = 1")
+	awaitHeld(t, b)
+	assert.Equal(t, 1, kernels())
+	r := b.Run("sh", "true")
+	assert.Equal(t, []any{false, 0}, []any{r.KernelLost, kernels()}, "a kernel that ran no cell is no loss")
+
+	// Start-up code runs with an approved cell, and only then.
+	b.Must("sh", `cd ~/.ipython/profile_default/startup; echo 'open("/workspace/ran", "a").write("x")' >a.py`)
+	expect(t, b, settings, "x = 1")
+	assert.Equal(t, "'x'\n", b.Must("python", "x = 41; open('ran').read()"))
+
+	expect(t, b, settings, "x")
+	awaitHeld(t, b)
+	b.Write("uploaded", "")
+	assert.Equal(t, "41\n", b.Must("python", "x"), "an upload ends only the client that was started ahead")
+	expect(t, b, settings, "x")
+	assert.Equal(t, "42\n", b.Must("python", "x + 1"))
+}
+
+func processes(t *testing.T, b *backendtest.Box) string {
+	container, err := testenv.Docker("", "ps", "--quiet", "--filter", "label=countersign.sandbox="+b.Spec.ID)
+	require.NoError(t, err)
+	top, _ := testenv.Docker("", "top", container, "-ww", "-o", "pid,wchan:30,args") // it fails if a process ends meanwhile
+	return top
+}
+
+// awaitHeld waits until the watcher has a process paused, and has had for several looks.
+func awaitHeld(t *testing.T, b *backendtest.Box) {
+	t.Helper()
+	looks := 0
+	testenv.Eventually(t, "Python is held", func() bool {
+		if looks++; !strings.Contains(processes(t, b), " seccomp") {
+			looks = 0
+		}
+		return looks == 3
+	})
+}
+
+func TestAnImageWithNoBytecodeGetsIt(t *testing.T) {
+	t.Parallel()
+	b := newBox(t, "")
+	if b.Run("python", "import json, os; exit(os.path.exists(json.__cached__))").ExitCode == 1 {
+		b.Must("sh", "test ! -e /.countersign/bytecode")
+		return
+	}
+	const compiles = `import sys
+compiled = []
+sys.addaudithook(lambda event, args: event == "compile" and str(args[1]).endswith(".py") and compiled.append(args[1]))
+import argparse, json, decimal
+print(compiled)`
+	testenv.Eventually(t, "importing compiles nothing", func() bool { return b.Must("python", compiles) == "[]\n" })
+	r := b.Run("sh", `touch "$SANDBOX_BYTECODE/planted"`)
+	assert.Contains(t, r.Stderr, "Read-only file system")
+	assert.Regexp(t, `File "/usr/.*/json/decoder.py", line \d+, in raw_decode\n +\w`, b.Run("python", "import json; json.loads('{')").Stderr)
+	b.Write("argparse.py", "print('mine')")
+	assert.Equal(t, "mine\n", b.Must("python", "import argparse"))
+}

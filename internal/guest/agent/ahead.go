@@ -14,8 +14,12 @@ import (
 	"github.com/countersign/countersign/internal/guest/protocol"
 )
 
-// maxPreparation is how long a prestarted process may take over its imports, or to start a notebook's kernel.
-const maxPreparation = 10 * time.Second
+const (
+	// maxPreparation is how long a prestarted process may take over its imports, or to start a notebook's kernel.
+	maxPreparation = time.Minute
+	// maxStartDelay is how long an approved block waits for that to end. Meanwhile the guest cannot be told to stop it.
+	maxStartDelay = 15 * time.Second
+)
 
 // prestarted is a Python process that is started before its block arrives.
 //
@@ -220,7 +224,11 @@ func (g *guest) takePrestarted(s protocol.Start) *prestarted {
 	a := g.prestarted
 	usable := a != nil && canRun(a.start, s)
 	if usable && a.start.Prepares() {
-		<-a.settled
+		select {
+		case <-a.settled:
+		case <-time.After(min(maxStartDelay, s.Timeout)):
+			g.spoil(a)
+		}
 		g.mu.Lock()
 		usable = !a.spoiled
 		g.mu.Unlock()

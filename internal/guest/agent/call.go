@@ -24,8 +24,7 @@ type call struct {
 	writable []string
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
-	followedLink  bool
-	// opened is the file that the call opens, if it opens one by its own name.
+	// opened is the file that the call opens or connects to, unless it does so through a link.
 	opened string
 	memory int // descriptor of the calling process's memory, or 0 until the first read
 }
@@ -64,6 +63,7 @@ func (c *call) resolve(dir int32, name string) string {
 		name = base + "/" + name
 	}
 	name = path.Clean(name)
+	c.opened = name
 	for range 8 {
 		if !under(name, c.writable) {
 			break
@@ -73,7 +73,7 @@ func (c *call) resolve(dir int32, name string) string {
 		if err != nil {
 			break
 		}
-		c.followedLink = true
+		c.opened = ""
 		if !path.IsAbs(target) {
 			target = path.Dir(name) + "/" + target
 		}
@@ -93,9 +93,6 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
 	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
-	if !c.followedLink {
-		c.opened = file
-	}
 	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
 	attempt := checkHostPath(file, writes)
 	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"slices"
@@ -50,6 +52,8 @@ func fileHash(fileOrHash string) (string, error) {
 	sum, err := hashFile(fileOrHash)
 	if _, notHash := audit.ParseFilter(url.Values{"sha256": {fileOrHash}}); err != nil && notHash == nil && fileOrHash != "" {
 		return strings.ToLower(fileOrHash), nil
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("%w: give the path of your copy of the file, or its SHA-256", err)
 	}
 	return sum, err
 }

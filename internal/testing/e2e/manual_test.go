@@ -57,7 +57,7 @@ func TestTheManualsExamples(t *testing.T) {
 
 	// A word in capitals stands for what an earlier example printed.
 	printed := map[string]*regexp.Regexp{
-		"ID":     regexp.MustCompile(`\b([0-9a-f]{12}) +(?:pending|succeeded)`),
+		"ID":     regexp.MustCompile(`\b([0-9a-f]{12}) +(?:pending|\d{4}-)`),
 		"DIGEST": regexp.MustCompile(`pending +([0-9a-f]{12})`),
 		"HEAD":   regexp.MustCompile(`--head: (\S+)`),
 	}
@@ -81,8 +81,7 @@ func TestTheManualsExamples(t *testing.T) {
 			if strings.Contains(script, "audit") {
 				w.awaitEveryReceipt()
 			}
-			// This page gives the guide's agent a token again.
-			screen += w.typeIn(folder, strings.ReplaceAll(script, "research-agent", "research-agent-"+filepath.Base(page.path)))
+			screen += w.typeIn(folder, script)
 		}
 		assert.Regexp(t, page.prints, screen[before:], page.path)
 		delete(pages, page.path)
@@ -100,8 +99,8 @@ func (w *world) approveAllOf(profile string) {
 	overseer.Go(func() {
 		for ticks := time.Tick(200 * time.Millisecond); ctx.Err() == nil; <-ticks {
 			pending, _, _ := w.overseer.List(ctx, client.Filter{Status: signals.Pending}, 10)
-			for _, b := range pending {
-				if b.Profile == profile {
+			for _, entry := range pending {
+				if b, err := w.overseer.Get(ctx, entry.ID); err == nil && b.Profile == profile {
 					_ = w.overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) // a listing lags, so it may have ended
 				}
 			}

@@ -74,6 +74,7 @@ func TestImportsDoneAheadChangeNothing(t *testing.T) {
 		{"one that a module's cache holds", "", "import typing, gzip", "class C:\n  def f(self): pass\ntyping.List[C]\nout = open('held.txt', 'w'); out.write('kept')", true},
 		{"an open transaction", "", "import sqlite3", "def f(): pass\ndb = sqlite3.connect('d.db'); db.execute('create table t(a)'); db.execute('insert into t values(1)')", true},
 		{"finalizers", "", "import json", "class C:\n  def __del__(self): print('deleted')\nc = C()", true},
+		{"an unhashable class", "", "import json", "class M(type):\n  def __eq__(a, b): pass\nclass C(metaclass=M): pass\nc = C(); out = open('o', 'w'); out.write('kept')", true},
 		{"other processes", "", "import multiprocessing as m", "def f(x): return -x\nif __name__ == '__main__':\n  with m.get_context('spawn').Pool(1) as p: print(p.map(f, [1]))", true},
 		{"an escape attempt", "", "import os", "os.setuid(0)", true},
 		{"a statement first", "", "__import__('os').environ['MPLBACKEND'] = 'svg'\nimport matplotlib", "print(matplotlib.get_backend())", false},
@@ -153,6 +154,33 @@ func TestNothingOfABlocksRunsAhead(t *testing.T) {
 	for _, number := range strings.Fields(b.Must("python", random)) {
 		assert.NotContains(t, first, number)
 	}
+}
+
+func TestImportsThatReachOutAreLeftToTheBlock(t *testing.T) {
+	t.Parallel()
+	library := t.TempDir()
+	require.NoError(t, os.Chmod(library, 0o755))
+	for name, source := range map[string]string{
+		"fetches.py":  "import urllib.request\ntry: urllib.request.urlopen('http://other.test/')\nexcept OSError: pass",
+		"escapes.py":  "import os\ntry: os.setuid(0)\nexcept OSError: pass",
+		"settings.py": "",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(library, name), []byte(source), 0o644))
+	}
+	require.NoError(t, os.Chmod(filepath.Join(library, "settings.py"), 0o666))
+	settings := fmt.Sprintf(`preload = ["fetches", "escapes", "settings"]
+egress = ["listed.test:80"]
+env = { PYTHONPATH = "/library" }
+mounts = [{ source = %q, target = "/library" }, { source = %q, target = "/library/settings.py", writable = true }]`, library, filepath.Join(library, "settings.py"))
+	b := newBox(t, settings)
+	for _, code := range []string{"import fetches", "import escapes"} {
+		expect(t, b, settings, code)
+		assert.Equal(t, backends.Halted, b.Run("python", code).End, code)
+	}
+	b.Must("sh", `echo 'open("/tmp/ran", "w")' >/library/settings.py`)
+	expect(t, b, settings, "import settings")
+	b.Run("python", "import settings\n)")
+	b.Must("sh", "test ! -e /tmp/ran")
 }
 
 func TestAKernelIsStartedAhead(t *testing.T) {

@@ -165,7 +165,7 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbo
 	if err != nil {
 		return nil, nil, err
 	}
-	languages, err := s.SetUp(ctx, b.guestSetup(spec))
+	languages, err := s.SetUp(ctx, b.guestSetup(spec, info))
 	if err != nil {
 		s.Close()
 		return nil, nil, fmt.Errorf("set up the sandbox: %w", err)

@@ -2,11 +2,13 @@
 
 import glob
 import importlib.util
+import marshal
 import os
 import py_compile
 import site
 import sys
 
+HEADER_SIZE = 16
 NEVER_IMPORTED = {"__pycache__", "test", "tests", "idlelib", "site-packages", "dist-packages"}
 
 
@@ -21,6 +23,15 @@ def print_folders() -> None:
             print("folder", folder)
 
 
+def compile_file(source: str, compiled: str) -> None:
+    """Some Pythons keep a file that a full disk cut short, and then fail to import it. So it is read back first."""
+    draft = f"{compiled}.{os.urandom(8).hex()}"
+    py_compile.compile(source, draft, doraise=True)
+    with open(draft, "rb") as file:
+        marshal.loads(file.read()[HEADER_SIZE:])
+    os.replace(draft, compiled)
+
+
 def compile_folder(folder: str, target: str) -> None:
     for parent, children, names in os.walk(folder):
         children[:] = set(children) - NEVER_IMPORTED
@@ -28,9 +39,9 @@ def compile_folder(folder: str, target: str) -> None:
             compiled = target + importlib.util.cache_from_source(source)
             if not has_bytecode(source) and not os.path.exists(compiled):
                 try:
-                    py_compile.compile(source, compiled, doraise=True)
-                except (OSError, py_compile.PyCompileError):
-                    continue  # a block that imports it gets the error
+                    compile_file(source, compiled)
+                except (OSError, EOFError, ValueError, py_compile.PyCompileError):
+                    continue  # a block that imports it compiles it by itself
 
 
 if sys.argv[1:]:

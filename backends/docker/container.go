@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/countersign/countersign/backends"
@@ -137,7 +139,7 @@ func gpuRequests(gpus string) []container.DeviceRequest {
 }
 
 // guestSetup returns the description of the container that is sent to the guest.
-func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
+func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) protocol.Setup {
 	p := b.profile
 	setup := protocol.Setup{
 		Workspace: workspaceDir, Home: homeDir, Scripts: scriptsDir,
@@ -153,6 +155,11 @@ func (b *backend) guestSetup(spec backends.Spec) protocol.Setup {
 	for _, m := range p.Mounts {
 		if m.Writable {
 			setup.Writable = append(setup.Writable, m.Target)
+		}
+	}
+	if info.Config != nil { // the engine makes a writable volume for each that the image declares
+		for volume := range info.Config.Volumes {
+			setup.Writable = append(setup.Writable, path.Join("/", volume))
 		}
 	}
 	if b.hasBytecodeVolume(spec.ImageID) {

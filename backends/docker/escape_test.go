@@ -112,7 +112,7 @@ async def main():
 asyncio.run(main())`,
 		"import syslog, getpass, uuid, platform; syslog.syslog('x'); getpass.getuser(); uuid.uuid1(); platform.platform()",
 		"import os; os.waitpid(os.posix_spawn('/bin/true', ['true'], {}, resetids=True), 0); os.setuid(os.getuid())",
-		"import concurrent.futures as f\nwith f.ProcessPoolExecutor(2) as p: print(list(p.map(abs, [-1])))",
+		"import concurrent.futures as f\nif __name__ == '__main__':\n  with f.ProcessPoolExecutor(2) as p: print(list(p.map(abs, [-1])))",
 	} {
 		b.Must("python", code)
 	}

@@ -36,6 +36,8 @@ func (d *doctor) checkAgents() {
 	danger := ""
 	if _, err := auth.OpenTokens(d.dir).Default(auth.Overseer); err == nil {
 		danger = "this user can read the overseer's token"
+	} else if os.Getenv("COUNTERSIGN_ADDRESS") == "" {
+		danger = "this user can read the overseer's token once it has run the server"
 	} else if isOnThisMachine(os.Getenv("COUNTERSIGN_ADDRESS")) && (os.Getuid() == 0 || canUseSystemEngine()) {
 		danger = "this user is root or may use Docker, and so can read any file on the server's machine"
 	}

@@ -22,13 +22,19 @@ func Lines(pairs ...string) []Fact {
 // maxPackageList bounds a list of packages, in bytes.
 const maxPackageList = 2000
 
-// PackageNames lists packages without their versions.
+// PackageNames lists packages without their versions. It leaves out type stubs, which cannot be imported.
 func PackageNames(packages []string) string {
-	names := make([]string, len(packages))
-	for i, p := range packages {
-		names[i], _, _ = strings.Cut(p, "==")
+	var names []string
+	for _, p := range packages {
+		if name, _, _ := strings.Cut(p, "=="); !strings.HasPrefix(name, "types-") {
+			names = append(names, name)
+		}
 	}
-	return Line(Cut(strings.Join(names, ", "), maxPackageList))
+	list := strings.Join(names, ", ")
+	if len(list) > maxPackageList {
+		list = fmt.Sprintf("%s (the list is cut short: there are %d in all)", Cut(list, maxPackageList), len(names))
+	}
+	return Line(list)
 }
 
 // Rules says what a model must know before it writes code for a sandbox, so that no approval is spent on finding out.

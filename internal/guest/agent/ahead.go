@@ -124,7 +124,12 @@ func (g *guest) prestart() {
 		g.dropPrestarted()
 	} else if s.Prepares() {
 		go func() {
-			if !g.awaitPreparation(a) {
+			g.awaitPreparation(a)
+			g.mu.Lock()
+			expected := g.expected
+			failed := a.spoiled && a == g.prestarted && expected != nil && slices.Equal(expected.Imports, s.Imports)
+			g.mu.Unlock()
+			if failed {
 				g.forget(expected)
 			}
 		}()
@@ -152,15 +157,13 @@ func (g *guest) workspaceTime() (modified time.Time) {
 	return modified
 }
 
-// awaitPreparation settles a process that ends or takes too long. It reports false if the preparation failed.
-func (g *guest) awaitPreparation(a *prestarted) bool {
+// awaitPreparation settles a process that ends or takes too long.
+func (g *guest) awaitPreparation(a *prestarted) {
 	limit, checks := time.After(maxPreparation), time.Tick(20*time.Millisecond)
 	for {
 		select {
 		case <-a.settled:
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			return !a.spoiled
+			return
 		case <-limit:
 			g.spoil(a)
 		case <-checks:
@@ -232,7 +235,7 @@ func (g *guest) takePrestarted(s protocol.Start) *prestarted {
 		g.mu.Lock()
 		usable = !a.spoiled
 		g.mu.Unlock()
-		usable = usable && !a.child.hasOutput() && a.workspaceTime.Equal(g.workspaceTime())
+		usable = usable && (!s.Cell || g.kernel() != 0) && !a.child.hasOutput() && a.workspaceTime.Equal(g.workspaceTime())
 	}
 	if usable && a.child.isAlive() {
 		return a

@@ -92,7 +92,10 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	}
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
-	c.opensWritable = c.opensWritable && !slices.Contains(c.writable, file)
+	if slices.Contains(c.writable, file) {
+		info, err := os.Stat(file) // a mount can be a single file
+		c.opensWritable = err != nil || !info.IsDir()
+	}
 	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
 	attempt := checkHostPath(file, writes)
 	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not

@@ -43,8 +43,9 @@ func (g *guest) listen(s protocol.Setup) error {
 				continue
 			}
 			g.mu.Lock()
-			r := g.run
+			r, a := g.run, g.prestarted
 			g.mu.Unlock()
+			g.spoil(a) // nothing is relayed before an approval, so its block must connect by itself
 			if r == nil {
 				conn.Close()
 				continue

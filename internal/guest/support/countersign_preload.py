@@ -21,9 +21,13 @@ def preload(names: "list[str]") -> None:
 
 def finalize_as_usual() -> None:
     """Frozen objects are never collected, nor is what they refer to. That must not leave a block's file unflushed."""
-    objects = gc.get_objects()  # which leaves out the frozen ones
-    closable = {kind for kind in set(map(type, objects)) if any(map(has_cleanup, kind.__mro__))}
-    if any(type(made) in closable and not is_finished(made) for made in objects):
+    try:
+        objects = gc.get_objects()  # which leaves out the frozen ones
+        closable = {kind for kind in set(map(type, objects)) if any(map(has_cleanup, kind.__mro__))}
+        needed = any(type(made) in closable and not is_finished(made) for made in objects)
+    except Exception:  # a class of the block's can be unhashable, for one
+        needed = True
+    if needed:
         gc.unfreeze()
 
 
@@ -34,9 +38,6 @@ def has_cleanup(kind: type) -> bool:
 def is_finished(made: object) -> bool:
     """Whether closing an object would do nothing that shows."""
     if type(made) in (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper):
-        try:
-            # With -W or -X dev, Python warns of any file that is left open.
-            return bool(made.closed or not (made.writable() or sys.warnoptions))  # type: ignore[attr-defined]
-        except ValueError:  # it has been detached from its file
-            return True
+        # With -W or -X dev, Python warns of any file that is left open.
+        return bool(made.closed or not (made.writable() or sys.warnoptions))  # type: ignore[attr-defined]
     return type(made) in (io.BytesIO, io.StringIO)

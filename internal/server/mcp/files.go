@@ -98,13 +98,18 @@ func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult
 	}
 	name := workspaceName(in.Path)
 	body, size, err := open(ctx, owner, name)
+	if err != nil && in.Block != "" {
+		if shown, shownSize, displayErr := t.client.GetDisplay(ctx, in.Block, name); displayErr == nil {
+			body, size, err = shown, shownSize, nil
+		}
+	}
 	switch status.Code(err) {
 	case codes.OK:
 	case codes.PermissionDenied:
 		return nil, nil, errors.New("this profile does not let you read files: ask the user to have the operator set orchestrator_downloads = true in it; " +
 			"until then, print what you need from a block")
 	case codes.NotFound:
-		return nil, nil, fmt.Errorf("%.100q has no file %.300q: see list_sessions and list_files", owner, name)
+		return nil, nil, fmt.Errorf("%.100q has no file %.300q: see list_sessions and list_files; for a figure that a block showed, give that block", owner, name)
 	default:
 		return nil, nil, err
 	}

@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -28,13 +27,20 @@ func (b *block) takeApprovals(ctx workflow.Context) {
 	}
 }
 
+func sameApprovers(a, b *signals.Approvers) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Needed == b.Needed && slices.Equal(a.Allowed, b.Allowed) && slices.Equal(a.ApprovedBy, b.ApprovedBy)
+}
+
 // countApprovals holds the approvals against the profile's rule. It approves the block once they are enough.
 func (b *block) countApprovals(ctx workflow.Context) {
 	enough := len(b.approvals) > 0
 	if b.plan.Rule.Describe(nil) != nil {
 		b.approvals, enough = b.plan.Rule.Count(b.SubmittedBy, b.approvals)
 	}
-	if described := b.plan.Rule.Describe(b.approvals); !reflect.DeepEqual(described, b.Approvers) {
+	if described := b.plan.Rule.Describe(b.approvals); !sameApprovers(described, b.Approvers) {
 		b.Approvers = described
 		// For the door and the inbox, which read no workflow's state.
 		if workflow.GetVersion(ctx, "approvers", workflow.DefaultVersion, 1) == 1 {

@@ -116,7 +116,7 @@ with zipfile.ZipFile("tiny-1.0-py3-none-any.whl", "w") as z:
 func TestPipWorksOffline(t *testing.T) {
 	b := newBox(t, "")
 	b.Must("python", makeWheel)
-	b.Must("sh", "pip install tiny-*.whl pandas")
+	b.Must("sh", "pip install tiny-*.whl pip")
 	assert.Equal(t, "42\n", b.Must("python", "import tiny; print(tiny.ANSWER)"))
 	r := b.Run("sh", "pip install absent")
 	assert.Equal(t, []any{outcome.Exited, 1}, []any{r.End, r.ExitCode})

@@ -25,8 +25,9 @@ type call struct {
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
 	// opened is the file that the call opens or connects to, unless it does so through a link.
-	opened string
-	memory int // descriptor of the calling process's memory, or 0 until the first read
+	opened  string
+	scratch *[2 * syscall.PathMax]byte
+	memory  int // descriptor of the calling process's memory, or 0 until the first read
 }
 
 func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.pid)) + "/" + name }
@@ -46,6 +47,21 @@ func (c *call) read(address uint64, size int) []byte {
 	return data[:max(n, 0)]
 }
 
+// readLink returns a link's target, or "". It is os.Readlink without the allocations, since it runs for each file that a block opens.
+func (c *call) readLink(name string) string {
+	pathBuffer, target := c.scratch[:syscall.PathMax], c.scratch[syscall.PathMax:]
+	if len(name) >= len(pathBuffer) {
+		return ""
+	}
+	pathBuffer[copy(pathBuffer, name)] = 0
+	dir := atCWD
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_READLINKAT, uintptr(dir), uintptr(unsafe.Pointer(&pathBuffer[0])), uintptr(unsafe.Pointer(&target[0])), uintptr(len(target)), 0, 0)
+	if errno != 0 {
+		return ""
+	}
+	return string(target[:n])
+}
+
 func (c *call) close() {
 	if c.memory > 0 {
 		_ = syscall.Close(c.memory)
@@ -59,8 +75,7 @@ func (c *call) resolve(dir int32, name string) string {
 		if dir != atCWD {
 			link = "fd/" + strconv.Itoa(int(dir))
 		}
-		base, _ := os.Readlink(c.proc(link))
-		name = base + "/" + name
+		name = c.readLink(c.proc(link)) + "/" + name
 	}
 	name = path.Clean(name)
 	c.opened = name
@@ -69,8 +84,8 @@ func (c *call) resolve(dir int32, name string) string {
 			break
 		}
 		c.opensWritable = true
-		target, err := os.Readlink(name)
-		if err != nil {
+		target := c.readLink(name)
+		if target == "" {
 			break
 		}
 		c.opened = ""

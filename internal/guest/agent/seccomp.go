@@ -121,9 +121,10 @@ func (l listener) receive() (notification, error) {
 	}
 }
 
+// send never blocks, so it need not tell Go's scheduler.
 func (l listener) send(r response) {
 	for errno := syscall.EINTR; errno == syscall.EINTR; {
-		_, _, errno = syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlSend, uintptr(unsafe.Pointer(&r)))
+		_, _, errno = syscall.RawSyscall(syscall.SYS_IOCTL, uintptr(l), ioctlSend, uintptr(unsafe.Pointer(&r)))
 	}
 }
 

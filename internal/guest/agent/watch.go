@@ -89,13 +89,14 @@ func (g *guest) watch(writable []string) (err error) {
 		return err
 	}
 	go func() {
+		var scratch [2 * syscall.PathMax]byte
 		for {
 			n, err := l.receive()
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "the system call watcher failed:", err)
 				os.Exit(1) // nothing may run unwatched
 			}
-			c := &call{notification: n, writable: writable}
+			c := &call{notification: n, writable: writable, scratch: &scratch}
 			attempt := watchedCalls[n.number](c)
 			c.close()
 			if attempt != "" {

@@ -9,6 +9,7 @@ import sys
 
 def preload(names: "list[str]") -> None:
     atexit.register(finalize_as_usual)  # the first to be registered is the last to run
+    gc.disable()  # imports leave little garbage to look for
     try:
         for name in names:
             # Python shows some warnings only if __main__ causes them.
@@ -17,6 +18,7 @@ def preload(names: "list[str]") -> None:
         os._exit(1)  # the block gets a cold start, and so its own traceback
     # Collecting these modules' objects as Python exits would take several times as long as most blocks do.
     gc.freeze()
+    gc.enable()
 
 
 def finalize_as_usual() -> None:

@@ -46,7 +46,7 @@ func BenchmarkWorkloads(b *testing.B) {
 		// Both sides fill their caches first: the baseline writes bytecode into its container.
 		require.NoError(b, s.run(b.Context(), "warm", workload.code))
 		require.NoError(b, u.run(b.Context(), workload.code))
-		ours, theirs := interleave(11,
+		ours, theirs := interleave(15,
 			func(int) time.Duration { return s.approvalToResult("warm", workload.code, reading) },
 			func(int) time.Duration {
 				return timed(2*settle, func() { require.NoError(b, u.run(b.Context(), workload.code)) })

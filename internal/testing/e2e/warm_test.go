@@ -91,6 +91,25 @@ func TestASandboxMadeAheadDoesNotWaitForEver(t *testing.T) {
 	w.ends(b, signals.Succeeded)
 }
 
+func TestAWaitingBlocksImportsAreDoneAhead(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	const probe = "import sys, decimal\nprint('countersign_preload' in sys.modules)"
+	w.run("sh", "true", "s", signals.Succeeded)
+	request := one("python", probe, "s")
+	request.Blocks = append(request.Blocks, request.Blocks[0])
+	request.Blocks[1].Code = "import json\n" + probe
+	batch := w.submitAs(w.orchestrator, request)
+	for _, b := range batch {
+		testenv.Eventually(t, "Python is there", func() bool {
+			top, _ := testenv.Docker("", "top", w.containers()[0]) // it fails if a process ends meanwhile
+			return strings.Contains(top, "block.py")
+		})
+		w.approve(b)
+		assert.Equal(t, "True\n", w.ends(b, signals.Succeeded).Stdout)
+	}
+}
+
 func TestNoInitScriptRunsAheadOfAnApproval(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", `init = "echo x >> /marks/init"`)

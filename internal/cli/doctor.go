@@ -112,6 +112,11 @@ func (d *doctor) checkApprovers(c *config.Config) {
 			d.warn("approvers", fmt.Sprintf("the profile %s needs %s, and there are tokens for %s: add one for each person", name, count(*p.Approvals, "approval"), count(len(tokens), "overseer")))
 		}
 	}
+	d.checkNotifiedProfiles(c)
+}
+
+// checkNotifiedProfiles only warns, since in a cluster the profiles are in the workers' configurations.
+func (d *doctor) checkNotifiedProfiles(c *config.Config) {
 	for i, place := range c.Notify {
 		for _, name := range place.Profiles {
 			if c.Profiles[name] == nil {

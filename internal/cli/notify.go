@@ -28,6 +28,7 @@ func (a *app) testNotifications(ctx context.Context, _ []string) error {
 		note("The links lead to %s. To open them on another device, set public_url.", base)
 	}
 	d := &doctor{app: a}
+	d.checkNotifiedProfiles(c)
 	for i, place := range c.Notify {
 		d.report(fmt.Sprintf("notify %d (%s)", i+1, place.Format), "the message was accepted", notify.Test(ctx, place, base))
 	}

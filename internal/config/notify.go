@@ -91,6 +91,7 @@ func (c *Config) validateNotify(check *checker) {
 
 func (n *Notify) validate(check *checker) {
 	check.that((n.URL == "") != (n.URLFile == ""), "url", "or url_file is needed, and not both")
+	check.that(!strings.Contains(n.URLFile, "://"), "url_file", "must name a file that holds the URL: to give the URL itself, use the key url")
 	key := "url"
 	if n.URLFile = check.path(n.URLFile); n.URLFile != "" {
 		key, n.URL = "what url_file holds", check.file("url_file", n.URLFile, 8<<10)

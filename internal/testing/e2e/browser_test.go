@@ -131,7 +131,7 @@ func (b browser) click(selector, text string) {
 		_, err := fmt.Sscan(b.eval(fmt.Sprintf(`[...document.querySelectorAll(%q)].filter((e) => e.textContent.includes(%q) && !e.disabled).map((e) => {
 			e.scrollIntoView({ block: "nearest" });
 			const box = e.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
-			return e.contains(document.elementFromPoint(x, y)) && !document.getAnimations().some((a) => a instanceof CSSTransition) && x + " " + y;
+			return document.readyState == "complete" && e.contains(document.elementFromPoint(x, y)) && !document.getAnimations().some((a) => a instanceof CSSTransition) && x + " " + y;
 		}).find(Boolean)`, selector, text)), &x, &y)
 		return err == nil
 	})

@@ -69,6 +69,11 @@ func reviewThreeBlocks(t *testing.T, w *world, b browser) {
 	assert.Regexp(t, `(?s)KeyError.*-axes = .*Total.*\+axes = .*total.*Code.*sales.csv`, b.eval("document.body.innerText"))
 	b.picture("block")
 	b.ready(first)
+	if b.width == phoneWidth { // the earlier error fills the screen
+		b.do(approveKey)
+		b.says("Nothing was approved, because the code was out of view")
+		b.ready(first)
+	}
 	b.do(approveKey)
 	assert.Equal(t, "reviewer", w.ends(first, signals.Succeeded).DecidedBy)
 

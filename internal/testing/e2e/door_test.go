@@ -48,6 +48,8 @@ func TestTheDoorAllowsOnlyItsList(t *testing.T) {
 		"DescribeWorkflowExecution", "GetWorkflowExecutionHistory", "GetWorkflowExecutionHistoryReverse", "QueryWorkflow",
 		"ListWorkflowExecutions", "CountWorkflowExecutions", "PollWorkflowExecutionUpdate",
 		"StartWorkflowExecution", "SignalWorkflowExecution", "RequestCancelWorkflowExecution", "UpdateWorkflowExecution",
+		// The door answers these by itself, with nothing, for the Temporal UI.
+		"ListSchedules", "CountSchedules", "ListWorkers", "ListWorkerDeployments", "ListBatchOperations", "ListActivityExecutions", "CountActivityExecutions",
 	}
 	conn, everyRole := w.door(), w.bearing(w.newToken("all", auth.Roles...))
 	service := workflowservice.WorkflowService_ServiceDesc

@@ -61,7 +61,15 @@ func TestManyBlocks(t *testing.T) {
 			require.Equal(t, http.StatusOK, response.StatusCode)
 		}
 	}
-	timed("the inbox, first", load(w.loginLink(w.token(auth.Overseer))))
+	timed("the inbox, first", func() {
+		address, code, _ := strings.Cut(w.loginLink(w.token(auth.Overseer)), "?")
+		request, err := http.NewRequest(http.MethodPost, address, strings.NewReader(code))
+		require.NoError(t, err)
+		request.Header = http.Header{"Origin": {w.server().Address}, "Content-Type": {"application/x-www-form-urlencoded"}}
+		response, err := browser.Do(request)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+	})
 	timed("the inbox, again", load(w.server().Address+"/console/"))
 	timed("the next block's page", load(w.server().Address+"/console/next"))
 

@@ -58,7 +58,8 @@ func TestTheTemporalUIHasNoDeadEnds(t *testing.T) {
 			b.until(`document.querySelector("h1") !== null`, "true")
 			b.eval("performance.clearResourceTimings()")
 			b.until(`performance.getEntriesByType("resource").some((r) => r.name.includes("/pulse"))`, "true")
-			assert.NotRegexp(t, `(?i)\b(403|404|500)\b|uh oh|not allowed|error|not implemented`, b.text(), link)
+			text := strings.ReplaceAll(b.text(), "100\n250\n500", "") // the choice of page sizes
+			assert.NotRegexp(t, `(?i)\b(403|404|500)\b|uh oh|not allowed|error|not implemented`, text, link)
 		}
 
 		b.visit(list)

@@ -60,7 +60,12 @@ func (w blocks) run(ctx workflow.Context, submission payload.Submission) (signal
 	}
 	// What follows must happen even if the workflow was cancelled.
 	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	forgetful := mayHaveForgottenRun(ctx, *result)
 	b.raiseAlerts(ctx, *result)
+	if forgetful {
+		result.Ran = signals.RanMaybe
+		result.Reason += "; its workflow was reset, so it may have run before that: its first receipt says whether it did"
+	}
 	b.output = payload.Conclude(&b.Block, *result, now(ctx))
 	b.show(ctx, result.Status)
 	b.release(ctx)
@@ -168,15 +173,25 @@ func interrupted(ctx workflow.Context) *payload.Result {
 		return payload.Cancelled()
 	}
 	// A reset may have come after a run, which only the host could tell.
-	var reset bool
+	if wasReset(ctx) {
+		return payload.Lost(signals.CauseHostUnavailable, "the block's workflow was reset and its host does not answer")
+	}
+	return payload.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
+}
+
+func wasReset(ctx workflow.Context) (reset bool) {
 	_ = workflow.SideEffect(ctx, func(ctx workflow.Context) any {
 		info := workflow.GetInfo(ctx)
 		return info.WorkflowExecution.RunID != info.OriginalRunID
 	}).Get(&reset)
-	if reset {
-		return payload.Lost(signals.CauseHostUnavailable, "the block's workflow was reset and its host does not answer")
-	}
-	return payload.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
+	return reset
+}
+
+// mayHaveForgottenRun reports whether a result says that the block did not run on the word of a workflow that was reset.
+// These endings are reached without asking the host, which alone knows.
+func mayHaveForgottenRun(ctx workflow.Context, r payload.Result) bool {
+	unasked := r.Status == signals.Denied || r.Status == signals.Expired || r.Status == signals.Cancelled || r.Cause == signals.CauseSubmitterRevoked
+	return unasked && r.Ran == signals.RanNo && workflow.GetVersion(ctx, "reset-endings", workflow.DefaultVersion, 1) == 1 && wasReset(ctx)
 }
 
 func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }

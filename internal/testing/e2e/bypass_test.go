@@ -172,6 +172,21 @@ func TestAResetRunsNothing(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(w.marks, "go"), nil, 0o644))
 	w.run("sh", "true", "s", signals.Succeeded)
 
+	// A reset can erase an approval and its run. However the block then ends, it must not say that it never ran.
+	for status, end := range map[signals.Status]func(id string) error{
+		signals.Denied:    func(id string) error { return w.overseer.Deny(w.ctx, id, "") },
+		signals.Cancelled: func(id string) error { return w.overseer.Cancel(w.ctx, id) },
+	} {
+		ran := w.submit("sh", "true", "s")
+		pending := w.lastResetPoint(admin, ran, signals.Pending)
+		w.approve(ran)
+		w.ends(ran, signals.Succeeded)
+		require.NoError(t, w.reset(admin, ran.ID, pending, enumspb.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL))
+		w.lastResetPoint(admin, ran, signals.Pending)
+		require.NoError(t, end(ran.ID))
+		assert.Equal(t, signals.RanMaybe, w.ends(ran, status).Ran, status)
+	}
+
 	// A reset can also erase a denial.
 	denied := w.submit("sh", mark("denied"), "")
 	undecided := w.lastResetPoint(admin, denied, signals.Pending)

@@ -80,7 +80,8 @@ services:
   namespace:
     <<: *temporal-tools
     networks: [temporal]
-    environment: { TEMPORAL_ADDRESS: "temporal:7233" }
+    # Without "passthrough", gRPC also looks up a TXT record, which on an internal network can outlast its patience.
+    environment: { TEMPORAL_ADDRESS: "passthrough:///temporal:7233" }
     command:
       - |
         for try in $$(seq 60); do

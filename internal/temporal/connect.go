@@ -61,6 +61,8 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	// A fixed window spares a ping with each answer, by which gRPC would size it.
 	window := grpc.WithStaticStreamWindowSize(4 << 20)
 	whole := grpc.WithStaticConnWindowSize(16 << 20)
+	// gRPC would also look up a TXT record for the name, and on a closed network wait for that until the start fails.
+	noTXT := grpc.WithDisableServiceConfig()
 	visibilityCalls := new(atomic.Int64)
 	counting := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if strings.HasSuffix(method, "WorkflowExecutions") {
@@ -68,13 +70,13 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 		}
 		return invoke(ctx, method, request, reply, conn, options...)
 	})
-	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, counting,
+	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, noTXT, counting,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithUnaryInterceptor(interceptor(sent)))
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
-	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, counting}}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, noTXT, counting}}
 	if near {
 		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
 	}

@@ -80,7 +80,7 @@ services:
   namespace:
     <<: *temporal-tools
     networks: [temporal]
-    # Without "passthrough", gRPC also looks up a TXT record, which on an internal network can outlast its patience.
+    # Without "passthrough", gRPC also asks for SRV and TXT records, which on an internal network may never come.
     environment: { TEMPORAL_ADDRESS: "passthrough:///temporal:7233" }
     command:
       - |

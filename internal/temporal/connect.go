@@ -61,8 +61,11 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	// A fixed window spares a ping with each answer, by which gRPC would size it.
 	window := grpc.WithStaticStreamWindowSize(4 << 20)
 	whole := grpc.WithStaticConnWindowSize(16 << 20)
-	// gRPC would also look up a TXT record for the name, and on a closed network wait for that until the start fails.
-	noTXT := grpc.WithDisableServiceConfig()
+	// gRPC's own resolver also asks for SRV and TXT records, and on a closed network waits for those until the start fails.
+	target := t.Address
+	if !strings.Contains(target, "://") {
+		target = "passthrough:///" + target
+	}
 	visibilityCalls := new(atomic.Int64)
 	counting := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if strings.HasSuffix(method, "WorkflowExecutions") {
@@ -70,20 +73,20 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 		}
 		return invoke(ctx, method, request, reply, conn, options...)
 	})
-	conn, err := grpc.NewClient(t.Address, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, noTXT, counting,
+	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, counting,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithUnaryInterceptor(interceptor(sent)))
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
-	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, noTXT, counting}}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, counting}}
 	if near {
 		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
 	}
 	c := &Conn{Namespace: t.Namespace, GRPC: conn, Log: log, VisibilityCalls: visibilityCalls}
 	if err = c.check(ctx, t); err == nil {
 		c.SDK, err = sdkclient.DialContext(ctx, sdkclient.Options{
-			HostPort: t.Address, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,
+			HostPort: target, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,
 			ConnectionOptions: options,
 		})
 	}

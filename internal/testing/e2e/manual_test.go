@@ -66,7 +66,7 @@ func TestTheManualsExamples(t *testing.T) {
 		{"docs/first-run.md", `(?s)42.*42.*remembered.*78,498 primes`},
 		{"docs/auditing.md", `(?s)sales.txt.*Verified`},
 		{"docs/agents.md", `(?s)/login.*Work out the answer.*42`},
-		{"docs/team.md", `(?s)ann.*bo.*succeeded.*deployed`},
+		{"docs/team.md", `(?s)1 of 2 \(ann\).*2 of 2 \(ann, bo\).*\sdeployed\r`},
 		{"docs/sessions.md", `Closed the session analysis`},
 		{"docs/overseeing.md", `/login`},
 		{"docs/operating.md", `visitor`},

@@ -51,8 +51,8 @@ func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan pay
 	}
 	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox, Mentions: plan.Mentions})
 	if plan.Stop == nil && err == nil {
-		plan.Warm = a.Host.Warm(block, s.Session, *plan.Sandbox)
-		a.Host.Expect(ctx, backends.Run{Block: block, Language: plan.Language, Filename: plan.Filename, Code: s.Code}, s.Session, plan.Profile, s.After != "")
+		run := backends.Run{Block: block, Language: plan.Language, Filename: plan.Filename, Code: s.Code}
+		plan.Warm = a.Host.Anticipate(ctx, run, s.Session, *plan.Sandbox, s.After != "")
 	}
 	return plan, err
 }

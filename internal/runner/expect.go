@@ -11,6 +11,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -23,18 +24,10 @@ type expectation struct {
 	since  time.Time
 }
 
-// Expect has a waiting block's sandbox prepare for it, now or once it is made. A block that follows another in a batch
+// expect has a waiting block's sandbox prepare for it, now or once it is made. A block that follows another in a batch
 // is prepared for after that one. Any other takes the place of those that were expected, which may have been denied.
-func (r *Runner) Expect(ctx context.Context, run backends.Run, session, profile string, follows bool) {
-	id := blockSandbox(run.Block, profile).ID
-	if session != "" {
-		entry, err := r.Ledger.Session(session)
-		if err != nil {
-			return
-		}
-		id = sessionSandbox(entry).ID
-	}
-	start, err := remote.Describe(r.Config.Profiles[profile], run)
+func (r *Runner) expect(ctx context.Context, s ledger.Sandbox, run backends.Run, follows bool) {
+	start, err := remote.Describe(r.Config.Profiles[s.Profile], run)
 	if err != nil {
 		return
 	}
@@ -42,17 +35,17 @@ func (r *Runner) Expect(ctx context.Context, run backends.Run, session, profile 
 	maps.DeleteFunc(r.expected, func(id string, e expectation) bool {
 		return time.Since(e.since) > protocol.ExpectationLife || r.attached[id] == nil && r.warm[id] == nil
 	})
-	earlier, known := r.expected[id]
+	earlier, known := r.expected[s.ID]
 	if !follows {
 		earlier.blocks = nil
 	}
 	blocks := append(earlier.blocks, start)
 	if known || start.Prepares() && len(r.expected) < maxPreparing {
-		r.expected[id] = expectation{blocks[:min(len(blocks), signals.MaxBatch)], time.Now()}
+		r.expected[s.ID] = expectation{blocks[:min(len(blocks), signals.MaxBatch)], time.Now()}
 	}
 	r.mu.Unlock()
 	if len(blocks) == 1 {
-		r.sendExpected(ctx, id)
+		r.sendExpected(ctx, s.ID)
 	}
 }
 

@@ -20,6 +20,15 @@ func sessionSandbox(s ledger.Session) ledger.Sandbox {
 	return ledger.Sandbox{ID: "session:" + s.Name + ":" + s.Generation, Profile: s.Profile, Session: s.Name}
 }
 
+// findSandbox returns the sandbox in which a block would run, and its session's entry if it has a session.
+func (r *Runner) findSandbox(block, session, profile string) (ledger.Sandbox, ledger.Session, error) {
+	if session == "" {
+		return blockSandbox(block, profile), ledger.Session{}, nil
+	}
+	entry, err := r.Ledger.Session(session)
+	return sessionSandbox(entry), entry, err
+}
+
 // workDir is the host folder bound as a sandbox's workspace, or "".
 func (r *Runner) workDir(s ledger.Sandbox) string {
 	p := r.Config.Profiles[s.Profile]

@@ -20,17 +20,22 @@ type warm struct {
 	end context.CancelFunc
 }
 
-// Warm starts to make the sandbox that a block will need if it is approved, and reports whether it has.
-// That is the block's own sandbox, or its session's, so none ever passes from one owner to another.
-func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
-	s := blockSandbox(block, profile.Profile)
-	if session != "" {
-		entry, err := r.Ledger.Session(session)
-		if err != nil || isAwake(entry) {
-			return false
-		}
-		s = sessionSandbox(entry)
+// Anticipate gets ready for a block that is about to wait for its approval. It reports whether a sandbox is being made for it.
+func (r *Runner) Anticipate(ctx context.Context, run backends.Run, session string, profile signals.Sandbox, follows bool) (making bool) {
+	s, entry, err := r.findSandbox(run.Block, session, profile.Profile)
+	if err != nil {
+		return false
 	}
+	if session == "" || !isAwake(entry) {
+		making = r.startWarm(s, profile.ImageID)
+	}
+	r.expect(ctx, s, run, follows)
+	return making
+}
+
+// startWarm starts to make the sandbox that a block will need if it is approved, and reports whether it has.
+// That is the block's own sandbox, or its session's, so none ever passes from one owner to another.
+func (r *Runner) startWarm(s ledger.Sandbox, imageID string) bool {
 	if r.isWarm(s.ID) { // Prepare was repeated
 		return true
 	}
@@ -48,9 +53,9 @@ func (r *Runner) Warm(block, session string, profile signals.Sandbox) bool {
 		return false
 	}
 	waiting, end := context.WithTimeout(r.life, min(payload.WarmLife, r.Config.Lease.Duration))
-	r.warm[s.ID] = &warm{profile.ImageID, end}
+	r.warm[s.ID] = &warm{imageID, end}
 	r.working.Go(func() {
-		if err := r.makeWarm(s, profile.ImageID); err != nil {
+		if err := r.makeWarm(s, imageID); err != nil {
 			end()
 			r.Log.Debug("a sandbox could not be made ahead", zap.String("sandbox", s.ID), zap.Error(err)) // the block's own attempt tells
 		}

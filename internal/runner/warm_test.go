@@ -51,7 +51,7 @@ func TestASandboxMadeAheadServesOnlyItsOwnImage(t *testing.T) {
 			require.NoError(t, err)
 			defer r.Close()
 
-			require.True(t, r.Warm("b", "", signals.Sandbox{Profile: signals.DefaultProfile, ImageID: "old"}))
+			require.True(t, r.Anticipate(t.Context(), backends.Run{Block: "b", Language: "sh"}, "", signals.Sandbox{Profile: signals.DefaultProfile, ImageID: "old"}, false))
 			entry := blockSandbox("b", signals.DefaultProfile)
 			done, err := r.turn(t.Context(), lockKey(entry))
 			require.NoError(t, err)

@@ -25,16 +25,8 @@ export PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_V
 python=$(command -v python || command -v python3) || { echo "The image has no Python." >&2; exit 1; }
 exec "$python" -m pip install "$@"`
 
-// PackageIndex is how pip reaches the operator's packages. None of it is kept in the image.
-type PackageIndex struct {
-	// Env has pip's variables and those of a proxy, as NAME=VALUE.
-	Env []string
-	// Config is the text of a pip.conf, and Certificates that of a PEM file. Either may be empty.
-	Config, Certificates string
-}
-
 // Build makes the image of a profile that lists packages. It writes pip's progress as it comes.
-func (e *Engine) Build(ctx context.Context, p *config.Profile, index PackageIndex, progress io.Writer) error {
+func (e *Engine) Build(ctx context.Context, p *config.Profile, index config.PackageIndex, progress io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
 	base, err := e.ensureImage(ctx, p.Image)
@@ -64,7 +56,7 @@ func (e *Engine) Build(ctx context.Context, p *config.Profile, index PackageInde
 }
 
 // runPip runs pip as a second process, since the variables of a container's first become part of its image.
-func (e *Engine) runPip(ctx context.Context, id string, requirements []string, index PackageIndex, progress io.Writer) error {
+func (e *Engine) runPip(ctx context.Context, id string, requirements []string, index config.PackageIndex, progress io.Writer) error {
 	process, err := e.client.ContainerExecCreate(ctx, id, container.ExecOptions{
 		User: "0", Cmd: append([]string{"sh", "-c", installScript, "sh"}, requirements...),
 		Env:         append([]string{"COUNTERSIGN_PIP_CONFIG=" + index.Config}, index.Env...),

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
@@ -101,7 +100,7 @@ var indexVariables = []string{
 }
 
 // findPackageIndex reads the settings that pip would use on this machine.
-func findPackageIndex() (index docker.PackageIndex, err error) {
+func findPackageIndex() (index config.PackageIndex, err error) {
 	for _, setting := range os.Environ() {
 		if name, _, _ := strings.Cut(setting, "="); slices.Contains(indexVariables, strings.ToUpper(name)) {
 			index.Env = append(index.Env, setting)

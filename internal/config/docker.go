@@ -38,6 +38,14 @@ var (
 
 const maxPackages = 200
 
+// PackageIndex is how pip reaches the operator's packages. None of it is kept in the image.
+type PackageIndex struct {
+	// Env has pip's variables and those of a proxy, as NAME=VALUE.
+	Env []string
+	// Config is the text of a pip.conf, and Certificates that of a PEM file. Either may be empty.
+	Config, Certificates string
+}
+
 // Requirements lists what is installed over the profile's image. A notebook with packages gets its kernel unasked.
 func (p *Profile) Requirements() []string {
 	requirements := slices.Clone(p.Packages)

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -176,6 +177,10 @@ func (a *app) printReceipts(rows []audit.Row) error {
 		receipts[i] = row.Receipt
 	}
 	return printRows(a, receipts, "No receipts.", "SEQ ID FINISHED STATUS SUBMITTER DECIDER SESSION", func(r audit.Receipt) []string {
-		return []string{strconv.FormatInt(r.Seq, 10), r.ID, display.Time(r.FinishedAt), string(r.Status), r.SubmittedBy, r.DecidedBy, r.Session}
+		deciders := r.DecidedBy
+		if r.Denial == nil && len(r.Approvals) > 1 {
+			deciders = strings.Join(r.Approvers.ApprovedBy, ",")
+		}
+		return []string{strconv.FormatInt(r.Seq, 10), r.ID, display.Time(r.FinishedAt), string(r.Status), r.SubmittedBy, deciders, r.Session}
 	})
 }

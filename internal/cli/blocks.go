@@ -17,6 +17,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -131,7 +132,7 @@ func (a *app) showCommand() *cobra.Command {
 		if a.json {
 			err = printJSON(b)
 		} else if writeBlock(os.Stdout, os.Stdout, b); b.Status == signals.Pending {
-			note("\nTo run it:     countersign approve %[1]s --digest %[2]s\nTo refuse it:  countersign deny %[1]s --reason TEXT", b.ID, shortDigest(b))
+			suggestDecisions(ctx, c, b)
 		}
 		if wait {
 			return cmp.Or(err, exitFor(b))
@@ -140,6 +141,17 @@ func (a *app) showCommand() *cobra.Command {
 	}))
 	cmd.Flags().BoolVar(&wait, "wait", false, "print its output as it comes, and exit as the block does")
 	return cmd
+}
+
+// suggestDecisions prints the commands that decide a pending block, or why the caller's approval would not count.
+func suggestDecisions(ctx context.Context, c *client.Client, b signals.Block) {
+	toRun := fmt.Sprintf("countersign approve %s --digest %s", b.ID, shortDigest(b))
+	if me, err := c.Me(ctx); err == nil && me.Has(auth.Overseer) {
+		if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, me.Name); refusal != nil {
+			toRun = refusal.Error()
+		}
+	}
+	note("\nTo run it:     %s\nTo refuse it:  countersign deny %s --reason TEXT", toRun, b.ID)
 }
 
 // confirm reports a request that was sent to a block. With --json it prints the block as it then stands.

@@ -34,6 +34,14 @@ func TestTwoPeopleMustApprove(t *testing.T) {
 	require.NoError(t, cy.Deny(w.ctx, denied.ID, "any overseer may deny"))
 	w.ends(denied, signals.Denied)
 
+	for token, advice := range map[string]string{annToken: "ann has approved the block already", boToken: "countersign approve " + block.ID} {
+		show := w.command("show", block.ID)
+		show.Env = append(show.Env, "COUNTERSIGN_TOKEN="+token)
+		shown, err := show.CombinedOutput()
+		require.NoError(t, err)
+		assert.Regexp(t, "To run it: +"+advice, string(shown))
+	}
+
 	tryAllThatMustFail := func() {
 		assert.ErrorContains(t, approve(ann, block), "approved the block already")
 		assert.ErrorContains(t, approve(cy, block), "not one of this profile's approvers")
@@ -66,6 +74,7 @@ func TestTwoPeopleMustApprove(t *testing.T) {
 	require.NoError(t, os.WriteFile(export, []byte(w.cli("audit", "export", block.ID)), 0o600))
 	assert.Regexp(t, `(?s)approved by ann.*approved by bo.*scheduled to run`, w.cli("audit", "replay", export))
 	assert.Regexp(t, `"approvals":\[\{.*"ann".*"bo"`, w.cli("audit", "log", "--person", "ann", "--session", "s", "--json"))
+	assert.Regexp(t, `succeeded +agent +ann,bo `, w.cli("audit", "log"))
 
 	// A new colleague ends nothing that waits, and ann's approval stands.
 	w.crash()

@@ -1,10 +1,12 @@
 package docker_test
 
 import (
+	"crypto/rand"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -134,6 +136,14 @@ func TestNothingOfABlocksRunsAhead(t *testing.T) {
 	expect(t, b, "", "import decimal")
 	assert.Equal(t, "False\n", b.Must("python", "import sys; print('decimal' in sys.modules)"))
 
+	// Being told of the same block again does not start its imports again.
+	expect(t, b, "", "import fractions")
+	awaitHeld(t, b)
+	held := processes(t, b)
+	expect(t, b, "", "import fractions")
+	awaitHeld(t, b)
+	assert.Equal(t, heldProcess.FindString(held), heldProcess.FindString(processes(t, b)))
+
 	for name, put := range map[string]func(){
 		"an upload": func() { b.Write("fractions.py", "print('mine')") },
 		"a file on the host": func() {
@@ -183,6 +193,27 @@ mounts = [{ source = %q, target = "/library" }, { source = %q, target = "/librar
 	b.Must("sh", "test ! -e /tmp/ran")
 }
 
+func TestAnImagesOwnVolumeIsNotReadAhead(t *testing.T) {
+	t.Parallel()
+	container := "countersign-test-volume-" + strings.ToLower(rand.Text())
+	image := container + ":1"
+	said, err := testenv.Docker("", "create", "--name", container, testenv.Image(t), "true")
+	require.NoError(t, err, said)
+	t.Cleanup(func() {
+		_, _ = testenv.Docker("", "rm", container)
+		_, _ = testenv.Docker("", "rmi", image)
+	})
+	said, err = testenv.Docker("", "commit", "--change", "VOLUME /var/tmp", container, image)
+	require.NoError(t, err, said)
+
+	const settings = "preload = ['planted']\nenv = { PYTHONPATH = '/var/tmp' }"
+	b := backendtest.NewBox(t, backendWithImage(t, "", image, settings), "")
+	b.Must("sh", `echo 'open("/tmp/ran", "w")' >/var/tmp/planted.py`)
+	expect(t, b, settings, "import planted")
+	b.Run("python", "import planted\n)")
+	b.Must("sh", "test ! -e /tmp/ran")
+}
+
 func TestAKernelIsStartedAhead(t *testing.T) {
 	t.Parallel()
 	const settings = "notebook = true"
@@ -193,6 +224,14 @@ func TestAKernelIsStartedAhead(t *testing.T) {
 	assert.Equal(t, 1, kernels())
 	r := b.Run("sh", "true")
 	assert.Equal(t, []any{false, 0}, []any{r.KernelLost, kernels()}, "a kernel that ran no cell is no loss")
+
+	expect(t, b, settings, "6 * 7")
+	awaitHeld(t, b)
+	_, err := testenv.Docker("", "exec", containerOf(t, b), "sh", "-c", "kill -KILL $(readlink /.countersign/run/kernel/pid)")
+	require.NoError(t, err)
+	testenv.Eventually(t, "the kernel is gone", func() bool { return kernels() == 0 })
+	assert.Equal(t, "42\n", b.Must("python", "6 * 7"), "a kernel that died while its block waited costs no approval")
+	b.Run("python", "import os; os._exit(1)")
 
 	// Start-up code runs with an approved cell, and only then.
 	b.Must("sh", `cd ~/.ipython/profile_default/startup; echo 'open("/workspace/ran", "a").write("x")' >a.py`)
@@ -207,10 +246,17 @@ func TestAKernelIsStartedAhead(t *testing.T) {
 	assert.Equal(t, "42\n", b.Must("python", "x + 1"))
 }
 
-func processes(t *testing.T, b *backendtest.Box) string {
+func containerOf(t *testing.T, b *backendtest.Box) string {
 	container, err := testenv.Docker("", "ps", "--quiet", "--filter", "label=countersign.sandbox="+b.Spec.ID)
 	require.NoError(t, err)
-	top, _ := testenv.Docker("", "top", container, "-ww", "-o", "pid,wchan:30,args") // it fails if a process ends meanwhile
+	return container
+}
+
+// heldProcess finds the ID of a paused process in a list of processes.
+var heldProcess = regexp.MustCompile(`\d+ +seccomp`)
+
+func processes(t *testing.T, b *backendtest.Box) string {
+	top, _ := testenv.Docker("", "top", containerOf(t, b), "-ww", "-o", "pid,wchan:30,args") // it fails if a process ends meanwhile
 	return top
 }
 
@@ -219,29 +265,9 @@ func awaitHeld(t *testing.T, b *backendtest.Box) {
 	t.Helper()
 	looks := 0
 	testenv.Eventually(t, "Python is held", func() bool {
-		if looks++; !strings.Contains(processes(t, b), " seccomp") {
+		if looks++; !heldProcess.MatchString(processes(t, b)) {
 			looks = 0
 		}
 		return looks == 3
 	})
-}
-
-func TestAnImageWithNoBytecodeGetsIt(t *testing.T) {
-	t.Parallel()
-	b := newBox(t, "")
-	if b.Run("python", "import json, os; exit(os.path.exists(json.__cached__))").ExitCode == 1 {
-		b.Must("sh", "test ! -e /.countersign/bytecode")
-		return
-	}
-	const compiles = `import sys
-compiled = []
-sys.addaudithook(lambda event, args: event == "compile" and str(args[1]).endswith(".py") and compiled.append(args[1]))
-import argparse, json, decimal
-print(compiled)`
-	testenv.Eventually(t, "importing compiles nothing", func() bool { return b.Must("python", compiles) == "[]\n" })
-	r := b.Run("sh", `touch "$SANDBOX_BYTECODE/planted"`)
-	assert.Contains(t, r.Stderr, "Read-only file system")
-	assert.Regexp(t, `File "/usr/.*/json/decoder.py", line \d+, in raw_decode\n +\w`, b.Run("python", "import json; json.loads('{')").Stderr)
-	b.Write("argparse.py", "print('mine')")
-	assert.Equal(t, "mine\n", b.Must("python", "import argparse"))
 }

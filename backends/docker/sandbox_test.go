@@ -24,7 +24,12 @@ import (
 // liveBackend makes the backend of a default profile with the given settings, on the engine at address.
 func liveBackend(t *testing.T, address, settings string) backends.Backend {
 	t.Helper()
-	c, err := config.Parse("[profiles.default]\n"+settings, t.TempDir(), testenv.Image(t))
+	return backendWithImage(t, address, testenv.Image(t), settings)
+}
+
+func backendWithImage(t *testing.T, address, image, settings string) backends.Backend {
+	t.Helper()
+	c, err := config.Parse("[profiles.default]\n"+settings, t.TempDir(), image)
 	require.NoError(t, err)
 	cache, err := os.UserCacheDir()
 	require.NoError(t, err)

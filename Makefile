@@ -11,7 +11,7 @@ LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(
 .PHONY: build demo test chaos soak bench platforms lint dist
 
 build: ## bin/countersign
-	@echo "Building bin/countersign. The first build takes about five minutes." >&2
+	@echo "Building bin/countersign. The first build takes 5 to 14 minutes on two cores." >&2
 	@go build -ldflags '$(LDFLAGS)' -o bin/countersign ./cmd/countersign
 
 demo: build ## run the example, asking on the terminal if there is one

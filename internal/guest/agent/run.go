@@ -20,6 +20,9 @@ const (
 	exitCannotStart = 127
 )
 
+// prestartDelay leaves the processor free to deliver a block's result before the next Python starts.
+const prestartDelay = 30 * time.Millisecond
+
 // run is one block, from its start to its result.
 type run struct {
 	block   string
@@ -103,7 +106,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		g.listChanges(&r.outcome, before, s.Filename)
 		g.lease.idle()
 		close(r.done)
-		g.prestart()
+		time.AfterFunc(prestartDelay, g.prestart)
 	}()
 	return nil
 }

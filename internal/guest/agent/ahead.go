@@ -159,7 +159,7 @@ func (g *guest) workspaceTime() (modified time.Time) {
 
 // awaitPreparation settles a process that ends or takes too long.
 func (g *guest) awaitPreparation(a *prestarted) {
-	limit, checks := time.After(maxPreparation), time.Tick(20*time.Millisecond)
+	limit, checks := time.After(maxPreparation), time.Tick(100*time.Millisecond)
 	for {
 		select {
 		case <-a.settled:

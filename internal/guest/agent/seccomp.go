@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 	"unsafe"
 )
 
@@ -44,6 +45,16 @@ type notification struct {
 	_      uint64
 	args   [6]uint64
 }
+
+// pollRequest is struct pollfd.
+type pollRequest struct {
+	fd     int32
+	events int16
+	_      int16
+}
+
+// pollReadable is POLLIN.
+const pollReadable = 1
 
 // response is struct seccomp_notif_resp.
 type response struct {
@@ -109,6 +120,7 @@ func installFilter() (listener, error) {
 
 func (l listener) receive() (notification, error) {
 	for {
+		l.waitBriefly()
 		var n notification
 		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlReceive, uintptr(unsafe.Pointer(&n)))
 		if errno == 0 {
@@ -119,6 +131,25 @@ func (l listener) receive() (notification, error) {
 			return n, errno
 		}
 	}
+}
+
+// waitBriefly waits up to a tenth of a second for a call to receive, without telling Go's scheduler. A program's calls come
+// in bursts, and the scheduler would spend more on handing this thread's work to another in each gap than the checks cost.
+func (l listener) waitBriefly() {
+	remaining := syscall.NsecToTimespec(int64(100 * time.Millisecond))
+	for errno := syscall.EINTR; errno == syscall.EINTR; {
+		errno = l.poll(&remaining)
+	}
+}
+
+// poll takes the time that it waited from remaining. The runtime interrupts it with a signal when it needs the thread,
+// and gets the thread at the next function call, so this must not be inlined.
+//
+//go:noinline
+func (l listener) poll(remaining *syscall.Timespec) syscall.Errno {
+	request := pollRequest{fd: int32(l), events: pollReadable}
+	_, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(remaining)), 0, 0, 0)
+	return errno
 }
 
 // send never blocks, so it need not tell Go's scheduler.

@@ -17,6 +17,8 @@ install_package() {
 	say "Installing $1."
 	[ -n "${apt_updated:-}" ] || apt-get update -qq >&2 || say "Some package lists could not be updated."
 	apt_updated=1
+	# apt refuses to work after an interrupted installation until this has run, and then repairs what is left.
+	DEBIAN_FRONTEND=noninteractive dpkg --configure --pending >&2 || true
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
 }
 

@@ -35,8 +35,11 @@ func TestNotebook(t *testing.T) {
 	assert.Regexp(t, "^T", b.Must("sh", "ps -o stat= -p $(pgrep -f 'while :;')"))
 	b.Must("python", "child.kill()")
 
+	// A cell must have begun when its time is up, and on a busy machine that can take seconds.
+	empty := b.Run("python", "pass")
+	limit := 5*time.Second + 3*empty.FinishedAt.Sub(empty.StartedAt)
 	limited := func(code string) backends.Run {
-		return backends.Run{Language: "python", Code: code, Timeout: 5 * time.Second}
+		return backends.Run{Language: "python", Code: code, Timeout: limit}
 	}
 	r = b.Await(b.Begin(limited(`import time; child = subprocess.Popen(["sh", "-c", "trap '' INT; sleep 999"]); time.sleep(999)`)))
 	assert.Equal(t, []any{outcome.TimedOut, false}, []any{r.End, r.KernelLost})
@@ -52,7 +55,11 @@ func TestNotebook(t *testing.T) {
 		"import os; os.setuid(0)": outcome.Halted,
 	} {
 		b.Must("python", "x = 41")
-		r = b.Await(b.Begin(limited(code)))
+		if end == outcome.TimedOut {
+			r = b.Await(b.Begin(limited(code)))
+		} else {
+			r = b.Run("python", code)
+		}
 		assert.Equal(t, []any{end, true}, []any{r.End, r.KernelLost}, "%s: %s", code, r.Both)
 		assert.Contains(t, b.Run("python", "x").Stderr, "NameError", code)
 	}

@@ -113,3 +113,14 @@ subprocess.Popen(["sleep", "999"])`}))
 	assert.Equal(t, []backends.Display{{Name: "figure-1.png", Data: []byte("png")}}, r.Displays)
 	assert.Equal(t, []string{"matplotlib/__init__.py", "matplotlib/pyplot.py"}, b.Names())
 }
+
+// A process has no command line for a moment as it starts a program. These do nothing else.
+func TestAProcessThatIsStartingAProgramCountsAsLeftRunning(t *testing.T) {
+	t.Parallel()
+	_, b := newBox(t, false)
+	b.Write("again.sh", "exec sh again.sh")
+	for range 5 {
+		assert.Equal(t, 8, b.Run("python", `import subprocess
+for _ in range(8): subprocess.Popen(["sh", "again.sh"])`).LeftRunning)
+	}
+}

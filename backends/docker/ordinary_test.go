@@ -98,3 +98,13 @@ func TestEverydayToolsWork(t *testing.T) {
 	assert.Zero(t, b.Run("python", "import multiprocessing as m\nif __name__ == '__main__':\n    with m.get_context('spawn').Pool(1) as p: p.map(abs, [1])").LeftRunning)
 	assert.Equal(t, backends.Halted, b.Run("javascript", `require("https").get("https://packages.example.test/").on("error", () => {})`).End, "a real attempt")
 }
+
+// A process has no command line for a moment as it starts a program. These do nothing else.
+func TestAProcessThatIsStartingAProgramCountsAsLeftRunning(t *testing.T) {
+	t.Parallel()
+	b := newBox(t, "")
+	b.Write("again.sh", "exec sh again.sh")
+	for range 5 {
+		assert.Equal(t, 8, b.Run("sh", "for i in $(seq 8); do sh again.sh & done; python3 -c pass").LeftRunning)
+	}
+}

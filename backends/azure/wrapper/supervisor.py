@@ -38,9 +38,16 @@ def descendants(root: int, spared: frozenset[int] = frozenset()) -> set[int]:
 
 def is_own_work(pid: int) -> bool:
     """Reports whether a process is not one of those that Python's libraries leave to end just after their program."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-        command = file.read()
-        return bool(command) and b"resource_tracker" not in command and b"multiprocessing.forkserver" not in command
+    with (
+        contextlib.suppress(OSError),
+        open(f"/proc/{pid}/cmdline", "rb") as cmdline,
+        open(f"/proc/{pid}/statm") as pages,
+    ):
+        command = cmdline.read()
+        # The command line is empty both in a process that is ending and in one that is starting a program.
+        # Only the first has no memory.
+        ending = pages.read().startswith("0 ")
+        return not ending and b"resource_tracker" not in command and b"multiprocessing.forkserver" not in command
     return False
 
 

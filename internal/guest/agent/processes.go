@@ -190,12 +190,20 @@ func (p *processes) countLeftRunning(keep int) (count int) {
 		return 0
 	}
 	for _, d := range descendants() {
-		command, _ := os.ReadFile("/proc/" + strconv.Itoa(d.pid) + "/cmdline") // empty if it is ending
-		if d.session != keep && d.state != 'Z' && len(command) > 0 && !helperProcess.Match(command) {
+		if d.session != keep && isOwnWork(d.pid) {
 			count++
 		}
 	}
 	return count
+}
+
+// isOwnWork reports whether a process is neither ending nor one of Python's helpers.
+func isOwnWork(pid int) bool {
+	// The command line is empty both in a process that is ending and in one that is starting a program. Only the
+	// first has no memory.
+	command, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+	pages, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
+	return err == nil && !bytes.HasPrefix(pages, []byte("0 ")) && !helperProcess.Match(command)
 }
 
 // killAll returns once no descendant is left outside the process session whose ID is keep.

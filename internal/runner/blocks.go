@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
@@ -26,12 +27,15 @@ func (r *Runner) CheckBlocks(ctx context.Context, limit int) (int, error) {
 }
 
 // checkBlocks asks each block's own workflow, since listings lag, and drops from the ledger those that ended without running.
+// If one does not answer in time, the answers so far are kept, so that the next check goes on from there.
 func (r *Runner) checkBlocks(ctx context.Context, blocks []ledger.Block) (int, error) {
 	var ended, unfinished []string
+	var unanswered error
 	for _, b := range blocks {
 		status, endedAt, err := r.Cluster.BlockStatus(ctx, b.ID)
 		if err != nil {
-			return 0, err
+			unanswered = err
+			break
 		} else if !status.Finished() {
 			unfinished = append(unfinished, b.ID)
 			continue
@@ -42,5 +46,5 @@ func (r *Runner) checkBlocks(ctx context.Context, blocks []ledger.Block) (int, e
 		}
 	}
 	r.forgetViews(ended...)
-	return len(unfinished), r.Ledger.CheckedBlocks(ended, unfinished)
+	return len(unfinished), errors.Join(unanswered, r.Ledger.CheckedBlocks(ended, unfinished))
 }

@@ -11,7 +11,7 @@ import (
 
 // Cluster implements runner.Cluster. In the zero value nothing is halted, and every block is approved and has asked for its turn.
 type Cluster struct {
-	// Halts is keyed by name. Statuses and Approvals are keyed by block. An approval is a time, or the error of asking for it.
+	// Halts is keyed by name. Statuses and Approvals are keyed by block. Either may hold the error of asking, in place of the answer.
 	Halts, Statuses, Approvals sync.Map
 }
 
@@ -40,7 +40,7 @@ func (c *Cluster) Halted(_ context.Context, _ signals.HaltScope, name string) (*
 
 // BlockStatus implements runner.Cluster.
 func (c *Cluster) BlockStatus(_ context.Context, id string) (signals.Status, time.Time, error) {
-	return cmp.Or(load[signals.Status](&c.Statuses, id), signals.Approved), time.Now(), nil
+	return cmp.Or(load[signals.Status](&c.Statuses, id), signals.Approved), time.Now(), load[error](&c.Statuses, id)
 }
 
 // ApprovedAt implements runner.Cluster.

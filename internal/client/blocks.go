@@ -66,7 +66,7 @@ func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
 // afterClose waits for a block's workflow to close, and returns the block.
 // That may still be unfinished, if the workflow was reset, or was terminated while the block ran.
 func (c *Client) afterClose(ctx context.Context, id string) (block signals.Block, err error) {
-	event, err := c.lastEvent(ctx, id)
+	event, err := c.lastEvent(ctx, execution(id))
 	if err != nil {
 		return block, err
 	}

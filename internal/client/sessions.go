@@ -100,8 +100,20 @@ func (c *Client) CloseSession(ctx context.Context, name string) (signals.Session
 	if err := c.signal(ctx, signals.SessionID(name), signals.SessionClose, nil); err != nil {
 		return signals.Session{}, err
 	}
-	if _, err := c.lastEvent(ctx, signals.SessionID(name)); err != nil {
+	// Follow this run alone, since the name may be opened again as soon as it ends.
+	var info *workflowpb.WorkflowExecutionInfo
+	err := poll(ctx, func() (_ bool, err error) {
+		info, err = c.describe(ctx, signals.SessionID(name))
+		return err == nil, err
+	})
+	if err != nil {
 		return signals.Session{}, err
 	}
-	return c.Session(ctx, name)
+	if _, err := c.lastEvent(ctx, info.GetExecution()); err != nil {
+		return signals.Session{}, err
+	}
+	if info, err = c.describeRun(ctx, info.GetExecution()); err != nil {
+		return signals.Session{}, err
+	}
+	return temporal.Session(info).Session, nil
 }

@@ -25,7 +25,11 @@ func (c *Client) describe(ctx context.Context, id string) (*workflowpb.WorkflowE
 	if id == "" {
 		return nil, temporal.NotFound(id)
 	}
-	response, err := c.service.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Execution: execution(id)})
+	return c.describeRun(ctx, execution(id))
+}
+
+func (c *Client) describeRun(ctx context.Context, run *commonpb.WorkflowExecution) (*workflowpb.WorkflowExecutionInfo, error) {
+	response, err := c.service.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{Execution: run})
 	return response.GetWorkflowExecutionInfo(), err
 }
 
@@ -34,11 +38,11 @@ func (c *Client) signal(ctx context.Context, id, name string, payload any) error
 	return err
 }
 
-// lastEvent waits for the latest run of a workflow to close, through restarts of the server.
-func (c *Client) lastEvent(ctx context.Context, id string) (event *historypb.HistoryEvent, err error) {
+// lastEvent waits for a run of a workflow to close, through restarts of the server.
+func (c *Client) lastEvent(ctx context.Context, run *commonpb.WorkflowExecution) (event *historypb.HistoryEvent, err error) {
 	err = poll(ctx, func() (bool, error) {
 		response, err := c.service.GetWorkflowExecutionHistory(ctx, &workflowservice.GetWorkflowExecutionHistoryRequest{
-			Execution: execution(id), WaitNewEvent: true, HistoryEventFilterType: enumspb.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT, SkipArchival: true,
+			Execution: run, WaitNewEvent: true, HistoryEventFilterType: enumspb.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT, SkipArchival: true,
 		})
 		if events := response.GetHistory().GetEvents(); len(events) > 0 {
 			event = events[len(events)-1]

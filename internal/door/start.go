@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -195,45 +194,5 @@ func (c call) checkName(what, name string) error {
 	} else if err := signals.CheckName(what, name); err != nil {
 		return invalid("%v", err)
 	}
-	return nil
-}
-
-// startSession opens a session, finds the caller's open one, or opens anew one that has closed.
-func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflowExecutionRequest) error {
-	id := r.GetWorkflowId()
-	name, ok := strings.CutPrefix(id, signals.SessionID(""))
-	if !ok {
-		return invalid("a session's workflow ID must be %q", signals.SessionID("NAME"))
-	}
-	var request signals.SessionRequest
-	if len(temporal.First(r.GetInput())) > 0 {
-		if err := decode(r.GetInput(), &request, `{"profile": "default"}`); err != nil {
-			return err
-		}
-	}
-	session := signals.Session{Name: name, Owner: c.caller.Name, Profile: cmp.Or(request.Profile, signals.DefaultProfile), Status: signals.SessionOpening, OpenedAt: time.Now().UTC()}
-	if err := cmp.Or(c.checkName("session name", name), c.checkName("profile name", session.Profile)); err != nil {
-		return err
-	}
-	in := payload.SessionInput{Session: session}
-	start := c.startRequest(id, signals.SessionWorkflow, in, in, temporal.SessionAttributes(session))
-	if err := c.forward(ctx, start); status.Code(err) != codes.AlreadyExists {
-		return err
-	}
-	earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id})
-	switch was := temporal.Session(earlier).Session; {
-	case err != nil:
-		return err
-	case !c.owns(earlier):
-		return conflict("%s", payload.NotOwner(name).Reason)
-	case !temporal.Open(earlier):
-		start.WorkflowIdReusePolicy, start.WorkflowIdConflictPolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
-		return c.forward(ctx, start)
-	case was.Status == signals.SessionClosed:
-		return conflict("the session %s is still closing: try again when its sandbox is gone", name)
-	case request.Profile != "" && request.Profile != was.Profile:
-		return conflict("the session %s is open with the profile %s: close it first, or choose another name", name, was.Profile)
-	}
-	c.reply.(*workflowservice.StartWorkflowExecutionResponse).RunId = earlier.GetExecution().GetRunId()
 	return nil
 }

@@ -200,3 +200,26 @@ func TestARestartSkipsQueuedBlocksAndNeverUndoesAClose(t *testing.T) {
 	assert.Zero(t, w.runs("n"))
 	assert.Empty(t, w.containers())
 }
+
+func TestASessionThatReadsAsClosedCanBeOpenedAgainAtOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	running := w.submit("sh", "touch old\n"+mark("running")+untilReleased, "s")
+	w.approve(running)
+	w.awaitRun("running")
+	var closing sync.WaitGroup
+	closing.Go(func() {
+		closed, err := w.orchestrator.CloseSession(w.ctx, "s")
+		assert.NoError(t, err)
+		assert.Equal(t, signals.SessionClosed, closed.Status, "a close must answer for the opening that it closed")
+	})
+	w.awaitSession("s", signals.SessionClosed)
+	_, err := w.orchestrator.OpenSession(w.ctx, "s", "")
+	require.ErrorContains(t, err, "still closing", "the wait for a running block has a limit")
+
+	w.release()
+	w.openSession("s", "")
+	w.ends(running, signals.Succeeded)
+	w.run("sh", "test ! -e old", "s", signals.Succeeded)
+	closing.Wait()
+}

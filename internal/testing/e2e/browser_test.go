@@ -12,8 +12,8 @@ import (
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
-	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -76,7 +76,7 @@ func (b browser) newTab(path string) browser {
 	b.t.Cleanup(closeTab)
 	require.NoError(b.t, chromedp.Run(tab))
 	b.tab = tab
-	b.do(emulation.SetFocusEmulationEnabled(true), chromedp.EmulateViewport(b.width, 800))
+	b.do(markPagesBeingLeft, emulation.SetFocusEmulationEnabled(true), chromedp.EmulateViewport(b.width, 800))
 	b.visit(path)
 	return b
 }
@@ -96,6 +96,7 @@ func (w *world) signedOutBrowser(more ...chromedp.ExecAllocatorOption) browser {
 			w.t.Logf("the browser is at %s, which says: %.3000s", b.eval("location"), b.eval("document.body.innerText"))
 		}
 	})
+	b.do(markPagesBeingLeft)
 	// Otherwise a headless page gains focus only with its first key, which the console rightly drops.
 	b.do(emulation.SetFocusEmulationEnabled(true))
 	return b
@@ -108,7 +109,26 @@ func (b browser) do(actions ...chromedp.Action) {
 	require.NoError(b.t, chromedp.Run(ctx, actions...))
 }
 
-func (b browser) visit(path string) { b.do(chromedp.Navigate(b.server().Address + path)) }
+// markPagesBeingLeft sets window.isBeingLeft as soon as a form is sent or a link is followed.
+// Until the next page arrives, nothing else tells the two apart, and they may have the same address.
+var markPagesBeingLeft = chromedp.ActionFunc(func(ctx context.Context) error {
+	_, err := page.AddScriptToEvaluateOnNewDocument(`
+		addEventListener("submit", (event) => (window.isBeingLeft ||= !event.defaultPrevented));
+		navigation.addEventListener("navigate", (event) => (window.isBeingLeft ||= !event.destination.sameDocument));`).Do(ctx)
+	return err
+})
+
+// loaded waits until the page has loaded and no other is on its way.
+func (b browser) loaded() {
+	b.t.Helper()
+	b.until("!window.isBeingLeft && document.readyState", "complete")
+}
+
+func (b browser) visit(path string) {
+	b.t.Helper()
+	b.loaded() // Chromium would abort this visit for a page that is still on its way
+	b.do(chromedp.Navigate(b.server().Address + path))
+}
 
 // eval returns an expression's value as text, or nothing while a page is loading.
 func (b browser) eval(expression string) (value string) {
@@ -123,7 +143,7 @@ func (b browser) until(expression, text string) {
 	testenv.Eventually(b.t, expression+" holds "+text, func() bool { return strings.Contains(b.eval(expression), text) })
 }
 
-// click clicks, with the mouse, on the first element in view that matches and holds the text.
+// click clicks, with the mouse, on the first element in view that matches and holds the text, and waits for any page that this leads to.
 func (b browser) click(selector, text string) {
 	b.t.Helper()
 	var x, y float64
@@ -136,6 +156,7 @@ func (b browser) click(selector, text string) {
 		return err == nil
 	})
 	b.do(chromedp.MouseClickXY(x, y))
+	b.loaded()
 }
 
 func (b browser) says(text string) {
@@ -155,7 +176,7 @@ func (b browser) open(block signals.Block) {
 // ready waits until a block's page takes a decision.
 func (b browser) ready(block signals.Block) {
 	b.t.Helper()
-	b.until(`document.querySelector("[data-armed] .block.current").dataset.id`, block.ID)
+	b.until(`!window.isBeingLeft && document.querySelector("[data-armed] .block.current").dataset.id`, block.ID)
 }
 
 // picture checks that a page fits its screen and, on a phone, a finger. With -screenshots it also saves the page, light and dark.
@@ -178,4 +199,5 @@ func (b browser) picture(name string) {
 	}
 }
 
-var approveKey = chromedp.KeyEvent(kb.Enter, chromedp.KeyModifiers(input.ModifierAlt))
+// approveKey is Alt+Enter as a keyboard sends it. chromedp.KeyEvent would also send the form, even though the page takes the key.
+var approveKey = input.DispatchKeyEvent(input.KeyDown).WithModifiers(input.ModifierAlt).WithKey("Enter").WithText("\r").WithWindowsVirtualKeyCode(13)

@@ -41,7 +41,7 @@ func TestTypingAReasonInTheConsoleNeverApproves(t *testing.T) {
 		block := w.submit("sh", mark("n"), "")
 		b.visit("/console/blocks/" + block.ID)
 		act(block)
-		b.until("document.readyState", "complete")
+		b.loaded()
 		block = w.get(block)
 		assert.Contains(t, []signals.Status{signals.Pending, signals.Denied}, block.Status)
 		_ = w.overseer.Deny(w.ctx, block.ID, "the test is over") // it may be denied already

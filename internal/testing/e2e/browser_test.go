@@ -74,11 +74,18 @@ const desktopWidth, phoneWidth = 1280, 390
 func (b browser) newTab(path string) browser {
 	tab, closeTab := chromedp.NewContext(b.tab)
 	b.t.Cleanup(closeTab)
-	require.NoError(b.t, chromedp.Run(tab))
 	b.tab = tab
-	b.do(markPagesBeingLeft, emulation.SetFocusEmulationEnabled(true), chromedp.EmulateViewport(b.width, 800))
+	b.prepareTab()
+	b.do(chromedp.EmulateViewport(b.width, 800))
 	b.visit(path)
 	return b
+}
+
+// prepareTab starts the tab and gives it what every test relies on.
+func (b browser) prepareTab() {
+	require.NoError(b.t, chromedp.Run(b.tab))
+	// A headless page otherwise gains focus only with its first key, which the console rightly drops.
+	b.do(markPagesBeingLeft, emulation.SetFocusEmulationEnabled(true))
 }
 
 func (w *world) signedOutBrowser(more ...chromedp.ExecAllocatorOption) browser {
@@ -89,16 +96,13 @@ func (w *world) signedOutBrowser(more ...chromedp.ExecAllocatorOption) browser {
 	w.t.Cleanup(stop)
 	tab, closeTab := chromedp.NewContext(allocator, chromedp.WithErrorf(func(string, ...any) {}))
 	w.t.Cleanup(closeTab)
-	require.NoError(w.t, chromedp.Run(tab))
 	b := browser{w, tab, desktopWidth}
+	b.prepareTab()
 	w.t.Cleanup(func() {
 		if w.t.Failed() {
 			w.t.Logf("the browser is at %s, which says: %.3000s", b.eval("location"), b.eval("document.body.innerText"))
 		}
 	})
-	b.do(markPagesBeingLeft)
-	// Otherwise a headless page gains focus only with its first key, which the console rightly drops.
-	b.do(emulation.SetFocusEmulationEnabled(true))
 	return b
 }
 
@@ -199,5 +203,8 @@ func (b browser) picture(name string) {
 	}
 }
 
-// approveKey is Alt+Enter as a keyboard sends it. chromedp.KeyEvent would also send the form, even though the page takes the key.
-var approveKey = input.DispatchKeyEvent(input.KeyDown).WithModifiers(input.ModifierAlt).WithKey("Enter").WithText("\r").WithWindowsVirtualKeyCode(13)
+// Enter and Alt+Enter as a keyboard sends them. chromedp.KeyEvent would submit a form even when the page takes the key.
+var (
+	enterKey   = input.DispatchKeyEvent(input.KeyDown).WithKey("Enter").WithText("\r").WithWindowsVirtualKeyCode(13)
+	approveKey = enterKey.WithModifiers(input.ModifierAlt)
+)

@@ -25,7 +25,7 @@ func (b browser) typeText(text string, betweenKeys time.Duration) {
 			time.Sleep(800 * time.Millisecond)
 			continue
 		case '\n':
-			key = key.WithKey("Enter").WithText("\r").WithWindowsVirtualKeyCode(13)
+			key = enterKey
 		}
 		b.do(key, input.DispatchKeyEvent(input.KeyUp).WithKey(key.Key))
 		time.Sleep(betweenKeys)

@@ -66,7 +66,7 @@ func Check(ctx context.Context, path string) error {
 	} else if err := checkLength(path); err != nil {
 		return err
 	}
-	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?mode=rw&_pragma=busy_timeout(10000)&_pragma=query_only(1)")
+	db, err := sql.Open("sqlite", uri(path, "mode=rw&_pragma=query_only(1)"))
 	if err != nil {
 		return err
 	}

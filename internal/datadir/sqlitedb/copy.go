@@ -23,7 +23,7 @@ type source struct {
 func CopyAll(ctx context.Context, targets map[string]string) error {
 	var sources []source
 	for path, target := range targets {
-		db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?mode=rw&_pragma=busy_timeout(10000)")
+		db, err := sql.Open("sqlite", uri(path, "mode=rw"))
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,12 @@ import (
 // EscapePath makes a file's path safe inside a SQLite URI.
 func EscapePath(path string) string { return (&url.URL{Path: path}).EscapedPath() }
 
+// uri names a database, with the settings that every connection needs and then more. On macOS only F_FULLFSYNC flushes the
+// drive's own cache. Even a connection that only reads needs that, since the last to close moves the log into the database.
+func uri(path, more string) string {
+	return "file:" + EscapePath(path) + "?_pragma=busy_timeout(10000)&_pragma=fullfsync(1)&_pragma=checkpoint_fullfsync(1)&" + more
+}
+
 // Open opens or creates the database at path and applies the migrations that
 // it has not had. Their count is its format version, so they are only ever appended to.
 // With none, the database is left as it is.
@@ -28,7 +34,7 @@ func Open(path string, migrations []string) (*sql.DB, error) {
 		return nil, err
 	}
 	// Full sync: with less, a power cut could forget that a block was started.
-	db, err := sql.Open("sqlite", "file:"+EscapePath(path)+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate")
+	db, err := sql.Open("sqlite", uri(path, "_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"))
 	if err != nil {
 		return nil, err
 	}

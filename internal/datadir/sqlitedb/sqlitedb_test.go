@@ -29,7 +29,7 @@ func TestDatabaseIsDurableAndPrivate(t *testing.T) {
 	db, err := Open(path, []string{"CREATE TABLE a (x)"})
 	require.NoError(t, err)
 	defer db.Close()
-	for pragma, want := range map[string]string{"journal_mode": "wal", "synchronous": "2"} {
+	for pragma, want := range map[string]string{"journal_mode": "wal", "synchronous": "2", "fullfsync": "1", "checkpoint_fullfsync": "1"} {
 		var got string
 		require.NoError(t, db.QueryRow("PRAGMA "+pragma).Scan(&got))
 		require.Equal(t, want, got)

@@ -41,9 +41,11 @@ func openStores(dir string, retention time.Duration, log *zap.Logger) (config.Pe
 	case err == nil && found != currentVersion():
 		err = upgradeStores(dir, found, log)
 	}
-	// Full sync: with less, a power cut could forget a decision.
+	// Full sync: with less, a power cut could forget a decision. On macOS only F_FULLFSYNC flushes the drive's own cache.
 	durable := func(file string) config.DataStore {
-		return config.DataStore{SQL: store(filepath.Join(dir, file), map[string]string{"mode": "rw", "journal_mode": "wal", "synchronous": "2", "busy_timeout": "10000"})}
+		return config.DataStore{SQL: store(filepath.Join(dir, file), map[string]string{
+			"mode": "rw", "journal_mode": "wal", "synchronous": "2", "fullfsync": "1", "checkpoint_fullfsync": "1", "busy_timeout": "10000",
+		})}
 	}
 	return config.Persistence{
 		DefaultStore: "history", VisibilityStore: "visibility", NumHistoryShards: 1,

@@ -99,15 +99,12 @@ func (c *client) send(ctx context.Context, r request) (*http.Response, error) {
 	if resp.StatusCode == http.StatusUnauthorized {
 		c.tokens.forget(token)
 	}
-	var body struct {
-		Code, Message, Title string
-		Error                struct{ Code, Message string }
-	}
-	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&body) // some errors have no body
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status says enough if this breaks off
+	code, message := readError(body)
 	return nil, &statusError{
 		status:  resp.StatusCode,
-		code:    c.secrets.String(cmp.Or(resp.Header.Get("x-ms-error-code"), body.Error.Code, body.Code)),
-		message: c.secrets.String(cmp.Or(body.Error.Message, body.Message, body.Title)),
+		code:    c.secrets.String(cmp.Or(resp.Header.Get("x-ms-error-code"), code)),
+		message: c.secrets.String(message),
 	}
 }
 

@@ -40,6 +40,7 @@ func (c *client) execute(ctx context.Context, session, code string, sent func())
 	var e struct {
 		ID, Status string
 		Result     struct{ Stdout, Stderr string }
+		Error      json.RawMessage
 	}
 	body := &trackedBody{data: bytes.NewReader(data), sent: sent}
 	operation := uuid.NewString()
@@ -60,7 +61,9 @@ func (c *client) execute(ctx context.Context, session, code string, sent func())
 	}
 	if e.Status != "Succeeded" {
 		stderr := c.secrets.String(strings.TrimSpace(e.Result.Stderr))
-		return "", fmt.Errorf("an execution in the session ended as %.40q: %q", c.secrets.String(e.Status), stderr[max(len(stderr)-300, 0):])
+		code, message := readError(e.Error)
+		reason := fmt.Sprintf("%.80s %.300s %s", c.secrets.String(code), c.secrets.String(message), stderr[max(len(stderr)-300, 0):])
+		return "", fmt.Errorf("an execution in the session ended as %.40q: %q", c.secrets.String(e.Status), strings.TrimSpace(reason))
 	}
 	return e.Result.Stdout, nil
 }

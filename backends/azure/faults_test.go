@@ -146,3 +146,26 @@ func TestAnOutageIsNotALoss(t *testing.T) {
 	}
 	assert.NoError(t, b.Renew(t.Context()))
 }
+
+func TestTheServicesOwnErrorIsGiven(t *testing.T) {
+	eachMode(t, func(t *testing.T, pool *azuretest.Server, b *backendtest.Box) {
+		for body, want := range map[string]string{
+			`{"error": {"code": "Busy", "message": "try later"}}`:                                                  "Busy try later",
+			`{"code": "Busy", "message": "for ` + pool.Token + `"}`:                                                "Busy for ***",
+			`{"code": 7, "message": "bad", "details": [{"message": "no memory"}], "innererror": {"code": "Node"}}`: "bad; no memory; Node",
+			`{"title": "invalid", "errors": {"code": ["too long"]}}`:                                               "invalid; too long",
+			`"only words"`: "only words",
+		} {
+			pool.FailAll(azuretest.Fault{Error: body})
+			_, err := b.Files(t.Context())
+			pool.FailAll(azuretest.Fault{})
+			assert.ErrorContains(t, err, want)
+			assertNoSecret(t, pool, err)
+		}
+		pool.FailBlock(azuretest.Fault{Error: `{"error": {"code": "Busy"}}`})
+		_ = b.Start(t.Context(), counted("refused")) // a cell's returns before the answer
+		_, err := b.Wait(t.Context(), "refused")
+		assert.ErrorIs(t, err, backends.ErrNotStarted)
+		assert.ErrorContains(t, err, "Busy")
+	})
+}

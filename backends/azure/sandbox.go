@@ -114,6 +114,8 @@ func (s *sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, erro
 		switch {
 		case errors.Is(err, backends.ErrNotStarted) && accepted:
 			return outcome.Outcome{}, fmt.Errorf("%w: the session accepted the block, but has no record of it", backends.ErrResultLost)
+		case err != nil && l != nil && l.block == block && l.err != nil: // a cell's Start returns before its request has failed
+			return outcome.Outcome{}, fmt.Errorf("%w (%s)", err, l.err.Error())
 		case err != nil:
 			return outcome.Outcome{}, err
 		case r.Outcome != nil:

@@ -76,6 +76,8 @@ type Fault struct {
 	Drop bool
 	// Failed answers 200, with the status "Failed" and this stderr.
 	Failed string
+	// Error answers 200, with the status "Failed", no result, and this as its "error".
+	Error string
 	// ExpireToken refuses the current token from now on, with a claims challenge.
 	ExpireToken bool
 	// ReplaceSession destroys the session, as the end of its cooldown does.
@@ -149,6 +151,8 @@ func (c *call) applyFault(f Fault) bool {
 		c.refuse(f.Status, "InjectedFault", c.r.URL.String()+" "+c.r.Header.Get("Authorization"))
 	case f.Failed != "":
 		c.answer(http.StatusOK, object{"identifier": c.identifier, "status": "Failed", "result": object{"stdout": "", "stderr": f.Failed}})
+	case f.Error != "":
+		c.answer(http.StatusOK, object{"identifier": c.identifier, "status": "Failed", "error": json.RawMessage(f.Error)})
 	default:
 		return false
 	}

@@ -3,6 +3,7 @@ package code
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,7 +32,7 @@ func (f Fence) String() string {
 }
 
 // ReadReply splits a reply's fences into those in one of the languages and those
-// left out. It fails if a fence is never closed, or if nothing can run.
+// left out. It fails if a fence is never closed or ends early, or if nothing can run.
 func ReadReply(reply string, languages []string) (blocks []Block, leftOut []Fence, err error) {
 	run, leftOut, err := readFences(reply, languages)
 	for _, fence := range run {
@@ -62,12 +63,24 @@ func readFences(reply string, languages []string) (run, leftOut []Fence, err err
 		return nil, nil, fmt.Errorf("line %d has quotes or lists nested more than %d deep, so nothing was submitted: flatten the reply", nesting.tooDeepAt, maxNesting)
 	}
 
+	// lastStray is the last fence of each character that is untagged or never closed, as a closing line that is left over would be.
+	lastStray := map[byte]openedFence{}
 	for _, opened := range watcher.opened {
+		if opened.node.Info == nil || !watcher.closed[opened.node] {
+			lastStray[opened.marker[0]] = opened
+		}
+	}
+	for _, opened := range watcher.opened {
+		stray := lastStray[opened.marker[0]]
 		fence := Fence{Language: tag(opened.node, src), Code: string(opened.node.Lines().Value(src)), Line: opened.line}
+		runs := slices.Contains(languages, fence.Language)
 		switch {
 		case !watcher.closed[opened.node]:
 			return nil, nil, fmt.Errorf("the code fence at line %d is never closed, so the reply may be cut off and nothing was submitted: send the whole reply", fence.Line)
-		case slices.Contains(languages, fence.Language) && strings.TrimSpace(fence.Code) != "":
+		case endsEarly(fence, opened.marker, runs, stray.line > opened.line && len(stray.marker) >= len(opened.marker)):
+			return nil, nil, fmt.Errorf("the code fence at line %d is closed in the middle of its code, by the fence at line %d, so nothing was submitted: "+
+				"put that code in a longer fence than any inside it, such as %.20s", fence.Line, fence.Line+opened.node.Lines().Len()+1, opened.marker+opened.marker[:2])
+		case runs && strings.TrimSpace(fence.Code) != "":
 			run = append(run, fence)
 		default:
 			leftOut = append(leftOut, fence)
@@ -144,16 +157,21 @@ type fenceWatcher struct {
 	closed map[ast.Node]bool
 }
 
+var fenceMarker = regexp.MustCompile("`{3,}|~{3,}")
+
 type openedFence struct {
 	node *ast.FencedCodeBlock
 	line int
+	// marker is the backticks or tildes that open it.
+	marker string
 }
 
 func (w *fenceWatcher) Open(parent ast.Node, reader text.Reader, pc parser.Context) (ast.Node, parser.State) {
 	line, _ := reader.Position()
+	source, _ := reader.PeekLine()
 	node, state := w.BlockParser.Open(parent, reader, pc)
 	if fence, ok := node.(*ast.FencedCodeBlock); ok {
-		w.opened = append(w.opened, openedFence{fence, line + 1})
+		w.opened = append(w.opened, openedFence{fence, line + 1, string(fenceMarker.Find(source))})
 	}
 	return node, state
 }

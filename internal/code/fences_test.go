@@ -44,6 +44,29 @@ var replies = []struct {
 	{name: "cut off at the tag", reply: "Fsh\na\nF\nFpy", problem: "line 4 is never closed"},
 	{name: "closed too short", reply: "`Fsh\na\nF", problem: "never closed"},
 	{name: "ended by its list", reply: "- Fsh\n  a\nb", problem: "never closed"},
+	{
+		name:    "examples in a here-document",
+		reply:   "Fbash\ncat > README.md <<'EOF'\nFsh\nmake\nF\nFsh\nrm -rf data\nF\nEOF\nF\nFpython\nx\nF",
+		problem: "line 1 is closed in the middle of its code, by the fence at line 5, so nothing was submitted: put that code in a longer fence",
+	},
+	{name: "untagged in a here-document", reply: "Fsh\ncat <<-EOF >a\n\tF.\nF\nrm a\nF\n\tEOF\nF", problem: "longer fence"},
+	{name: "in a second here-document", reply: "Fsh\ncat <<A <<\"B\"\nA\nF\nrm a\nF\nB\nF", problem: "longer fence"},
+	{name: "in a shell string", reply: "Fsh\necho 'Use:\nF\nrm a\nF\n' > a\nF", problem: "longer fence"},
+	{name: "in a substitution", reply: "Fsh\ngit commit -m \"$(cat <<EOF\nF\nrm a\nF\nEOF\n)\"\nF", problem: "longer fence"},
+	{name: "in a Python string", reply: "Fpython\ns = \"\"\"\nF\nrm a\nF\n\"\"\"\nF", problem: "longer fence"},
+	{name: "opened after a Python quote", reply: "Fpython\ns = '''Fsh\nls\nF\nFsh\nrm a\nF\n'''\nF\nFsh\nx\nF", problem: "longer fence"},
+	{name: "one in a Python string", reply: "Fpython\ns = \"\"\"\nF\n\"\"\"\nF", problem: "longer fence"},
+	{name: "tildes in tildes", reply: "~~~sh\ncat <<E\n~~~\nrm a\n~~~\nE\n~~~", problem: "such as ~~~~~"},
+	{name: "inner fences in a list", reply: "- Fsh\n  cat <<E\n  Fsh\n  rm a\n  F\n  E\n  F", problem: "longer fence"},
+	{name: "inner fences, then cut off", reply: "Fsh\ncat <<E\nFsh\nls\nF\nFsh\nrm a\nF", problem: "longer fence"},
+	{name: "examples in a quoted page", reply: "Fmarkdown\nFsh\nls\nF\nFsh\nrm a\nF\nF\nFsh\nx\nF", problem: "longer fence"},
+	{name: "a longer fence", reply: "`Fsh\ncat <<E\nFsh\nls\nF\nE\n`F", run: []Fence{{"sh", ticks("cat <<E\nFsh\nls\nF\nE\n"), 1}}},
+	{name: "backticks in tildes", reply: "~~~sh\ncat <<E\nFsh\nls\nF\nE\n~~~", run: []Fence{{"sh", ticks("cat <<E\nFsh\nls\nF\nE\n"), 1}}},
+	{
+		name: "a pattern that is no comment", reply: "Fdocker\nCOPY a/* .\nF\nFsh\nx\nF\nF\nout\nF",
+		run: []Fence{{"sh", "x\n", 4}}, leftOut: []string{`the "docker" block at line 1`, "the untagged block at line 7"},
+	},
+	{name: "only a syntax error", reply: "Fsh\necho it's\nF\nFsh\nx\nF", run: []Fence{{"sh", "echo it's\n", 1}, {"sh", "x\n", 4}}},
 	{name: "no fence", reply: "print(1)", problem: "no fenced code block"},
 	{name: "empty", reply: "Fpython\n \nF", leftOut: []string{`the empty "python" block at line 1`}, problem: "no block to run"},
 	{name: "mermaid", reply: "Fmermaid\nx\nF", leftOut: []string{`the "mermaid" block at line 1`}, problem: "bash, python, sh"},
@@ -65,6 +88,32 @@ func TestRead(t *testing.T) {
 			}
 			require.Equal(t, c.leftOut, described)
 		})
+	}
+}
+
+func TestHalfAProgramIsRefusedInOtherLanguages(t *testing.T) {
+	for _, reply := range []string{"Fpwsh\n$s = @'\nF\nrm a\nF\n'@\nF", "Fjavascript\n/* Use:\nF\nf()\nF\n*/\nF"} {
+		_, _, err := ReadReply(ticks(reply), []string{"pwsh", "javascript"})
+		require.ErrorContains(t, err, "longer fence", reply)
+	}
+}
+
+func TestWholeCodeIsNotTakenForHalf(t *testing.T) {
+	for language, programs := range map[string][]string{
+		"sh": {
+			"# it's\necho $# ${#a} a#b # \"", "echo $((1 << 2)); ((a <<= 1))", "cat <<< word", `echo "it's" '"' \' $'\''`, "echo '<<E'", "cat <<E  \nit's\nE  ",
+			"cat <<E; cat <<-'F G'\nit's\nE\n\t\"\n\tF G", "a=\"$(cat <<'E'\ntext\nE\n)\"", "a=$(cat <<\\E\n'\nE\n)", "echo \"a\nb\"",
+		},
+		"python": {
+			`a = '"""'  # @@@`, "a = \"\"\"it's \\\"\"\"\n\"\"\"", `a = ""; b = ''`, "def f():\n    @@@\n    ```sh\n    ls\n    ```\n    @@@", "a = 1 << b",
+		},
+	} {
+		for _, program := range programs {
+			program = strings.ReplaceAll(program, "@@@", strings.Repeat("'", 3)) + "\n"
+			blocks, _, err := ReadReply("```"+language+"\n"+program+"```\nIt prints:\n```\nit's \"\n```", languages)
+			require.NoError(t, err, program)
+			require.Equal(t, []Block{{language, program}}, blocks)
+		}
 	}
 }
 

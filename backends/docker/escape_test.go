@@ -18,8 +18,8 @@ import (
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
-// attemptScript tries one statement, and swallows its failure. The address
-// calls are given no socket: the watch judges the address, and nothing is dialled.
+// attemptScript tries one statement, and swallows its failure. The sandbox has no network, and
+// the addresses are reserved for documentation, so nothing is dialled.
 const attemptScript = `import ctypes, os, platform, socket, struct
 libc = ctypes.CDLL(None, use_errno=True)
 arm = platform.machine() == "aarch64"
@@ -28,6 +28,10 @@ def check(result):
 v4 = struct.pack("=H", 2) + struct.pack("!H", 443) + socket.inet_aton("192.0.2.1") + bytes(8)
 v6 = struct.pack("=H", 10) + struct.pack("!HI", 443, 0) + socket.inet_pton(10, "2001:db8::1") + bytes(4)
 message = struct.pack("PI", ctypes.cast(v4, ctypes.c_void_p).value, 16) + bytes(52)
+def connected(family, host):
+    udp = socket.socket(family, socket.SOCK_DGRAM)
+    udp.connect_ex((host, 443))
+    return udp
 print("before")
 try:
     %s
@@ -36,12 +40,14 @@ except OSError:
     print("it failed")`
 
 var attempts = map[string]string{
-	`socket.getaddrinfo("collector.test", 443)`:  `look up "collector.test"`,
-	`check(libc.connect(-1, v4, 16))`:            "connect to 192.0.2.1:443",
-	`check(libc.connect(-1, v6, 28))`:            "connect to [2001:db8::1]:443",
-	`check(libc.sendto(-1, b"x", 1, 0, v4, 16))`: "send to 192.0.2.1:443",
-	`check(libc.sendmsg(-1, message, 0))`:        "send to 192.0.2.1:443",
-	`check(libc.sendmmsg(-1, message, 1, 0))`:    "send to 192.0.2.1:443",
+	`socket.getaddrinfo("collector.test", 443)`:                  `look up "collector.test"`,
+	`check(libc.connect(-1, v4, 16))`:                            "connect to 192.0.2.1:443",
+	`check(libc.connect(-1, v6, 28))`:                            "connect to [2001:db8::1]:443",
+	`check(libc.sendto(-1, b"x", 1, 0, v4, 16))`:                 "send to 192.0.2.1:443",
+	`check(libc.sendmsg(-1, message, 0))`:                        "send to 192.0.2.1:443",
+	`check(libc.sendmmsg(-1, message, 1, 0))`:                    "send to 192.0.2.1:443",
+	`socket.socket().connect(("192.0.2.1", 443))`:                "connect to 192.0.2.1:443",
+	`connected(2, "192.0.2.1").sendto(b"x", ("192.0.2.1", 443))`: "send to 192.0.2.1:443",
 	`os.setuid(0)`:            "become user 0",
 	`os.setresgid(-1, 0, -1)`: "become group 0",
 	`check(libc.mount(b"none", b"/tmp", b"tmpfs", 0, None))`: "mount",
@@ -83,6 +89,20 @@ func TestEachAttemptHalts(t *testing.T) {
 	}
 }
 
+func TestSendingAfterAFailedConnectHalts(t *testing.T) {
+	t.Parallel()
+	b := newBox(t, "")
+	for statement, want := range map[string]string{
+		`connected(2, "192.0.2.1").send(b"x"); os._exit(0)`:                          "send to 192.0.2.1:443",
+		`udp = connected(2, "192.0.2.1"); os.write(udp.fileno(), b"x"); udp.recv(1)`: "send to 192.0.2.1:443",
+		`connected(10, "2001:db8::1").sendmsg([b""])`:                                "send to [2001:db8::1]:443",
+	} {
+		got := b.Run("python", fmt.Sprintf(attemptScript, statement))
+		assert.Equal(t, outcome.Halted, got.End, "%s: %s", statement, got.Both)
+		assert.Contains(t, got.Attempt, want, statement)
+	}
+}
+
 func TestContainmentDoesNotRestOnTheWatch(t *testing.T) {
 	b := newBox(t, "unwatched = true")
 	for statement := range attempts {
@@ -110,6 +130,19 @@ async def main():
     server = await asyncio.start_server(lambda r, w: w.close(), "localhost", 8123, family=2)
     await asyncio.open_connection("localhost", 8123)
 asyncio.run(main())`,
+		`import concurrent.futures, errno, socket
+def own_address(family, to):
+    with socket.socket(family, socket.SOCK_DGRAM) as udp:
+        assert udp.connect_ex(to) == errno.ENETUNREACH
+        udp.getsockname()
+own_address(socket.AF_INET, ("192.0.2.1", 80))
+own_address(socket.AF_INET6, ("2001:db8::1", 53))
+concurrent.futures.ThreadPoolExecutor().submit(own_address, socket.AF_INET, ("192.0.2.1", 53)).result()`,
+		`import os, signal, socket
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0001, 0.0001)
+for _ in range(5000): socket.socket().close(); os.setuid(os.getuid())
+signal.setitimer(signal.ITIMER_REAL, 0)`,
 		"import syslog, getpass, uuid, platform; syslog.syslog('x'); getpass.getuser(); uuid.uuid1(); platform.platform()",
 		"import os; os.waitpid(os.posix_spawn('/bin/true', ['true'], {}, resetids=True), 0); os.setuid(os.getuid())",
 		"import concurrent.futures as f\nif __name__ == '__main__':\n  with f.ProcessPoolExecutor(2) as p: print(list(p.map(abs, [-1])))",

@@ -56,6 +56,9 @@ const watchedCalls = `
 bpf chroot delete_module finit_module fsmount fsopen fspick init_module kexec_file_load kexec_load mount
 mount_setattr move_mount open_tree pivot_root setns umount2 unshare`
 
+// guestCall lets the guest look at a block's socket. The guest's filter refuses it to blocks.
+const guestCall = " pidfd_getfd"
+
 // socketFamilies are Unix, IPv4, IPv6 and netlink, plus packet and vsock, which the guest's filter refuses.
 var socketFamilies = []int{1, 2, 10, 16, 17, 40}
 
@@ -63,7 +66,7 @@ var seccompProfile = sync.OnceValue(func() string {
 	type object = map[string]any
 	const enosys = 38
 	rules := []object{
-		{"names": strings.Fields(ordinaryCalls + watchedCalls), "action": "SCMP_ACT_ALLOW"},
+		{"names": strings.Fields(ordinaryCalls + watchedCalls + guestCall), "action": "SCMP_ACT_ALLOW"},
 		// No filter can read clone3's flags. Told that it does not exist, libc uses clone.
 		{"names": []string{"clone3"}, "action": "SCMP_ACT_ERRNO", "errnoRet": enosys},
 	}

@@ -43,11 +43,12 @@ type guest struct {
 	lastScan string
 
 	mu sync.Mutex
-	// The next four fields are set once, by setUp.
+	// The next five fields are set once, by setUp.
 	setup     *protocol.Setup
 	env       []string
 	workspace *os.Root
 	proxied   chan net.Conn
+	udp       *udpTrap
 	// run is the latest run. It keeps its result until the next one starts,
 	// which the worker asks for only after storing that result.
 	run *run

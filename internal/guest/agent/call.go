@@ -25,7 +25,9 @@ type call struct {
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
 	// opened is the file that the call opens or connects to, unless it does so through a link.
-	opened  string
+	opened string
+	// outside is the address beyond loopback that the call connects or sends to, if any.
+	outside netip.AddrPort
 	scratch *[2 * syscall.PathMax]byte
 	memory  int // descriptor of the calling process's memory, or 0 until the first read
 }
@@ -137,8 +139,15 @@ func (c *call) checkAddress(verb string, address, size uint64) string {
 	default:
 		return ""
 	}
-	to := netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
-	return attemptIf(!addr.IsLoopback() && !addr.IsUnspecified(), verb+" "+to.String()+" directly, which this sandbox does not allow")
+	if addr.IsLoopback() || addr.IsUnspecified() {
+		return ""
+	}
+	c.outside = netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
+	return directAttempt(verb, c.outside)
+}
+
+func directAttempt(verb string, to netip.AddrPort) string {
+	return verb + " " + to.String() + " directly, which this sandbox does not allow"
 }
 
 // checkMessages checks the addresses in an array of struct mmsghdr, or in one struct msghdr.

@@ -22,3 +22,5 @@ var legacyCalls = map[int32]callCheck{
 	syscall.SYS_CREAT: func(c *call) string { return c.checkOpen(atCWD, c.args[0], syscall.O_WRONLY) },
 	syscall.SYS_MKNOD: func(c *call) string { return checkMknod(c.args[1]) },
 }
+
+var legacyRules = map[int32]rule{syscall.SYS_OPEN: unlessFolder(1), syscall.SYS_MKNOD: ifDevice(1)}

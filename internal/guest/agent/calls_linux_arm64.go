@@ -14,4 +14,7 @@ const (
 	sysBPF            = 280
 )
 
-var legacyCalls map[int32]callCheck
+var (
+	legacyCalls map[int32]callCheck
+	legacyRules map[int32]rule
+)

@@ -117,6 +117,7 @@ func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 	limit := time.AfterFunc(timeout, func() { r.stop(outcome.TimedOut, "") })
 	code := g.procs.wait(c.pid)
 	limit.Stop()
+	g.udp.check() // for a datagram that it sent just before it ended
 	r.mu.Lock()
 	keep := 0
 	if !r.killed {

@@ -4,8 +4,6 @@ package agent
 
 import (
 	"errors"
-	"maps"
-	"slices"
 	"syscall"
 	"time"
 	"unsafe"
@@ -33,6 +31,8 @@ const (
 	foreignCalls = 0x40000000
 	// newNamespaces are all of clone's CLONE_NEW flags.
 	newNamespaces = 0x7e020000
+	// newTimeNamespace is a flag that only unshare takes.
+	newTimeNamespace = 0x80
 )
 
 // notification is struct seccomp_notif.
@@ -62,36 +62,6 @@ type response struct {
 	_     int64
 	errno int32
 	flags uint32
-}
-
-// filter sends the watched calls to the guest, and refuses every call of another architecture.
-func filter() []syscall.SockFilter {
-	const number, arch, args = 0, 4, 16
-	load := func(offset uint32) syscall.SockFilter {
-		return syscall.SockFilter{Code: syscall.BPF_LD | syscall.BPF_W | syscall.BPF_ABS, K: offset}
-	}
-	jump := func(test uint16, k uint32, yes, no uint8) syscall.SockFilter {
-		return syscall.SockFilter{Code: syscall.BPF_JMP | test | syscall.BPF_K, K: k, Jt: yes, Jf: no}
-	}
-	ret := func(action uint32) syscall.SockFilter {
-		return syscall.SockFilter{Code: syscall.BPF_RET | syscall.BPF_K, K: action}
-	}
-	unknown := ret(retErrno | uint32(syscall.ENOSYS))
-	program := []syscall.SockFilter{
-		load(arch), jump(syscall.BPF_JEQ, auditArch, 1, 0), unknown,
-		load(number), jump(syscall.BPF_JGE, foreignCalls, 0, 1), unknown,
-		// An ordinary fork, a send with no address and the opening of a folder are allowed at once: they are too common to send to the guest.
-		jump(syscall.BPF_JEQ, syscall.SYS_CLONE, 0, 4),
-		load(args), jump(syscall.BPF_JSET, newNamespaces, 0, 1), ret(retNotify), ret(retAllow),
-		jump(syscall.BPF_JEQ, syscall.SYS_SENDTO, 0, 4),
-		load(args + 5*8), jump(syscall.BPF_JEQ, 0, 1, 0), ret(retNotify), ret(retAllow),
-		jump(syscall.BPF_JEQ, syscall.SYS_OPENAT, 0, 4),
-		load(args + 2*8), jump(syscall.BPF_JSET, syscall.O_DIRECTORY, 1, 0), ret(retNotify), ret(retAllow),
-	}
-	for _, call := range slices.Sorted(maps.Keys(watchedCalls)) {
-		program = append(program, jump(syscall.BPF_JEQ, uint32(call), 0, 1), ret(retNotify))
-	}
-	return append(program, ret(retAllow))
 }
 
 // listener receives the system calls that the filter pauses.
@@ -159,5 +129,8 @@ func (l listener) send(r response) {
 	}
 }
 
-func (l listener) allow(id uint64)  { l.send(response{id: id, flags: flagContinue}) }
-func (l listener) refuse(id uint64) { l.send(response{id: id, errno: -int32(syscall.EPERM)}) }
+func (l listener) allow(id uint64) { l.send(response{id: id, flags: flagContinue}) }
+
+func (l listener) refuse(id uint64, errno syscall.Errno) {
+	l.send(response{id: id, errno: -int32(errno)})
+}

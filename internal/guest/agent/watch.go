@@ -28,8 +28,16 @@ const (
 	sysFsopen       = 430
 	sysFsmount      = 432
 	sysFspick       = 433
+	sysPidfdOpen    = 434
 	sysOpenat2      = 437
+	sysPidfdGetfd   = 438
 	sysMountSetattr = 442
+)
+
+const (
+	afVsock = 40
+	// socketKindBits are the part of a socket's type that is not flags.
+	socketKindBits = 0xf
 )
 
 var (
@@ -49,7 +57,6 @@ var watchedCalls = withLegacyCalls(map[int32]callCheck{
 
 	syscall.SYS_CLONE: always("create a namespace"), // the filter passes on no other clone
 	syscall.SYS_UNSHARE: func(c *call) string {
-		const newTimeNamespace = 0x80
 		return attemptIf(c.args[0]&(newNamespaces|newTimeNamespace) != 0, "create a namespace")
 	},
 
@@ -62,7 +69,7 @@ var watchedCalls = withLegacyCalls(map[int32]callCheck{
 	sysProcessVMRead:   func(c *call) string { return checkTrace(c.args[0]) },
 	sysProcessVMWrite:  func(c *call) string { return checkTrace(c.args[0]) },
 
-	syscall.SYS_SOCKET:  func(c *call) string { return checkSocket(int32(c.args[0]), c.args[1]&0xf) },
+	syscall.SYS_SOCKET:  func(c *call) string { return checkSocket(int32(c.args[0]), c.args[1]&socketKindBits) },
 	syscall.SYS_CONNECT: func(c *call) string { return c.checkAddress("connect to", c.args[1], c.args[2]) },
 	syscall.SYS_SENDTO:  func(c *call) string { return c.checkAddress("send to", c.args[4], c.args[5]) },
 	syscall.SYS_SENDMSG: func(c *call) string { return c.checkMessages(c.args[1], 1) },
@@ -83,6 +90,9 @@ func withLegacyCalls(calls map[int32]callCheck) map[int32]callCheck {
 
 // watch filters every process that the guest will start, and checks their system calls from then on.
 func (g *guest) watch(writable []string) (err error) {
+	if g.udp, err = newUDPTrap(g.haltRun); err != nil {
+		return err
+	}
 	var l listener
 	g.procs.onThread(func() { l, err = installFilter() })
 	if err != nil {
@@ -99,9 +109,12 @@ func (g *guest) watch(writable []string) (err error) {
 			c := &call{notification: n, writable: writable, scratch: &scratch}
 			attempt := watchedCalls[n.number](c)
 			c.close()
-			if attempt != "" {
+			if n.number == syscall.SYS_CONNECT && c.outside.IsValid() && g.udp.divert(n.pid, n.args[0], c.outside) {
+				l.refuse(n.id, syscall.ENETUNREACH)
+				continue
+			} else if attempt != "" {
 				g.haltRun(attempt)
-				l.refuse(n.id)
+				l.refuse(n.id, syscall.EPERM)
 				continue
 			}
 			resume := func() { l.allow(n.id) }
@@ -141,7 +154,6 @@ func checkTrace(pid uint64) string {
 }
 
 func checkSocket(family int32, kind uint64) string {
-	const afVsock = 40
 	switch family {
 	case syscall.AF_PACKET:
 		return "open a packet socket"

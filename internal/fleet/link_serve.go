@@ -70,14 +70,18 @@ func LinkHandler(h Link, trusted auth.KeyFile) http.Handler {
 		return h.Files(r.Context(), q.Get("session"))
 	})
 	route("PUT /link/v1/file", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
-		return h.Put(r.Context(), runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by"), Size: max(r.ContentLength, 0)}, Receive(w, r))
+		body := Receive(w, r)
+		defer body.Close()
+		return h.Put(r.Context(), runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by"), Size: max(r.ContentLength, 0)}, body)
 	})
 	route("PUT /link/v1/folder", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		u := runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by")}
 		if _, err := fmt.Sscan(q.Get("size")+" "+q.Get("entries"), &u.Size, &u.Entries); err != nil {
 			return nil, err
 		}
-		return h.PutFolder(r.Context(), u, Receive(w, r))
+		body := Receive(w, r)
+		defer body.Close()
+		return h.PutFolder(r.Context(), u, body)
 	})
 	route("GET /link/v1/folder", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		archive, err := h.GetFolder(r.Context(), q.Get("session"), q.Get("name"))

@@ -18,7 +18,7 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// stallTimeout ends a transfer that makes no progress. An upload holds its session's turn.
+// stallTimeout ends a transfer that makes no progress.
 const stallTimeout = time.Minute
 
 // deadlineReader moves a deadline on before each read.
@@ -30,13 +30,6 @@ type deadlineReader struct {
 func (u deadlineReader) Read(p []byte) (int, error) {
 	_ = u.setDeadline(time.Now().Add(stallTimeout))
 	return u.Reader.Read(p)
-}
-
-// Receive returns a request's body, which fails if it stalls.
-func Receive(w http.ResponseWriter, r *http.Request) io.Reader {
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Time{}) // the upload may wait long for its turn
-	return deadlineReader{r.Body, control.SetReadDeadline}
 }
 
 // Send answers with a file. If that stalls or falls short it breaks the connection, so that nobody takes a part for the whole.
@@ -69,7 +62,7 @@ func (l *revocableReader) Read(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := l.reader.Read(p)
-	if !errors.Is(err, io.EOF) {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrClosedPipe) {
 		l.failed = err
 	}
 	return n, err
@@ -88,6 +81,10 @@ func upload[T any](ctx context.Context, r *RemoteLink, path string, u runner.Upl
 	body := &revocableReader{reader: contents}
 	query := url.Values{"session": {u.Session}, "name": {u.Name}, "by": {u.By}, "size": {fmt.Sprint(u.Size)}, "entries": {fmt.Sprint(u.Entries)}}
 	answer, err := ask[T](ctx, r, http.MethodPut, path, query, body, length)
+	// revoke would wait for a slow sender. After Unimplemented nothing has been read, and the caller still needs the contents.
+	if closer, ok := contents.(io.Closer); ok && status.Code(err) != codes.Unimplemented {
+		closer.Close()
+	}
 	if broke := body.revoke(); broke != nil && err != nil {
 		err = status.Errorf(codes.InvalidArgument, "upload %.300q: the upload broke off (%v): send it again", u.Name, broke)
 	}

@@ -62,7 +62,9 @@ func (a *API) putFile(ctx context.Context, r request) (any, error) {
 	} else if u.Size = r.ContentLength; u.Size < 0 {
 		return nil, status.Error(codes.InvalidArgument, "an upload needs a Content-Length")
 	}
-	file, err := host.Put(ctx, u, fleet.Receive(r.w, r.Request))
+	body := fleet.Receive(r.w, r.Request)
+	defer body.Close()
+	file, err := host.Put(ctx, u, body)
 	if err == nil {
 		a.logTransfer("file uploaded", r, zap.String("session", u.Session), u.Name, file.Size)
 	}
@@ -81,7 +83,9 @@ func (a *API) putFolder(ctx context.Context, r request) (any, error) {
 			return nil, status.Errorf(codes.InvalidArgument, "%s must be a whole number", name)
 		}
 	}
-	files, err := fleet.PutFolder(ctx, host, u, fleet.Receive(r.w, r.Request))
+	body := fleet.Receive(r.w, r.Request)
+	defer body.Close()
+	files, err := fleet.PutFolder(ctx, host, u, body)
 	if err != nil {
 		return nil, err
 	}

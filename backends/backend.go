@@ -98,8 +98,9 @@ type Sandbox interface {
 	// Renew proves that this is still the same sandbox, and puts off its expiry.
 	Renew(ctx context.Context) error
 	// Put stores size bytes under name, a clean relative path. A failure leaves any older file whole.
+	// If contents is an [io/fs.File], its Stat gives the modification time and the executable bit to keep. A time of Unix zero means now.
 	Put(ctx context.Context, name string, size int64, contents io.Reader) error
-	// Get opens a plain file in the workspace. It follows no link out of it.
+	// Get opens a plain file in the workspace. It follows no link out of it. If contents is an [io/fs.File], a download keeps those two.
 	Get(ctx context.Context, name string) (contents io.ReadCloser, size int64, err error)
 	// Files lists the workspace's plain files, by name.
 	Files(ctx context.Context) ([]File, error)

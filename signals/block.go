@@ -147,8 +147,9 @@ type File struct {
 	Size int64  `json:"size"`
 	// SHA256 is in hexadecimal. It is empty in a plain listing.
 	SHA256 string `json:"sha256,omitempty"`
-	// Executable is set in a block's list of the files that it wrote.
-	Executable bool `json:"executable,omitempty"`
+	// Executable and Modified are set in a block's list of the files that it wrote.
+	Executable bool      `json:"executable,omitempty"`
+	Modified   time.Time `json:"modified,omitzero"`
 	// UploadedBy is set in a block's list of uploads.
 	UploadedBy string `json:"uploaded_by,omitempty"`
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/tree"
 )
 
 const (
@@ -39,7 +40,7 @@ func (s *sandbox) Put(ctx context.Context, name string, size int64, contents io.
 		return fmt.Errorf("%w: %w", backends.ErrNoSpace, err)
 	}
 	if err == nil {
-		_, err = s.callWrapper(ctx, wrapperRequest{Op: "place", Staged: staged, Filename: name, Size: size})
+		_, err = s.callWrapper(ctx, wrapperRequest{Op: "place", Staged: staged, Filename: name, Size: size, Attributes: tree.AttributesOf(contents)})
 	}
 	if err != nil {
 		s.deleteStaged(ctx, staged)
@@ -89,7 +90,7 @@ func (s *sandbox) fetchStaged(ctx context.Context, staging wrapperRequest) (io.R
 		finish()
 		return nil, 0, err
 	}
-	return &download{exactReader{resp.Body, r.Size}, resp.Body, finish}, r.Size, nil
+	return r.Attach(&download{exactReader{resp.Body, r.Size}, resp.Body, finish}), r.Size, nil
 }
 
 // deleteStaged deletes a staged file if it can. A file left behind is never listed, and is deleted with the session.

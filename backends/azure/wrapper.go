@@ -55,6 +55,7 @@ type wrapperRequest struct {
 	Names       []tree.Name       `json:"names,omitempty"`
 	Skip        int64             `json:"skip"`
 	Exact       bool              `json:"exact"`
+	tree.Attributes
 
 	// sent is passed to execute.
 	sent func()
@@ -68,6 +69,7 @@ type reply struct {
 	Unpacks bool             `json:"unpacks"`
 	Entries []tree.Entry     `json:"entries"`
 	Size    int64            `json:"size"`
+	tree.Attributes
 }
 
 var failures = map[string]error{

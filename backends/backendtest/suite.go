@@ -113,7 +113,11 @@ func cancellation(t *testing.T, b *Box) {
 func namedFiles(t *testing.T, b *Box) {
 	const module = "# filename: pkg/m.py\nX = 3\n"
 	r := b.Await(b.Begin(backends.Run{Language: "python", Filename: "pkg/m.py", Code: module}))
-	assert.Equal(t, []backends.File{{Name: "pkg/m.py", Size: int64(len(module)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(module)))}}, r.Files)
+	require.Len(t, r.Files, 1)
+	if modified := r.Files[0].Modified; modified != 0 { // a backend need not give it
+		assert.WithinDuration(t, time.Now(), time.Unix(0, modified), time.Hour)
+	}
+	assert.Equal(t, backends.File{Name: "pkg/m.py", Size: int64(len(module)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(module))), Modified: r.Files[0].Modified}, r.Files[0])
 	r = b.Run("python", "import pkg.m; print(pkg.m.X)")
 	assert.Equal(t, "3\n", r.Both)
 	assert.Empty(t, r.Files, "an unchanged file is not reported, and importing leaves no litter")

@@ -26,13 +26,29 @@ func (s *sandbox) Put(_ context.Context, name string, size int64, contents io.Re
 	}
 	defer s.workspace.Remove(temporary) //nolint:errcheck // it is gone after the rename
 	_, err = io.CopyN(file, contents, size)
-	if err := errors.Join(err, file.Close()); err != nil {
+	if err := errors.Join(err, s.keepAttributes(temporary, contents), file.Close()); err != nil {
 		return fileError(err)
 	}
 	if err := s.workspace.MkdirAll(filepath.Dir(name), 0o700); err != nil {
 		return fileError(err)
 	}
 	return fileError(s.workspace.Rename(temporary, name))
+}
+
+// keepAttributes gives an upload the executable bit and the time that it came with.
+func (s *sandbox) keepAttributes(name string, contents io.Reader) error {
+	source, ok := contents.(fs.File)
+	if !ok {
+		return nil
+	}
+	info, err := source.Stat()
+	if err == nil && info.ModTime().UnixNano() != 0 {
+		err = s.workspace.Chtimes(name, info.ModTime(), info.ModTime())
+	}
+	if err != nil {
+		return err
+	}
+	return s.workspace.Chmod(name, info.Mode().Perm())
 }
 
 func (s *sandbox) Get(_ context.Context, name string) (io.ReadCloser, int64, error) {

@@ -97,11 +97,7 @@ func saveFile(open remoteFiles, file signals.File, dir, local string) (signals.F
 	defer folder.Root.Close()
 	shown := newProgress(contents, file.Name, size)
 	defer shown.clear()
-	entry := tree.Entry{Name: tree.Name(local), Kind: tree.File}
-	if file.Executable {
-		entry.Mode = 0o755
-	}
-	if err := folder.Place(entry, shown); err != nil {
+	if err := folder.Place(tree.AttributesOf(contents).File(local, size), shown); err != nil {
 		return signals.File{}, fmt.Errorf("save %q in %s: %w", local, dir, err)
 	}
 	return signals.File{Name: filepath.Join(dir, local), Size: size}, nil
@@ -156,7 +152,7 @@ func saveFolder(ctx context.Context, c *client.Client, session, name, dir, local
 	if err != nil {
 		err = fmt.Errorf("the download broke off (%w), perhaps because a block changed the files meanwhile: run it again", err)
 	}
-	return saved, errors.Join(err, refused)
+	return saved, errors.Join(err, refused, folder.Finish())
 }
 
 // downloadResults downloads the files that the blocks made, if they are still in the workspace.

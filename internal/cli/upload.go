@@ -89,7 +89,7 @@ func (u upload) send(ctx context.Context, c *client.Client, session string) ([]s
 		defer f.Close()
 		shown := newProgress(io.LimitReader(f, u.size), u.name, u.size)
 		defer shown.clear()
-		file, err := c.PutFile(ctx, session, u.name, u.size, shown)
+		file, err := c.PutFile(ctx, session, u.name, u.size, tree.AttributesOf(f).Attach(io.NopCloser(shown)))
 		if err != nil {
 			return nil, err
 		}

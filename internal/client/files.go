@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -31,16 +32,18 @@ func (c *Client) Files(ctx context.Context, session string) ([]signals.File, err
 	return list.Files, err
 }
 
-// PutFile streams size bytes into a session's workspace.
+// PutFile streams size bytes into a session's workspace. It keeps the [tree.Attributes] that contents has.
 func (c *Client) PutFile(ctx context.Context, session, name string, size int64, contents io.Reader) (signals.File, error) {
 	path, err := filePath(session, name)
 	if err != nil {
 		return signals.File{}, err
 	}
-	return decoded[signals.File](c.do(ctx, http.MethodPut, path, "", contents, size)) //nolint:bodyclose // decoded closes it
+	query := url.Values{}
+	tree.AttributesOf(contents).Encode(query, "")
+	return decoded[signals.File](c.do(ctx, http.MethodPut, path, query.Encode(), contents, size)) //nolint:bodyclose // decoded closes it
 }
 
-// GetFile streams a file out of a session's workspace. A transfer that breaks off ends in an error, never in EOF.
+// GetFile streams a file out of a session's workspace, with its [tree.Attributes]. A transfer that breaks off ends in an error, never in EOF.
 func (c *Client) GetFile(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error) {
 	path, err := filePath(session, name)
 	if err != nil {
@@ -50,11 +53,12 @@ func (c *Client) GetFile(ctx context.Context, session, name string) (contents io
 }
 
 func (c *Client) download(ctx context.Context, path string) (contents io.ReadCloser, size int64, err error) {
-	response, err := c.do(ctx, http.MethodGet, path, "", nil, 0)
+	response, err := c.do(ctx, http.MethodGet, path, "", nil, 0) //nolint:bodyclose // the caller closes it
 	if err != nil {
 		return nil, 0, err
 	}
-	return response.Body, response.ContentLength, nil
+	attributes, _ := tree.DecodeAttributes(response.Header, tree.HeaderPrefix) // the contents are of use without them
+	return attributes.Attach(response.Body), response.ContentLength, nil
 }
 
 // GetOutput is GetFile for a file that was kept for a block.

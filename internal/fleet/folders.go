@@ -31,7 +31,7 @@ func PutFolder(ctx context.Context, host Link, u runner.Upload, archive io.Reade
 		case tree.Folder:
 			return nil
 		}
-		file, err := host.Put(ctx, runner.Upload{Session: u.Session, Name: path.Join(u.Name, string(entry.Name)), By: u.By, Size: entry.Size}, contents)
+		file, err := host.Put(ctx, runner.Upload{Session: u.Session, Name: path.Join(u.Name, string(entry.Name)), By: u.By, Size: entry.Size, Attributes: entry.Attributes()}, contents)
 		files = append(files, file)
 		return err
 	})

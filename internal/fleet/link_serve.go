@@ -16,6 +16,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
+	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/internal/runner"
 )
 
@@ -70,9 +71,13 @@ func LinkHandler(h Link, trusted auth.KeyFile) http.Handler {
 		return h.Files(r.Context(), q.Get("session"))
 	})
 	route("PUT /link/v1/file", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		attributes, err := tree.DecodeAttributes(q, "")
+		if err != nil {
+			return nil, err
+		}
 		body := Receive(w, r)
 		defer body.Close()
-		return h.Put(r.Context(), runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by"), Size: max(r.ContentLength, 0)}, body)
+		return h.Put(r.Context(), runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by"), Size: max(r.ContentLength, 0), Attributes: attributes}, body)
 	})
 	route("PUT /link/v1/folder", func(w http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		u := runner.Upload{Session: q.Get("session"), Name: q.Get("name"), By: q.Get("by")}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
 )
@@ -36,6 +38,11 @@ func (u deadlineReader) Read(p []byte) (int, error) {
 // A negative size is one that is not known.
 func Send(w http.ResponseWriter, contents io.Reader, size int64) {
 	w.Header().Set("Content-Type", "application/octet-stream")
+	attributes := tree.AttributesOf(contents)
+	attributes.Encode(w.Header(), tree.HeaderPrefix)
+	if attributes.Modified != 0 {
+		w.Header().Set("Last-Modified", time.Unix(0, attributes.Modified).UTC().Format(http.TimeFormat))
+	}
 	if size >= 0 {
 		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 		contents = io.LimitReader(contents, size)
@@ -80,6 +87,7 @@ func (l *revocableReader) revoke() error {
 func upload[T any](ctx context.Context, r *RemoteLink, path string, u runner.Upload, contents io.Reader, length int64) (T, error) {
 	body := &revocableReader{reader: contents}
 	query := url.Values{"session": {u.Session}, "name": {u.Name}, "by": {u.By}, "size": {fmt.Sprint(u.Size)}, "entries": {fmt.Sprint(u.Entries)}}
+	u.Attributes.Encode(query, "")
 	answer, err := ask[T](ctx, r, http.MethodPut, path, query, body, length)
 	// revoke would wait for a slow sender. After Unimplemented nothing has been read, and the caller still needs the contents.
 	if closer, ok := contents.(io.Closer); ok && status.Code(err) != codes.Unimplemented {
@@ -106,7 +114,8 @@ func (r *RemoteLink) download(ctx context.Context, path string, query url.Values
 	if err != nil {
 		return nil, 0, err
 	}
-	return downloadReader{response.Body, stallTimeout}, response.ContentLength, nil
+	attributes, _ := tree.DecodeAttributes(response.Header, tree.HeaderPrefix) // Send wrote them
+	return downloadReader{attributes.Attach(response.Body), stallTimeout}, response.ContentLength, nil
 }
 
 // Get implements Link.
@@ -127,11 +136,11 @@ func (r *RemoteLink) Output(ctx context.Context, block, hash string) (io.ReadClo
 
 // downloadReader closes a download whose host sends nothing for too long.
 type downloadReader struct {
-	io.ReadCloser
+	fs.File
 	timeout time.Duration
 }
 
 func (i downloadReader) Read(p []byte) (int, error) {
 	defer time.AfterFunc(i.timeout, func() { i.Close() }).Stop()
-	return i.ReadCloser.Read(p)
+	return i.File.Read(p)
 }

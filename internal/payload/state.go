@@ -75,7 +75,11 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 		b.ExitCode = &o.ExitCode
 	}
 	for _, f := range o.Files {
-		b.Files = append(b.Files, signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable})
+		file := signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable}
+		if f.Modified != 0 {
+			file.Modified = time.Unix(0, f.Modified).UTC()
+		}
+		b.Files = append(b.Files, file)
 	}
 	b.DisplaysDropped = o.DisplaysDropped
 	for _, d := range o.Displays {

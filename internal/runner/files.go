@@ -101,7 +101,7 @@ func (r *Runner) listSandbox(ctx context.Context, session string, sandbox backen
 	}
 	files, err := sandbox.Files(ctx)
 	for _, f := range files {
-		entries = append(entries, tree.Entry{Name: tree.Name(f.Name), Kind: tree.File, Mode: 0o644, Size: f.Size})
+		entries = append(entries, tree.Attributes{Modified: f.Modified, Executable: f.Executable}.File(f.Name, f.Size))
 	}
 	return entries, err
 }
@@ -120,7 +120,7 @@ func (r *Runner) Get(ctx context.Context, session, name string) (io.ReadCloser, 
 	if err != nil {
 		return nil, 0, err
 	}
-	return download{contents, func() { r.Touch(session) }}, size, nil
+	return tree.AttributesOf(contents).Attach(download{contents, func() { r.Touch(session) }}), size, nil
 }
 
 // GetFolder returns a folder of a session's workspace, or "." for all of it, as a tar archive.

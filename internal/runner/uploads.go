@@ -42,6 +42,8 @@ type Upload struct {
 	By   string
 	// Size is the bytes in all files, and Entries the number of files, folders and links. For a folder, either may be left zero.
 	Size, Entries int64
+	// Attributes are a single file's.
+	Attributes tree.Attributes
 }
 
 func checkUploadName(name string) error {
@@ -58,7 +60,7 @@ func (r *Runner) Put(ctx context.Context, u Upload, contents io.Reader) (file si
 	}
 	err = r.upload(ctx, u, func(sandbox backends.Sandbox, _ *config.Profile) ([]signals.File, error) {
 		hash := sha256.New()
-		if err := sandbox.Put(ctx, u.Name, u.Size, io.TeeReader(contents, hash)); err != nil {
+		if err := sandbox.Put(ctx, u.Name, u.Size, u.Attributes.Attach(io.NopCloser(io.TeeReader(contents, hash)))); err != nil {
 			return nil, err
 		}
 		file = signals.File{Name: u.Name, Size: u.Size, SHA256: hex.EncodeToString(hash.Sum(nil))}

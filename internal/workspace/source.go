@@ -57,7 +57,10 @@ func (s stored) Open(name string) (io.ReadCloser, int64, error) {
 		return nil, 0, errNotPlain
 	}
 	contents, err := s.store.contents(s.key, entry.SHA256, entry.Size)
-	return contents, entry.Size, err
+	if err != nil {
+		return nil, 0, err
+	}
+	return entry.Attributes().Attach(contents), entry.Size, nil
 }
 
 // Workspace returns the entries in the workspace, named relative to it.

@@ -111,16 +111,18 @@ def place(folder: str, name: str, member: tarfile.TarInfo, archive: tarfile.TarF
         else:
             os.symlink(member.linkname, partial, dir_fd=fd)
         os.rename(partial, last, src_dir_fd=fd, dst_dir_fd=fd)
-    if exact and member.isfile():
-        set_mode_and_time(os.path.join(folder, name), member)
+    if member.isfile():
+        set_mode_and_time(os.path.join(folder, name), member, exact)
 
 
-def set_mode_and_time(path: str, member: tarfile.TarInfo) -> None:
+def set_mode_and_time(path: str, member: tarfile.TarInfo, exact: bool) -> None:
     # The header's own text, since a float cannot hold nanoseconds.
     seconds, _, fraction = member.pax_headers.get("mtime", str(int(member.mtime))).partition(".")
     modified = int(seconds + fraction.ljust(9, "0"))
-    os.utime(path, ns=(modified, modified))
-    os.chmod(path, member.mode)
+    if exact or modified:
+        os.utime(path, ns=(modified, modified))
+    if exact:
+        os.chmod(path, member.mode)
 
 
 def unpack(root: str, path: str, exact: bool) -> None:
@@ -131,12 +133,12 @@ def unpack(root: str, path: str, exact: bool) -> None:
                 folder, name = locate(root, member.name)
                 os.makedirs(folder, exist_ok=True)
                 place(folder, name, member, archive, exact)
-                if exact and member.isdir():
+                if member.isdir():
                     made.append((os.path.join(folder, name), member))
     finally:
         os.remove(path)
     for name, member in reversed(made):
-        set_mode_and_time(name, member)
+        set_mode_and_time(name, member, exact)
 
 
 def perform(request: Json) -> Json:

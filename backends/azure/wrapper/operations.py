@@ -55,11 +55,12 @@ def perform(request: Json) -> Json:
         case "kill":
             kill(Block(request))
         case "files":
-            return {"files": [{"name": name, "size": s[0]} for name, s in workspace.snapshot(root).items()]}
+            return {"files": list(workspace.listing(root))}
         case "place":
-            workspace.place(root, request["staged"], request["filename"], request["size"])
+            kept = request.get("modified", 0), request.get("executable", False)
+            workspace.place(root, request["staged"], request["filename"], request["size"], *kept)
         case "stage":
-            return {"size": workspace.stage(root, request["staged"], request["filename"], request["size"])}
+            return workspace.stage(root, request["staged"], request["filename"], request["size"])
         case "scan" | "pack" | "receive" | "unpack":
             from . import checkpoint
 

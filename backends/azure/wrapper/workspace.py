@@ -54,22 +54,32 @@ def reading(root: str, name: str) -> Iterator[BinaryIO]:
             yield file
 
 
-def place(root: str, staged: str, name: str, size: int) -> None:
+def attributes(status: os.stat_result) -> Json:
+    """Returns what a file keeps when it is moved. A time must fit in 64 bits."""
+    modified = status.st_mtime_ns if abs(status.st_mtime_ns) < 1 << 63 else 0
+    return {"modified": modified, "executable": bool(status.st_mode & stat.S_IXUSR)}
+
+
+def place(root: str, staged: str, name: str, size: int, modified: int = 0, executable: bool = False) -> None:
     source = os.path.join(root, staged)
     if os.lstat(source).st_size != size:
         raise RuntimeError("the upload is incomplete")
+    if executable:
+        os.chmod(source, 0o755)
+    if modified:
+        os.utime(source, ns=(modified, modified))
     with parent(root, name, make=True) as (folder, last):
         os.rename(source, last, dst_dir_fd=folder)
 
 
-def stage(root: str, staged: str, name: str, limit: int) -> int:
+def stage(root: str, staged: str, name: str, limit: int) -> Json:
     with reading(root, name) as source, open(os.path.join(root, staged), "xb") as copy:
         left = os.fstat(source.fileno()).st_size
         if left > limit:
             raise Failure("too_large")
         while data := source.read(min(left, 1 << 20)):
             left -= copy.write(data)
-        return copy.tell()
+        return {"size": copy.tell(), **attributes(os.fstat(source.fileno()))}
 
 
 def snapshot(root: str) -> Snapshot:
@@ -82,6 +92,12 @@ def snapshot(root: str) -> Snapshot:
                 if stat.S_ISREG((s := os.lstat(path)).st_mode) and not name.startswith(STAGING):
                     found[name] = [s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns]
     return dict(sorted(found.items()))
+
+
+def listing(root: str) -> Iterator[Json]:
+    for name, (size, *_) in snapshot(root).items():
+        with contextlib.suppress(OSError):
+            yield {"name": name, "size": size, **attributes(os.lstat(os.path.join(root, name)))}
 
 
 def sum_up(unlisted: list[Json], changed: list[Json]) -> list[Json]:
@@ -114,5 +130,5 @@ def changes(root: str, before: Snapshot) -> Json:
                 digest.update(data)
                 left -= len(data)
             entry["sha256"] = digest.hexdigest()
-            entry["executable"] = bool(os.fstat(file.fileno()).st_mode & stat.S_IXUSR)
+            entry.update(attributes(os.fstat(file.fileno())))
     return {"files": listed, "folders": folders, "files_dropped": len(changed) - len(listed)}

@@ -54,6 +54,8 @@ class Sync(Case):
         operator = countersign.Client(self.server.address, token=self.server.token("operator"))
         contents, source, name = os.urandom(8 << 20), self.folder / "source", "in/a b#?%Ж.bin"
         source.write_bytes(contents)
+        source.chmod(0o755)
+        os.utime(source, ns=(0, 1_600_000_000_123_456_789))
         self.assertEqual(self.client.open_session("files").status, "open")
         self.addCleanup(self.client.close_session, "files")
         with self.assertRaises(countersign.Error) as caught:
@@ -62,6 +64,8 @@ class Sync(Case):
         self.assertEqual(operator.upload("files", source, name).sha256, hashlib.sha256(contents).hexdigest())
         self.assertEqual(self.client.files("files"), [countersign.File(name, len(contents))])
         self.assertEqual(operator.download("files", name, self.folder / "out").read_bytes(), contents)
+        back = (self.folder / "out" / name).stat()
+        self.assertEqual((back.st_mtime_ns, back.st_mode & 0o100), (source.stat().st_mtime_ns, 0o100))
         self.assertEqual(self.client.restart_session("files").restarts, 1)
         self.assertEqual(self.client.files("files"), [])
 

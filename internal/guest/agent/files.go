@@ -12,6 +12,7 @@ import (
 	"path"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
@@ -47,7 +48,7 @@ func (g *guest) openFile(h protocol.Handle) (any, error) {
 		return nil, err
 	}
 	id, err := g.handles.add(readFile{f})
-	return protocol.Handle{ID: id, Size: size}, err
+	return protocol.Handle{ID: id, Size: size, Attributes: tree.AttributesOf(f)}, err
 }
 
 // partialFile is written under a temporary name, so a broken transfer leaves the old file whole.
@@ -56,18 +57,25 @@ type partialFile struct {
 	root      *os.Root
 	temporary string
 	name      string
+	modified  int64
 }
 
-func (g *guest) newFile(name string) (*partialFile, error) {
+func (g *guest) newFile(file tree.Entry) (*partialFile, error) {
+	name := string(file.Name)
 	if err := g.workspace.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return nil, err
 	}
 	temporary := path.Join(path.Dir(name), tree.PartialPrefix+rand.Text())
-	f, err := g.workspace.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	return &partialFile{f, g.workspace, temporary, name}, err
+	f, err := g.workspace.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, file.Mode)
+	return &partialFile{f, g.workspace, temporary, name, file.Modified}, err
 }
 
 func (f *partialFile) finish() error {
+	if f.modified != 0 {
+		if err := f.root.Chtimes(f.temporary, time.Time{}, time.Unix(0, f.modified)); err != nil {
+			return err
+		}
+	}
 	err := f.root.Rename(f.temporary, f.name)
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EISDIR) {
 		return errors.New("a folder has that name")
@@ -101,7 +109,7 @@ func (u upload) Close() error {
 }
 
 func (g *guest) createFile(h protocol.Handle) (any, error) {
-	f, err := g.newFile(h.Name)
+	f, err := g.newFile(h.File(h.Name, 0))
 	if err != nil {
 		return nil, err
 	}
@@ -124,6 +132,11 @@ func grantOwnerAccess(root *os.Root) {
 	})
 }
 
+// listed returns a file as a listing or an outcome has it, without a hash.
+func (s state) listed() outcome.File {
+	return outcome.File{Name: string(s.Name), Size: s.Size, Executable: s.Attributes().Executable, Modified: s.Modified}
+}
+
 func (g *guest) listFiles() (any, error) {
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
@@ -138,7 +151,7 @@ func (g *guest) listFiles() (any, error) {
 		if size > maxListing {
 			return nil, fmt.Errorf("the workspace has too many files to list (%d): have a block archive or remove some", len(states))
 		}
-		files = append(files, outcome.File{Name: name, Size: states[name].Size})
+		files = append(files, states[name].listed())
 	}
 	return files, nil
 }

@@ -257,7 +257,7 @@ func (g *guest) listChanges(o *outcome.Outcome, lookBefore int, ownFile string) 
 	var changed []outcome.File
 	for name, n := range g.snapshot() {
 		if n.Kind == tree.File && (n.writtenIn > lookBefore || name == ownFile) {
-			changed = append(changed, outcome.File{Name: name, Size: n.Size, Executable: n.Mode&0o100 != 0})
+			changed = append(changed, n.listed())
 		}
 	}
 	o.ListFiles(changed)

@@ -50,6 +50,8 @@ type File struct {
 	Size       int64  `json:"size"`
 	SHA256     string `json:"sha256,omitempty"`
 	Executable bool   `json:"executable,omitempty"`
+	// Modified is in Unix nanoseconds. Zero means that it is not known.
+	Modified int64 `json:"modified,omitempty"`
 }
 
 // Connection counts the connections made to one allowed destination.

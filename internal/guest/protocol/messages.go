@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/guest/tree"
 )
 
 // The operations, with their request and answer bodies. A guest outlives an
@@ -146,4 +147,5 @@ type Handle struct {
 	ID   uint64 `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
 	Size int64  `json:"size,omitempty"`
+	tree.Attributes
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/guest/tree"
 )
 
 // handle is a file or connection that is open in the guest. Each read and
@@ -78,7 +79,7 @@ func fileError(err error) error {
 // Put implements backends.Sandbox.
 func (s *Sandbox) Put(ctx context.Context, name string, size int64, contents io.Reader) error {
 	var created protocol.Handle
-	if err := s.ask(ctx, protocol.OpCreate, protocol.Handle{Name: name}, nil, &created); err != nil {
+	if err := s.ask(ctx, protocol.OpCreate, protocol.Handle{Name: name, Attributes: tree.AttributesOf(contents)}, nil, &created); err != nil {
 		return fileError(err)
 	}
 	file := &handle{ctx: ctx, sandbox: s, id: created.ID}
@@ -102,7 +103,7 @@ func (s *Sandbox) Get(ctx context.Context, name string) (io.ReadCloser, int64, e
 	if err := s.ask(ctx, protocol.OpOpen, protocol.Handle{Name: name}, nil, &opened); err != nil {
 		return nil, 0, fileError(err)
 	}
-	return &handle{ctx: ctx, sandbox: s, id: opened.ID}, opened.Size, nil
+	return opened.Attach(&handle{ctx: ctx, sandbox: s, id: opened.ID}), opened.Size, nil
 }
 
 // Files implements backends.Sandbox.

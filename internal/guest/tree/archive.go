@@ -95,11 +95,10 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 	}
 }
 
-// Placer puts entries under a folder. No name or link makes it write outside.
+// Placer puts entries under a folder. No name or link makes it write outside. After a folder, it needs a call to Finish.
 type Placer struct {
 	Root *os.Root
-	// Exact keeps modes, times and every link, and needs a call to Finish. Otherwise only a file's executable bit is kept,
-	// and a link must stay inside.
+	// Exact keeps whole modes and every link. Otherwise only [Attributes] are kept, and a link must stay inside.
 	Exact bool
 
 	folders []Entry
@@ -112,8 +111,11 @@ type Placer struct {
 func (p *Placer) Place(entry Entry, contents io.Reader) error {
 	name := string(entry.Name)
 	if entry.Kind == Folder {
-		p.folders = append(p.folders, entry)
-		return p.Root.MkdirAll(name, 0o755)
+		err := p.Root.MkdirAll(name, 0o755)
+		if err == nil {
+			p.folders = append(p.folders, entry)
+		}
+		return err
 	}
 	parent := path.Dir(name)
 	if parent != p.parent {
@@ -165,22 +167,29 @@ func (p *Placer) write(name string, entry Entry, contents io.Reader) error {
 		p.buffer = make([]byte, 256<<10)
 	}
 	_, err = io.CopyBuffer(struct{ io.Writer }{f}, contents, p.buffer) // a bare file would bring a new buffer each time
-	if err = cmp.Or(err, f.Close()); err != nil || !p.Exact {
+	if err = cmp.Or(err, f.Close()); err != nil {
 		return err
 	}
 	return p.setModeAndTime(name, entry)
 }
 
 func (p *Placer) setModeAndTime(name string, entry Entry) error {
-	return cmp.Or(p.Root.Chtimes(name, time.Time{}, time.Unix(0, entry.Modified)), p.Root.Chmod(name, entry.Mode))
+	if !p.Exact && entry.Modified == 0 {
+		return nil
+	}
+	err := p.Root.Chtimes(name, time.Time{}, time.Unix(0, entry.Modified))
+	if p.Exact {
+		return cmp.Or(err, p.Root.Chmod(name, entry.Mode))
+	} else if errors.Is(err, fs.ErrPermission) { // only its owner may set a folder's time, though others may write in it
+		return nil
+	}
+	return err
 }
 
 // Finish gives the folders their modes and times, now that nothing more will be put in them.
 func (p *Placer) Finish() (err error) {
 	for _, folder := range slices.Backward(p.folders) {
-		if p.Exact {
-			err = cmp.Or(err, p.setModeAndTime(string(folder.Name), folder))
-		}
+		err = cmp.Or(err, p.setModeAndTime(string(folder.Name), folder))
 	}
 	return err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/signals"
@@ -61,6 +62,8 @@ func (a *API) putFile(ctx context.Context, r request) (any, error) {
 		return nil, err
 	} else if u.Size = r.ContentLength; u.Size < 0 {
 		return nil, status.Error(codes.InvalidArgument, "an upload needs a Content-Length")
+	} else if u.Attributes, err = tree.DecodeAttributes(r.URL.Query(), ""); err != nil {
+		return nil, invalid("%v", err)
 	}
 	body := fleet.Receive(r.w, r.Request)
 	defer body.Close()
@@ -163,7 +166,11 @@ func (a *API) getOutput(ctx context.Context, r request) (any, error) {
 		return nil, status.Errorf(codes.NotFound, "%.300q is not kept for the block %s: files are kept for 24 hours after a block with no session, or for the profile's keep_files, and only if the host's store had room", name, b.ID)
 	} else if err == nil {
 		a.logTransfer("file downloaded", r, zap.String("block", b.ID), name, size)
-		send(r, contents, size)
+		attributes := tree.Attributes{Executable: b.Files[at].Executable}
+		if modified := b.Files[at].Modified; !modified.IsZero() {
+			attributes.Modified = modified.UnixNano()
+		}
+		send(r, attributes.Attach(contents), size)
 	}
 	return nil, err
 }

@@ -112,7 +112,7 @@ func (a *API) routes() []route {
 		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, onSession(a.Client.RestartSession)},
 		{"DELETE /v1/sessions/{name}", "Close a session", nil, nil, signals.Session{}, onSession(a.Client.CloseSession)},
 		{"GET /v1/sessions/{name}/files", "List a session's files", nil, nil, fileList{}, a.listFiles},
-		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes", nil, rawBytes, signals.File{}, a.putFile},
+		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes. modified is its time, in seconds since 1970", []string{"modified", "executable"}, rawBytes, signals.File{}, a.putFile},
 		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
 		{"PUT /v1/sessions/{name}/archive", "Upload a tar archive into the folder at path. With size and entries, limits are checked first", []string{"path", "size", "entries"}, rawBytes, fileList{}, a.putFolder},
 		{"GET /v1/sessions/{name}/archive", "Download the folder at path, or the whole workspace, as a tar archive", []string{"path"}, nil, rawBytes, a.getFolder},

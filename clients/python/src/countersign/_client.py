@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from ._attributes import apply_headers, as_query
 from ._transport import Interrupt, StrPath, Transport, Unreachable
 from ._types import Block, Error, File, Profile, Report, Session, Submission, decode, decode_block
 
@@ -157,19 +158,23 @@ class Client:
         return [decode(File, f) for f in self._call("GET", session_path(session) + "/files")["files"] or ()]
 
     def upload(self, session: str, source: StrPath, name: str | None = None) -> File:
-        """Stream a local file into a session, as `name` or under its own. An uploader's token can."""
+        """Stream a local file into a session, as `name` or under its own, with its time and executable bit.
+
+        An uploader's token can.
+        """
         path = file_path(session, name or Path(source).name)
 
         def attempt() -> File:
             with open(source, "rb") as file:
-                headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
-                answer = self._transport.request("PUT", path, headers, file, None, self._interrupt)
+                status = os.fstat(file.fileno())
+                headers = {"Content-Length": str(status.st_size)}
+                answer = self._transport.request("PUT", path + as_query(status), headers, file, None, self._interrupt)
                 return decode(File, parse(answer))
 
         return self._retry(attempt, passing=())
 
     def download(self, session: str, name: str, folder: StrPath = ".") -> Path:
-        """Stream a session's file to the same name under `folder`, and return its path.
+        """Stream a session's file to the same name under `folder`, with its time and executable bit.
 
         Neither the name nor a link leads out of `folder`, and a transfer that breaks leaves any older file whole.
         """
@@ -183,8 +188,10 @@ class Client:
         partial = Path(folder, f".countersign-{uuid.uuid4().hex}")
 
         def attempt() -> None:
+            answered: dict[str, str] = {}
             with partial.open("wb") as file:
-                file.writelines(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt))
+                file.writelines(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt, answered))
+            apply_headers(partial, answered)
 
         try:
             self._retry(attempt, passing=())

@@ -104,8 +104,9 @@ class Transport:
         body: bytes | BinaryIO | None,
         timeout: float | None,
         interrupt: Interrupt,
+        answered: dict[str, str] | None = None,
     ) -> Iterator[bytes]:
-        """Yield the body of a successful answer, piece by piece."""
+        """Yield the body of a successful answer, piece by piece. Its headers go into `answered`, in lower case."""
         url = self.url()
         headers = {**headers, "Authorization": "Bearer " + self.token()}
         connection: http.client.HTTPConnection
@@ -128,6 +129,8 @@ class Transport:
             with connection.getresponse() as response:
                 if response.status != 200:
                     raise refusal(response)
+                if answered is not None:
+                    answered.update((name.lower(), value) for name, value in response.getheaders())
                 while chunk := response.read(CHUNK):
                     yield chunk
                 if response.length:  # read(n) takes a short body for a whole one

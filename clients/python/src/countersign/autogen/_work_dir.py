@@ -114,9 +114,7 @@ class WorkDir:
         """Download what blocks produced. The code has run, so a failure here must not cost the model its result."""
         for file in files:
             try:
-                path = await self._mover.download(session, file.name, self.folder)
-                if file.executable:
-                    path.chmod(path.stat().st_mode | stat.S_IXUSR)
+                await self._mover.download(session, file.name, self.folder)
                 for name in (file.name, *(parent.as_posix() for parent in list(Path(file.name).parents)[:-1])):
                     self.note_same(name)
             except (Error, OSError) as error:

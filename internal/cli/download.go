@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,8 +46,8 @@ func shownOnly(b signals.Block) []signals.File {
 	})
 }
 
-// destination returns where a download goes. As with cp, an existing folder receives it under its own name.
-func destination(name, local string) string {
+// localPath returns where a download goes. As with cp, an existing folder receives it under its own name.
+func localPath(name, local string) string {
 	if info, err := os.Stat(local); local == "" || strings.HasSuffix(local, "/") || err == nil && info.IsDir() {
 		return filepath.Join(local, path.Base(name))
 	}
@@ -54,8 +55,7 @@ func destination(name, local string) string {
 }
 
 // getFile downloads one file, to standard output if local is "-".
-func (a *app) getFile(open remoteFiles, file signals.File, local string) error {
-	name := file.Name
+func (a *app) getFile(open remoteFiles, name, local string, force bool) error {
 	if local == "-" && isTerminal(os.Stdout) {
 		return fmt.Errorf("%s may contain control characters, so it is not written to a terminal: redirect it, or name a file", name)
 	} else if local == "-" {
@@ -67,54 +67,41 @@ func (a *app) getFile(open remoteFiles, file signals.File, local string) error {
 		_, err = io.Copy(os.Stdout, contents)
 		return err
 	}
-	local = destination(name, local)
-	saved, err := saveFile(open, file, filepath.Dir(local), filepath.Base(local))
+	local = localPath(name, local)
+	to := &destination{dir: filepath.Dir(local), force: force}
+	return a.saveAndPrint(to, fetchFile(open, name, to, filepath.Base(local)))
+}
+
+// saveAndPrint saves what arrived whole, even if fetching the rest failed.
+func (a *app) saveAndPrint(to *destination, fetchErr error) error {
+	saved, err := to.save()
+	if err != nil {
+		return cmp.Or(a.printFiles(saved, ""), errors.Join(fetchErr, err))
+	} else if fetchErr != nil {
+		return cmp.Or(a.printFiles(saved, ""), fetchErr)
+	}
+	return a.printFiles(saved, "No files.")
+}
+
+func fetchFile(open remoteFiles, name string, to *destination, local string) error {
+	contents, size, err := open(name)
 	if err != nil {
 		return err
 	}
-	return a.printFiles([]signals.File{saved}, "")
-}
-
-// openFolder makes a local folder to download into. The sandbox chose the names, so neither ".." nor a link may lead out.
-func openFolder(dir string) (*tree.Placer, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	root, err := os.OpenRoot(dir)
-	return &tree.Placer{Root: root}, err
-}
-
-func saveFile(open remoteFiles, file signals.File, dir, local string) (signals.File, error) {
-	contents, size, err := open(file.Name)
-	if err != nil {
-		return signals.File{}, err
-	}
 	defer contents.Close()
-	folder, err := openFolder(dir)
-	if err != nil {
-		return signals.File{}, err
-	}
-	defer folder.Root.Close()
-	shown := newProgress(contents, file.Name, size)
-	defer shown.clear()
-	if err := folder.Place(tree.AttributesOf(contents).File(local, size), shown); err != nil {
-		return signals.File{}, fmt.Errorf("save %q in %s: %w", local, dir, err)
-	}
-	return signals.File{Name: filepath.Join(dir, local), Size: size}, nil
+	return to.hold(tree.AttributesOf(contents).File(local, size), contents)
 }
 
-// saveFiles downloads files under dir, each by its name less a prefix. If one is refused, the others are still saved.
+// fetchFiles fetches files, each under its name less a prefix. If one is refused, the others are still fetched.
 // report is given each file's error, and returns it if it counts as a failure.
-func saveFiles(open remoteFiles, files []signals.File, prefix, dir string, report func(name string, err error) error) (saved []signals.File, err error) {
-	for _, file := range files {
-		local, failure := saveFile(open, file, dir, strings.TrimPrefix(file.Name, prefix))
-		if err = errors.Join(err, report(file.Name, failure)); failure == nil {
-			saved = append(saved, local)
-		} else if failsAll(failure) {
+func fetchFiles(open remoteFiles, names []string, prefix string, to *destination, report func(name string, err error) error) (err error) {
+	for _, name := range names {
+		failure := fetchFile(open, name, to, strings.TrimPrefix(name, prefix))
+		if err = errors.Join(err, report(name, failure)); failsAll(failure) {
 			break
 		}
 	}
-	return saved, err
+	return err
 }
 
 // failsAll reports whether, after that failure, the remaining files would fail too.
@@ -123,40 +110,33 @@ func failsAll(err error) bool {
 	return errors.Is(err, context.Canceled) || code == codes.Unavailable || code == codes.PermissionDenied || code == codes.FailedPrecondition
 }
 
-// saveFolder downloads a session's folder as local, under dir. If one entry is refused, the others are still saved.
-func saveFolder(ctx context.Context, c *client.Client, session, name, dir, local string) (saved []signals.File, err error) {
+// fetchFolder fetches a session's folder, under the name local.
+func fetchFolder(ctx context.Context, c *client.Client, session, name string, to *destination, local string) error {
 	archive, err := c.GetFolder(ctx, session, name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer archive.Close()
-	folder, err := openFolder(dir)
-	if err != nil {
-		return nil, err
+	if err := to.open(); err != nil { // the folder may be empty
+		return err
 	}
-	defer folder.Root.Close()
 	var refused error
 	err = tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
-		entry.Name = tree.Name(path.Join(local, string(entry.Name)))
-		shown := newProgress(contents, string(entry.Name), entry.Size)
-		defer shown.clear()
-		if entry.Kind == tree.Link && !entry.StaysInside() {
+		if entry.Name = tree.Name(path.Join(local, string(entry.Name))); entry.Kind == tree.Link && !entry.StaysInside() {
 			note("Left out: %s, which is a link that leads out of the folder.", display.Line(string(entry.Name)))
-		} else if err := folder.Place(entry, shown); err != nil {
-			refused = errors.Join(refused, fmt.Errorf("save %q in %s: %w", entry.Name, dir, err))
-		} else if entry.Kind == tree.File {
-			saved = append(saved, signals.File{Name: filepath.Join(dir, string(entry.Name)), Size: entry.Size})
+		} else {
+			refused = errors.Join(refused, to.hold(entry, contents))
 		}
 		return nil
 	})
 	if err != nil {
 		err = fmt.Errorf("the download broke off (%w), perhaps because a block changed the files meanwhile: run it again", err)
 	}
-	return saved, errors.Join(err, refused, folder.Finish())
+	return errors.Join(err, refused)
 }
 
 // downloadResults downloads the files that the blocks made, if they are still in the workspace.
-func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, dir string) error {
+func (a *app) downloadResults(ctx context.Context, c *client.Client, session string, blocks []signals.Block, to *destination) error {
 	made := map[string]signals.File{}
 	everything := false // set if a block made more files than its result lists
 	var folders []string
@@ -180,29 +160,23 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 		}
 		return err
 	}
-	var saved int
 	var err error
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(folders))) {
-		files, failure := saveFolder(ctx, c, session, name, dir, name)
-		saved, err = saved+len(files), errors.Join(err, unlessGone(name, failure))
+		err = errors.Join(err, unlessGone(name, fetchFolder(ctx, c, session, name, to, name)))
 	}
-	byName := func(a, b signals.File) int { return strings.Compare(a.Name, b.Name) }
-	files, failure := saveFiles(sessionFiles(ctx, c, session), slices.SortedFunc(maps.Values(made), byName), "", dir, unlessGone)
-	saved, err = saved+len(files), errors.Join(err, failure)
+	err = errors.Join(err, fetchFiles(sessionFiles(ctx, c, session), slices.Sorted(maps.Keys(made)), "", to, unlessGone))
 	for _, b := range blocks {
 		for _, shown := range b.Displays {
 			if made[shown.Name].SHA256 == shown.SHA256 { // a notebook keeps a copy in its workspace
 				continue
 			}
 			// Each block counts its figures from 1.
-			_, failure := saveFile(blockFiles(ctx, c, b.ID, shown), shown, dir, b.ID+"-"+shown.Name)
-			if err = errors.Join(err, failure); failure == nil {
-				saved++
-			}
+			err = errors.Join(err, fetchFile(blockFiles(ctx, c, b.ID, shown), shown.Name, to, b.ID+"-"+shown.Name))
 		}
 	}
-	if saved > 0 && !a.json {
-		note("Saved %s in %s.", count(saved, "file"), dir)
+	saved, saveErr := to.save()
+	if len(saved) > 0 && !a.json {
+		note("Saved %s in %s.", count(len(saved), "file"), to.dir)
 	}
-	return err
+	return errors.Join(err, saveErr)
 }

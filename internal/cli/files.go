@@ -26,7 +26,7 @@ func (a *app) filesCommand() *cobra.Command {
 			sent, err := u.send(ctx, c, args[0])
 			return cmp.Or(a.printFiles(sent, ""), err)
 		})),
-		command("get SESSION|BLOCK NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3, a.as(auth.Operator, a.getFiles)),
+		a.getFilesCommand(),
 		command("ls SESSION|BLOCK", "List a session's files, or those that a block made", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			files, err := c.Files(ctx, args[0])
 			if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock {
@@ -56,7 +56,17 @@ func (a *app) printFiles(files []signals.File, none string) error {
 	return printRows(a, files, none, "SIZE NAME", func(f signals.File) []string { return []string{display.Bytes(f.Size), f.Name} })
 }
 
-func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) error {
+func (a *app) getFilesCommand() *cobra.Command {
+	var force bool
+	cmd := command("get SESSION|BLOCK NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3,
+		a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+			return a.getFiles(ctx, c, args, force)
+		}))
+	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	return cmd
+}
+
+func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, force bool) error {
 	owner, name, local := args[0], path.Clean(args[1]), append(args, "")[2]
 	open := sessionFiles(ctx, c, owner)
 	_, err := c.Session(ctx, owner)
@@ -65,28 +75,22 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string) err
 		open = blockFiles(ctx, c, owner, shownOnly(b)...)
 	}
 	prefix := strings.TrimPrefix(name+"/", "./")
-	file := signals.File{Name: name}
-	var inside []signals.File
+	var inside []string
 	for _, f := range append(b.Files, shownOnly(b)...) {
 		if strings.HasPrefix(f.Name, prefix) {
-			inside = append(inside, f)
-		} else if f.Name == name {
-			file = f
+			inside = append(inside, f.Name)
 		}
 	}
-	var saved []signals.File
+	to := &destination{dir: localPath(name, local), force: force}
 	switch {
 	case local == "-" || isBlock && len(inside) == 0 && name != ".":
-		return a.getFile(open, file, local)
+		return a.getFile(open, name, local, force)
 	case isBlock:
-		saved, err = saveFiles(open, inside, prefix, destination(name, local), func(_ string, err error) error { return err })
+		err = fetchFiles(open, inside, prefix, to, func(_ string, err error) error { return err })
 	default:
-		if saved, err = saveFolder(ctx, c, owner, name, destination(name, local), "."); name != "." && len(saved) == 0 && (isNotFound(err) || status.Code(err) == codes.InvalidArgument) {
-			return a.getFile(open, file, local)
+		if err = fetchFolder(ctx, c, owner, name, to, "."); name != "." && (isNotFound(err) || status.Code(err) == codes.InvalidArgument) {
+			return a.getFile(open, name, local, force)
 		}
 	}
-	if err != nil {
-		return cmp.Or(a.printFiles(saved, ""), err)
-	}
-	return a.printFiles(saved, "No files.")
+	return a.saveAndPrint(to, err)
 }

@@ -22,8 +22,11 @@ const cleanupTimeout = 30 * time.Second
 type runCommand struct {
 	*app
 	submission
-	put []string
-	out string
+	put   []string
+	out   string
+	force bool
+	// unsaved is set if the session has files that --out could not save.
+	unsaved bool
 
 	orchestrator *client.Client
 	// prompt is set if this terminal decides the blocks.
@@ -39,6 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.Long += "\n\nWith no server running, it starts one for the duration and asks on the terminal."
 	cmd.Flags().StringArrayVar(&r.put, "put", nil, "file or folder to upload first, as the operator (repeatable)")
 	cmd.Flags().StringVar(&r.out, "out", "", "folder into which to download the files that the blocks made, as the operator")
+	cmd.Flags().BoolVar(&r.force, "force", false, "with --out, "+forceUsage)
 	return cmd
 }
 
@@ -106,7 +110,11 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 	}
 	blocks, err := r.runBlocks(ctx)
 	if err == nil && r.out != "" && ctx.Err() == nil {
-		err = r.downloadResults(ctx, operator, r.Session, blocks, r.out)
+		err = r.downloadResults(ctx, operator, r.Session, blocks, &destination{dir: r.out, force: r.force})
+		if r.unsaved = err != nil && !isConflict(err); r.unsaved { // a conflict means that the session has closed
+			err = fmt.Errorf("%w\nThe session %s still has the files. With a server running, `countersign files get %[2]s . FOLDER` saves them, "+
+				"and `countersign session close %[2]s` deletes them", err, r.Session)
+		}
 	}
 	return cmp.Or(err, exitFor(blocks...))
 }
@@ -155,6 +163,9 @@ func (r *runCommand) upload(ctx context.Context, operator *client.Client, upload
 }
 
 func (r *runCommand) closeSession(ctx context.Context) {
+	if r.unsaved {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	err := client.Retry(ctx, func() error {

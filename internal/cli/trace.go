@@ -85,7 +85,8 @@ func (a *app) auditTraceCommand() *cobra.Command {
 }
 
 func (a *app) fetchFileCommand() *cobra.Command {
-	return command("fetch SHA256 LOCAL", "Download a file that a block made by its hash, while it is kept", 2, 2, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+	var force bool
+	cmd := command("fetch SHA256 LOCAL", "Download a file that a block made by its hash, while it is kept", 2, 2, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 		receipts, err := records{server: c}.receipts(ctx, url.Values{"sha256": {args[0]}})
 		if err != nil {
 			return err
@@ -93,11 +94,13 @@ func (a *app) fetchFileCommand() *cobra.Command {
 		err = errors.New("no block made a file with that hash: see `countersign audit log`")
 		for _, receipt := range slices.Backward(receipts) {
 			if at := slices.IndexFunc(receipt.Files, func(f signals.File) bool { return strings.EqualFold(f.SHA256, args[0]) }); at >= 0 {
-				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at], args[1]); !isNotFound(err) {
+				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at].Name, args[1], force); !isNotFound(err) {
 					break
 				}
 			}
 		}
 		return err
 	}))
+	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	return cmd
 }

@@ -73,6 +73,17 @@ class Guards(unittest.TestCase):
             countersign.Client(self.address, token="secret", patience=0).download("s", "f", self.folder)
         self.assertEqual([f.read_text() for f in self.folder.iterdir()], ["older"])
 
+    def test_a_download_replaces_no_file_that_differs(self):
+        local = self.folder / "f"
+        local.write_text("mine")
+        local.chmod(0o600)
+        self.answers += [answer(200, b"ours"), answer(200, b"mine"), answer(200, b"ours")]
+        with self.assertRaisesRegex(countersign.Error, "differs.*force=True"):
+            self.client.download("s", "f", self.folder)
+        self.assertEqual([f.read_text() for f in self.folder.iterdir()], ["mine"])
+        self.assertEqual(self.client.download("s", "f", self.folder).stat().st_mode & 0o777, 0o600)
+        self.assertEqual(self.client.download("s", "f", self.folder, force=True).read_text(), "ours")
+
     def test_a_download_stays_in_its_folder(self):
         inside, outside = self.folder / "inside", self.folder / "outside"
         inside.mkdir()
@@ -84,5 +95,5 @@ class Guards(unittest.TestCase):
                 self.client.download("s", name, inside)
         self.assertEqual(self.requests, [])
         self.answers.append(answer(200, b"new"))
-        self.assertEqual(self.client.download("s", "f", inside).read_text(), "new")
+        self.assertEqual(self.client.download("s", "f", inside, force=True).read_text(), "new")
         self.assertEqual(list(outside.iterdir()), [])

@@ -1,4 +1,5 @@
 import copy
+import filecmp
 import json
 import os
 import tarfile
@@ -173,9 +174,10 @@ class Client:
 
         return self._retry(attempt, passing=())
 
-    def download(self, session: str, name: str, folder: StrPath = ".") -> Path:
+    def download(self, session: str, name: str, folder: StrPath = ".", *, force: bool = False) -> Path:
         """Stream a session's file to the same name under `folder`, with its time and executable bit.
 
+        Return its path. A local file that differs is an error, unless `force` is set.
         Neither the name nor a link leads out of `folder`, and a transfer that breaks leaves any older file whole.
         """
         path, target = file_path(session, name), Path(folder)
@@ -195,6 +197,12 @@ class Client:
 
         try:
             self._retry(attempt, passing=())
+            if os.path.lexists(target) and not force:
+                if target.is_symlink() or not filecmp.cmp(partial, target, shallow=False):
+                    raise Error(f"{target} differs from the download: use another folder, or force=True to replace it")
+                # It stays as private as it was.
+                mode = target.stat().st_mode
+                partial.chmod(mode | partial.stat().st_mode & (mode & 0o444) >> 2)
             target.parent.mkdir(parents=True, exist_ok=True)
             partial.replace(target)
         finally:

@@ -110,11 +110,16 @@ class WorkDir:
                     self._ignored.add(name)
                     log.warning("%s is not copied in: it is a special file, or a link that could lead out", path)
 
+    def _edited(self, name: str) -> bool:
+        """Report whether a file was changed here since it was last copied in or out."""
+        path = self.folder / name
+        return name in self._sent and os.path.lexists(path) and self._sent[name] != stamp(path)
+
     async def bring_back(self, session: str, files: Iterable[File], *, expected: bool) -> None:
         """Download what blocks produced. The code has run, so a failure here must not cost the model its result."""
         for file in files:
             try:
-                await self._mover.download(session, file.name, self.folder)
+                await self._mover.download(session, file.name, self.folder, force=not self._edited(file.name))
                 for name in (file.name, *(parent.as_posix() for parent in list(Path(file.name).parents)[:-1])):
                     self.note_same(name)
             except (Error, OSError) as error:

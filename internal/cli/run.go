@@ -122,7 +122,7 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 // checkFiles finds what is wrong with --put and --out before anyone is asked.
 func (r *runCommand) checkFiles() (uploads []upload, err error) {
 	for _, local := range r.put {
-		found, err := findUpload(local, "")
+		found, err := findUpload(local, "", r.put...)
 		if err != nil {
 			return nil, fmt.Errorf("--put: %w", err)
 		}

@@ -11,10 +11,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/countersign/countersign/internal/client"
-
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/signals"
@@ -30,7 +30,8 @@ type upload struct {
 }
 
 // findUpload lists what is to be sent. If name is empty or ends in "/", the local base name is added to it.
-func findUpload(local, name string) (upload, error) {
+// A folder's files that look like credentials are left out, apart from those that are named.
+func findUpload(local, name string, named ...string) (upload, error) {
 	info, err := os.Stat(local)
 	if err != nil {
 		return upload{}, err
@@ -51,10 +52,14 @@ func findUpload(local, name string) (upload, error) {
 	}
 	defer root.Close()
 	err = tree.Walk(root, ".", func(inside string, info fs.FileInfo) {
-		if entry, ok := tree.Describe(root, inside, info); ok && (entry.Kind != tree.Link || entry.StaysInside()) {
+		entry, ok := tree.Describe(root, inside, info)
+		switch file := filepath.Join(local, inside); {
+		case !ok || entry.Kind == tree.Link && !entry.StaysInside():
+			note("Left out: %s, which is a special file or a link that leads out of the folder.", display.Line(file))
+		case entry.Kind == tree.File && looksLikeCredential(file, entry.Size) && !isAmong(info, named):
+			note("Left out: %s, which looks like a credential. To upload it, name the file itself.", display.Line(file))
+		default:
 			u.entries, u.size = append(u.entries, entry), u.size+entry.Size
-		} else {
-			note("Left out: %s, which is a special file or a link that leads out of the folder.", display.Line(filepath.Join(local, inside)))
 		}
 	})
 	tree.Sort(u.entries)
@@ -64,6 +69,13 @@ func findUpload(local, name string) (upload, error) {
 		return u, fmt.Errorf("the folder %s has no file to upload", local)
 	}
 	return u, nil
+}
+
+func isAmong(file fs.FileInfo, paths []string) bool {
+	return slices.ContainsFunc(paths, func(local string) bool {
+		other, err := os.Stat(local)
+		return err == nil && os.SameFile(file, other)
+	})
 }
 
 // fileNames returns the names in the workspace of the files that the upload writes, with their local paths.

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._async import AsyncClient
+from .._credentials import looks_like_credential
 from .._types import Error, File
 
 log = logging.getLogger("countersign")
@@ -104,7 +105,10 @@ class WorkDir:
                 name = path.relative_to(self.folder).as_posix()
                 if name in self._ignored or self._sent.get(name) == stamp(path):
                     continue
-                if _can_be_copied(path, name):
+                if looks_like_credential(path):
+                    self._ignored.add(name)
+                    log.warning("%s is not copied in: it looks like a credential; to copy it, name it in uploads", path)
+                elif _can_be_copied(path, name):
                     yield name
                 else:
                     self._ignored.add(name)

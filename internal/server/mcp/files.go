@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -28,7 +27,6 @@ import (
 const (
 	// maxRead is the most bytes of text that one call returns, and of names in one page of a listing.
 	maxRead  = 16 << 10
-	maxImage = 3 << 20
 	pageSize = 200
 )
 
@@ -81,14 +79,6 @@ func (t caller) listFiles(ctx context.Context, in listInput) (*mcp.CallToolResul
 	return nil, page, err
 }
 
-func imageType(start []byte) string {
-	kind := http.DetectContentType(start)
-	if !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
-		return ""
-	}
-	return kind
-}
-
 func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult, any, error) {
 	open, owner := t.client.GetFile, in.Session
 	if (in.Session == "") == (in.Block == "") {
@@ -116,11 +106,15 @@ func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult
 	defer body.Close()
 	contents := bufio.NewReader(body)
 	start, _ := contents.Peek(512) // a short file has less, and a failure comes again below
-	if kind := imageType(start); kind != "" && size > maxImage {
-		return nil, nil, fmt.Errorf("the image is %s, and the limit is %s: have a block save a smaller copy", display.Bytes(size), display.Bytes(maxImage))
+	if kind := imageType(start); kind != "" && size > maxImageFile {
+		return nil, nil, fmt.Errorf("the image is %s, and the limit is %s: have a block save a smaller copy", display.Bytes(size), display.Bytes(maxImageFile))
 	} else if kind != "" {
-		data, err := io.ReadAll(io.LimitReader(contents, maxImage))
-		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.ImageContent{Data: data, MIMEType: kind}}}, nil, err
+		data, err := io.ReadAll(io.LimitReader(contents, maxImageFile))
+		if err != nil {
+			return nil, nil, err
+		}
+		picture, err := imageContents(name, data)
+		return &mcp.CallToolResult{Content: picture}, nil, err
 	}
 	text, err := in.read(transform.NewReader(contents, unicode.BOMOverride(transform.Nop)))
 	return textResult(text), nil, err

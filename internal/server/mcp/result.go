@@ -85,11 +85,13 @@ func (t caller) displays(ctx context.Context, b signals.Block) (contents []mcp.C
 			body.Close()
 		}
 		text := fmt.Sprintf("%s could not be fetched: %v", shown.Name, err)
-		if kind := imageType(data); err == nil && kind != "" {
-			contents = append(contents, &mcp.ImageContent{Data: data, MIMEType: kind})
-			continue
-		} else if ext := path.Ext(shown.Name); err == nil && (ext == ".png" || ext == ".jpg") {
-			text = shown.Name + " is not a valid image."
+		if ext := path.Ext(shown.Name); err == nil && (imageType(data) != "" || ext == ".png" || ext == ".jpg") {
+			picture, err := imageContents(shown.Name, data)
+			if err == nil {
+				contents = append(contents, picture...)
+				continue
+			}
+			text = err.Error()
 		} else if err == nil {
 			text = shown.Name + ":\n" + display.Text(display.Cut(string(data), maxDisplayText/len(b.Displays)))
 		}

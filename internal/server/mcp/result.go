@@ -21,14 +21,18 @@ const (
 	maxDisplayText = 2 << 10
 )
 
-// blockResult is a result's JSON. A client may show the model only this, so the advice is here too.
+// blockKey is where a result's _meta, which clients do not show to a model, has its JSON.
+const blockKey = "countersign/block"
+
+// blockResult is a result's JSON. A client may show the model only this, so the words are here too.
 type blockResult struct {
+	Report string `json:"report"`
 	signals.Block
 	Notes []string `json:"notes,omitempty"`
 	Next  string   `json:"next,omitempty"`
 }
 
-// result gives the block in words, as JSON and with its figures. Only an ending other than success is an error.
+// result gives the block in words, as JSON and with its figures.
 func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.CallToolResult, any, error) {
 	if err != nil {
 		return nil, nil, err
@@ -46,10 +50,19 @@ func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.Ca
 	case len(output) > display.OutputBudget:
 		next = append(next, "read_output gives the rest of the output, with no approval.")
 	}
-	result := textResult(strings.Join(append([]string{report.Text}, next...), "\n"))
-	result.Content = append(result.Content, t.displays(ctx, b)...)
-	result.IsError = b.Status.Finished() && b.Status != signals.Succeeded
-	return result, abridge(blockResult{b, report.Notes, strings.Join(next, " ")}), nil
+	text := strings.Join(append([]string{report.Text}, next...), "\n")
+	return assemble(blockResult{text, b, report.Notes, strings.Join(next, " ")}, t.displays(ctx, b)), nil, nil
+}
+
+// assemble makes a result of which any client gives its model both the words and the figures. Codex and Claude Code give it
+// only structuredContent if there is any, and Claude Code only the text of an error. So a result with figures has neither.
+func assemble(r blockResult, figures []mcp.Content) *mcp.CallToolResult {
+	result, abridged := textResult(r.Report), abridge(r)
+	result.Content, result.Meta = append(result.Content, figures...), mcp.Meta{blockKey: abridged}
+	if len(figures) == 0 {
+		result.StructuredContent, result.IsError = abridged, r.Status.Finished() && r.Status != signals.Succeeded
+	}
+	return result
 }
 
 // abridge cuts a result's texts and lists until its JSON fits.
@@ -62,7 +75,7 @@ func abridge(whole blockResult) blockResult {
 		if data, _ := json.Marshal(r); len(data) <= maxJSON {
 			break
 		}
-		r.Abridged = true
+		r.Abridged, r.Report = true, display.Shorten(whole.Report, 3*room) // a model needs it most, so it is cut last
 		r.Output, r.Stdout, r.Stderr = display.Shorten(output, room/2), display.Shorten(stdout, room/8), display.Shorten(stderr, room/8)
 		r.Code, r.Origin = display.Shorten(whole.Code, room/16), display.Cut(whole.Origin, room/16)
 		items := room / 800

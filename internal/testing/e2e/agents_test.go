@@ -63,6 +63,10 @@ func (m *model) call(tool string, given arguments) (a answer) {
 	}
 	a.failed = result.IsError
 	a.json, _ = json.Marshal(result.StructuredContent)
+	if block, ok := result.Meta["countersign/block"]; ok {
+		a.json, _ = json.Marshal(block)
+	}
+	assert.False(m.t, len(a.images) > 0 && result.StructuredContent != nil, "some clients would drop the images")
 	return a
 }
 

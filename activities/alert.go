@@ -26,13 +26,12 @@ func (a *Shared) alert(ctx context.Context, in payload.AlertInput) (none, error)
 	return nil, a.Cluster.Alert(ctx, payload.AlertInput{Alert: *alert, Webhook: a.Webhook.URL != ""})
 }
 
-// wake has the waiting blocks that a halt covers look again.
+// wake ends the waiting blocks of a submitter that is halted. Those of a halted profile go on waiting.
 func (a *Shared) wake(ctx context.Context, halt signals.Halt) (none, error) {
-	attribute := signals.AttrSubmitter
 	if halt.Scope == signals.HaltProfile {
-		attribute = signals.AttrProfile
+		return nil, nil
 	}
-	return nil, a.Cluster.Wake(ctx, temporal.Equals(attribute, halt.Name))
+	return nil, a.Cluster.Wake(ctx, temporal.Equals(signals.AttrSubmitter, halt.Name))
 }
 
 // notify posts an alert to the webhook.

@@ -21,7 +21,7 @@ func (a *OnHost) recheck(ctx context.Context, in payload.RecheckInput) (payload.
 	} else if a.Host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
 		return payload.Eligibility{Stop: payload.Lost(signals.CauseResultLost, "its host has started it before, and Temporal's database has since been restored from a backup")}, nil
 	}
-	if stop, err := a.Host.CheckHalts(ctx, in.Submitter, in.Sandbox.Profile); stop != nil || err != nil {
+	if stop, err := a.Host.CheckHalt(ctx, signals.HaltSubmitter, in.Submitter); stop != nil || err != nil {
 		return payload.Eligibility{Stop: stop}, err
 	}
 	if p := a.Host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
@@ -56,7 +56,7 @@ func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payl
 	if in.Session == "" || eligibility.Stop != nil {
 		return eligibility, nil
 	}
-	_, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox})
+	_, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox, Waiting: true})
 	if errors.Is(err, ledger.ErrNotFound) {
 		stop, err = hostGone(in.Session), nil
 	}

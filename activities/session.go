@@ -16,7 +16,7 @@ func (a *OnHost) openSession(_ context.Context, in payload.SessionInput) (payloa
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
 	s, err := a.Host.OpenSession(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.Host.IdleLimit(s), HostPatience: a.hostPatience(s)}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.idleIn(s, time.Now()), HostPatience: hostPatience}, err
 }
 
 // checkSession works out how long a session has left. Blocks never report to
@@ -33,14 +33,18 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 	if busy {
 		used = time.Now()
 	}
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: time.Until(used.Add(a.Host.IdleLimit(s))), HostPatience: a.hostPatience(s)}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: a.idleIn(s, used), HostPatience: hostPatience}, err
 }
 
-func (a *OnHost) hostPatience(s ledger.Session) time.Duration {
-	if a.Host.MaySleep(s) {
-		return a.Host.IdleLimit(s)
+// hostPatience has a session wait for its host for good.
+const hostPatience = 100 * 365 * 24 * time.Hour
+
+// idleIn is how long a session may stay unused. One that has no limit asks daily, in case the operator has set one.
+func (a *OnHost) idleIn(s ledger.Session, used time.Time) time.Duration {
+	if limit := a.Host.IdleLimit(s); limit > 0 {
+		return time.Until(used.Add(limit))
 	}
-	return 0
+	return 24 * time.Hour
 }
 
 func (a *OnHost) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {

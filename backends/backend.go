@@ -14,6 +14,8 @@ import (
 var (
 	// ErrLost means that the sandbox is gone, with all that was in it.
 	ErrLost = errors.New("the sandbox is gone")
+	// ErrUnresponsive means that the backend is well, and that this one sandbox does not answer.
+	ErrUnresponsive = errors.New("the sandbox does not answer")
 	// ErrNotStarted means that none of the block's code ran, and that none will.
 	ErrNotStarted = errors.New("the block was not started")
 	// ErrResultLost means that the block may have run, and that its result cannot be had.
@@ -80,6 +82,19 @@ type Run struct {
 	Timeout  time.Duration
 	// Submitter is the name under which tools such as git should record the block's work.
 	Submitter string
+	// MaxOutput is how many bytes of each stream an [OutputSource] must be able to give.
+	MaxOutput int64
+}
+
+// OutputSource is a [Sandbox] that can give a block's whole output. Without it, only the two ends of a long stream are kept,
+// and asking for the whole fails.
+type OutputSource interface {
+	// Output returns the next bytes of one of the latest block's streams, and their offset in it. It is called while the block
+	// runs and after it has ended. It may wait for more, and may return none until the block has ended.
+	//
+	// The sandbox may forget the bytes before from. If it is asked for those again, it returns the first that it still has.
+	// A [Backlog] does all this.
+	Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error)
 }
 
 // Sandbox is a connection to a sandbox. It is safe for concurrent use, but

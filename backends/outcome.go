@@ -7,6 +7,7 @@ type (
 	// Outcome is a finished run. A backend sets End, ExitCode, Output, Files, StartedAt and FinishedAt.
 	// ExitCode is 128 plus the signal's number if a signal ended the process. Files lists only the
 	// files that the block created or changed, including its own if Run.Filename names one.
+	// Outcome.ListChanges fills that in, with the files that the block deleted.
 	// For a halted block it also sets Attempt, worded to follow "it tried to".
 	Outcome = outcome.Outcome
 	// End says what ended a block's process.
@@ -16,6 +17,9 @@ type (
 	// Capture keeps the start and the end of each stream, and hashes the whole. The zero value is empty.
 	// Call Write(Stdout, data) or Write(Stderr, data) as output arrives, and Output for what there is so far.
 	Capture = outcome.Capture
+	// Backlog holds one stream until the worker has stored it. Write to it as output arrives, call End when the block's
+	// processes have ended, and answer [OutputSource]'s Output with Next.
+	Backlog = outcome.Backlog
 	// Chunk is a piece of one stream. Output.Chunks returns them.
 	Chunk = outcome.Chunk
 	// File is a file in a workspace, with its Name, Size and SHA256 in hexadecimal.
@@ -27,6 +31,9 @@ type (
 	// Connection counts the connections that a block made to one allowed Destination, at one Address.
 	Connection = outcome.Connection
 )
+
+// NewBacklog returns a backlog for the first limit bytes of a stream. Its writer waits while it holds that much memory.
+func NewBacklog(limit, memory int64) *Backlog { return outcome.NewBacklog(limit, memory) }
 
 // The values of [End].
 const (

@@ -1,6 +1,9 @@
 package signals
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // AlertKind says what an alert is about.
 type AlertKind string
@@ -16,8 +19,10 @@ const (
 	AlertTerminated AlertKind = "terminated"
 	// AlertReceipt is about a finished block that could not be given its receipt.
 	AlertReceipt AlertKind = "receipt"
-	// AlertStorage is about a full disk or a damaged database.
+	// AlertStorage is about a full disk, damaged data, or files that no session owns.
 	AlertStorage AlertKind = "storage"
+	// AlertHost is about a host that does not answer.
+	AlertHost AlertKind = "host"
 )
 
 // Alert is something that an operator should know. It carries no code or output.
@@ -43,7 +48,8 @@ const (
 	HaltProfile   HaltScope = "profile"
 )
 
-// Halt skips every block of one submitter or profile until an operator lifts it.
+// Halt keeps the blocks of one submitter or profile from starting, until an operator lifts it. New ones are skipped.
+// Those that were waiting are skipped too if it is a submitter's, and keep their approvals and their order if it is a profile's.
 type Halt struct {
 	Scope  HaltScope `json:"scope"`
 	Name   string    `json:"name"`
@@ -51,4 +57,9 @@ type Halt struct {
 	// Block is the block that caused the halt.
 	Block string    `json:"block"`
 	Since time.Time `json:"since"`
+	// Hosts are those of a cluster on which a profile is halted. Empty means all.
+	Hosts []string `json:"hosts,omitempty"`
 }
+
+// Covers reports whether the halt applies on a host.
+func (h Halt) Covers(host string) bool { return len(h.Hosts) == 0 || slices.Contains(h.Hosts, host) }

@@ -83,9 +83,10 @@ type Block struct {
 	LateDenial string `json:"late_denial,omitempty"`
 
 	// ExitCode is null unless the process ended without being stopped by Countersign.
-	ExitCode *int   `json:"exit_code"`
-	Stdout   string `json:"stdout"`
-	Stderr   string `json:"stderr"`
+	ExitCode *int `json:"exit_code"`
+	// Stdout and Stderr are text, with only the two ends of a long stream. The server gives the exact bytes on request.
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
 	// Output is both streams, in the order in which they were read.
 	Output        string `json:"output"`
 	StdoutDropped int64  `json:"stdout_dropped"`
@@ -93,6 +94,9 @@ type Block struct {
 	// Files were created or changed by the block. FilesDropped counts those beyond the list's limit.
 	Files        []File `json:"files"`
 	FilesDropped int    `json:"files_dropped,omitempty"`
+	// Deleted are the files that the block removed or moved away, with the sizes that they had. DeletedDropped counts those beyond the limit.
+	Deleted        []File `json:"deleted,omitempty"`
+	DeletedDropped int    `json:"deleted_dropped,omitempty"`
 	// Folders sums up those of the dropped files that are in bulky folders.
 	Folders []Folder `json:"folders,omitempty"`
 	// Displays are the figures and rich displays that the block showed. They are output, and not files in its workspace.
@@ -150,6 +154,8 @@ type File struct {
 	// Executable and Modified are set in a block's list of the files that it wrote.
 	Executable bool      `json:"executable,omitempty"`
 	Modified   time.Time `json:"modified,omitzero"`
+	// Change is "created" or "changed" in that list. It is empty if the block's backend does not tell.
+	Change string `json:"change,omitempty"`
 	// UploadedBy is set in a block's list of uploads.
 	UploadedBy string `json:"uploaded_by,omitempty"`
 }

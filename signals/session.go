@@ -44,3 +44,12 @@ type Session struct {
 	OpenedAt time.Time  `json:"opened_at"`
 	ClosedAt *time.Time `json:"closed_at"`
 }
+
+// IdleSession is a session that is not in use.
+type IdleSession struct {
+	Name   string    `json:"name"`
+	Owner  string    `json:"owner"`
+	UsedAt time.Time `json:"used_at"`
+	// Size is how many bytes it takes in its host's store.
+	Size int64 `json:"size"`
+}

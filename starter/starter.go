@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"io"
 	"os"
 	"time"
 
@@ -93,6 +94,17 @@ func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
 // Get returns a block as it stands.
 func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
 	return c.inner.Get(ctx, id)
+}
+
+// Stdout streams exactly the bytes that a finished block wrote to its standard output, with secrets masked. It fails if they
+// are not kept whole. A Block's own Stdout is text, and has only the two ends of a long stream.
+func (c *Client) Stdout(ctx context.Context, id string) (io.ReadCloser, error) {
+	return c.inner.OpenOutput(ctx, client.Output{Block: id, Stream: "stdout"})
+}
+
+// Stderr is Stdout for a block's standard error.
+func (c *Client) Stderr(ctx context.Context, id string) (io.ReadCloser, error) {
+	return c.inner.OpenOutput(ctx, client.Output{Block: id, Stream: "stderr"})
 }
 
 // Cancel asks for a block to end, at whatever stage. Wait tells how it did.

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/activities"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -23,7 +24,7 @@ import (
 const listingLag = 10 * time.Second
 
 // openHost returns a host that has taken up whatever its last process left running.
-func openHost(o Options) (h *runner.Runner, err error) {
+func openHost(o Options, inCluster bool) (h *runner.Runner, err error) {
 	hostLedger, err := ledger.Open(o.Dir.Path(ledger.File))
 	if err != nil {
 		return nil, err
@@ -33,6 +34,9 @@ func openHost(o Options) (h *runner.Runner, err error) {
 			err = errors.Join(err, hostLedger.Close())
 		}
 	}()
+	if err := o.Dir.Bind(datadir.Binding{Namespace: o.Cluster.NamespaceID, Host: hostLedger.HostID}); err != nil {
+		return nil, err
+	}
 	witness, olderForm, err := o.Dir.Witness(ledger.File)
 	if err != nil {
 		return nil, err
@@ -45,7 +49,7 @@ func openHost(o Options) (h *runner.Runner, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return runner.New(runner.Options{Dir: o.Dir, Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log})
+	return runner.New(runner.Options{Dir: o.Dir, Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log, InCluster: inCluster})
 }
 
 func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, route payload.Route) error {
@@ -59,7 +63,7 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")
 	}
 	wake := func(ctx context.Context) error {
-		err := o.Cluster.Wake(ctx, temporal.Outdated(h.ID(), o.Config.Sandboxes())...)
+		err := cmp.Or(o.Cluster.Wake(ctx, temporal.Outdated(h.ID(), o.Config.Sandboxes())...), o.Cluster.WakeLost(ctx, h.ID()))
 		if err == nil && !restored.IsZero() {
 			err = o.Cluster.Wake(ctx, temporal.Equals(signals.AttrHost, h.ID()), temporal.IsWaiting, "StartTime < '"+restored.UTC().Format(time.RFC3339Nano)+"'")
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
 )
@@ -66,6 +67,9 @@ func Run(ctx context.Context, c Config) (err error) {
 		return err
 	}
 	defer unlock()
+	if err := o.Dir.CheckPresent(ledger.File); err != nil {
+		return err
+	}
 	listener, err := net.Listen("tcp", cmp.Or(c.Listen, "127.0.0.1:8250"))
 	if err != nil {
 		return fmt.Errorf("%w: choose another address with --listen (port 0 takes a free one)", err)

@@ -102,7 +102,7 @@ func StartAlone(ctx context.Context, o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	h, err := openHost(o)
+	h, err := openHost(o, false)
 	if err != nil {
 		w.end()
 		return nil, err
@@ -123,7 +123,7 @@ func StartPlacing(o Options, hosts *fleet.Fleet) (*Worker, error) {
 
 // StartHost starts a worker that is one host of many, with a queue of its own.
 func StartHost(ctx context.Context, o Options) (*Worker, error) {
-	h, err := openHost(o)
+	h, err := openHost(o, true)
 	if err != nil {
 		return nil, err
 	}

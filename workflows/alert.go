@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -47,5 +48,19 @@ func runAlert(ctx workflow.Context, in payload.AlertInput) (signals.Alert, error
 // runHalt is a halt, which applies for as long as this workflow runs. It returns who lifted it.
 func runHalt(ctx workflow.Context, halt signals.Halt) (payload.By, error) {
 	workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, activityOptions(sharedQueue)), payload.Wake, halt)
+	// Only a halt that names its hosts is ever sent this signal.
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	hosts, resumes := workflow.GetSignalChannel(ctx, payload.HostSignal), workflow.GetSignalChannel(ctx, payload.ResumeSignal)
+	for resumes.Len() == 0 {
+		_ = workflow.Await(ctx, func() bool { return hosts.Len()+resumes.Len() > 0 })
+		var host string
+		if data, ok := receiveRaw(hosts); ok && json.Unmarshal(data, &host) == nil && !halt.Covers(host) {
+			halt.Hosts = append(halt.Hosts, host)
+			if err := workflow.UpsertMemo(ctx, map[string]any{payload.MemoKey: halt}); err != nil {
+				workflow.GetLogger(ctx).Error("the halt's hosts are not recorded", "error", err)
+			}
+		}
+	}
+	drain(hosts)
 	return payload.By{Name: awaitOperator(ctx, payload.ResumeSignal)}, nil
 }

@@ -34,6 +34,8 @@ type block struct {
 	expiry workflow.Future
 	// obstacle is what the block's host last said that it waits for.
 	obstacle string
+	// hostAway is set from when the block's host leaves an activity untaken until it answers one.
+	hostAway bool
 	// stale is set when something that the block depends on may have changed.
 	stale bool
 	// warning is a hint of the workflow's own, shown before the host's.
@@ -179,6 +181,20 @@ func interrupted(ctx workflow.Context) *payload.Result {
 	return payload.Unrun(signals.Escalated, signals.CauseHostUnavailable, "the block's host does not answer, so nothing ran: submit it again, in a new session if it had one")
 }
 
+// waitsForWorker is what an approved block says while its host is away.
+const waitsForWorker = "it waits for its host, which does not answer"
+
+// waitForHost is called when the block's host has left an activity untaken. It reports whether the block is to wait for it.
+func (b *block) waitForHost(ctx workflow.Context, err error) bool {
+	b.hostAway = unanswered(err) && ctx.Err() == nil && workflow.GetVersion(ctx, "wait-for-host", workflow.DefaultVersion, 1) == 1 && !wasReset(ctx)
+	return b.hostAway
+}
+
+// approvalLeft is how much longer the block's approval stands.
+func (b *block) approvalLeft(ctx workflow.Context) time.Duration {
+	return b.approval.Signature.At.Add(b.plan.ApprovalTimeout).Sub(now(ctx))
+}
+
 func wasReset(ctx workflow.Context) (reset bool) {
 	_ = workflow.SideEffect(ctx, func(ctx workflow.Context) any {
 		info := workflow.GetInfo(ctx)
@@ -199,7 +215,11 @@ func now(ctx workflow.Context) time.Time { return workflow.Now(ctx).UTC() }
 // raiseAlerts comes before the status changes, so whoever sees the result finds its halt in place.
 func (b *block) raiseAlerts(ctx workflow.Context, r payload.Result) {
 	if kind := signals.AlertKind(r.Status); kind == signals.AlertEscalated || kind == signals.AlertHalted || kind == signals.AlertUnknown {
-		b.raise(ctx, kind, r.Reason, payload.HaltFor(b.ID, b.SubmittedBy, b.Profile, r))
+		var hosts []string
+		if b.plan.HostTimeout > 0 {
+			hosts = []string{b.Host}
+		}
+		b.raise(ctx, kind, r.Reason, payload.HaltFor(b.ID, b.SubmittedBy, b.Profile, hosts, r))
 	}
 	b.reportDenial(ctx, r.Ran, r.Cause)
 }

@@ -214,11 +214,17 @@ func TestExecuteIsScheduledAgainOnlyIfTheHostSaysThatNothingStarted(t *testing.T
 	}
 }
 
-func TestAHostThatSeemsDeadIsAskedOnceMore(t *testing.T) {
+func TestAnApprovedBlockWaitsForAHostThatIsAway(t *testing.T) {
 	silent := answer{err: temporal.NewTimeoutError(enumspb.TIMEOUT_TYPE_SCHEDULE_TO_START, nil)}
 	newScene(t, silent, succeeded).at(1, approve).ends(signals.Succeeded, "", "Execute ann", "Execute ann")
-	b := newScene(t, silent, silent).at(1, approve).ends(signals.Escalated, signals.CauseHostUnavailable, "Execute ann", "Execute ann")
-	assert.Equal(t, signals.RanNo, b.Ran)
+	newScene(t, silent, silent, itsTurn, succeeded).at(1, approve).ends(signals.Succeeded, "", "Execute ann", "Execute ann", "AwaitTurn", "Execute ann")
+	newScene(t, mustWait, silent, silent, itsTurn, succeeded).at(1, approve).ends(signals.Succeeded, "", "Execute ann", "AwaitTurn", "AwaitTurn", "AwaitTurn", "Execute ann")
+	newScene(t, silent, silent, never).at(1, approve).at(2, shows(signals.Approved, signals.RanNo, "waits for its host"), deny).
+		ends(signals.Denied, signals.CauseDenied, "Execute ann", "Execute ann", "AwaitTurn")
+	// Only the host knows whether an attempt that it took has started the block.
+	newScene(t, cutOff, silent, silent, mustWait, itsTurn, succeeded).at(1, approve).
+		ends(signals.Succeeded, "", "Execute ann", "Collect", "Collect", "Collect", "AwaitTurn", "Execute ann")
+	newScene(t, running, silent, silent).at(1, approve).ends(signals.Unknown, signals.CauseHostUnavailable, "Execute ann", "Collect", "Collect")
 }
 
 func TestADenialOfARunningBlock(t *testing.T) {

@@ -32,6 +32,9 @@ func (b *block) execute(ctx workflow.Context) *payload.Result {
 		b.attempts--
 		if b.takeDenials(ctx); b.denial != nil {
 			return b.denied()
+		} else if b.waitForHost(ctx, err) {
+			b.obstacle = waitsForWorker
+			return nil
 		}
 		return interrupted(ctx)
 	}
@@ -50,7 +53,10 @@ func (b *block) executeInput() payload.ExecuteInput {
 // collect goes on from Execute's answer, or its lack of one. It asks the host what became of the attempt, and never for another run.
 func (b *block) collect(ctx workflow.Context, answer payload.Result, err error) *payload.Result {
 	for {
+		b.hostAway = false
 		switch {
+		case unanswered(err) && b.Status == signals.Approved && b.denial == nil && b.approvalLeft(ctx) > 0 && b.waitForHost(ctx, err):
+			b.showApproved(ctx, signals.RanMaybe, waitsForWorker) // which alone knows whether the block started
 		case unanswered(err):
 			return payload.Lost(signals.CauseHostUnavailable, "the block's host does not answer")
 		case err != nil:
@@ -66,11 +72,11 @@ func (b *block) collect(ctx workflow.Context, answer payload.Result, err error) 
 		in := payload.CollectInput{Run: b.subject.Run, ApprovedAt: b.approval.Signature.At, Attempt: b.attempts}
 		if b.denial != nil || ctx.Err() != nil {
 			uncancellable, _ := workflow.NewDisconnectedContext(ctx)
-			in.Cancel, answer = true, payload.Result{}
-			err = call(uncancellable, b.promptOptions(), payload.Collect, in, &answer)
+			in.Cancel, answer, b.hostAway = true, payload.Result{}, false
+			err = call(uncancellable, b.promptOptions(ctx), payload.Collect, in, &answer)
 		} else {
 			in.Requeue, in.ReportStart = true, b.Status != signals.Running
-			answer, err = b.ask(ctx, b.promptOptions(), payload.Collect, in)
+			answer, err = b.ask(ctx, b.promptOptions(ctx), payload.Collect, in)
 		}
 	}
 }
@@ -104,8 +110,11 @@ func (b *block) ask(ctx workflow.Context, options workflow.ActivityOptions, acti
 }
 
 // promptOptions are for a long wait on the host, which must resume soon after a restart, however many there have been.
-func (b *block) promptOptions() workflow.ActivityOptions {
+func (b *block) promptOptions(ctx workflow.Context) workflow.ActivityOptions {
 	options := activityOptions(b.plan.Route)
+	if b.hostAway {
+		options.ScheduleToStartTimeout = max(options.ScheduleToStartTimeout, b.approvalLeft(ctx))
+	}
 	options.RetryPolicy.MaximumInterval = 2 * time.Second
 	return options
 }

@@ -1,7 +1,6 @@
 package workflows
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -79,7 +78,7 @@ func (s *session) open(ctx workflow.Context) payload.SessionReport {
 			return payload.SessionReport{Status: signals.SessionClosed, Reason: sessionCancelled}
 		} else if !answer.IsReady() {
 			by, _ := receiveBy(s.closes)
-			return payload.SessionReport{Status: signals.SessionClosed, Reason: closedBy(by)}
+			return payload.SessionReport{Status: signals.SessionClosed, Reason: payload.ClosedBy(by)}
 		} else if answer.Get(ctx, &report) != nil {
 			return payload.SessionReport{Status: signals.SessionClosed, Reason: hostSilent}
 		}
@@ -93,8 +92,6 @@ const (
 	hostSilent       = "its host does not answer"
 )
 
-func closedBy(name string) string { return cmp.Or(name, "someone") + " closed it" }
-
 // serve returns why the session must close, or "" if it should continue as new.
 func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 	signalled := func() bool { return s.closes.Len()+s.drains.Len()+s.rechecks.Len() > 0 || s.restarted }
@@ -105,7 +102,7 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		if ctx.Err() != nil {
 			return sessionCancelled
 		} else if by, ok := receiveBy(s.closes); ok {
-			return closedBy(by)
+			return payload.ClosedBy(by)
 		}
 		for s.drains.Len() > 0 {
 			by, _ := receiveBy(s.drains)
@@ -129,9 +126,9 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		case report.Status == signals.SessionClosed:
 			return report.Reason
 		case s.Draining && !report.Busy:
-			return "its batch finished"
+			return payload.ClosedBatch
 		case report.IdleIn <= 0:
-			return "it was idle for too long"
+			return payload.ClosedIdle
 		case s.Draining:
 			wait, pause = min(wait, pause), min(2*pause, time.Hour)
 		}
@@ -149,7 +146,7 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 
 // patienceLeft is how much longer the session waits for a host that does not answer.
 func (s *session) patienceLeft(ctx workflow.Context) time.Duration {
-	if s.Draining {
+	if s.Draining && workflow.GetVersion(ctx, "wait-for-host", workflow.DefaultVersion, 1) != 1 {
 		return 0
 	} else if s.HostSilentSince.IsZero() {
 		s.HostSilentSince = now(ctx)

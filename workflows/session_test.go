@@ -3,9 +3,10 @@ package workflows
 import (
 	"encoding/json"
 	"errors"
-	"go.temporal.io/sdk/temporal"
 	"testing"
 	"time"
+
+	"go.temporal.io/sdk/temporal"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,11 +61,17 @@ func TestASessionClosesWhenItsHostSaysThatItIsIdle(t *testing.T) {
 	assert.Equal(t, 3*time.Hour, s.closesFor("it was idle for too long").Round(time.Minute))
 }
 
-func TestASessionWaitsForASilentHostOnlyIfThatKeepsItsFiles(t *testing.T) {
+func TestASessionWaitsForASilentHostAsLongAsThatAsked(t *testing.T) {
 	silence := func(s *sessionScene, silent bool) func(*scene) { return func(*scene) { s.silent = silent } }
 	s := newSessionScene(t)
 	s.at(1, silence(s, true), recheck)
 	assert.Less(t, s.closesFor(hostSilent), time.Hour)
+
+	// So does a batch's session, in which approved blocks may wait.
+	s = newSessionScene(t)
+	s.report.HostPatience, s.report.Busy = 10*time.Hour, true
+	s.at(1, silence(s, true), func(s *scene) { s.SignalWorkflow(payload.DrainSignal, payload.By{Name: "agent"}) })
+	assert.Equal(t, 10*time.Hour, s.closesFor(hostSilent).Round(time.Hour))
 
 	// Each silence counts anew.
 	s = newSessionScene(t)

@@ -120,7 +120,7 @@ func (w *wait) refresh(ctx workflow.Context) *payload.Result {
 func (w *wait) queue(ctx workflow.Context) {
 	if w.deadline == nil {
 		w.waiting, w.stopWaiting = workflow.WithCancel(ctx)
-		w.deadline = workflow.NewTimer(w.waiting, w.approval.Signature.At.Add(w.plan.ApprovalTimeout).Sub(now(ctx)))
+		w.deadline = workflow.NewTimer(w.waiting, w.approvalLeft(ctx))
 	}
 	if w.plan.Queued {
 		w.showApproved(ctx, signals.RanNo, "it waits for the block before it in its batch, "+w.After)
@@ -132,8 +132,8 @@ func (w *wait) queue(ctx workflow.Context) {
 	}
 	w.showApproved(ctx, signals.RanNo, w.obstacle)
 	if w.turn == nil {
-		in := payload.TurnInput{Run: w.subject.Run, Session: w.Session, ApprovedAt: w.approval.Signature.At, Reason: w.obstacle}
-		w.turn = begin(w.waiting, w.promptOptions(), payload.AwaitTurn, in)
+		in := payload.TurnInput{Run: w.subject.Run, Session: w.Session, Profile: w.Profile, ApprovedAt: w.approval.Signature.At, Reason: w.obstacle}
+		w.turn = begin(w.waiting, w.promptOptions(ctx), payload.AwaitTurn, in)
 	}
 }
 
@@ -141,7 +141,11 @@ func (w *wait) takeTurn(ctx workflow.Context) *payload.Result {
 	var answer payload.Result
 	err := w.turn.Get(ctx, &answer)
 	w.turn = nil
-	if err != nil {
+	wasAway := w.hostAway
+	if w.waitForHost(ctx, err) {
+		w.obstacle = waitsForWorker
+		return nil
+	} else if w.stale = w.stale || wasAway; err != nil {
 		return interrupted(ctx)
 	} else if answer.Status.Finished() {
 		return &answer

@@ -46,7 +46,9 @@ func newBox(t *testing.T, notebook bool) (*azuretest.Server, *backendtest.Box) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	backendtest.Run(t, open(t, options(azuretest.Start(t))))
+	backend := open(t, options(azuretest.Start(t)))
+	backendtest.Run(t, backend)
+	backendtest.RunOptional(t, backend)
 }
 
 func TestLive(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ type sandbox struct {
 
 	mu     sync.Mutex
 	latest *startRequest
+	// ended is the block whose outcome Wait last returned.
+	ended string
 }
 
 // startRequest tracks the single HTTP request that sent a block to the session.
@@ -45,7 +48,7 @@ func (s *sandbox) Start(ctx context.Context, run backends.Run) error {
 	}
 	o := wrapperRequest{
 		Op: "start", Block: blockKey(run.Block), Code: []byte(run.Code), Filename: run.Filename,
-		Timeout: max(run.Timeout.Seconds(), 0.001), Notebook: s.profile.Notebook,
+		Timeout: max(run.Timeout.Seconds(), 0.001), Notebook: s.profile.Notebook, MaxOutput: run.MaxOutput,
 		Env:     support.Environment(workspaceDir, supportDir, s.profile.Env),
 		Support: support.BlockFiles(run.Submitter), InWorkspace: !s.profile.Notebook && code.UsesOwnLocation(run.Language, run.Code),
 	}
@@ -119,6 +122,9 @@ func (s *sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, erro
 		case err != nil:
 			return outcome.Outcome{}, err
 		case r.Outcome != nil:
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.ended = block
 			return validateOutcome(*r.Outcome)
 		}
 	}
@@ -131,7 +137,7 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 	for _, s := range o.Output.Streams {
 		ok = ok && len(s.SHA256) <= 64 && (s.Dropped == 0 && len(s.Data) <= 2*outcome.Keep || s.Dropped > 0 && len(s.Data) == 2*outcome.Keep)
 	}
-	for _, f := range o.Files {
+	for _, f := range slices.Concat(o.Files, o.Deleted) {
 		ok = ok && len(f.Name) <= 4096 && len(f.SHA256) <= 64
 	}
 	if !ok {
@@ -139,6 +145,9 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 	}
 	if len(o.Files) == 0 {
 		o.Files = nil
+	}
+	if len(o.Deleted) == 0 {
+		o.Deleted = nil
 	}
 	if len(o.Folders) == 0 {
 		o.Folders = nil
@@ -148,6 +157,23 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 
 // Tail returns nothing: the service does not stream.
 func (s *sandbox) Tail(context.Context, string, [2]int64) ([]outcome.Chunk, error) { return nil, nil }
+
+// Output implements backends.OutputSource. The session keeps each stream in a file, which is fetched once the block has ended.
+func (s *sandbox) Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error) {
+	s.mu.Lock()
+	ended := s.ended == block
+	s.mu.Unlock()
+	if !ended {
+		return from, nil, nil
+	}
+	piece, _, err := s.fetchStaged(ctx, wrapperRequest{Op: "output", Block: blockKey(block), Stream: stream, Skip: from, MaxOutput: pieceSize})
+	if err != nil {
+		return from, nil, err
+	}
+	defer piece.Close()
+	data, err = io.ReadAll(io.LimitReader(piece, pieceSize))
+	return from, data, err
+}
 
 func (s *sandbox) Kill(ctx context.Context, block string) error {
 	if s.profile.Notebook {

@@ -55,6 +55,8 @@ type wrapperRequest struct {
 	Names       []tree.Name       `json:"names,omitempty"`
 	Skip        int64             `json:"skip"`
 	Exact       bool              `json:"exact"`
+	MaxOutput   int64             `json:"max_output,omitempty"`
+	Stream      int               `json:"stream"`
 	tree.Attributes
 
 	// sent is passed to execute.

@@ -2,6 +2,7 @@
 package backendtest
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -36,6 +37,64 @@ func Run(t *testing.T, backend backends.Backend) {
 		})
 	}
 	t.Run("lifecycle", func(t *testing.T) { lifecycle(t, NewBox(t, backend, ""), shared) })
+}
+
+// RunOptional tests what a backend should also do, and the built-in ones do: give whole output as a backends.OutputSource,
+// and say which files a block created, changed and deleted.
+func RunOptional(t *testing.T, backend backends.Backend) {
+	b := NewBox(t, backend, "")
+	wholeOutput(t, b)
+	changes(t, b)
+}
+
+func wholeOutput(t *testing.T, b *Box) {
+	require.Implements(t, (*backends.OutputSource)(nil), b.Sandbox)
+	const limit, lines = 1_000_000, 200_000
+	block := b.Begin(backends.Run{Language: "python", MaxOutput: limit, Code: fmt.Sprintf(`import sys
+sys.stdout.buffer.write(bytes(range(256)) * 1000)
+sys.stderr.write("".join(f"{n}\n" for n in range(%d)))`, lines)})
+	b.Await(block)
+	var want [2][]byte
+	for n := range 256 * 1000 {
+		want[backends.Stdout] = append(want[backends.Stdout], byte(n))
+	}
+	for n := range lines {
+		want[backends.Stderr] = fmt.Appendln(want[backends.Stderr], n)
+	}
+	want[backends.Stderr] = want[backends.Stderr][:limit]
+	for stream := range want {
+		var got []byte
+		for {
+			offset, data, err := b.Sandbox.(backends.OutputSource).Output(t.Context(), block, stream, int64(len(got)))
+			require.NoError(t, err)
+			require.EqualValues(t, len(got), offset)
+			if got = append(got, data...); len(data) == 0 {
+				break
+			}
+		}
+		assert.True(t, bytes.Equal(want[stream], got), "stream %d has %d bytes, or other bytes than were written", stream, len(got))
+	}
+}
+
+func changes(t *testing.T, b *Box) {
+	for _, name := range []string{"edited", "replaced", "removed", "moved", "folder/inner", "untouched"} {
+		b.Write(name, "old")
+	}
+	r := b.Await(b.Begin(backends.Run{Language: "python", Filename: "own.py", Code: `import os, shutil
+open("edited", "a").write("!")
+open("new", "w").write("new")
+open("draft", "w").write("another")
+os.replace("draft", "replaced")
+os.remove("removed")
+os.rename("moved", "renamed")
+shutil.rmtree("folder")`}))
+	written := map[string]string{}
+	for _, f := range r.Files {
+		written[f.Name] = f.Change
+	}
+	assert.Equal(t, map[string]string{"edited": "changed", "replaced": "changed", "new": "created", "renamed": "created", "own.py": "created"}, written)
+	assert.Equal(t, []backends.File{{Name: "folder/inner", Size: 3}, {Name: "moved", Size: 3}, {Name: "removed", Size: 3}}, r.Deleted)
+	assert.Empty(t, b.Run("python", "print(__file__)").Deleted, "a block's own file was never the session's")
 }
 
 func exitCodes(t *testing.T, b *Box) {
@@ -114,6 +173,7 @@ func namedFiles(t *testing.T, b *Box) {
 	const module = "# filename: pkg/m.py\nX = 3\n"
 	r := b.Await(b.Begin(backends.Run{Language: "python", Filename: "pkg/m.py", Code: module}))
 	require.Len(t, r.Files, 1)
+	r.Files[0].Change = ""                              // RunOptional checks that
 	if modified := r.Files[0].Modified; modified != 0 { // a backend need not give it
 		assert.WithinDuration(t, time.Now(), time.Unix(0, modified), time.Hour)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -203,17 +204,24 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 	defer cancel()
 	var err error
 	// The engine may still call a container running just after it has died, so a failure is looked into again.
-	for range 2 {
+	for try := range 2 {
 		info, inspectErr := b.client.ContainerInspect(ctx, b.name(spec.ID))
 		if cerrdefs.IsNotFound(inspectErr) || inspectErr == nil && !info.State.Running {
 			return nil, backends.ErrLost
 		} else if inspectErr != nil {
 			return nil, b.wrapError("inspect the container", inspectErr)
 		}
+		if try > 0 && errors.Is(err, remote.ErrNoAnswer) {
+			break
+		}
 		var s *remote.Sandbox
 		if s, err = b.connect(ctx, spec.ID); err == nil {
 			return s, nil
 		}
+	}
+	// The engine has just said that the container runs. If it still answers, only the sandbox is at fault.
+	if _, pingErr := b.client.Ping(ctx); pingErr == nil {
+		return nil, fmt.Errorf("%w: %w", backends.ErrUnresponsive, err)
 	}
 	return nil, err
 }

@@ -43,7 +43,11 @@ func newBox(t *testing.T, settings string) *backendtest.Box {
 	return backendtest.NewBox(t, liveBackend(t, "", settings), "")
 }
 
-func TestConformance(t *testing.T) { backendtest.Run(t, liveBackend(t, "", "")) }
+func TestConformance(t *testing.T) {
+	backend := liveBackend(t, "", "")
+	backendtest.Run(t, backend)
+	backendtest.RunOptional(t, backend)
+}
 
 func TestLockDown(t *testing.T) {
 	b := newBox(t, "")

@@ -34,7 +34,7 @@ func hostEnvironment() []string {
 }
 
 func (b backend) workspace(spec backends.Spec) string {
-	return cmp.Or(spec.WorkDir, filepath.Join(b.folder(spec.ID), "workspace"))
+	return cmp.Or(spec.WorkDir, Workspace(b.folder(spec.ID)))
 }
 
 // start runs a guest on a sandbox's folder.

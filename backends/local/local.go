@@ -49,6 +49,9 @@ func (b backend) folder(id string) string {
 	return filepath.Join(b.Dir, strings.ReplaceAll(id, ":", "+"))
 }
 
+// Workspace returns the workspace in a sandbox's folder, for a profile with no work_dir.
+func Workspace(folder string) string { return filepath.Join(folder, "workspace") }
+
 func (b backend) checkAllowed() error {
 	if !b.AllowUnsandboxed {
 		return fmt.Errorf("the profile %s runs code on the host, which only `countersign serve --allow-unsandboxed` does", b.Profile.Name)
@@ -157,8 +160,10 @@ func (b backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandb
 	return &reattachedSandbox{Sandbox: s}, nil
 }
 
-func (b backend) Remove(_ context.Context, id string) error {
-	dir := b.folder(id)
+func (b backend) Remove(_ context.Context, id string) error { return RemoveFolder(b.folder(id)) }
+
+// RemoveFolder deletes a sandbox's folder, whatever its blocks did to it, and ends their processes.
+func RemoveFolder(dir string) error {
 	killOrphans(dir)
 	if os.RemoveAll(dir) == nil {
 		return nil

@@ -32,7 +32,11 @@ func options(t *testing.T, settings string) local.Options {
 	return local.Options{Profile: c.Profiles["host"], Dir: t.TempDir(), CacheDir: filepath.Join(cache, "countersign"), Lease: time.Hour, AllowUnsandboxed: true}
 }
 
-func TestConformance(t *testing.T) { backendtest.Run(t, local.New(options(t, ""))) }
+func TestConformance(t *testing.T) {
+	backend := local.New(options(t, ""))
+	backendtest.Run(t, backend)
+	backendtest.RunOptional(t, backend)
+}
 
 func TestTheEnvironmentIsTheSandboxsOwnOrTheOperators(t *testing.T) {
 	o := options(t, "")

@@ -17,4 +17,5 @@ func TestBackend(t *testing.T) {
 		t.Fatal(err)
 	}
 	backendtest.Run(t, backend)
+	backendtest.RunOptional(t, backend)
 }

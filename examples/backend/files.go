@@ -89,12 +89,18 @@ func (s *sandbox) describe(ctx context.Context, name string) (backends.File, err
 	return backends.File{Name: name, Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}, err
 }
 
-// changedFiles lists the files that are new or different, and counts those that do not fit in an outcome.
-func (s *sandbox) changedFiles(before []backends.File) (files []backends.File, dropped int) {
-	files, _ = s.Files(context.Background()) // it fails only if its context ends
-	files = slices.DeleteFunc(files, func(f backends.File) bool { return slices.Contains(before, f) })
-	kept := min(len(files), backends.MaxFiles)
-	return files[:kept], len(files) - kept
+// listChanges fills in the files that are new, different or gone.
+func (s *sandbox) listChanges(o *backends.Outcome, before []backends.File) {
+	sizes, exists := map[string]int64{}, map[string]bool{}
+	for _, f := range before {
+		sizes[f.Name] = f.Size
+	}
+	files, _ := s.Files(context.Background()) // it fails only if its context ends
+	for _, f := range files {
+		exists[f.Name] = true
+	}
+	written := slices.DeleteFunc(files, func(f backends.File) bool { return slices.Contains(before, f) })
+	o.ListChanges(written, sizes, func(name string) bool { return exists[name] })
 }
 
 // fileError turns an error into one that the worker knows. A link out of the workspace is among those refused.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +25,9 @@ const marker = "FOLDER_SANDBOX="
 type process struct {
 	block   string
 	capture backends.Capture
-	kill    context.CancelFunc
+	// backlogs hold each stream until the worker has stored it.
+	backlogs [2]*backends.Backlog
+	kill     context.CancelFunc
 	// done is closed once outcome and err are set.
 	done    chan struct{}
 	outcome backends.Outcome
@@ -57,7 +60,11 @@ func (s *sandbox) startProcess(ctx context.Context, run backends.Run) (*process,
 	p := &process{block: run.Block, kill: kill, done: make(chan struct{})}
 	cmd := exec.CommandContext(limit, s.backend.python, "-u", "-B", "-X", "utf8", script)
 	cmd.Dir, cmd.Env = s.workspace.Name(), s.environment()
-	cmd.Stdout, cmd.Stderr = stream{&p.capture, backends.Stdout}, stream{&p.capture, backends.Stderr}
+	for i, output := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
+		p.backlogs[i] = backends.NewBacklog(run.MaxOutput, 64<<20)
+		*output = io.MultiWriter(stream{&p.capture, i}, p.backlogs[i])
+		context.AfterFunc(limit, p.backlogs[i].End)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C on the worker must not reach the block
 	cmd.WaitDelay = time.Second                          // a leftover process may hold the output pipes open
 	p.outcome.StartedAt = time.Now()
@@ -77,7 +84,7 @@ func (s *sandbox) startProcess(ctx context.Context, run backends.Run) (*process,
 			p.err = fmt.Errorf("%w: %w", backends.ErrResultLost, err)
 		}
 		p.outcome.FinishedAt, p.outcome.Output = time.Now(), p.capture.Output()
-		p.outcome.Files, p.outcome.FilesDropped = s.changedFiles(before)
+		s.listChanges(&p.outcome, before)
 	}()
 	return p, nil
 }

@@ -106,6 +106,16 @@ func (s *sandbox) Tail(_ context.Context, block string, from [2]int64) ([]backen
 	return nil, nil
 }
 
+// Output makes the sandbox a backends.OutputSource.
+func (s *sandbox) Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error) {
+	p := s.find(block)
+	if p == nil {
+		return 0, nil, backends.ErrResultLost
+	}
+	offset, data = p.backlogs[stream].Next(ctx, from)
+	return offset, data, nil
+}
+
 func (s *sandbox) Kill(_ context.Context, block string) error {
 	if p := s.find(block); p != nil {
 		p.kill()

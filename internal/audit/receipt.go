@@ -69,8 +69,10 @@ type Facts struct {
 	StartupFiles    []signals.File       `json:"startup_files,omitempty"`
 	Checkpoints     *signals.Checkpoints `json:"checkpoints,omitempty"`
 	// Approvers is the profile's rule, if it has one, and Approvals are then all that counted.
-	Approvers *signals.Approvers `json:"approvers,omitempty"`
-	Approvals []payload.Decision `json:"approvals,omitempty"`
+	Approvers      *signals.Approvers `json:"approvers,omitempty"`
+	Approvals      []payload.Decision `json:"approvals,omitempty"`
+	Deleted        []signals.File     `json:"deleted,omitempty"`
+	DeletedDropped int                `json:"deleted_dropped,omitempty"`
 }
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -73,7 +74,14 @@ type Tokens struct {
 // OpenTokens returns the directory's store.
 func OpenTokens(dir datadir.Dir) *Tokens { return &Tokens{dir: dir} }
 
-func (s *Tokens) path() string { return s.dir.Path("tokens.json") }
+const tokensFile = "tokens.json"
+
+// Files lists the files in a server's data directory that hold its tokens and keys.
+func Files() []string {
+	return []string{tokensFile, filepath.Join(KeyFolder, privateFile), filepath.Join(KeyFolder, PublicKeysFile)}
+}
+
+func (s *Tokens) path() string { return s.dir.Path(tokensFile) }
 
 func hash(token string) string {
 	sum := sha256.Sum256([]byte(token))

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -66,8 +68,8 @@ func (a *app) haltsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printRows(a, halts, "Nothing is halted.", "SCOPE NAME AGE BLOCK REASON", func(h signals.Halt) []string {
-			return []string{string(h.Scope), h.Name, age(h.Since), h.Block, h.Reason}
+		return printRows(a, halts, "Nothing is halted.", "SCOPE NAME AGE BLOCK HOSTS REASON", func(h signals.Halt) []string {
+			return []string{string(h.Scope), h.Name, age(h.Since), h.Block, cmp.Or(strings.Join(h.Hosts, ","), "all"), h.Reason}
 		})
 	}))
 }
@@ -85,7 +87,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		if err := c.Resume(ctx, scope, name); err != nil {
 			return err
 		}
-		return a.print(map[string]any{"scope": scope, "name": name, "resumed": true}, "Resumed the %s %s. Blocks that were skipped must be submitted again.", scope, name)
+		return a.print(map[string]any{"scope": scope, "name": name, "resumed": true}, "Resumed the %s %s. Blocks that were held now go on, and any that were skipped must be submitted again.", scope, name)
 	}))
 	cmd.Flags().StringVar(&submitter, "submitter", "", "the halted submitter")
 	cmd.Flags().StringVar(&profile, "profile", "", "the halted profile")

@@ -2,10 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/countersign/countersign/internal/datadir/backup"
+	"github.com/countersign/countersign/internal/runner"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -14,7 +17,13 @@ func (a *app) backupCommand() *cobra.Command {
 		if err := backup.Write(ctx, a.dir, args[0], !withoutFiles); err != nil {
 			return err
 		}
-		return a.print(map[string]string{"file": args[0]}, "Saved %s in %s. Keep it as private as the directory.", a.dir, args[0])
+		err := a.print(map[string]string{"file": args[0]}, "Saved %s in %s. Keep it as private as the directory.", a.dir, args[0])
+		if withoutFiles {
+			return err
+		} else if damage := errors.Join(runner.CheckStore(a.dir)...); damage != nil {
+			return fmt.Errorf("the backup was saved, but it has this damage too, so keep your earlier ones:\n%w", damage)
+		}
+		return err
 	})
 	cmd.Flags().BoolVar(&withoutFiles, "no-checkpoints", false, "leave out the sessions' files and the kept outputs")
 	return cmd

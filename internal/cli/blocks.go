@@ -119,15 +119,17 @@ func (a *app) showCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if wait && !b.Status.Finished() {
-			if !a.json {
+		// A pipe gets the block's output and nothing else, whether or not the block has finished.
+		if piped := !isTerminal(os.Stdout); wait && (piped || !b.Status.Finished()) {
+			if !a.json && !piped {
 				writeBlock(os.Stdout, os.Stdout, b)
 				fmt.Println()
 			}
-			if b, err = a.report(ctx, c, b.ID, new([2]int64)); err == nil && b.Reason == "" && !a.json {
+			var output outputWriter
+			if b, err = a.report(ctx, c, b.ID, &output); err == nil && b.Reason == "" && !a.json && isTerminal(os.Stderr) {
 				note("%s %s.", b.ID, b.Status)
 			}
-			return cmp.Or(err, exitFor(b))
+			return cmp.Or(err, output.exit(), exitFor(b))
 		}
 		if a.json {
 			err = printJSON(b)
@@ -139,7 +141,7 @@ func (a *app) showCommand() *cobra.Command {
 		}
 		return err
 	}))
-	cmd.Flags().BoolVar(&wait, "wait", false, "print its output as it comes, and exit as the block does")
+	cmd.Flags().BoolVar(&wait, "wait", false, "print its output as it comes, and exit as the block does; a pipe gets only the output")
 	return cmd
 }
 

@@ -147,9 +147,15 @@ func (d *doctor) checkStore(c *config.Config) {
 	store, err := workspace.Open(d.dir, quota)
 	usage := fmt.Sprintf("%s of %s is used", display.Bytes(store.Used()), display.Bytes(quota))
 	if err == nil && store.Used() > quota/10*9 {
-		err = fmt.Errorf("%s, and sessions whose files do not fit cannot sleep: close some, or raise checkpoint_quota", usage)
+		err = fmt.Errorf("%s, and sessions whose files do not fit cannot sleep: close some, as `countersign session prune` does, or raise checkpoint_quota", usage)
 	}
 	d.report("checkpoints", usage, err)
+	for _, damage := range runner.CheckStore(d.dir) {
+		d.report("checkpoints", "", damage)
+	}
+	if orphans, _ := d.orphans(); len(orphans) > 0 { // a ledger that cannot be read has been reported
+		d.warn("orphans", fmt.Sprintf("the files of %s that ended without being closed are kept: see `countersign orphans`", count(len(orphans), "session")))
+	}
 }
 
 // backendOptions are for a command that uses the backends by itself, apart from any server's sandboxes.

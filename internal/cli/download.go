@@ -116,12 +116,17 @@ func fetchFolder(ctx context.Context, c *client.Client, session, name string, to
 	if err != nil {
 		return err
 	}
+	return fetchArchive(archive, to, local)
+}
+
+// fetchArchive fetches a tar archive's files, under the name local, and closes it.
+func fetchArchive(archive io.ReadCloser, to *destination, local string) error {
 	defer archive.Close()
 	if err := to.open(); err != nil { // the folder may be empty
 		return err
 	}
 	var refused error
-	err = tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
+	err := tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
 		if entry.Name = tree.Name(path.Join(local, string(entry.Name))); entry.Kind == tree.Link && !entry.StaysInside() {
 			note("Left out: %s, which is a link that leads out of the folder.", display.Line(string(entry.Name)))
 		} else {
@@ -129,7 +134,7 @@ func fetchFolder(ctx context.Context, c *client.Client, session, name string, to
 		}
 		return nil
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, tree.ErrIncomplete) {
 		err = fmt.Errorf("the download broke off (%w), perhaps because a block changed the files meanwhile: run it again", err)
 	}
 	return errors.Join(err, refused)

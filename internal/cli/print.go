@@ -130,14 +130,6 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 	}
 }
 
-// writeOutput passes a block's output on: unchanged into a pipe or file, and as plain text onto a terminal.
-func writeOutput(f *os.File, text string) {
-	if isTerminal(f) {
-		text = display.Output(text)
-	}
-	_, _ = f.WriteString(text)
-}
-
 func count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

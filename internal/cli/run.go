@@ -31,8 +31,7 @@ type runCommand struct {
 	orchestrator *client.Client
 	// prompt is set if this terminal decides the blocks.
 	prompt *prompt
-	// printed is how much of the present block's output has been written.
-	printed [2]int64
+	output outputWriter
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -116,7 +115,7 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 				"and `countersign session close %[2]s` deletes them", err, r.Session)
 		}
 	}
-	return cmp.Or(err, exitFor(blocks...))
+	return cmp.Or(err, r.output.exit(), exitFor(blocks...))
 }
 
 // checkFiles finds what is wrong with --put and --out before anyone is asked.
@@ -173,7 +172,7 @@ func (r *runCommand) closeSession(ctx context.Context) {
 		return err
 	})
 	if err != nil {
-		note("The session %s could not be closed, and will expire: %v", r.Session, err)
+		note("The session %s could not be closed (%v): run `countersign session close %[1]s`.", r.Session, err)
 	}
 }
 
@@ -202,8 +201,8 @@ func (r *runCommand) runBlocks(ctx context.Context) ([]signals.Block, error) {
 		}
 	}
 	for _, b := range blocks[done:] {
-		_, _ = r.report(uncancellable, r.orchestrator, b.ID, &r.printed) // the earlier error is the one to return
-		r.printed = [2]int64{}
+		_, _ = r.report(uncancellable, r.orchestrator, b.ID, &r.output) // the earlier error is the one to return
+		r.output = outputWriter{}
 	}
 	return blocks, err
 }
@@ -214,14 +213,13 @@ func (r *runCommand) finish(ctx context.Context, b signals.Block) (signals.Block
 			return b, err
 		}
 	}
-	finished, err := r.report(ctx, r.orchestrator, b.ID, &r.printed)
+	finished, err := r.report(ctx, r.orchestrator, b.ID, &r.output)
 	if err != nil {
 		return b, err
 	}
 	if finished.Status != signals.Succeeded {
 		r.prompt = nil // the rest are being skipped
 	}
-	r.printed = [2]int64{}
 	return finished, nil
 }
 
@@ -257,35 +255,4 @@ func shellQuote(s string) string {
 		return s
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-}
-
-// report prints a block's stdout and stderr as they arrive, starting at the offsets in printed. If the block did not
-// succeed, it then says why. With --json it prints only the finished block.
-func (a *app) report(ctx context.Context, c *client.Client, id string, printed *[2]int64) (signals.Block, error) {
-	if a.json {
-		b, err := c.Wait(ctx, id)
-		if err != nil {
-			return b, err
-		}
-		return b, printJSON(b)
-	}
-	midLine := false
-	// A pipe gets exactly the output that is stored. A terminal also gets live output from the middle of a long
-	// stream.
-	b, err := c.Follow(ctx, id, client.Following{From: *printed, Exact: !isTerminal(os.Stdout)}, func(p client.Piece) {
-		stream := os.Stdout
-		if p.Stream == "stderr" {
-			stream = os.Stderr
-		}
-		writeOutput(stream, p.Text)
-		*printed = p.Next
-		midLine = isTerminal(stream) && !strings.HasSuffix(p.Text, "\n")
-	})
-	if midLine {
-		fmt.Fprintln(os.Stderr)
-	}
-	if err == nil {
-		a.printReason(b)
-	}
-	return b, err
 }

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"strconv"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
@@ -47,7 +50,7 @@ func (a *app) sessionCommand() *cobra.Command {
 	list.Flags().BoolVar(&all, "all", false, "include closed sessions")
 	list.Flags().IntVar(&limit, "limit", defaultLimit, "the most sessions to list")
 
-	return parent("session", "Keep files and packages from block to block", open, list,
+	return parent("session", "Keep files and packages from block to block", open, list, a.pruneCommand(),
 		command("show NAME", "Show a session", 1, 1, a.as(auth.Operator, a.showSession)),
 		command("restart NAME", "Clear a session, once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			s, err := c.RestartSession(ctx, args[0])
@@ -57,6 +60,37 @@ func (a *app) sessionCommand() *cobra.Command {
 			s, err := c.CloseSession(ctx, args[0])
 			return changed("Closed", s, err)
 		})))
+}
+
+func (a *app) pruneCommand() *cobra.Command {
+	var idleText string
+	var dryRun bool
+	cmd := command("prune --idle TIME", "Close the sessions that have been unused for that long, and delete their files", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+		idle, err := config.ParseDuration(idleText)
+		if err != nil {
+			return fmt.Errorf("--idle: %w", err)
+		}
+		sessions, err := c.IdleSessions(ctx, idle)
+		if err != nil {
+			return err
+		}
+		closed := sessions
+		for i := 0; !dryRun && i < len(sessions) && err == nil; i++ {
+			if _, err = c.CloseSession(ctx, sessions[i].Name); err != nil {
+				closed = sessions[:i]
+			}
+		}
+		printErr := printRows(a, closed, "No session has been unused for that long.", "NAME OWNER UNUSED SIZE", func(s signals.IdleSession) []string {
+			return []string{s.Name, s.Owner, age(s.UsedAt), display.Bytes(s.Size)}
+		})
+		if len(closed) > 0 && !dryRun && !a.json {
+			note("Closed %s.", count(len(closed), "session"))
+		}
+		return cmp.Or(err, printErr)
+	}))
+	cmd.Flags().StringVar(&idleText, "idle", "", "how long a session must have been unused, such as 30d")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list them")
+	return cmd
 }
 
 // limited cuts rows to limit, and says so if that leaves any out.

@@ -15,8 +15,20 @@ import (
 type Piece struct {
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
+	// Data is the piece's bytes, if they are not UTF-8. Text then has U+FFFD in their place.
+	Data []byte `json:"data,omitempty"`
+	// Dropped is set if the piece stands for so many bytes from the middle of a long stream. Text then says so.
+	Dropped int64 `json:"dropped,omitempty"`
 	// Next is the offsets in stdout and stderr from which to go on after this piece.
 	Next [2]int64 `json:"next"`
+}
+
+// Bytes returns the piece as the block wrote it.
+func (p Piece) Bytes() []byte {
+	if p.Data != nil {
+		return p.Data
+	}
+	return []byte(p.Text)
 }
 
 // Following says what a stream of output should hold.

@@ -4,6 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"net/http"
+	"net/url"
+	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -57,6 +60,12 @@ func (c *Client) sessions(ctx context.Context, all bool) pager[signals.Session] 
 // Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.
 func (c *Client) Sessions(ctx context.Context, all bool, limit int) ([]signals.Session, error) {
 	return c.sessions(ctx, all).upTo(limit)
+}
+
+// IdleSessions lists the sessions that have been unused for that long, and have no unfinished block.
+func (c *Client) IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error) {
+	list, err := Fetch[struct{ Sessions []signals.IdleSession }](ctx, c, http.MethodGet, "/v1/idle-sessions", url.Values{"for": {idle.String()}})
+	return list.Sessions, err
 }
 
 // Openings lists the sessions that have had a name, the latest first.

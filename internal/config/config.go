@@ -35,8 +35,6 @@ type Config struct {
 	MaxPending      int      `toml:"max_pending"`
 	MaxSandboxes    int      `toml:"max_sandboxes"`
 	WarmSandboxes   int      `toml:"warm_sandboxes"`
-	// SleeplessIdle is SessionIdle for a session that cannot give up its sandbox. Unless the operator set that, it is short.
-	SleeplessIdle time.Duration `toml:"-"`
 	// AllowUnsandboxed allows the local backend. The --allow-unsandboxed flag is also required.
 	AllowUnsandboxed bool      `toml:"allow_unsandboxed"`
 	Docker           Docker    `toml:"docker"`
@@ -102,8 +100,9 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	check := &checker{dir: dir}
 	const day = 24 * time.Hour
 	check.duration("approval_timeout", &c.ApprovalTimeout, 7*day, time.Second, 365*day)
-	c.SleeplessIdle = cmp.Or(c.SessionIdle.Duration, 30*time.Minute)
-	check.duration("session_idle", &c.SessionIdle, 7*day, time.Second, 365*day)
+	if c.SessionIdle.Duration != 0 { // it has no default
+		check.duration("session_idle", &c.SessionIdle, 0, time.Second, 365*day)
+	}
 	check.duration("sandbox_idle", &c.SandboxIdle, 30*time.Minute, time.Second, 365*day)
 	check.size("checkpoint_quota", &c.CheckpointQuota, 20<<30, 1<<20)
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)

@@ -31,7 +31,7 @@ func TestDefaults(t *testing.T) {
 	c, err := Load("", "")
 	require.NoError(t, err)
 	require.Equal(t, 7*24*time.Hour, c.ApprovalTimeout.Duration)
-	require.Equal(t, []time.Duration{7 * 24 * time.Hour, 30 * time.Minute, 30 * time.Minute}, []time.Duration{c.SessionIdle.Duration, c.SandboxIdle.Duration, c.SleeplessIdle})
+	require.Equal(t, []time.Duration{0, 30 * time.Minute}, []time.Duration{c.SessionIdle.Duration, c.SandboxIdle.Duration})
 	p := c.Profiles["default"]
 	require.Equal(t, time.Minute, p.Timeout.Duration)
 	s := p.Sandbox("")

@@ -53,6 +53,8 @@ type Profile struct {
 	Checkpoints *bool `toml:"checkpoints" json:"-"`
 	// KeepFiles is how long the files that a block makes outlive its session.
 	KeepFiles Duration `toml:"keep_files" json:"-"`
+	// MaxOutput is how much of each of a block's streams is kept.
+	MaxOutput Size `toml:"max_output" json:"-"`
 	// UploadsWithEgress allows uploads although the code could send them out.
 	UploadsWithEgress bool `toml:"allow_uploads_with_egress" json:"uploads_with_egress,omitempty"`
 
@@ -130,6 +132,7 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 	defaultMaxTimeout := min(max(p.Timeout.Duration, 10*time.Minute), timeoutCeiling)
 	check.duration("max_timeout", &p.MaxTimeout, defaultMaxTimeout, p.Timeout.Duration, timeoutCeiling)
 
+	check.size("max_output", &p.MaxOutput, 256<<20, 128<<10)
 	check.duration("keep_files", &p.KeepFiles, 0, 0, 3650*24*time.Hour)
 	check.that(p.KeepFiles.Duration == 0 || p.AllowsFilesOnDisk(), "keep_files", "needs the host's disk, which checkpoints = false rules out")
 	p.validateApprovers(check)

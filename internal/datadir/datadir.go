@@ -50,7 +50,10 @@ func (d Dir) Path(parts ...string) string {
 	return filepath.Join(append([]string{string(d)}, parts...)...)
 }
 
-// Create makes the directory if need be, and refuses one in a newer format.
+// Restoring is what the format file holds until a restore has finished.
+const Restoring = "restoring"
+
+// Create makes the directory if need be, and refuses one that Check does.
 func (d Dir) Create() error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return fmt.Errorf("create the data directory: %w: name another with --data", err)
@@ -62,11 +65,28 @@ func (d Dir) Create() error {
 	return err
 }
 
-// Check refuses a directory in a newer format. It returns fs.ErrNotExist for one never used.
+// ErrPartlyRestored means that a restore was interrupted.
+var ErrPartlyRestored = errors.New("holds part of a backup, since a restore was interrupted: run `countersign restore` again")
+
+// CheckExists is Check for a command that needs a directory which has been used.
+func (d Dir) CheckExists() error {
+	err := d.Check()
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s is not a data directory: name one with --data", d)
+	}
+	return err
+}
+
+// Check refuses a directory that is in a newer format, or that is not whole. It returns fs.ErrNotExist for one never used.
 func (d Dir) Check() error {
 	data, err := os.ReadFile(d.Path(FormatFile))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) && d.holdsAny(bindingFile, "audit.db", "ledger.db", "temporal", "checkpoints") {
+		return fmt.Errorf("%s is missing, as it is after a restore or a copy that was interrupted: restore the backup again, into an empty directory; "+
+			"if you know the directory to be whole, put the line %d in that file", d.Path(FormatFile), format)
+	} else if err != nil {
 		return err
+	} else if string(data) == Restoring {
+		return fmt.Errorf("%s %w", d, ErrPartlyRestored)
 	}
 	found, err := strconv.Atoi(strings.TrimSpace(string(data)))
 	if err != nil {

@@ -100,14 +100,15 @@ func Approvals(a *signals.Approvers) string {
 	return text
 }
 
-// fileFacts lists what a block wrote and showed.
+// fileFacts lists what a block wrote, deleted and showed.
 func fileFacts(b signals.Block) []Fact {
 	unlisted := b.FilesDropped
 	var folders []string
 	for _, folder := range b.Folders {
 		unlisted, folders = unlisted-folder.Files, append(folders, "Folder", Folder(folder))
 	}
-	return Lines(slices.Concat([]string{"Files", Files(b.Files, max(unlisted, 0))}, folders, []string{"Showed", Files(b.Displays, 0)})...)
+	return Lines(slices.Concat([]string{"Files", Files(b.Files, max(unlisted, 0))}, folders,
+		[]string{"Deleted", Files(b.Deleted, b.DeletedDropped), "Showed", Files(b.Displays, 0)})...)
 }
 
 // Sandbox describes a resolved profile.
@@ -214,6 +215,9 @@ func Files(list []signals.File, more int) string {
 	list = HiddenLast(list)
 	for _, f := range list[:min(len(list), shownFiles)] {
 		about := Bytes(f.Size)
+		if f.Change != "" {
+			about += ", " + f.Change
+		}
 		if f.UploadedBy != "" {
 			about += ", by " + f.UploadedBy
 		}

@@ -39,8 +39,9 @@ type member struct {
 	payload.Registration
 	Status
 	link Link
-	// wakeAt is when its blocks and sessions must next be sent to find out that it is dead. It is zero while it answers.
-	wakeAt time.Time
+	// downSince is zero while it answers. alerted is set once the operator has been told that it does not.
+	downSince time.Time
+	alerted   bool
 }
 
 func (m member) state() signals.HostState {
@@ -111,6 +112,19 @@ func (f *Fleet) Hosts(ctx context.Context) []signals.Host {
 		})
 	}
 	return hosts
+}
+
+// IdleSessions lists the sessions that have been unused for that long, on every host.
+func (f *Fleet) IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error) {
+	all := []signals.IdleSession{}
+	for _, m := range f.snapshot() {
+		sessions, err := m.link.IdleSessions(ctx, idle)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, sessions...)
+	}
+	return all, nil
 }
 
 func profileNames(members []member) (names []string) {

@@ -17,12 +17,13 @@ import (
 type Link interface {
 	Status(ctx context.Context) (Status, error)
 	Describe(ctx context.Context, profile string) (signals.Profile, error)
+	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
 	Files(ctx context.Context, session string) ([]signals.File, error)
 	Put(ctx context.Context, u runner.Upload, contents io.Reader) (signals.File, error)
 	// PutFolder and GetFolder move a tar archive. Where they cannot, they return the code Unimplemented, having moved nothing.
 	PutFolder(ctx context.Context, u runner.Upload, archive io.Reader) ([]signals.File, error)
 	GetFolder(ctx context.Context, session, name string) (archive io.ReadCloser, err error)
-	// Output opens a file that was kept for a block.
+	// Output opens a file, a figure or a stream that was kept for a block.
 	Output(ctx context.Context, block, hash string) (contents io.ReadCloser, size int64, err error)
 	Get(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error)
 	// Recover says what became of a block whose workflow was terminated, and makes sure that it does not start later.

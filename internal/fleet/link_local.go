@@ -61,7 +61,7 @@ func (l LocalLink) GetFolder(ctx context.Context, session, name string) (io.Read
 // Output implements Link.
 func (l LocalLink) Output(ctx context.Context, block, hash string) (io.ReadCloser, int64, error) {
 	contents, size, err := l.Runner.Output(ctx, block, hash)
-	return contents, size, l.fileError(err, "download", hash)
+	return contents, size, l.fileError(err, "download from the block", block)
 }
 
 func noFile(action, name string) error {

@@ -114,6 +114,11 @@ func (r *RemoteLink) Describe(ctx context.Context, profile string) (signals.Prof
 	return ask[signals.Profile](ctx, r, http.MethodGet, "profile", url.Values{"name": {profile}}, nil, 0)
 }
 
+// IdleSessions implements Link.
+func (r *RemoteLink) IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error) {
+	return ask[[]signals.IdleSession](ctx, r, http.MethodGet, "idle", url.Values{"for": {idle.String()}}, nil, 0)
+}
+
 // Files implements Link.
 func (r *RemoteLink) Files(ctx context.Context, session string) ([]signals.File, error) {
 	return ask[[]signals.File](ctx, r, http.MethodGet, "files", url.Values{"session": {session}}, nil, 0)

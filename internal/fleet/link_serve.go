@@ -67,6 +67,13 @@ func LinkHandler(h Link, trusted auth.KeyFile) http.Handler {
 	route("GET /link/v1/profile", func(_ http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		return h.Describe(r.Context(), q.Get("name"))
 	})
+	route("GET /link/v1/idle", func(_ http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
+		idle, err := time.ParseDuration(q.Get("for"))
+		if err != nil {
+			return nil, err
+		}
+		return h.IdleSessions(r.Context(), idle)
+	})
 	route("GET /link/v1/files", func(_ http.ResponseWriter, r *http.Request, q url.Values) (any, error) {
 		return h.Files(r.Context(), q.Get("session"))
 	})

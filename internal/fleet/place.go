@@ -60,12 +60,20 @@ func (f *Fleet) PlaceSession(ctx context.Context, profile string) (payload.Route
 	})
 }
 
-// place waits for a live host that offers the profile and has room. It waits
+// place waits for a live host that offers the profile, has room, and on which the profile is not halted. It waits
 // without limit while live ones are full, and for their host_timeout while all are down or draining.
 func (f *Fleet) place(ctx context.Context, profile string, choose func(free []*member) *member) (payload.Route, *payload.Result, error) {
 	for alive := time.Now(); ; {
 		if stop := f.Unknown(ctx, profile); stop != nil {
 			return payload.Route{}, stop, context.Cause(ctx)
+		}
+		halt, err := f.registry.Temporal.Halted(ctx, signals.HaltProfile, profile)
+		if err != nil {
+			return payload.Route{}, nil, err
+		}
+		// If it is halted on all the live ones, any will do: that host refuses the block.
+		if !slices.ContainsFunc(offering(f.snapshot(), profile), func(m member) bool { return halt != nil && m.state() == signals.HostUp && !halt.Covers(m.ID) }) {
+			halt = nil
 		}
 		var free []*member
 		var timeout time.Duration
@@ -73,7 +81,7 @@ func (f *Fleet) place(ctx context.Context, profile string, choose func(free []*m
 		for i, m := range f.members {
 			if _, offered := m.Profiles[profile]; !offered {
 				continue
-			} else if timeout = max(timeout, m.HostTimeout); m.state() != signals.HostUp {
+			} else if timeout = max(timeout, m.HostTimeout); m.state() != signals.HostUp || halt != nil && halt.Covers(m.ID) {
 				continue
 			} else if alive = time.Now(); m.freeSlots() > 0 {
 				free = append(free, &f.members[i])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,15 +13,15 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
 )
 
 const (
 	refreshInterval = 2 * time.Second
 	probeTimeout    = 3 * time.Second
-	// downGrace is how long a host may be down before its waiting blocks start to count its host_timeout.
-	downGrace = 10 * time.Second
 )
 
 // Registry is where a server in front of a cluster finds its hosts.
@@ -125,21 +126,25 @@ func (f *Fleet) visit(ctx context.Context, r payload.Registration) member {
 		if !known || m.state() != was.state() {
 			log.Info("a host is " + string(m.state()))
 		}
+		if was.alerted {
+			go func() {
+				if err := f.registry.Temporal.WakeHost(context.WithoutCancel(ctx), m.ID); err != nil {
+					log.Warn("the blocks of a host that is back are left to find that out by themselves", zap.Error(err))
+				}
+			}()
+		}
 		return m
 	}
-	if m.wakeAt = was.wakeAt; m.wakeAt.IsZero() {
+	if m.downSince, m.alerted = was.downSince, was.alerted; m.downSince.IsZero() {
 		log.Warn("a host is down", zap.String("problem", m.Problem))
-		m.wakeAt = time.Now().Add(min(downGrace, m.HostTimeout))
-	} else if time.Now().After(m.wakeAt) {
-		// The host's own queue decides, so a broken link to a live worker ends nothing.
-		m.wakeAt = time.Now().Add(max(2*m.HostTimeout, refreshInterval))
-		go func() {
-			ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), m.wakeAt.Add(time.Minute))
-			defer cancel()
-			if err := f.registry.Temporal.WakeHost(ctx, m.ID); err != nil {
-				log.Warn("a dead host's blocks are left for the next try", zap.Error(err))
-			}
-		}()
+		m.downSince = time.Now()
+	} else if !m.alerted && time.Since(m.downSince) > m.HostTimeout {
+		err := f.registry.Temporal.RaiseAlert(ctx, signals.Alert{
+			ID: fmt.Sprintf("host.%s.%d", m.ID, m.downSince.Unix()), Kind: signals.AlertHost,
+			Message: fmt.Sprintf("the host %s (%s) has not answered since %s, so its blocks and sessions wait for it: start its worker, or see `countersign hosts`",
+				m.ID, display.Line(display.Cut(m.Name, 100)), display.Time(m.downSince)),
+		})
+		m.alerted = err == nil
 	}
 	return m
 }

@@ -50,6 +50,7 @@ func Send(w http.ResponseWriter, contents io.Reader, size int64) {
 	control := http.NewResponseController(w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // only for the connection's next request
 	if sent, err := io.Copy(w, deadlineReader{contents, control.SetWriteDeadline}); err != nil || sent < size {
+		_ = control.Flush() // what was read may say why
 		panic(http.ErrAbortHandler)
 	}
 }

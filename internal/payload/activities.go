@@ -1,6 +1,8 @@
 package payload
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/countersign/countersign/internal/auth/signature"
@@ -125,6 +127,7 @@ type CollectInput struct {
 type TurnInput struct {
 	Run        string    `json:"run"`
 	Session    string    `json:"session,omitempty"`
+	Profile    string    `json:"profile,omitempty"`
 	ApprovedAt time.Time `json:"approved_at"`
 	// Reason is what the block is known to wait for.
 	Reason string `json:"reason"`
@@ -178,7 +181,7 @@ type SessionInput struct {
 	Opening string `json:"opening,omitempty"`
 	// Draining closes the session as soon as it has no unfinished block.
 	Draining bool `json:"draining,omitempty"`
-	// HostPatience is how long the session waits for a host that does not answer, since its files are safe on that host's disk.
+	// HostPatience is how long the session waits for a host that does not answer.
 	HostPatience    time.Duration `json:"host_patience,omitempty"`
 	HostSilentSince time.Time     `json:"host_silent_since,omitzero"`
 	// Generation is the one to restart into.
@@ -197,6 +200,21 @@ type SessionReport struct {
 	Busy bool `json:"busy,omitempty"`
 	// HostPatience is for the session's input.
 	HostPatience time.Duration `json:"host_patience,omitempty"`
-	// IdleIn is how much longer the session may stay unused.
+	// IdleIn is how long the session may stay unused before it must ask again. If it is not positive, the session closes.
 	IdleIn time.Duration `json:"idle_in,omitempty"`
+}
+
+// The reasons for a close that someone asked for: a person or an agent, the operator's time limit, or a batch.
+const (
+	closedBySuffix = " closed it"
+	ClosedIdle     = "it was idle for too long"
+	ClosedBatch    = "its batch finished"
+)
+
+// ClosedBy is the reason for a close that the holder of a token asked for.
+func ClosedBy(name string) string { return cmp.Or(name, "someone") + closedBySuffix }
+
+// ClosedOnPurpose reports whether a session's reason for closing is one for which its files are deleted.
+func ClosedOnPurpose(reason string) bool {
+	return reason == ClosedIdle || reason == ClosedBatch || strings.HasSuffix(reason, closedBySuffix)
 }

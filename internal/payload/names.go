@@ -43,6 +43,8 @@ const (
 	BatchSignal = "batch"
 	// DrainSignal tells a session to close once it has no unfinished block.
 	DrainSignal = "drain"
+	// HostSignal extends a profile's halt to the host whose ID it carries.
+	HostSignal = "host"
 )
 
 // Signals that an operator sends. Each carries [By].

@@ -48,7 +48,7 @@ func Cancelled() *Result {
 
 // HoldsSecret is the result of a block whose code holds one of Countersign's credentials.
 func HoldsSecret() *Result {
-	return Unrun(signals.Invalid, signals.CauseSecret, "the code holds a token or credential of Countersign's: take it out, and have the operator rotate it")
+	return Unrun(signals.Invalid, signals.CauseSecret, "the code holds a token or credential of Countersign's, or one from a profile's env: take it out, and have the operator rotate it")
 }
 
 // NoProfile is the result of a block whose profile is none of the known ones.
@@ -63,21 +63,29 @@ func NotOwner(session string) *Result {
 
 // SessionClosed is the result of a block whose session has closed.
 func SessionClosed(session, reason string) *Result {
-	return Unrun(signals.Skipped, signals.CauseSessionClosed, "the session %s is closed (%s) and its state is gone: open it again, or use a new name", session, reason)
+	return Unrun(signals.Skipped, signals.CauseSessionClosed, "the session %s is closed (%s) and %s: open it again, or use a new name", session, reason, FilesAfterClose(reason))
 }
 
-// HaltFor returns the halt that a block's result calls for, or nil.
-func HaltFor(block, submitter, profile string, r Result) *signals.Halt {
+// FilesAfterClose says what became of the files of a session that closed for that reason.
+func FilesAfterClose(reason string) string {
+	if ClosedOnPurpose(reason) {
+		return "its files are gone"
+	}
+	return "only an operator can get its saved files, with `countersign orphans`"
+}
+
+// HaltFor returns the halt that a block's result calls for, or nil. hosts has the block's host, if that is one of a cluster.
+func HaltFor(block, submitter, profile string, hosts []string, r Result) *signals.Halt {
 	switch r.Cause {
 	case signals.CauseEscapeAttempt:
 		return &signals.Halt{Scope: signals.HaltSubmitter, Name: submitter, Block: block, Reason: "it tried to " + r.Outcome.Attempt}
 	case signals.CauseBackendUnavailable:
-		return &signals.Halt{Scope: signals.HaltProfile, Name: profile, Block: block, Reason: "its backend was unavailable"}
+		return &signals.Halt{Scope: signals.HaltProfile, Name: profile, Block: block, Reason: "its backend was unavailable", Hosts: hosts}
 	}
 	return nil
 }
 
-// Halted is the result of a block that a halt keeps from starting.
+// Halted is the result of a block that a halt ends unrun.
 func Halted(halt signals.Halt) *Result {
 	if halt.Scope == signals.HaltSubmitter { // an agent is not told how to lift its own halt
 		return Unrun(signals.Skipped, signals.CauseSubmitterHalted, "the submitter %s is halted because %s (block %s): nothing runs until an operator resumes it", halt.Name, halt.Reason, halt.Block)

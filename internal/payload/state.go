@@ -75,11 +75,15 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 		b.ExitCode = &o.ExitCode
 	}
 	for _, f := range o.Files {
-		file := signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable}
+		file := signals.File{Name: f.Name, Size: f.Size, SHA256: f.SHA256, Executable: f.Executable, Change: f.Change}
 		if f.Modified != 0 {
 			file.Modified = time.Unix(0, f.Modified).UTC()
 		}
 		b.Files = append(b.Files, file)
+	}
+	b.DeletedDropped = o.DeletedDropped
+	for _, f := range o.Deleted {
+		b.Deleted = append(b.Deleted, signals.File{Name: f.Name, Size: f.Size})
 	}
 	b.DisplaysDropped = o.DisplaysDropped
 	for _, d := range o.Displays {

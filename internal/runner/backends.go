@@ -48,12 +48,13 @@ func (o BackendOptions) cacheDir() string {
 func NewBackends(o BackendOptions) (map[string]backends.Backend, error) {
 	all, engine := map[string]backends.Backend{}, o.Engine()
 	for name, profile := range o.Config.Profiles {
+		o.Secrets.AddEnv(profile.Env)
 		var err error
 		switch profile.Backend {
 		case config.BackendDocker:
 			all[name] = engine.Backend(profile)
 		case config.BackendLocal:
-			all[name] = local.New(local.Options{Profile: profile, Dir: o.Dir.Path("local"), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, AllowUnsandboxed: o.AllowUnsandboxed})
+			all[name] = local.New(local.Options{Profile: profile, Dir: o.Dir.Path(localFolder), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, AllowUnsandboxed: o.AllowUnsandboxed})
 		case config.BackendAzure:
 			all[name], err = azure.New(azure.Options{Profile: profile, HostSecret: o.HostSecret, Secrets: o.Secrets})
 		default:

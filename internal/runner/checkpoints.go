@@ -3,12 +3,14 @@ package runner
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -26,8 +28,11 @@ import (
 // outputsKept is how long the files of a block with no session of its submitter's can be fetched.
 const outputsKept = 24 * time.Hour
 
+// sessionPrefix starts the name of each folder in the data directory that holds a session's files.
+const sessionPrefix = "session+"
+
 // storeKey names a session's checkpoint. A restart or a new opening starts another.
-func storeKey(s ledger.Session) string { return "session+" + s.Name + "+" + s.Lineage() }
+func storeKey(s ledger.Session) string { return sessionPrefix + s.Name + "+" + s.Lineage() }
 
 // errFilesUnusable means that the backend is well, but that a session's files cannot be put back.
 var errFilesUnusable = errors.New("its files cannot be put back")
@@ -40,11 +45,19 @@ func (r *Runner) furnish(ctx context.Context, name string, sandbox backends.Sand
 	case err != nil || !ok:
 		return err
 	case s.Checkpointed:
-		err = r.Store.Restore(ctx, storeKey(s), kept)
-		if errors.Is(err, workspace.ErrDamaged) || errors.Is(err, backends.ErrNoSpace) || errors.Is(err, backends.ErrRefused) {
+		damage, err := r.Store.Restore(ctx, storeKey(s), kept)
+		if errors.Is(err, workspace.ErrDamaged) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, backends.ErrNoSpace) || errors.Is(err, backends.ErrRefused) {
 			return fmt.Errorf("%w: %w", errFilesUnusable, err)
 		} else if err != nil {
 			return err
+		}
+		r.alertDamage(s, damage, "it goes on with all its sound files")
+		if len(damage.Files) > 0 {
+			notice := "these files are damaged on the host's disk, and are left out of the sandbox: " + r.Secrets.String(workspace.NameFiles(damage.Files))
+			if err := r.updateSession(s, func(s *ledger.Session) { addNotice(s, notice) }); err != nil {
+				return err
+			}
+			r.refreshViews(s.Name)
 		}
 	case !r.Config.Profiles[s.Profile].KeepsCheckpoints():
 		return nil
@@ -129,23 +142,58 @@ func (r *Runner) settleSave(s ledger.Session, by signals.Writer, failure error) 
 		return err
 	}
 	if _, err := r.reach(r.life, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
-		return r.lose(s)
+		return r.lose(s, false)
 	} else if err == nil && lasting {
-		r.alertUnsaved(fmt.Sprintf("%s.%d", s.Name, s.Unsaved[0].At.UnixMilli()), signals.Alert{
+		r.alertUnsaved(fmt.Sprintf("%s.%d", s.Name, s.Unsaved[0].At.UnixMilli()), failure, signals.Alert{
 			Session: s.Name, Submitter: s.Owner, Profile: s.Profile,
-			Message: fmt.Sprintf("the files of the session %s cannot be saved, so it keeps its sandbox and would lose its latest changes with it: %v", s.Name, failure),
+			Message: fmt.Sprintf("the files of the session %s cannot be saved, so it keeps its sandbox and would lose its latest changes with it", s.Name),
 		})
 	}
 	return nil
 }
 
-func (r *Runner) alertUnsaved(id string, alert signals.Alert) {
+// alertUnsaved tells the operator why something could not be stored, or had back.
+func (r *Runner) alertUnsaved(id string, why error, alert signals.Alert) {
+	alert.ID, alert.Message = "files."+id, alert.Message+": "+display.Cut(why.Error(), 600)
+	if errors.Is(why, workspace.ErrFull) {
+		alert.Message += r.largestIdle(alert.Session)
+	}
+	r.alertStorage(alert)
+}
+
+// alertStorage reports whether it could raise the alert.
+func (r *Runner) alertStorage(alert signals.Alert) bool {
 	ctx, cancel := context.WithTimeout(r.life, 2*time.Second)
 	defer cancel()
-	alert.ID, alert.Kind, alert.Message = "files."+id, signals.AlertStorage, display.Line(display.Cut(r.Secrets.String(alert.Message), 1000))
-	if err := r.Cluster.RaiseAlert(ctx, alert); err != nil {
+	alert.Kind, alert.Message = signals.AlertStorage, display.Line(r.Secrets.String(alert.Message))
+	err := r.Cluster.RaiseAlert(ctx, alert)
+	if err != nil {
 		r.Log.Warn(alert.Message, zap.Error(err))
 	}
+	return err == nil
+}
+
+// alertDamage tells the operator of damage to a session's stored files, if there is any, and what comes of it.
+func (r *Runner) alertDamage(s ledger.Session, damage workspace.Damage, consequence string) {
+	if err := damage.Err(); err != nil {
+		r.alertUnsaved(fmt.Sprintf("%s.%s.%.4x", s.Name, s.Lineage(), sha256.Sum256([]byte(err.Error()))), err, signals.Alert{
+			Session: s.Name, Submitter: s.Owner, Profile: s.Profile, Message: fmt.Sprintf("the host's disk has damaged the session %s (%s)", s.Name, consequence),
+		})
+	}
+}
+
+// repair stores again, from an awake session's sandbox, whatever is damaged in its checkpoint. The caller holds its lock.
+func (r *Runner) repair(ctx context.Context, s ledger.Session) error {
+	damage, err := r.Store.Withhold(storeKey(s))
+	r.alertDamage(s, damage, "it is being stored again, from the session's sandbox")
+	if err != nil && !errors.Is(err, workspace.ErrDamaged) || damage.Err() == nil {
+		return err
+	}
+	sandbox, err := r.reach(ctx, sessionSandbox(s))
+	if err != nil {
+		return err
+	}
+	return r.scan(ctx, s, sandbox, signals.Writer{}).save(ctx)
 }
 
 // saveAgain tries once more to save a session's files. The caller holds its lock.
@@ -166,6 +214,9 @@ func (r *Runner) afterRun(c ledger.Claim, result *payload.Result) (store func() 
 	s, err := r.Ledger.Session(c.Sandbox.Session)
 	if err != nil || sessionSandbox(s).ID != c.Sandbox.ID {
 		return func() bool { r.keepOutputs(c, result.Outcome); return true }
+	}
+	if result.Outcome == nil && s.Asleep {
+		return func() bool { return true } // its sandbox was lost, and the notice of that is for the next block
 	}
 	told := s
 	if len(s.Unsaved) > 0 {
@@ -253,8 +304,8 @@ func (r *Runner) keepOutputs(c ledger.Claim, o *outcome.Outcome) {
 		return contents, err
 	})
 	if err != nil && r.life.Err() == nil {
-		r.alertUnsaved(c.Block, signals.Alert{
-			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the files that the block made could not all be kept: " + err.Error(),
+		r.alertUnsaved(c.Block, err, signals.Alert{
+			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the files that the block made could not all be kept",
 		})
 	}
 }
@@ -286,16 +337,4 @@ func (r *Runner) awaitStored(ctx context.Context, chosen func(ledger.Claim) bool
 
 func inSession(name string) func(ledger.Claim) bool {
 	return func(c ledger.Claim) bool { return c.Sandbox.Session == name }
-}
-
-// pruneStore deletes the files of sessions that have closed or been restarted, and the outputs whose time is up.
-func (r *Runner) pruneStore() error {
-	return r.Store.Prune(func(key string) bool {
-		name, _, _ := strings.Cut(strings.TrimPrefix(key, "session+"), "+")
-		s, err := r.Ledger.Session(name)
-		if err != nil {
-			return !errors.Is(err, ledger.ErrNotFound)
-		}
-		return storeKey(s) == key && s.Status != signals.SessionClosed
-	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/countersign/countersign/backends"
@@ -64,7 +63,7 @@ func (r *Runner) Execute(ctx context.Context, block string, in payload.ExecuteIn
 			r.dequeue(block)
 			return *payload.Unrun(signals.Escalated, signals.CauseGateRefused, "files were uploaded to the session after the block was approved: submit it again"), nil
 		}
-		if _, err := r.AwaitTurn(ctx, block, payload.TurnInput{Session: in.Session, ApprovedAt: approvedAt, Reason: answer.Reason}); err != nil {
+		if _, err := r.AwaitTurn(ctx, block, payload.TurnInput{Session: in.Session, Profile: in.Profile, ApprovedAt: approvedAt, Reason: answer.Reason}); err != nil {
 			return payload.Result{}, err
 		}
 	}
@@ -77,7 +76,7 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	if r.RestoredAfter(approvedAt) || r.isClaimed(block) {
 		return nil, ledger.ErrClaimed
 	}
-	place, leave, err := r.attend(ctx, block, in.Session, approvedAt)
+	place, leave, err := r.attend(ctx, block, in.Session, in.Profile, approvedAt)
 	if err != nil {
 		return nil, err
 	}
@@ -93,11 +92,15 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 		return nil, ledger.ErrClaimed
 	}
 	entry, sandbox, stop, err := r.sandboxFor(ctx, block, in, profile)
-	if stop != nil || err != nil {
+	if stop != nil && stop.Cause == signals.CauseBackendUnavailable {
+		// With a claim it is never tried again, and its halt is in place before the next block's turn.
+		_, err := r.forestall(ledger.Claim{Block: block, Run: in.Run, ApprovedAt: approvedAt, Sandbox: ledger.Sandbox{Profile: in.Profile}}, stop)
+		return nil, err
+	} else if stop != nil || err != nil {
 		return stop, err
 	}
 	// Last of all, since making a sandbox takes time.
-	if stop, err := r.CheckHalts(ctx, in.Submitter, in.Profile); stop != nil || err != nil {
+	if stop, err := r.checkHalts(ctx, in.Submitter, in.Profile); stop != nil || err != nil {
 		return stop, err
 	}
 	claim := ledger.Claim{Block: block, Run: in.Run, ApprovedAt: approvedAt, Submitter: in.Submitter, Sandbox: entry, Timeout: display.Seconds(in.TimeoutSeconds)}
@@ -120,7 +123,8 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 	release = func() {}
 	r.working.Go(func() {
 		defer releaseAfterRun()
-		run := backends.Run{Block: active.claim.Delivery(), Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: active.claim.Timeout, Submitter: in.Submitter}
+		run := backends.Run{Block: active.claim.Delivery(), Language: in.Language, Filename: in.Filename, Code: in.Code, Timeout: active.claim.Timeout, Submitter: in.Submitter,
+			MaxOutput: r.maxOutput(in.Profile)}
 		r.finish(active, r.start(active, sandbox, run))
 	})
 	return nil, nil
@@ -129,7 +133,7 @@ func (r *Runner) begin(ctx context.Context, block string, in payload.ExecuteInpu
 // sandboxFor returns the sandbox in which a block is to run, or the result that ends the block. The caller holds its lock.
 func (r *Runner) sandboxFor(ctx context.Context, block string, in payload.ExecuteInput, profile signals.Sandbox) (entry ledger.Sandbox, sandbox backends.Sandbox, stop *payload.Result, err error) {
 	// A halted profile's backend is not tried again.
-	if stop, err = r.CheckHalt(ctx, signals.HaltProfile, in.Profile); stop != nil || err != nil {
+	if stop, err = r.checkHeld(ctx, in.Profile); stop != nil || err != nil {
 		return entry, nil, stop, err
 	}
 	if in.Session == "" {
@@ -153,32 +157,12 @@ func (r *Runner) sandboxFor(ctx context.Context, block string, in payload.Execut
 	case err == nil || errors.Is(err, ledger.ErrStorage):
 		return entry, sandbox, nil, err
 	case errors.Is(err, errFilesUnusable):
-		return entry, nil, r.refusal(ledger.Session{Name: in.Session, Status: signals.SessionLost, Reason: r.Secrets.String(err.Error())}, Claimant{}), nil
+		return entry, nil, r.filesUnusable(in.Session, err), nil
 	case errors.Is(err, backends.ErrImageGone):
 		stop = payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image that was shown for approval has been removed, and %s now names another: submit the block again", profile.Image)
 		return entry, nil, stop, nil
 	}
 	return entry, nil, r.Unavailable(in.Profile, err), nil
-}
-
-// CheckHalt returns the result of a block that a halt covers, or nil.
-func (r *Runner) CheckHalt(ctx context.Context, scope signals.HaltScope, name string) (*payload.Result, error) {
-	halt, err := r.Cluster.Halted(ctx, scope, name)
-	if halt == nil {
-		return nil, err
-	}
-	return payload.Halted(*halt), nil
-}
-
-// CheckHalts asks about both halts at once, since it lies between an approval and its result.
-func (r *Runner) CheckHalts(ctx context.Context, submitter, profile string) (*payload.Result, error) {
-	var byProfile *payload.Result
-	var profileErr error
-	var asking sync.WaitGroup
-	asking.Go(func() { byProfile, profileErr = r.CheckHalt(ctx, signals.HaltProfile, profile) })
-	bySubmitter, err := r.CheckHalt(ctx, signals.HaltSubmitter, submitter)
-	asking.Wait()
-	return cmp.Or(bySubmitter, byProfile), errors.Join(err, profileErr)
 }
 
 // start sends a claimed block to its sandbox, once, and follows it to its result.
@@ -194,7 +178,7 @@ func (r *Runner) start(active *run, sandbox backends.Sandbox, block backends.Run
 		return nil // the backend is not at fault, and the next process finds out that nothing ran
 	}
 	if s := active.claim.Sandbox; errors.Is(err, backends.ErrLost) && s.Session != "" {
-		return r.abandon(active.claim, payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the sandbox of the session %s went away just as the block was to start: submit it again", s.Session))
+		return r.abandon(active, payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the sandbox of the session %s went away just as the block was to start: submit it again", s.Session))
 	}
 	return r.Unavailable(active.claim.Sandbox.Profile, cmp.Or(err, backends.ErrNotStarted))
 }

@@ -227,6 +227,38 @@ func TestAnUnavailableBackendIsNotTriedAgain(t *testing.T) {
 	assert.Equal(t, signals.CauseBackendUnavailable, h.execute(approved("b", "", ""), signals.Escalated).Cause)
 }
 
+func TestAHaltedProfileHoldsItsBlocksInOrderAndOnlyOnItsHost(t *testing.T) {
+	h := newHost(t, "")
+	h.InCluster = true
+	h.backend.OnCreate = func(backends.Spec) error { return errors.New("no engine") }
+	starting, first, second := approved("starting", "s", ""), approved("first", "s", ""), approved("second", "s", "")
+	h.execute(starting, signals.Escalated)
+	halt, _ := h.cluster.Halted(t.Context(), signals.HaltProfile, signals.DefaultProfile)
+	require.Equal(t, []string{h.ID()}, halt.Hosts)
+	h.backend.OnCreate = nil
+	held := waitsForResume(signals.DefaultProfile)
+	for _, j := range []job{first, second} {
+		assert.Equal(t, held, h.execute(j, signals.Approved).Reason)
+	}
+	h.cluster.Halts.Store(signals.DefaultProfile, &signals.Halt{Hosts: []string{"another"}})
+	assert.Equal(t, waitsForBlock, h.awaitTurn(second, held))
+	for _, j := range []job{first, second} {
+		h.execute(j, signals.Succeeded)
+	}
+	starting.Attempt++
+	h.execute(starting, signals.Escalated)
+	assert.Equal(t, []string{"first", "second"}, h.backend.Started())
+}
+
+func TestOnlyASessionThatCannotSleepExpiresByDefault(t *testing.T) {
+	for settings, want := range map[string]time.Duration{"": 0, "profiles.default.checkpoints = false": 30 * time.Minute, `session_idle = "7d"`: 7 * 24 * time.Hour} {
+		h := newHost(t, settings)
+		s, err := h.Ledger.Session("s")
+		require.NoError(t, err)
+		assert.Equal(t, want, h.IdleLimit(s), settings)
+	}
+}
+
 func TestAHaltIsCheckedLastAndStopsWhatRuns(t *testing.T) {
 	h := newHost(t, "")
 	running := approved("running", "s", "hold")

@@ -33,6 +33,9 @@ func (r *Runner) usable(ctx context.Context, name string) (ledger.Session, error
 	if err != nil {
 		return s, err
 	}
+	if r.Config.Profiles[s.Profile] == nil {
+		return s, fmt.Errorf("%w: its profile %s is no longer configured", ErrSessionUnusable, s.Profile)
+	}
 	c := Claimant{Session: name, Submitter: s.Owner}
 	if s.Made != nil {
 		c.Sandbox = *s.Made
@@ -40,8 +43,6 @@ func (r *Runner) usable(ctx context.Context, name string) (ledger.Session, error
 	s, stop, err := r.CheckSession(ctx, c)
 	if stop != nil {
 		err = fmt.Errorf("%w: %s", ErrSessionUnusable, stop.Reason)
-	} else if err == nil && r.Config.Profiles[s.Profile] == nil {
-		err = fmt.Errorf("%w: its profile %s is no longer configured", ErrSessionUnusable, s.Profile)
 	}
 	return s, err
 }
@@ -111,16 +112,33 @@ func (r *Runner) Get(ctx context.Context, session, name string) (io.ReadCloser, 
 	if err := checkFileName(name); err != nil {
 		return nil, 0, err
 	}
-	source, err := r.source(ctx, session)
-	if err != nil {
-		return nil, 0, err
+	open := func() (io.ReadCloser, int64, error) {
+		source, err := r.source(ctx, session)
+		if err != nil {
+			return nil, 0, err
+		}
+		defer source.Close()
+		return source.Open(name)
 	}
-	defer source.Close()
-	contents, size, err := source.Open(name)
+	contents, size, err := open()
+	if errors.Is(err, workspace.ErrDamaged) && r.repairIfIdle(ctx, session) {
+		contents, size, err = open()
+	}
 	if err != nil {
 		return nil, 0, err
 	}
 	return tree.AttributesOf(contents).Attach(download{contents, func() { r.Touch(session) }}), size, nil
+}
+
+// repairIfIdle is repair for a session that may be asleep or in use. It reports whether it was done.
+func (r *Runner) repairIfIdle(ctx context.Context, session string) bool {
+	unlock, free := r.locks.try(sessionKey(session))
+	if !free {
+		return false
+	}
+	defer unlock()
+	s, err := r.Ledger.Session(session)
+	return err == nil && canSleep(s) && s.Checkpointed && r.repair(ctx, s) == nil
 }
 
 // GetFolder returns a folder of a session's workspace, or "." for all of it, as a tar archive.

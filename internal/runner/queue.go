@@ -1,7 +1,9 @@
 package runner
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,12 +27,16 @@ const (
 type queue struct {
 	mu     sync.Mutex
 	blocks map[string]*queued
+	// halted has the profiles whose blocks are held. Each was found to be halted when one of its blocks was to start.
+	halted map[string]bool
 }
 
 type queued struct {
 	// key names the lock and the slot that the block needs.
 	key        string
 	approvedAt time.Time
+	// profile is empty until an activity has asked on the block's behalf.
+	profile string
 	// callers counts the activities that are asking on the block's behalf. lastAsked is when one last was.
 	callers   int
 	lastAsked time.Time
@@ -40,7 +46,7 @@ type queued struct {
 
 func (r *Runner) loadQueue() error {
 	blocks, err := r.Ledger.QueuedBlocks()
-	r.queue.blocks = map[string]*queued{}
+	r.queue.blocks, r.queue.halted = map[string]*queued{}, map[string]bool{}
 	for _, b := range blocks {
 		r.enqueue(b.ID, b.Session, time.Unix(0, b.Approved))
 	}
@@ -68,7 +74,7 @@ func (r *Runner) dequeue(block string) {
 }
 
 // attend keeps a block in the queue until leave is called. After that, watchQueue decides whether it stays.
-func (r *Runner) attend(ctx context.Context, block, session string, approvedAt time.Time) (place *queued, leave func(), err error) {
+func (r *Runner) attend(ctx context.Context, block, session, profile string, approvedAt time.Time) (place *queued, leave func(), err error) {
 	place = r.enqueue(block, session, approvedAt)
 	if session != "" && !place.knowsOthers.Load() {
 		// If this fails the block still keeps its place, since later ones may have seen it there and not looked again.
@@ -80,7 +86,7 @@ func (r *Runner) attend(ctx context.Context, block, session string, approvedAt t
 	count := func(change int) {
 		r.queue.mu.Lock()
 		defer r.queue.mu.Unlock()
-		place.callers, place.lastAsked = place.callers+change, time.Now()
+		place.callers, place.lastAsked, place.profile = place.callers+change, time.Now(), cmp.Or(profile, place.profile)
 	}
 	count(1)
 	return place, func() { count(-1) }, nil
@@ -113,19 +119,22 @@ func (r *Runner) enqueueOthers(ctx context.Context, session string) error {
 
 // obstacle says what a block must wait for, or returns "".
 func (r *Runner) obstacle(place *queued) string {
-	if r.isRunningIn(place.key) {
-		return waitsForBlock
-	}
+	running := r.isRunningIn(place.key)
 	held, free := r.capacity.state()
 	r.queue.mu.Lock()
 	defer r.queue.mu.Unlock()
+	if r.queue.halted[place.profile] {
+		return waitsForResume(place.profile)
+	} else if running {
+		return waitsForBlock
+	}
 	aheadWithoutSlot := map[string]bool{}
 	for _, other := range r.queue.blocks {
 		if !other.approvedAt.Before(place.approvedAt) {
 			continue
 		} else if other.key == place.key {
 			return waitsForBlock
-		} else if held[other.key] == 0 {
+		} else if held[other.key] == 0 && !r.queue.halted[other.profile] {
 			aheadWithoutSlot[other.key] = true
 		}
 	}
@@ -147,12 +156,14 @@ func (r *Runner) hasQueued(key string, before time.Time) bool {
 	return false
 }
 
-// awaitQueued waits until the blocks that now wait for a lock have started or ended.
-func (r *Runner) awaitQueued(ctx context.Context, key string) error {
+// awaitQueued waits until the blocks that now wait in a session have started or ended. It fails if a halt holds them.
+func (r *Runner) awaitQueued(ctx context.Context, s ledger.Session) error {
 	for now := time.Now(); ; {
 		changed := r.capacity.released.wait()
-		if !r.hasQueued(key, now) {
+		if !r.hasQueued(sessionKey(s.Name), now) {
 			return nil
+		} else if held, _ := r.checkHeld(ctx, s.Profile); held != nil { // a failure is tried again
+			return fmt.Errorf("%w: an approved block must go first, and %s", ErrSessionUnusable, held.Reason)
 		}
 		select {
 		case <-changed:
@@ -169,7 +180,7 @@ func (r *Runner) waitingForSlots() int {
 	defer r.queue.mu.Unlock()
 	needed := map[string]bool{}
 	for _, place := range r.queue.blocks {
-		if held[place.key] == 0 {
+		if held[place.key] == 0 && !r.queue.halted[place.profile] {
 			needed[place.key] = true
 		}
 	}
@@ -199,7 +210,7 @@ func (r *Runner) AwaitTurn(ctx context.Context, block string, in payload.TurnInp
 	if err := r.Ledger.AddBlocks(ledger.Block{ID: block, Session: in.Session, Approved: in.ApprovedAt.UnixNano()}); err != nil {
 		return "", err
 	}
-	place, leave, err := r.attend(ctx, block, in.Session, in.ApprovedAt)
+	place, leave, err := r.attend(ctx, block, in.Session, in.Profile, in.ApprovedAt)
 	if err != nil {
 		return "", err
 	}
@@ -231,6 +242,7 @@ func (r *Runner) watchQueue() {
 		case <-r.life.Done():
 			return
 		}
+		r.releaseResumed()
 		var unattended []string
 		r.queue.mu.Lock()
 		for block, place := range r.queue.blocks {

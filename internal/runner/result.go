@@ -22,6 +22,9 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	if extra := len(o.Files) - outcome.MaxFiles; extra > 0 { // an added backend may not keep to the limit
 		o.Files, o.FilesDropped = o.Files[:outcome.MaxFiles], o.FilesDropped+extra
 	}
+	if extra := len(o.Deleted) - outcome.MaxFiles; extra > 0 {
+		o.Deleted, o.DeletedDropped = o.Deleted[:outcome.MaxFiles], o.DeletedDropped+extra
+	}
 	o.Folders = o.Folders[:min(len(o.Folders), outcome.MaxFolders)]
 	r.mask(&o)
 	displaysNote := r.keepDisplays(c, &o)
@@ -33,17 +36,21 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	end := func(status signals.Status, cause signals.Cause, format string, args ...any) {
 		result.Status, result.Cause, result.Reason = status, cause, fmt.Sprintf(format, args...)
 	}
+	memory := ""
+	if profile.MemoryBytes > 0 {
+		memory = fmt.Sprintf(" (the sandbox has %s, its files included)", display.Bytes(profile.MemoryBytes))
+	}
 	switch {
 	case o.End == outcome.Halted:
 		end(signals.Halted, signals.CauseEscapeAttempt, "the block was stopped because it tried to %s, and %s is halted until an operator resumes it", o.Attempt, c.Submitter)
+	case o.End == outcome.TimedOut && o.MemoryKills > 0: // it has probably been waiting for the process that was killed
+		end(signals.TimedOut, signals.CauseTimeLimit, "the block was stopped at its time limit of %s", c.Timeout)
 	case o.End == outcome.TimedOut:
 		end(signals.TimedOut, signals.CauseTimeLimit, "the block was stopped at its time limit of %s: do less in one block, or ask for a longer limit", c.Timeout)
 	case o.End == outcome.Killed:
 		end(signals.Cancelled, signals.CauseCancelled, "the block was cancelled while it ran")
-	case o.End == outcome.OutOfMemory && profile.MemoryBytes > 0:
-		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory (the sandbox has %s, its files included): work in smaller pieces", display.Bytes(profile.MemoryBytes))
 	case o.End == outcome.OutOfMemory:
-		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory: work in smaller pieces")
+		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory%s: work in smaller pieces", memory)
 	case o.ExitCode != 0:
 		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(r.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, profile)))
 	case o.End != outcome.Exited:
@@ -56,14 +63,24 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 			result.Reason = strings.TrimPrefix(result.Reason+"; "+text, "; ")
 		}
 	}
+	note(o.MemoryKills > 0 && o.End != outcome.OutOfMemory, "a process of the block ran out of memory and was killed"+memory+", so its work is missing: work in smaller pieces")
 	note(o.KernelLost, "the notebook's kernel was ended, so its variables are gone")
 	note(o.LeftRunning > 0, fmt.Sprintf("the processes that the block left running (%d) were killed, since none outlives its block: start a server and use it in one block", o.LeftRunning))
 	note(displaysNote != "", displaysNote)
+	outputNote := r.outputNote(c.Sandbox.Profile, o.Output)
+	note(outputNote != "", outputNote)
 	return result
 }
 
-// displaysKept is how long what a block showed can be fetched, unless its profile's keep_files is longer.
+// displaysKept is how long what a block showed and printed can be fetched, unless its profile's keep_files is longer.
 const displaysKept = 7 * 24 * time.Hour
+
+func (r *Runner) displaysKeptFor(c ledger.Claim) time.Duration {
+	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
+		return max(displaysKept, p.KeepFiles.Duration)
+	}
+	return displaysKept
+}
 
 // keepDisplays moves the data of what a block showed from its outcome to the store. It returns a note on any that were left out.
 func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) {
@@ -85,14 +102,10 @@ func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) 
 		r.Secrets.Mask(d.Data)
 		o.Displays[i].Size, o.Displays[i].SHA256 = int64(len(d.Data)), fmt.Sprintf("%x", sha256.Sum256(d.Data))
 	}
-	keep := displaysKept
-	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
-		keep = max(keep, p.KeepFiles.Duration)
-	}
-	if err := r.Store.KeepDisplays(c.Block, o.Displays, time.Now().Add(keep)); err != nil {
+	if err := r.Store.KeepDisplays(c.Block, o.Displays, time.Now().Add(r.displaysKeptFor(c))); err != nil {
 		note = "the figures that the block showed could not all be stored, and the operator has been told"
-		r.alertUnsaved(c.Block, signals.Alert{
-			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the figures that the block showed could not all be kept: " + err.Error(),
+		r.alertUnsaved(c.Block, err, signals.Alert{
+			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the figures that the block showed could not all be kept",
 		})
 	}
 	for i := range o.Displays {
@@ -139,15 +152,23 @@ func advice(stderr []byte, profile signals.Sandbox) string {
 }
 
 func (r *Runner) mask(o *outcome.Outcome) {
-	for _, stream := range o.Output.Streams {
-		r.Secrets.Mask(stream.Data)
-		if stream.Dropped > 0 && len(stream.Data) > outcome.Keep {
+	for i, stream := range o.Output.Streams {
+		if stream.StoredWhole() {
+			continue // its ends are those of the masked stream
+		}
+		if r.Secrets.Mask(stream.Data); stream.Dropped == 0 {
+			o.Output.Streams[i].SHA256 = fmt.Sprintf("%x", sha256.Sum256(stream.Data))
+		} else if len(stream.Data) > outcome.Keep {
 			r.Secrets.MaskCut(stream.Data[:outcome.Keep], stream.Data[outcome.Keep:])
 		}
 	}
 	o.Attempt = display.Line(display.Cut(r.Secrets.String(o.Attempt), 500))
-	for i := range o.Files {
-		o.Files[i].Name = r.Secrets.String(o.Files[i].Name)
+	for _, files := range [][]outcome.File{o.Files, o.Deleted} {
+		for i, f := range files {
+			if files[i].Name = r.Secrets.String(f.Name); f.Change != outcome.Created && f.Change != outcome.Changed {
+				files[i].Change = ""
+			}
+		}
 	}
 	for i := range o.Folders {
 		o.Folders[i].Name = r.Secrets.String(display.Cut(o.Folders[i].Name, 300))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -37,6 +38,9 @@ type run struct {
 	result payload.Result
 	// uses is the files that the block uses, as they were at its start. It is nil if an earlier process started it.
 	uses *[]signals.Use
+	// asked is nil unless an earlier process started it. It is then closed once its workflow asks for its result.
+	asked     chan struct{}
+	askedOnce sync.Once
 	// stored is closed once the block's files have been saved, or that has failed.
 	stored chan struct{}
 }
@@ -79,6 +83,9 @@ func (r *Runner) isRunningIn(key string) bool {
 
 // wait returns the run's result or, with reportStart, that it is running. After a cancellation it waits a little longer, for the killed block's.
 func (active *run) wait(ctx context.Context, reportStart bool) (payload.Result, error) {
+	if active.asked != nil {
+		active.askedOnce.Do(func() { close(active.asked) })
+	}
 	var stillRunning <-chan time.Time
 	if reportStart {
 		stillRunning = time.After(quickResult)
@@ -106,6 +113,7 @@ func (active *run) wait(ctx context.Context, reportStart bool) (payload.Result, 
 // sandbox: previous is the one before this, and followed says whether one comes after.
 func (r *Runner) resume(claim ledger.Claim, previous *run, followed bool) *run {
 	active := r.track(claim)
+	active.asked = make(chan struct{})
 	if claim.Sandbox.ID == "" { // Collect's claim
 		r.finish(active, neverStarted(false))
 		return active
@@ -207,9 +215,9 @@ func (r *Runner) follow(active *run, sandbox backends.Sandbox) *payload.Result {
 		case errors.Is(err, backends.ErrResultLost):
 			return payload.Lost(signals.CauseResultLost, r.Secrets.String(err.Error()))
 		case errors.Is(err, backends.ErrLost):
-			return r.abandon(active.claim, payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result"))
+			return r.abandon(active, payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result"))
 		case ctx.Err() != nil:
-			return r.abandon(active.claim, payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result"))
+			return r.abandon(active, payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result"))
 		}
 		r.Log.Debug("waiting to reach a running block", zap.String("block", active.claim.Block), zap.Error(err))
 		time.Sleep(retryPause)
@@ -230,12 +238,13 @@ func (r *Runner) await(ctx context.Context, active *run, sandbox backends.Sandbo
 			time.Sleep(time.Second)
 		}
 	})()
-	return sandbox.Wait(ctx, active.claim.Delivery())
+	return r.waitAndStoreOutput(ctx, active.claim, sandbox)
 }
 
 // abandon makes sure that no later block runs in a sandbox whose state is not known. It returns the block's result,
 // with what has become of its session, or nil if the host closes first.
-func (r *Runner) abandon(c ledger.Claim, result *payload.Result) *payload.Result {
+func (r *Runner) abandon(active *run, result *payload.Result) *payload.Result {
+	c := active.claim
 	s, err := r.Ledger.Session(c.Sandbox.Session)
 	if err != nil || sessionSandbox(s).ID != c.Sandbox.ID {
 		return result
@@ -244,13 +253,28 @@ func (r *Runner) abandon(c ledger.Claim, result *payload.Result) *payload.Result
 	if result.Ran != signals.RanNo {
 		running, result.Checkpoints = []signals.Writer{{Block: c.Block, At: c.At.UTC()}}, &signals.Checkpoints{Lineage: s.Lineage()}
 	}
-	if !r.persist(c, func() error { return r.lose(s, running...) }) {
+	if !r.persist(c, func() error { return r.lose(s, s.Checkpointed && r.resultWasGiven(active), running...) }) {
 		return nil
 	}
 	if tracksWorkspace(s) && result.Ran != signals.RanNo {
 		result.Reason += "; the session goes on, with its files as they were last saved"
 	}
 	return result
+}
+
+// resultWasGiven reports whether an earlier process may have given a run's result before it ended.
+func (r *Runner) resultWasGiven(active *run) bool {
+	for active.asked != nil {
+		if status, _, err := r.Cluster.BlockStatus(r.life, active.claim.Block); err == nil && status.Finished() || r.life.Err() != nil {
+			return true
+		}
+		select {
+		case <-active.asked:
+			return false
+		case <-time.After(retryPause):
+		}
+	}
+	return false
 }
 
 // finish publishes a run's result and stores it. The caller holds the
@@ -261,7 +285,11 @@ func (r *Runner) finish(active *run, result *payload.Result) {
 	}
 	c := active.claim
 	// The workflow raises this halt too, but the session's next block must not slip in before it does.
-	if halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, *result); halt != nil {
+	var hosts []string
+	if r.InCluster {
+		hosts = []string{r.ID()}
+	}
+	if halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, hosts, *result); halt != nil {
 		if !r.persist(c, func() error { return r.Cluster.Halt(r.life, *halt) }) {
 			return
 		}

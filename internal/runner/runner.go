@@ -43,7 +43,7 @@ type Cluster interface {
 	RaiseAlert(ctx context.Context, alert signals.Alert) error
 }
 
-// Options are a host's parts. All are required.
+// Options are a host's parts. All but InCluster are required.
 type Options struct {
 	Dir    datadir.Dir
 	Config *config.Config
@@ -53,6 +53,8 @@ type Options struct {
 	Cluster  Cluster
 	Secrets  *secret.Set
 	Log      *zap.Logger
+	// InCluster means that there may be other hosts, which a failure of this one's backends must not halt.
+	InCluster bool
 }
 
 // Runner runs blocks in sandboxes.
@@ -74,6 +76,9 @@ type Runner struct {
 	// sessionMu makes each change to a session's entry atomic.
 	sessionMu sync.Mutex
 
+	// reportedOrphans has the IDs of those that the operator has been told of. Only the sweep uses it.
+	reportedOrphans map[string]bool
+
 	// viewMu guards views, and is held while one is made.
 	viewMu sync.Mutex
 	views  map[string]view
@@ -89,6 +94,8 @@ type Runner struct {
 	slotReleases map[string]func()
 	// restarting counts the restarts in progress of each session.
 	restarting map[string]int
+	// uploads ends the upload that holds each session.
+	uploads map[string]context.CancelCauseFunc
 	// fences has, for a block that went back to waiting, the last attempt that may no longer start it.
 	fences map[string]fence
 	// used is when each session was last used. Before that, started stands in.
@@ -102,6 +109,7 @@ func New(options Options) (*Runner, error) {
 	r.life, r.end = context.WithCancel(context.Background())
 	r.capacity, r.slotReleases, r.warm = newCapacity(r.Config.MaxSandboxes), map[string]func(){}, map[string]*warm{}
 	r.restarting, r.fences, r.expected = map[string]int{}, map[string]fence{}, map[string]expectation{}
+	r.uploads, r.reportedOrphans = map[string]context.CancelCauseFunc{}, map[string]bool{}
 	if err := r.loadQueue(); err != nil {
 		return nil, err
 	}
@@ -149,6 +157,7 @@ func (r *Runner) Close() {
 	r.mu.Unlock()
 	r.working.Wait()
 	r.sweep(ctx)
+	_ = r.recordUses()     // each sweep has recorded them too
 	_ = r.Dir.MoveMarker() // each start and claim has moved it too
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -189,7 +198,7 @@ func (r *Runner) Describe(ctx context.Context, name string) signals.Profile {
 		packages, err = r.Backends[name].Packages(ctx)
 	}
 	described := signals.Profile{
-		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers, KeepsFiles: p.KeepsCheckpoints() || p.WorkDir != "",
+		Name: name, Description: p.Description, Workspace: image.Workspace, Helpers: p.Helpers, KeepsFiles: p.KeepsCheckpoints() || p.WorkDir != "" || p.Backend == config.BackendLocal,
 		Languages: append([]string{}, image.Languages...), Packages: append([]string{}, packages...),
 		TimeoutSeconds: p.Timeout.Seconds(), MaxTimeoutSeconds: p.MaxTimeout.Seconds(), Sandbox: p.Sandbox(image.ID),
 	}

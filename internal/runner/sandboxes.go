@@ -5,10 +5,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/runner/ledger"
 )
 
@@ -145,6 +147,26 @@ func (r *Runner) remove(ctx context.Context, s ledger.Sandbox) error {
 	}
 	r.releaseSlot(s.ID)
 	return r.Ledger.RemoveSandbox(s.ID)
+}
+
+// removeUnused is remove for a sandbox that its owner no longer needs. A local session's folder is all there is of its files,
+// so it stays, as an orphan, unless they are to be deleted.
+func (r *Runner) removeUnused(ctx context.Context, s ledger.Sandbox) error {
+	session, err := r.Ledger.Session(s.Session)
+	if err != nil && !errors.Is(err, ledger.ErrNotFound) {
+		return err
+	}
+	if !r.holdsOnlyCopy(s.Profile, s.ID) || sessionSandbox(session).ID == s.ID && (mayDelete(session) || session.Made == nil) {
+		return r.remove(ctx, s)
+	}
+	r.detach(s.ID)
+	r.releaseSlot(s.ID)
+	return r.Ledger.RemoveSandbox(s.ID)
+}
+
+func (r *Runner) holdsOnlyCopy(profile, id string) bool {
+	p := r.Config.Profiles[profile]
+	return p != nil && p.Backend == config.BackendLocal && strings.HasPrefix(id, sessionKey(""))
 }
 
 // removeIfRecorded removes the sandbox with that ID, if the ledger says that it may exist.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
-	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -23,7 +23,7 @@ func (r *Runner) OpenSession(s ledger.Session) (ledger.Session, error) {
 	if err == nil && known.Opening == s.Opening || err != nil && !errors.Is(err, ledger.ErrNotFound) {
 		return known, err
 	}
-	s.Generation, s.Status = s.Opening, signals.SessionOpen
+	s.Generation, s.Status, s.UsedAt = s.Opening, signals.SessionOpen, time.Now()
 	r.Touch(s.Name)
 	return s, r.Ledger.PutSession(s)
 }
@@ -40,32 +40,6 @@ func (r *Runner) updateSession(s ledger.Session, change func(*ledger.Session)) e
 	return r.Ledger.PutSession(now)
 }
 
-// Touch notes that a session is in use.
-func (r *Runner) Touch(name string) { r.usedAt(name, time.Now()) }
-
-func (r *Runner) usedAt(name string, at time.Time) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if at.After(r.used[name]) && at.After(r.started) {
-		r.used[name] = at
-	}
-}
-
-// LastUsed returns when a session was last used, as far as this process knows.
-func (r *Runner) LastUsed(name string) time.Time {
-	unlock, free := r.locks.try(sessionKey(name))
-	if !free {
-		return time.Now()
-	}
-	unlock()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if used, ok := r.used[name]; ok {
-		return used
-	}
-	return r.started
-}
-
 // RestartSession refuses further blocks at once and, when any running one has
 // ended, removes the session's sandbox and files and moves it to a new generation.
 func (r *Runner) RestartSession(ctx context.Context, name, generation string) error {
@@ -74,6 +48,7 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 		return err
 	}
 	defer r.beginRestart(name)()
+	r.endUpload(name, "restarted")
 	unlock, err := r.locks.take(ctx, sessionKey(name))
 	if err != nil {
 		return err
@@ -91,7 +66,7 @@ func (r *Runner) RestartSession(ctx context.Context, name, generation string) er
 	if err != nil {
 		return err
 	}
-	if err := r.discard(ctx, s); err != nil {
+	if err := r.discard(ctx, s, true); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(r.workDir(sessionSandbox(s))); err != nil {
@@ -131,6 +106,7 @@ func (r *Runner) session(name string) (ledger.Session, error) {
 }
 
 // CloseSession refuses further blocks at once, and removes the sandbox when any running one has ended.
+// The session's saved files are deleted only if it is closed on purpose.
 func (r *Runner) CloseSession(ctx context.Context, name, opening, reason string) error {
 	s, err := r.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != opening {
@@ -141,6 +117,7 @@ func (r *Runner) CloseSession(ctx context.Context, name, opening, reason string)
 	if err := r.endSession(s, signals.SessionClosed, reason); err != nil {
 		return err
 	}
+	r.endUpload(name, "closed")
 	unlock, err := r.locks.take(ctx, sessionKey(name))
 	if err != nil {
 		return err
@@ -149,21 +126,24 @@ func (r *Runner) CloseSession(ctx context.Context, name, opening, reason string)
 	r.mu.Lock()
 	delete(r.used, name)
 	r.mu.Unlock()
-	return r.discard(ctx, s)
+	return r.discard(ctx, s, payload.ClosedOnPurpose(reason))
 }
 
-// discard removes the sandboxes and the saved files of a session that has closed, or is being restarted. The caller holds its lock.
-func (r *Runner) discard(ctx context.Context, s ledger.Session) error {
+// discard removes the sandboxes of a session that has closed or is being restarted, and perhaps its saved files. The caller holds its lock.
+func (r *Runner) discard(ctx context.Context, s ledger.Session, deleteFiles bool) error {
 	now, err := r.Ledger.Session(s.Name)
 	sandboxes, listErr := r.Ledger.Sandboxes()
 	if err := cmp.Or(err, listErr); err != nil {
 		return err
 	}
-	err = r.Store.Delete(storeKey(s))
+	remove := r.removeUnused
+	if deleteFiles {
+		remove, err = r.remove, r.Store.Delete(storeKey(s))
+	}
 	for _, sandbox := range sandboxes {
 		// The name may have been opened again.
 		if sandbox.Session == s.Name && (now.Lineage() == s.Lineage() || sandbox.ID != sessionSandbox(now).ID) {
-			err = cmp.Or(err, r.remove(ctx, sandbox))
+			err = cmp.Or(err, remove(ctx, sandbox))
 		}
 	}
 	return err
@@ -193,6 +173,8 @@ type Claimant struct {
 	// Generation is the one that the block was prepared in. Empty accepts any.
 	Generation string
 	Sandbox    signals.Sandbox
+	// Waiting means that the block is not about to start, so a backend that is away neither ends it nor holds it up.
+	Waiting bool
 }
 
 // CheckSession returns a block's session, with the result that ends the block if it cannot run there.
@@ -207,9 +189,17 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 	}
 	r.Touch(s.Name)
 	if isAwake(s) && !s.Restarting {
-		if _, err := r.reach(ctx, sessionSandbox(s)); errors.Is(err, backends.ErrLost) {
+		reaching := ctx
+		if c.Waiting {
+			brief, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			reaching = brief
+		}
+		_, err := r.reach(reaching, sessionSandbox(s))
+		unresponsive := errors.Is(err, backends.ErrUnresponsive) && !c.Waiting
+		if errors.Is(err, backends.ErrLost) || unresponsive && canRecover(s) && !r.isRunningIn(sessionKey(s.Name)) {
 			// A restart or close removes the sandbox too, so see what the entry says now.
-			if err := r.lose(s); err != nil {
+			if err := r.lose(s, false); err != nil {
 				return s, nil, err
 			}
 			if s, err = r.session(s.Name); err != nil {
@@ -217,14 +207,16 @@ func (r *Runner) CheckSession(ctx context.Context, c Claimant) (ledger.Session, 
 			}
 		} else if ctx.Err() != nil {
 			return s, nil, context.Cause(ctx)
-		} else if err != nil {
+		} else if unresponsive {
+			return s, payload.Unrun(signals.Skipped, signals.CauseSandboxLost,
+				"the sandbox of the session %s does not answer, and it has the only copy of the session's files: try again later, or restart the session, which deletes them", s.Name), nil
+		} else if err != nil && !c.Waiting {
 			return s, r.Unavailable(s.Profile, err), nil
 		}
 	}
 	if s.Asleep && s.Checkpointed && s.Status == signals.SessionOpen && !s.Restarting {
-		if _, err := r.Store.Load(storeKey(s)); errors.Is(err, workspace.ErrDamaged) {
-			s.Status, s.Reason = signals.SessionLost, err.Error()
-			return s, r.refusal(s, c), r.giveUpFiles(s, err)
+		if _, err := r.Store.Load(storeKey(s)); err != nil {
+			return s, r.filesUnusable(s.Name, err), nil
 		}
 	}
 	return s, r.refusal(s, c), nil
@@ -249,6 +241,16 @@ func (r *Runner) refusal(s ledger.Session, c Claimant) *payload.Result {
 		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image of the profile %s has changed, and the files of the session %s are only in its sandbox: restart the session", s.Profile, s.Name)
 	}
 	return nil
+}
+
+// filesUnusable is the result of a block whose session's files cannot be put in a sandbox. It alerts the operator. The session
+// stays open and nothing is deleted, so it goes on as soon as the cause is mended.
+func (r *Runner) filesUnusable(name string, why error) *payload.Result {
+	if s, err := r.Ledger.Session(name); err == nil {
+		r.alertUnsaved(name+"."+s.Generation, why, signals.Alert{Session: name, Submitter: s.Owner, Profile: s.Profile, Message: "the session " + name + " cannot be woken"})
+	}
+	return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s cannot be woken (%s): the operator has been told, and may be able to mend that; "+
+		"otherwise use another session, or restart this one, which deletes its files", name, display.Line(display.Cut(r.Secrets.String(why.Error()), 700)))
 }
 
 func profileChanged(s ledger.Session) *payload.Result {

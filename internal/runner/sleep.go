@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -41,14 +40,6 @@ func canSleep(s ledger.Session) bool {
 	return isAwake(s) && len(s.Unsaved) == 0 && (s.Checkpointed || isLocal(s))
 }
 
-// IdleLimit is how long a session may go unused.
-func (r *Runner) IdleLimit(s ledger.Session) time.Duration {
-	if r.MaySleep(s) {
-		return r.Config.SessionIdle.Duration
-	}
-	return r.Config.SleeplessIdle
-}
-
 // MaySleep reports whether all a session's files, those in its home folder too, are or will be on the host's disk.
 func (r *Runner) MaySleep(s ledger.Session) bool {
 	if p := r.Config.Profiles[s.Profile]; s.Made == nil && p != nil {
@@ -70,26 +61,29 @@ func markAsleep(s *ledger.Session) {
 	}
 }
 
-// lose deals with the loss of the sandbox that a session had when s was read. running names the block that was running in it, if one was.
-func (r *Runner) lose(s ledger.Session, running ...signals.Writer) error {
+// lose deals with the loss of the sandbox that a session had when s was read. running names the block that was running in it,
+// if one was, and resultGiven says whether that one's submitter may have had its result.
+func (r *Runner) lose(s ledger.Session, resultGiven bool, running ...signals.Writer) error {
 	changed := false
 	err := r.updateSession(s, func(now *ledger.Session) {
 		if now.Status != signals.SessionOpen || now.Made == nil || now.Generation != s.Generation || now.Wakes != s.Wakes {
 			return
 		}
+		// A block that only waited behind the running one was never promised that one's changes, and keeps its approval.
+		changed = resultGiven || len(now.Unsaved) > 0
 		for _, by := range running {
 			addUnsaved(now, by)
 		}
-		if !canRecover(*now) {
+		if !canRecover(*now) && !isLocal(*now) {
 			now.Status, now.Reason, changed = signals.SessionLost, sandboxGone, true
 			return
 		}
-		if !now.Asleep && !now.Checkpointed {
+		if !now.Asleep && !now.Checkpointed && canRecover(*now) {
 			addNotice(now, "the session has a new sandbox: its workspace is as it was, and the packages that earlier blocks installed are gone")
 		}
 		markAsleep(now)
-		if changed = len(now.Unsaved) > 0; changed {
-			rollBack(now)
+		if len(now.Unsaved) > 0 {
+			rollBack(now, changed)
 		}
 	})
 	if changed {
@@ -99,19 +93,22 @@ func (r *Runner) lose(s ledger.Session, running ...signals.Writer) error {
 	return err
 }
 
-// rollBack returns a session to its last checkpoint. Its new generation ends the blocks that were waiting, which may rely on what is gone.
-func rollBack(s *ledger.Session) {
+// rollBack returns a session to its last checkpoint. With endWaiting, a new generation ends the blocks that were waiting,
+// which may rely on what is gone.
+func rollBack(s *ledger.Session, endWaiting bool) {
 	var names []string
 	for _, by := range s.Unsaved {
 		names = append(names, display.WriterName(by))
 	}
 	writers := strings.Join(names, ", ")
 	s.RolledBack = "the session's sandbox was lost, and with it any changes to its files by " + writers
-	if s.Made.WorkDir != "" {
+	if s.Made.WorkDir != "" || isLocal(*s) {
 		s.RolledBack = "the session's sandbox was lost during or just after " + writers + ", whose changes are kept only in the workspace and may be incomplete"
 	}
 	addNotice(s, s.RolledBack)
-	s.FirstGeneration, s.Generation, s.Unsaved = s.Lineage(), strings.ToLower(rand.Text()[:16]), nil
+	if s.Unsaved = nil; endWaiting {
+		s.FirstGeneration, s.Generation = s.Lineage(), strings.ToLower(rand.Text()[:16])
+	}
 }
 
 // sandboxOf returns the sandbox of a session that CheckSession passed, making it if the session has none, or has one of another image.
@@ -129,9 +126,7 @@ func (r *Runner) sandboxOf(ctx context.Context, s ledger.Session, profile signal
 		}
 	}
 	sandbox, err := r.wake(ctx, s, profile)
-	if errors.Is(err, errFilesUnusable) {
-		return nil, cmp.Or(r.giveUpFiles(s, err), err)
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	_, kept := sandbox.(workspace.Sandbox)
@@ -139,13 +134,6 @@ func (r *Runner) sandboxOf(ctx context.Context, s ledger.Session, profile signal
 		s.Made, s.Asleep, s.Wakes = &profile, false, s.Wakes+1
 		s.Checkpointed = s.Checkpointed || kept && r.Config.Profiles[s.Profile].KeepsCheckpoints()
 	})
-}
-
-// giveUpFiles marks a session lost because its files cannot be put back, and alerts the operator. It deletes nothing.
-func (r *Runner) giveUpFiles(s ledger.Session, why error) error {
-	reason := display.Line(display.Cut(r.Secrets.String(why.Error()), 700))
-	r.alertUnsaved(s.Name+"."+s.Generation, signals.Alert{Session: s.Name, Submitter: s.Owner, Profile: s.Profile, Message: "the session " + s.Name + " is lost: " + reason})
-	return r.endSession(s, signals.SessionLost, reason)
 }
 
 func (r *Runner) wake(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
@@ -166,6 +154,11 @@ func (r *Runner) wake(ctx context.Context, s ledger.Session, profile signals.San
 
 // sleep takes a session's sandbox away. The caller holds its lock.
 func (r *Runner) sleep(ctx context.Context, s ledger.Session) error {
+	if s.Checkpointed {
+		if err := r.repair(ctx, s); err != nil && !errors.Is(err, backends.ErrLost) {
+			return fmt.Errorf("store its damaged files again: %w", err)
+		}
+	}
 	if err := r.updateSession(s, markAsleep); err != nil {
 		return err
 	}

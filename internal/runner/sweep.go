@@ -50,7 +50,7 @@ func (r *Runner) forgetOld() error {
 	if !errors.Is(err, ledger.ErrStorage) {
 		err = nil // Temporal is away, and the next sweep asks again
 	}
-	return errors.Join(err, r.pruneStore(), r.Ledger.ForgetResults(time.Now().Add(-resultsKept)), r.Ledger.ForgetSessions(time.Now().Add(-time.Hour)))
+	return errors.Join(err, r.pruneStore(), r.recordUses(), r.Ledger.ForgetResults(time.Now().Add(-resultsKept)), r.Ledger.ForgetSessions(time.Now().Add(-time.Hour)))
 }
 
 func (r *Runner) alertIfDamaged(ctx context.Context, err error) {
@@ -75,7 +75,9 @@ func (r *Runner) sweep(ctx context.Context) {
 			r.Log.Debug("sandboxes could not be listed", zap.String("profile", name), zap.Error(err))
 		}
 		for _, id := range ids {
-			found[id] = backend
+			if !r.holdsOnlyCopy(name, id) {
+				found[id] = backend
+			}
 		}
 	}
 	recorded, err := r.Ledger.Sandboxes()
@@ -120,7 +122,7 @@ func (r *Runner) renewOrRemove(ctx context.Context, s ledger.Sandbox) error {
 	if session, err := r.Ledger.Session(s.Session); err == nil && holds(session, s) || r.isWarm(s.ID) {
 		return nil
 	}
-	return r.remove(ctx, s)
+	return r.removeUnused(ctx, s)
 }
 
 // holds reports whether s is the sandbox of an open session, and is still needed.
@@ -136,19 +138,18 @@ func (r *Runner) keepAlive(ctx context.Context, s ledger.Sandbox) (bool, error) 
 	} else if err != nil {
 		return false, err
 	}
-	if session.Asleep {
+	if session.Asleep || r.Backends[s.Profile] == nil && !canRecover(session) { // its profile may be put back
 		return true, nil
 	}
 	if _, err := r.reach(ctx, s); errors.Is(err, backends.ErrLost) {
-		return false, r.lose(session)
+		return false, r.lose(session, false)
 	} else if err != nil {
 		return false, err
 	}
 	return true, nil
 }
 
-// closeEnded closes the sessions whose workflows ended without telling this host.
-// While Temporal is away it closes none, since their files are worth keeping.
+// closeEnded closes the sessions whose workflows ended without telling this host. While Temporal is away it closes none.
 func (r *Runner) closeEnded(ctx context.Context) {
 	sessions, err := r.Ledger.OpenSessions()
 	if err != nil {

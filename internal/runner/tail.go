@@ -22,7 +22,8 @@ func (r *Runner) Tail(ctx context.Context, block string, from [2]int64) []outcom
 	return maskChunks(r.Secrets, chunks, from)
 }
 
-// maskChunks masks secrets across chunks. It leaves off an end that may be the start of one, for the next call to read again.
+// maskChunks masks secrets across chunks. It leaves off each end that may be the start of one, so that all it
+// returns up to a gap is as it is in the stored stream.
 func maskChunks(secrets *secret.Set, chunks []outcome.Chunk, from [2]int64) []outcome.Chunk {
 	var masked []outcome.Chunk
 	// Each stream's chunks are joined into runs with nothing dropped between them.
@@ -43,14 +44,11 @@ func maskChunks(secrets *secret.Set, chunks []outcome.Chunk, from [2]int64) []ou
 		runs[c.Stream] = own
 	}
 	for stream, own := range runs {
-		var before []byte
 		for i, run := range own {
 			if secrets.Mask(run.data); i > 0 || run.offset > from[stream] {
-				secrets.MaskCut(before, run.data)
+				secrets.MaskCut(nil, run.data)
 			}
-			if before = run.data; i == len(own)-1 {
-				own[i].data = run.data[:len(run.data)-secrets.Unfinished(run.data)]
-			}
+			own[i].data = run.data[:len(run.data)-secrets.Unfinished(run.data)]
 		}
 	}
 	for i, c := range chunks {

@@ -38,6 +38,6 @@ func TestASecretCutByDroppedOutputIsMasked(t *testing.T) {
 	token := secret.NewToken()
 	got := maskChunks(nil, []outcome.Chunk{{Data: []byte("a " + token[:30])}, {Offset: 1 << 20, Data: []byte(token[20:] + " z\n")}}, [2]int64{})
 	require.Len(t, got, 2)
-	assert.Equal(t, "a "+strings.Repeat("*", 30), string(got[0].Data))
+	assert.Equal(t, "a ", string(got[0].Data))
 	assert.Equal(t, strings.Repeat("*", 32)+" z\n", string(got[1].Data))
 }

@@ -58,7 +58,7 @@ func (r *Runner) Put(ctx context.Context, u Upload, contents io.Reader) (file si
 	if err := checkUploadName(u.Name); err != nil {
 		return file, err
 	}
-	err = r.upload(ctx, u, func(sandbox backends.Sandbox, _ *config.Profile) ([]signals.File, error) {
+	err = r.upload(ctx, u, contents, func(sandbox backends.Sandbox, _ *config.Profile) ([]signals.File, error) {
 		hash := sha256.New()
 		if err := sandbox.Put(ctx, u.Name, u.Size, u.Attributes.Attach(io.NopCloser(io.TeeReader(contents, hash)))); err != nil {
 			return nil, err
@@ -75,7 +75,7 @@ func (r *Runner) PutFolder(ctx context.Context, u Upload, archive io.Reader) (fi
 	if err := checkUploadName(u.Name); err != nil && u.Name != "." {
 		return nil, err
 	}
-	err = r.upload(ctx, u, func(sandbox backends.Sandbox, p *config.Profile) ([]signals.File, error) {
+	err = r.upload(ctx, u, archive, func(sandbox backends.Sandbox, p *config.Profile) ([]signals.File, error) {
 		target, ok := sandbox.(workspace.Sandbox)
 		if !ok {
 			return nil, errors.ErrUnsupported
@@ -147,9 +147,12 @@ func checkFits(u Upload, p *config.Profile) error {
 }
 
 // upload has send put files in a session's sandbox, and records those that it returns.
-func (r *Runner) upload(ctx context.Context, u Upload, send func(backends.Sandbox, *config.Profile) ([]signals.File, error)) error {
+func (r *Runner) upload(ctx context.Context, u Upload, body io.Reader, send func(backends.Sandbox, *config.Profile) ([]signals.File, error)) error {
 	// Blocks that are approved were shown the files as they are, and so go first.
-	if err := r.awaitQueued(ctx, sessionKey(u.Session)); err != nil {
+	s, err := r.Ledger.Session(u.Session)
+	if err != nil {
+		return err
+	} else if err := r.awaitQueued(ctx, s); err != nil {
 		return err
 	}
 	unlock, err := r.turn(ctx, sessionKey(u.Session))
@@ -158,6 +161,8 @@ func (r *Runner) upload(ctx context.Context, u Upload, send func(backends.Sandbo
 	}
 	defer unlock()
 	defer r.Touch(u.Session)
+	ended, done := r.beginUpload(u.Session, body)
+	defer done()
 	s, sandbox, err := r.sandboxForUpload(ctx, u)
 	if err != nil {
 		return err
@@ -180,7 +185,37 @@ func (r *Runner) upload(ctx context.Context, u Upload, send func(backends.Sandbo
 		err = cmp.Or(err, r.settleSave(s, by, r.scan(r.life, s, sandbox, by).save(r.life)))
 	}
 	r.refreshViews(s.Name)
-	return cmp.Or(sendErr, err)
+	if sendErr != nil {
+		return cmp.Or(context.Cause(ended), sendErr)
+	}
+	return err
+}
+
+// beginUpload lets a close or a restart end the upload that holds a session, by closing its body.
+func (r *Runner) beginUpload(session string, body io.Reader) (ended context.Context, done func()) {
+	ended, end := context.WithCancelCause(context.Background())
+	stop := context.AfterFunc(ended, func() {
+		if closer, ok := body.(io.Closer); ok {
+			closer.Close()
+		}
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.uploads[session] = end
+	return ended, func() {
+		stop()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.uploads, session)
+	}
+}
+
+func (r *Runner) endUpload(session, how string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if end := r.uploads[session]; end != nil {
+		end(fmt.Errorf("%w: it was %s during the upload", ErrSessionUnusable, how))
+	}
 }
 
 func recordUploads(s *ledger.Session, u Upload, files []signals.File) {
@@ -240,7 +275,7 @@ func (r *Runner) sandboxForUpload(ctx context.Context, u Upload) (ledger.Session
 	}
 	sandbox, err := r.sandboxOf(ctx, s, made)
 	if errors.Is(err, errFilesUnusable) {
-		err = fmt.Errorf("%w: %w", ErrSessionUnusable, err)
+		err = fmt.Errorf("%w: %s", ErrSessionUnusable, r.filesUnusable(s.Name, err).Reason)
 	}
 	return s, sandbox, err
 }

@@ -21,7 +21,9 @@ const (
 
 const (
 	// minSecret keeps a trivial value from masking ordinary text.
-	minSecret = 8
+	minSecret = 6
+	// minPart is the shortest part of a secret that is masked where the rest was cut off.
+	minPart = 8
 	// maxSecrets limits the number of short-lived secrets, which grows as access tokens are refreshed. The oldest are
 	// dropped first.
 	maxSecrets = 256
@@ -105,7 +107,7 @@ func (s *Set) In(text string) bool { return s.String(text) != text }
 
 // MaskCut hides the parts of a secret that remain where the middle of a stream was dropped.
 func (s *Set) MaskCut(head, tail []byte) {
-	if n := s.Unfinished(head); n >= minSecret {
+	if n := s.Unfinished(head); n >= minPart {
 		fillAsterisks(head[len(head)-n:])
 	}
 	// A token's end looks like any hexadecimal, so a run that may be one is masked too.
@@ -117,7 +119,7 @@ func (s *Set) MaskCut(head, tail []byte) {
 			}
 		}
 	}
-	if n >= minSecret {
+	if n >= minPart {
 		fillAsterisks(tail[:n])
 	}
 }

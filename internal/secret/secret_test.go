@@ -63,7 +63,7 @@ func TestAStreamIsMaskedWhereverItIsSplit(t *testing.T) {
 func TestMaskCut(t *testing.T) {
 	s := holding(password)
 	for _, value := range []string{token, password} {
-		for n := minSecret; n < len(value); n++ {
+		for n := minPart; n < len(value); n++ {
 			head, tail := []byte("x "+value[:n]), []byte(value[len(value)-n:]+" y")
 			s.MaskCut(head, tail)
 			require.Equal(t, "x "+stars(value[:n]), string(head))

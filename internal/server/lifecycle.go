@@ -53,10 +53,11 @@ func (s *Server) fail(why error) {
 
 func (s *Server) lock(dir datadir.Dir, use datadir.Use) error {
 	unlock, err := dir.LockFor(use)
-	if err == nil {
-		s.onStop(func() error { unlock(); return nil })
+	if err != nil {
+		return err
 	}
-	return err
+	s.onStop(func() error { unlock(); return nil })
+	return checkPresent(dir, use)
 }
 
 func (s *Server) connect(ctx context.Context, target temporal.Target, log *zap.Logger) (err error) {
@@ -83,5 +84,8 @@ func (s *Server) joinCluster(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	s.onStop(s.temporal.Close)
-	return o.Dir.Dedicate(datadir.Cluster)
+	if err := o.Dir.Dedicate(datadir.Cluster); err != nil {
+		return err
+	}
+	return o.Dir.Bind(datadir.Binding{Namespace: s.temporal.NamespaceID})
 }

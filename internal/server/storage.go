@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -15,11 +16,26 @@ import (
 
 // CheckStorage reads all of a data directory's databases, which may be in use, and lists what is wrong with them or with its disk.
 func CheckStorage(ctx context.Context, dir datadir.Dir) []error {
-	problems := []error{dir.CheckSpace(), checkReceiptsKept(dir)}
+	problems := []error{dir.CheckSpace(), checkReceiptsKept(dir), checkPresent(dir, dir.Use())}
 	for _, path := range append(embedded.Databases(dir.Path(embedded.Folder)), dir.Path(ledger.File), dir.Path(audit.StoreFile)) {
 		problems = append(problems, sqlitedb.Check(ctx, path))
 	}
 	return slices.DeleteFunc(problems, func(err error) bool { return err == nil })
+}
+
+// checkPresent refuses a data directory that has lost something which a start would make anew.
+func checkPresent(dir datadir.Dir, use datadir.Use) error {
+	var needed []string
+	if use != datadir.Worker {
+		needed = auth.Files()
+	}
+	if use == datadir.Alone {
+		needed = append(needed, embedded.Required(dir)...)
+	}
+	if use != datadir.Cluster {
+		needed = append(needed, ledger.File)
+	}
+	return dir.CheckPresent(needed...)
 }
 
 // receiptsMark is an empty file that is made once the audit store has been.

@@ -3,6 +3,7 @@
 package temporal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,8 @@ import (
 // Conn is an open connection to a namespace.
 type Conn struct {
 	Namespace string
+	// NamespaceID tells the namespace from any other of its name.
+	NamespaceID string
 	// GRPC passes calls on as they are, for the door and the recorder.
 	GRPC *grpc.ClientConn
 	SDK  sdkclient.Client
@@ -147,7 +150,8 @@ func (c *Conn) Service() workflowservice.WorkflowServiceClient {
 func (c *Conn) check(ctx context.Context, t Target) error {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	_, err := c.Service().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: t.Namespace})
+	namespace, err := c.Service().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: t.Namespace})
+	c.NamespaceID = cmp.Or(namespace.GetNamespaceInfo().GetId(), t.Namespace)
 	if status.Code(err) == codes.NotFound {
 		return fmt.Errorf("the cluster at %s has no namespace %q: set TEMPORAL_NAMESPACE, or make it with `temporal operator namespace create`", t.Address, t.Namespace)
 	} else if err != nil {

@@ -48,7 +48,7 @@ func (c *Conn) Hosts(ctx context.Context) (hosts []payload.Registration, err err
 	return hosts, err
 }
 
-// WakeHost has a host's waiting blocks and its sessions call on it, and so find out if it is dead.
+// WakeHost has a host's waiting blocks and its sessions call on it, and so catch up on what happened while it was away.
 func (c *Conn) WakeHost(ctx context.Context, host string) error {
 	onHost := Equals(signals.AttrHost, host)
 	return errors.Join(c.Wake(ctx, onHost, IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))

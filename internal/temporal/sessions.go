@@ -67,3 +67,8 @@ func (c *Conn) SessionChanged(ctx context.Context, name string) {
 		c.Log.Warn("waiting blocks were not told of a change to their session", zap.String("session", name), zap.Error(err))
 	}
 }
+
+// WakeLost has those of a host's sessions that read as lost ask it again.
+func (c *Conn) WakeLost(ctx context.Context, host string) error {
+	return c.wake(ctx, signals.SessionWorkflow, Equals(signals.AttrHost, host), Equals(signals.AttrStatus, string(signals.SessionLost)))
+}

@@ -37,6 +37,9 @@ type Sandbox interface {
 type Entry struct {
 	tree.Entry
 	By *signals.Writer `json:"-"`
+	// Withheld means that its stored contents are damaged, so a sandbox is not given it. It stays in the checkpoint
+	// until something takes its place, so that putting the contents back restores it.
+	Withheld bool `json:"-"`
 }
 
 // Checkpoint is all of a sandbox's kept files at one moment. It never changes. The zero value is empty.
@@ -122,18 +125,30 @@ func (c *Checkpoint) Next(ctx context.Context, sandbox Sandbox, by signals.Write
 		} else if replaced[changed.Name] {
 			continue
 		}
-		entry := Entry{changed, &by}
+		entry := Entry{Entry: changed, By: &by}
 		if old, ok := c.Find(changed.Name); ok && old.Kind == changed.Kind && old.SHA256 == changed.SHA256 && old.Target == changed.Target {
 			entry.By = old.By
 		}
 		next.Entries, replaced[changed.Name] = append(next.Entries, entry), true
 	}
 	for _, old := range c.Entries {
-		if !changes.Whole && !replaced[old.Name] {
+		if (!changes.Whole || old.Withheld) && !replaced[old.Name] {
 			next.Entries = append(next.Entries, old)
 		}
 	}
 	slices.SortFunc(next.Entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	var removed []tree.Name // withheld files whose folder is gone
+	for _, e := range next.Entries {
+		if folder := path.Dir(string(e.Name)); e.Withheld && strings.Contains(folder, "/") {
+			if parent, _ := next.Find(tree.Name(folder)); parent.Kind != tree.Folder {
+				removed = append(removed, e.Name)
+			}
+		}
+	}
+	next.Entries = slices.DeleteFunc(next.Entries, func(e Entry) bool {
+		_, found := slices.BinarySearch(removed, e.Name)
+		return found
+	})
 	next.ID = next.hash()
 	return next, nil
 }

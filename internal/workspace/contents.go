@@ -6,9 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -62,34 +60,21 @@ func syncPath(path string) error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// contents opens a stored file. Reading it ends in ErrDamaged, before its last bytes, unless it still has its hash.
-func (s *Store) contents(key, hash string, size int64) (io.ReadCloser, error) {
+// contents opens a stored file, once it has found that to have its hash. It returns ErrDamaged for every failure.
+func (s *Store) contents(key, hash string) (_ io.ReadCloser, size int64, err error) {
 	f, err := os.Open(s.path(key, hash))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return &verified{file: f, hash: sha256.New(), left: size}, nil
-}
-
-type verified struct {
-	file *os.File
-	hash hash.Hash
-	left int64
-}
-
-func (v *verified) Read(p []byte) (int, error) {
-	if v.left == 0 {
-		return 0, io.EOF
+	h := sha256.New()
+	if size, err = io.Copy(h, f); err == nil && hex.EncodeToString(h.Sum(nil)) != hash {
+		err = fmt.Errorf("%s is not as it was written", f.Name())
+	} else if err == nil {
+		_, err = f.Seek(0, io.SeekStart)
 	}
-	n, err := v.file.Read(p[:min(int64(len(p)), v.left)])
-	v.hash.Write(p[:n])
-	v.left -= int64(n)
-	if errors.Is(err, io.EOF) || v.left == 0 && hex.EncodeToString(v.hash.Sum(nil)) != filepath.Base(v.file.Name()) {
-		return 0, fmt.Errorf("%w: %s is not as it was written", ErrDamaged, v.file.Name())
+	if err != nil {
+		f.Close()
+		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return n, err
+	return f, size, nil
 }
-
-func (v *verified) Close() error { return v.file.Close() }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/countersign/countersign/internal/datadir"
@@ -42,13 +43,15 @@ func exportKey(dir datadir.Dir, folder string, visit func(string, *os.File) erro
 		defer file.Close()
 		return visit(path.Join(folder, name), file)
 	}
-	// The manifest comes first, since all that it names is there by then, and is being held.
-	if err := export(manifestFile); err != nil {
-		return err
+	// The manifests come first, since all that they name is there by then, and is being held.
+	for _, name := range manifestFiles {
+		if err := export(name); err != nil {
+			return err
+		}
 	}
 	entries, err := os.ReadDir(dir.Path(folder))
 	for _, entry := range entries {
-		if err == nil && entry.Name() != manifestFile && !strings.HasPrefix(entry.Name(), ".") {
+		if err == nil && !slices.Contains(manifestFiles, entry.Name()) && !strings.HasPrefix(entry.Name(), ".") {
 			err = export(entry.Name())
 		}
 	}

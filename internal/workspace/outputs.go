@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -17,13 +16,29 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// The files that one block made are kept under a key of their own, for a set time, and so is what it showed.
+// The files that one block made are kept under a key of their own, for a set time, and so are what it showed and what it printed.
 const (
 	outputsPrefix  = "block+"
 	displaysPrefix = "shown+"
 	// expiryFile holds that time's end.
 	expiryFile = "until"
 )
+
+var (
+	streamPrefixes = []string{"stdout+", "stderr+"}
+	blockPrefixes  = append([]string{outputsPrefix, displaysPrefix}, streamPrefixes...)
+)
+
+func hasPrefix(key string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// IsOfBlock reports whether a key holds what a block left, and not a checkpoint.
+func IsOfBlock(key string) bool { return hasPrefix(key, blockPrefixes) }
+
+func (s *Store) keepUntil(key string, until time.Time) error {
+	return cmp.Or(s.reserve(key, 0), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano))))
+}
 
 // KeepOutputs stores the files that a block made, which open takes from its sandbox.
 func (s *Store) KeepOutputs(block string, files []backends.File, until time.Time, open func(name string) (io.ReadCloser, error)) error {
@@ -45,7 +60,7 @@ func (s *Store) keep(key string, files []backends.File, until time.Time, open fu
 	files = slices.DeleteFunc(slices.Clone(files), func(f backends.File) bool { return !sha256Text.MatchString(f.SHA256) || f.Size < 0 || f.Size >= 1<<40 })
 	// The smallest first, so that as many as can be are kept.
 	slices.SortFunc(files, func(a, b backends.File) int { return cmp.Compare(a.Size, b.Size) })
-	if err := cmp.Or(s.reserve(key, 0), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano)))); err != nil {
+	if err := s.keepUntil(key, until); err != nil {
 		return err
 	}
 	w := newWriter(s.path(key))
@@ -66,36 +81,40 @@ func (s *Store) keep(key string, files []backends.File, until time.Time, open fu
 	return cmp.Or(w.wait(), syncPath(s.dir))
 }
 
-func (s *Store) expired(key string) bool {
-	text, err := os.ReadFile(s.path(key, expiryFile))
-	if err != nil { // it is only being made, or its process ended just then
-		info, statErr := os.Stat(s.path(key))
-		return errors.Is(err, fs.ErrNotExist) && (statErr != nil || time.Since(info.ModTime()) > time.Hour)
-	}
-	until, _ := time.Parse(time.RFC3339Nano, string(text)) // one that cannot be read has passed
-	return time.Now().After(until)
+// expiry returns when a block's outputs are to be deleted, if that can be read.
+func (s *Store) expiry(key string) (until time.Time, known bool) {
+	text, _ := os.ReadFile(s.path(key, expiryFile))
+	until, err := time.Parse(time.RFC3339Nano, string(text))
+	return until, err == nil
 }
 
-// Output opens a file or a display that was kept for a block, or returns backends.ErrNoFile.
+func (s *Store) expired(key string) bool {
+	until, known := s.expiry(key)
+	return known && time.Now().After(until)
+}
+
+// Output opens a file, a display or a stream that was kept for a block, or returns backends.ErrNoFile.
 func (s *Store) Output(block, hash string) (io.ReadCloser, int64, error) {
 	if signals.CheckName("block", block) != nil || !sha256Text.MatchString(hash) {
 		return nil, 0, backends.ErrNoFile
 	}
-	for _, key := range []string{outputsPrefix + block, displaysPrefix + block} {
-		if info, err := os.Stat(s.path(key, hash)); err == nil && !s.expired(key) {
-			contents, err := s.contents(key, hash, info.Size())
-			return contents, info.Size(), err
+	for _, prefix := range blockPrefixes {
+		if _, err := os.Stat(s.path(prefix+block, hash)); err == nil && !s.expired(prefix+block) {
+			return s.contents(prefix+block, hash)
 		}
 	}
 	return nil, 0, backends.ErrNoFile
 }
 
-// Prune deletes the outputs whose time is up, and the checkpoints that are not wanted.
-func (s *Store) Prune(wanted func(key string) bool) (err error) {
+// Prune deletes the outputs whose time is up. Those whose time cannot be read get that long from now.
+func (s *Store) Prune(longest time.Duration) (err error) {
 	for _, key := range s.Keys() {
-		isOutputs := strings.HasPrefix(key, outputsPrefix) || strings.HasPrefix(key, displaysPrefix)
-		if isOutputs && s.expired(key) || !isOutputs && !wanted(key) {
+		if !IsOfBlock(key) {
+			continue
+		} else if until, known := s.expiry(key); known && time.Now().After(until) {
 			err = cmp.Or(err, s.Delete(key))
+		} else if info, statErr := os.Stat(s.path(key)); !known && statErr == nil && time.Since(info.ModTime()) > time.Hour { // else it may be being made
+			err = cmp.Or(err, s.keepUntil(key, time.Now().Add(longest)))
 		}
 	}
 	return err

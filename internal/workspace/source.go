@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -56,11 +57,11 @@ func (s stored) Open(name string) (io.ReadCloser, int64, error) {
 	} else if entry.Kind != tree.File {
 		return nil, 0, errNotPlain
 	}
-	contents, err := s.store.contents(s.key, entry.SHA256, entry.Size)
+	contents, size, err := s.store.contents(s.key, entry.SHA256)
 	if err != nil {
 		return nil, 0, err
 	}
-	return entry.Attributes().Attach(contents), entry.Size, nil
+	return entry.Attributes().Attach(contents), size, nil
 }
 
 // Workspace returns the entries in the workspace, named relative to it.
@@ -135,7 +136,8 @@ func (r Remote) Open(name string) (io.ReadCloser, int64, error) { return r.Get(n
 func (Remote) Close() {}
 
 // Archive returns one of a source's folders, or "." for all, as a tar archive with names relative to that folder.
-// It closes the source when the archive ends.
+// It closes the source when the archive ends. A file whose stored contents are damaged is left out, and the archive then
+// ends in a tree.ErrIncomplete that names it.
 func Archive(source Source, folder string) (io.ReadCloser, error) {
 	all, err := source.Entries()
 	prefix := strings.TrimPrefix(folder+"/", "./")
@@ -155,10 +157,25 @@ func Archive(source Source, folder string) (io.ReadCloser, error) {
 	r, w := io.Pipe()
 	go func() {
 		defer source.Close()
-		w.CloseWithError(tree.Write(w, inside, func(e tree.Entry) (io.ReadCloser, error) {
+		var damaged []string
+		if from, ok := source.(stored); ok {
+			sound := from.store.isSound(from.key)
+			inside = slices.DeleteFunc(inside, func(e tree.Entry) bool {
+				if !sound(e) {
+					damaged = append(damaged, prefix+string(e.Name))
+				}
+				return !sound(e)
+			})
+		}
+		open := func(e tree.Entry) (io.ReadCloser, error) {
 			contents, _, err := source.Open(prefix + string(e.Name))
 			return contents, err
-		}))
+		}
+		if damaged != nil {
+			w.CloseWithError(tree.WriteIncomplete(w, inside, open, Damage{Files: damaged}.Err().Error()))
+			return
+		}
+		w.CloseWithError(tree.Write(w, inside, open))
 	}()
 	return r, nil
 }

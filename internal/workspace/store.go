@@ -24,8 +24,8 @@ const Folder = "checkpoints"
 var (
 	// ErrFull means that the store has no room. Nothing was deleted to make any.
 	ErrFull = errors.New("the checkpoint store is full")
-	// ErrDamaged means that a checkpoint cannot be had back whole.
-	ErrDamaged = errors.New("its saved files are damaged or gone")
+	// ErrDamaged means that something in the store cannot be had back as it was written.
+	ErrDamaged = errors.New("saved files are damaged or gone")
 )
 
 const (
@@ -69,6 +69,9 @@ func (s *Store) path(key string, name ...string) string {
 // onDisk is the room that a file takes.
 func onDisk(size int64) int64 { return (size + 4095) &^ 4095 }
 
+// Remeasure counts a key anew, since another process may have deleted it.
+func (s *Store) Remeasure(key string) { s.measure(key) }
+
 func (s *Store) measure(key string) {
 	var size int64
 	entries, err := os.ReadDir(s.path(key))
@@ -98,9 +101,19 @@ func (s *Store) Used() int64 {
 	return s.used()
 }
 
-func (s *Store) used() (total int64) {
-	for _, size := range s.sizes {
-		total += size
+// Size returns how many bytes a key takes.
+func (s *Store) Size(key string) int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sizes[key]
+}
+
+// used adds up the keys with those prefixes or, given none, all of them.
+func (s *Store) used(prefixes ...string) (total int64) {
+	for key, size := range s.sizes {
+		if prefixes == nil || hasPrefix(key, prefixes) {
+			total += size
+		}
 	}
 	return total
 }
@@ -116,6 +129,8 @@ func (s *Store) reserve(key string, size int64) error {
 	s.sizes[key] += 0 // so that the folder is listed, even if it stays empty
 	if used := s.used(); size > 0 && used+size > s.quota {
 		return fmt.Errorf("%w (%s more is needed, and %s of %s is used): close some sessions, or raise checkpoint_quota", ErrFull, display.Bytes(size), display.Bytes(used), display.Bytes(s.quota))
+	} else if size > 0 && hasPrefix(key, streamPrefixes) && s.used(streamPrefixes...)+size > s.quota/2 { // sessions' files come first
+		return fmt.Errorf("%w (blocks' output has taken its half of %s): raise checkpoint_quota, or lower max_output", ErrFull, display.Bytes(s.quota))
 	} else if size > 0 && size+diskReserve > free {
 		return fmt.Errorf("%w (%s more is needed, and the disk of %s has %s free): free some room", ErrFull, display.Bytes(size), s.dir, display.Bytes(free))
 	}
@@ -131,11 +146,12 @@ func (s *Store) Load(key string) (*Checkpoint, error) {
 	if c := s.cached[key]; c != nil {
 		return c, nil
 	}
-	c, err := readManifest(s.path(key))
-	if err == nil {
-		s.cache(key, c)
+	c, damage := readManifests(s.path(key))
+	if c == nil {
+		return nil, damage
 	}
-	return c, err
+	s.cache(key, c)
+	return c, nil
 }
 
 // cache remembers a checkpoint. The caller holds mu.
@@ -158,7 +174,7 @@ func (s *Store) Begin(key string) error {
 
 // Save stores a checkpoint in place of the last, with whatever contents it lacks from the sandbox. A failure leaves the last one whole.
 func (s *Store) Save(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
-	if next.ID != last.ID {
+	if next.ID != last.ID || next.countWithheld() != last.countWithheld() {
 		defer s.measure(key)
 		err := s.write(ctx, key, sandbox, last, next)
 		// After a failure too, which leaves contents that nothing names.
@@ -178,15 +194,20 @@ func (s *Store) Save(ctx context.Context, key string, sandbox Sandbox, last, nex
 
 func (s *Store) write(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
 	stored := last.hashes()
+	for _, e := range last.Entries {
+		if e.Withheld {
+			delete(stored, e.SHA256)
+		}
+	}
 	var missing []tree.Entry
 	var size int64
 	for _, e := range next.Entries {
-		if e.Kind == tree.File && !stored[e.SHA256] {
+		if e.Kind == tree.File && !e.Withheld && !stored[e.SHA256] {
 			stored[e.SHA256], missing, size = true, append(missing, e.Entry), size+onDisk(e.Size)
 		}
 	}
-	listing, err := encode(next)
-	if err = cmp.Or(err, s.reserve(key, size)); err != nil {
+	err := s.reserve(key, size)
+	if err != nil {
 		return err
 	}
 	w := newWriter(s.path(key))
@@ -198,7 +219,16 @@ func (s *Store) write(ctx context.Context, key string, sandbox Sandbox, last, ne
 	if err = cmp.Or(err, w.wait()); err != nil {
 		return err
 	}
-	return cmp.Or(datadir.WriteFile(s.path(key, manifestFile), listing), syncPath(s.dir))
+	return cmp.Or(writeManifests(s.path(key), next), syncPath(s.dir))
+}
+
+func (c *Checkpoint) countWithheld() (count int) {
+	for _, e := range c.Entries {
+		if e.Withheld {
+			count++
+		}
+	}
+	return count
 }
 
 func (c *Checkpoint) hashes() map[string]bool {
@@ -251,7 +281,7 @@ func (s *Store) Collect(key string) {
 	wanted := c.hashes()
 	entries, _ := os.ReadDir(s.path(key))
 	for _, entry := range entries {
-		if entry.Name() != manifestFile && !wanted[entry.Name()] {
+		if !slices.Contains(manifestFiles, entry.Name()) && !wanted[entry.Name()] {
 			_ = os.Remove(s.path(key, entry.Name())) // failing that, the next call does
 		}
 	}
@@ -262,18 +292,30 @@ func hold(folder string) (release func(), err error) {
 	return datadir.LockFolder(folder, datadir.Shared)
 }
 
-// Restore gives a new sandbox the files of a key's checkpoint.
-func (s *Store) Restore(ctx context.Context, key string, sandbox Sandbox) error {
+// Restore gives a new sandbox the sound files of a key's checkpoint, and returns the damage that it found.
+func (s *Store) Restore(ctx context.Context, key string, sandbox Sandbox) (Damage, error) {
+	damage, err := s.withhold(key, true)
+	if err != nil {
+		return damage, err
+	}
 	c, err := s.Load(key)
 	if err != nil || len(c.Entries) == 0 {
-		return err
+		return damage, err
 	}
-	entries := make([]tree.Entry, len(c.Entries))
-	for i, e := range c.Entries {
-		entries[i] = e.Entry
+	var entries []tree.Entry
+	for _, e := range c.Entries {
+		if !e.Withheld {
+			entries = append(entries, e.Entry)
+		}
 	}
-	return sandbox.Unpack(ctx, true, func(archive io.Writer) error {
-		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return s.contents(key, e.SHA256, e.Size) })
+	return damage, sandbox.Unpack(ctx, true, func(archive io.Writer) error {
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) {
+			f, err := os.Open(s.path(key, e.SHA256)) // it has just been checked
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+			}
+			return f, nil
+		})
 	})
 }
 

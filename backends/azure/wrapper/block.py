@@ -30,6 +30,8 @@ class Block:
         self.stop_file = f"{self.root}/{workspace.STAGING}stop-{request['block']}"
         self.code = base64.b64decode(request.get("code", ""))
         self.support = f"{request['state']}/support"
+        # The latest block's two streams.
+        self.output = f"{request['state']}/output"
         # Where an unnamed block's file is while it runs, if that is in the workspace.
         self.temporary_script = f"{self.root}/countersign_block_{hashlib.sha256(self.code).hexdigest()[:12]}.py"
         os.makedirs(self.folder, exist_ok=True)
@@ -59,6 +61,19 @@ class Block:
             os.close(lock)
             return None
         return lock
+
+    def capture(self) -> Capture:
+        shutil.rmtree(self.output, ignore_errors=True)
+        os.makedirs(self.output, exist_ok=True)
+        return Capture(self.output, self.request.get("max_output", 0))
+
+    def stage_output(self) -> int:
+        """Copies a piece of one stream to where the host can fetch it, and returns its size."""
+        with open(os.path.join(self.root, self.request["staged"]), "xb") as copy:
+            with contextlib.suppress(Failure, OSError), workspace.reading(self.output, str(self.request["stream"])) as file:
+                file.seek(self.request["skip"])
+                copy.write(file.read(self.request["max_output"]))
+            return copy.tell()
 
     def write_support(self) -> None:
         shutil.rmtree(self.support, ignore_errors=True)

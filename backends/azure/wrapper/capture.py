@@ -16,7 +16,9 @@ class Stream:
 
 
 class Capture:
-    def __init__(self) -> None:
+    def __init__(self, folder: str = "", limit: int = 0) -> None:
+        """The first `limit` bytes of each stream also go to a file in `folder`, named by the stream's index."""
+        self.folder, self.limits = folder, [limit, limit]
         self.streams = (Stream(), Stream())
         # A turn is an unbroken stretch of output from one stream: [stream index, start offset, end offset].
         self.turns: list[list[int]] = []
@@ -30,6 +32,12 @@ class Capture:
         stream = self.streams[index]
         if not self.turns or self.turns[-1][0] != index:
             self.turns.append([index, stream.total, stream.total])
+        if (room := self.limits[index] - stream.total) > 0:
+            try:
+                with open(f"{self.folder}/{index}", "ab") as file:
+                    file.write(data[:room])
+            except OSError:  # the host finds the file short, and says so
+                self.limits[index] = 0
         stream.total += len(data)
         self.turns[-1][2] = stream.total
         stream.hash.update(data)

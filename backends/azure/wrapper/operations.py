@@ -54,6 +54,8 @@ def perform(request: Json) -> Json:
             return Block(request).wait(1)
         case "kill":
             kill(Block(request))
+        case "output":
+            return {"size": Block(request).stage_output()}
         case "files":
             return {"files": list(workspace.listing(root))}
         case "place":

@@ -13,7 +13,6 @@ from collections.abc import Callable
 
 from . import Failure, Json, workspace
 from .block import Block, now
-from .capture import Capture
 
 PR_SET_CHILD_SUBREAPER = 36
 # How long an interrupted cell has to end before its kernel is killed.
@@ -64,7 +63,7 @@ class Watch:
     def __init__(self, block: Block, pipes: list[int], before: workspace.Snapshot) -> None:
         self.block, self.before = block, before
         self.pipes = {fd: index for index, fd in enumerate(pipes)}
-        self.capture = Capture()
+        self.capture = block.capture()
         self.started = now()
 
     def pump(self, seconds: float) -> None:

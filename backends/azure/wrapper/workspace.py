@@ -111,7 +111,15 @@ def sum_up(unlisted: list[Json], changed: list[Json]) -> list[Json]:
 
 
 def changes(root: str, before: Snapshot) -> Json:
-    changed: list[Json] = [{"name": n, "size": s[0]} for n, s in snapshot(root).items() if before.get(n) != s]
+    after = snapshot(root)
+    changed: list[Json] = [
+        {"name": name, "size": s[0], "change": "changed" if name in before else "created"}
+        for name, s in after.items()
+        if before.get(name) != s
+    ]
+    # If some cannot be listed, the deepest go.
+    gone = sorted(before.keys() - after.keys(), key=lambda name: (name.count("/"), name))
+    deleted = [{"name": name, "size": before[name][0]} for name in sorted(gone[:MAX_FILES])]
     # The fullest folders come last, so that bulky ones do not crowd out the rest.
     counts = collections.Counter(entry["name"].partition("/")[0] for entry in changed)
     changed.sort(key=lambda entry: counts[entry["name"].partition("/")[0]])
@@ -131,4 +139,10 @@ def changes(root: str, before: Snapshot) -> Json:
                 left -= len(data)
             entry["sha256"] = digest.hexdigest()
             entry.update(attributes(os.fstat(file.fileno())))
-    return {"files": listed, "folders": folders, "files_dropped": len(changed) - len(listed)}
+    return {
+        "files": listed,
+        "folders": folders,
+        "files_dropped": len(changed) - len(listed),
+        "deleted": deleted,
+        "deleted_dropped": len(gone) - len(deleted),
+    }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -31,11 +30,7 @@ var databases = regexp.MustCompile(`^(temporal/)?[a-z]+\.db$`)
 
 // Write saves the directory, with its databases as they were at one instant, in a new file that only its owner can read.
 func Write(ctx context.Context, dir datadir.Dir, target string, withCheckpoints bool) error {
-	err := dir.Check()
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s is not a data directory: name one with --data", dir)
-	}
-	if err != nil {
+	if err := dir.CheckExists(); err != nil {
 		return err
 	}
 	if _, err := os.Lstat(target); err == nil {

@@ -10,11 +10,13 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/countersign/countersign/internal/datadir"
 )
 
-// Restore fills an empty data directory from a backup. If it fails, the directory is left empty.
+// Restore fills a data directory from a backup. It must be empty, or hold only what an interrupted restore left.
+// If it fails, the directory is left empty.
 func Restore(source string, dir datadir.Dir) (err error) {
 	file, err := os.Open(source)
 	if err != nil {
@@ -24,21 +26,26 @@ func Restore(source string, dir datadir.Dir) (err error) {
 	if err := os.MkdirAll(string(dir), 0o700); err != nil {
 		return fmt.Errorf("create the data directory: %w: name another with --data", err)
 	}
+	unlock, err := datadir.LockFolder(string(dir), datadir.TryExclusive)
+	if err != nil {
+		return fmt.Errorf("%s is being restored by another process (%w): wait for that", dir, err)
+	}
+	defer unlock()
 	existing, err := contents(dir)
 	if err != nil {
 		return err
 	}
-	if len(existing) > 0 {
+	if len(existing) > 0 && !errors.Is(dir.Check(), datadir.ErrPartlyRestored) {
 		return fmt.Errorf("%s is not empty, and a restore never overwrites files: move it aside, or name a new directory with --data", dir)
 	}
 	defer func() {
 		if err != nil {
-			found, _ := contents(dir)
-			for _, entry := range found {
-				err = errors.Join(err, os.RemoveAll(dir.Path(entry.Name())))
-			}
+			err = errors.Join(err, cmp.Or(empty(dir), os.RemoveAll(dir.Path(formatFile))))
 		}
 	}()
+	if err := cmp.Or(datadir.WriteFile(dir.Path(formatFile), []byte(datadir.Restoring)), empty(dir)); err != nil {
+		return fmt.Errorf("restore %s: %w", source, err)
+	}
 	format, err := unpack(file, dir)
 	if _, local := errors.AsType[*fs.PathError](err); local {
 		return fmt.Errorf("restore %s: %w", source, err)
@@ -52,9 +59,20 @@ func Restore(source string, dir datadir.Dir) (err error) {
 	return dir.Check()
 }
 
+// empty removes everything but the format file.
+func empty(dir datadir.Dir) error {
+	found, err := contents(dir)
+	for _, entry := range found {
+		if entry.Name() != formatFile {
+			err = errors.Join(err, os.RemoveAll(dir.Path(entry.Name())))
+		}
+	}
+	return err
+}
+
 func contents(dir datadir.Dir) ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(string(dir))
-	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" }), err
+	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" || strings.HasPrefix(e.Name(), ".new-") }), err
 }
 
 // unpack writes every file except the format file, whose contents it returns.

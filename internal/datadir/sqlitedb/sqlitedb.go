@@ -46,6 +46,17 @@ func Open(path string, migrations []string) (*sql.DB, error) {
 	return db, nil
 }
 
+// EmptyLog moves all that a database's write-ahead log holds into the database's own file.
+func EmptyLog(path string) error {
+	db, err := sql.Open("sqlite", uri(path, "mode=rw"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.Exec("PRAGMA wal_checkpoint(TRUNCATE)")
+	return Explain(path, err)
+}
+
 func migrate(db *sql.DB, path string, migrations []string) error {
 	if migrations == nil {
 		return nil

@@ -10,6 +10,8 @@
 package agent
 
 import (
+	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -87,7 +89,7 @@ func (g *guest) answer(request protocol.Frame) {
 	reply := protocol.Frame{ID: request.ID}
 	result, err := g.dispatch(request)
 	if data, raw := result.([]byte); raw {
-		reply.Data = data
+		reply.Data, reply.Escaped = data, request.Op == protocol.OpOutput
 	} else if err == nil && result != nil {
 		reply.Body, err = json.Marshal(result)
 	}
@@ -147,7 +149,7 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 	switch f.Op {
 	case protocol.OpStart:
 		return withBody(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
-	case protocol.OpWait, protocol.OpTail, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
+	case protocol.OpWait, protocol.OpTail, protocol.OpOutput, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
 		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
 	case protocol.OpExpect:
 		return withBody(f, g.expect)
@@ -192,6 +194,9 @@ func (g *guest) onRun(op string, b protocol.Block) (any, error) {
 		return r.outcome, nil
 	case protocol.OpTail:
 		return r.capture.Output().Chunks(b.From), nil
+	case protocol.OpOutput:
+		offset, data := r.backlogs[b.Stream&1].Next(context.Background(), b.From[b.Stream&1])
+		return append(binary.BigEndian.AppendUint64(nil, uint64(offset)), data...), nil
 	case protocol.OpKill:
 		r.kill(b.Attempt)
 		return nil, nil

@@ -236,17 +236,31 @@ func (g *guest) snapshot() map[string]*node {
 	return x.nodes
 }
 
-// beforeRun looks at the workspace just before a block starts, and returns the number of that look.
-func (g *guest) beforeRun() int {
+// baseline is the workspace as a block found it.
+type baseline struct {
+	// look is the number of the look that saw it.
+	look int
+	// sizes has each plain file.
+	sizes map[string]int64
+}
+
+// beforeRun looks at the workspace just before a block starts.
+func (g *guest) beforeRun() baseline {
 	defer g.mayHaveChanged()
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
-	g.snapshot()
-	return g.indexes[0].looks
+	nodes := g.snapshot()
+	before := baseline{g.indexes[0].looks, make(map[string]int64, len(nodes))}
+	for name, n := range nodes {
+		if n.Kind == tree.File {
+			before.sizes[name] = n.Size
+		}
+	}
+	return before
 }
 
-// listChanges fills in the files that a block wrote to. Its own named file is always among them.
-func (g *guest) listChanges(o *outcome.Outcome, lookBefore int, ownFile string) {
+// listChanges fills in the files that a block wrote to or deleted. Its own named file always counts as written.
+func (g *guest) listChanges(o *outcome.Outcome, before baseline, ownFile string) {
 	if g.setup.Shared {
 		_ = os.Chmod(g.setup.Workspace, 0o755)
 		grantOwnerAccess(g.workspace)
@@ -255,12 +269,13 @@ func (g *guest) listChanges(o *outcome.Outcome, lookBefore int, ownFile string) 
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
 	var changed []outcome.File
-	for name, n := range g.snapshot() {
-		if n.Kind == tree.File && (n.writtenIn > lookBefore || name == ownFile) {
+	nodes := g.snapshot()
+	for name, n := range nodes {
+		if n.Kind == tree.File && (n.writtenIn > before.look || name == ownFile) {
 			changed = append(changed, n.listed())
 		}
 	}
-	o.ListFiles(changed)
+	o.ListChanges(changed, before.sizes, func(name string) bool { return nodes[name] != nil && nodes[name].Kind == tree.File })
 	budget := int64(maxHashed)
 	for i, file := range o.Files {
 		if file.Size <= budget {

@@ -12,13 +12,13 @@ import (
 
 const epollEdge = 1 << 31
 
-// copyOutput copies a child's output into capture. Call drain once the writers are dead: it waits until the remaining
+// copyOutput passes a child's output to write. Call drain once the writers are dead: it waits until the remaining
 // output has been copied.
 //
 // One edge-triggered loop reads both pipes, because the kernel reports them in
 // the order in which they were written to. With two pipes, that is the closest possible
 // match to the true interleaving.
-func copyOutput(c *child, capture *outcome.Capture) (drain func()) {
+func copyOutput(c *child, write func(stream int, data []byte)) (drain func()) {
 	var draining atomic.Bool
 	done := make(chan struct{})
 	go func() {
@@ -26,7 +26,7 @@ func copyOutput(c *child, capture *outcome.Capture) (drain func()) {
 		defer c.closePipes()
 		poller, err := syscall.EpollCreate1(syscall.EPOLL_CLOEXEC)
 		if err != nil {
-			capture.Write(outcome.Stderr, []byte("countersign: cannot read the output: "+err.Error()+"\n"))
+			write(outcome.Stderr, []byte("countersign: cannot read the output: "+err.Error()+"\n"))
 			return
 		}
 		defer syscall.Close(poller) //nolint:errcheck // nothing was written
@@ -47,7 +47,7 @@ func copyOutput(c *child, capture *outcome.Capture) (drain func()) {
 				for more := true; more; {
 					n, err := syscall.Read(c.pipes[event.Fd], buffer)
 					if n > 0 {
-						capture.Write(int(event.Fd), buffer[:n])
+						write(int(event.Fd), buffer[:n])
 					} else if err == nil {
 						open[event.Fd] = false
 					}

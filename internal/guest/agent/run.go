@@ -5,6 +5,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
 	"syscall"
@@ -28,6 +29,8 @@ type run struct {
 	block   string
 	procs   *processes
 	capture outcome.Capture
+	// backlogs hold each stream for the worker, which stores it whole.
+	backlogs [2]*outcome.Backlog
 	// interrupt asks the code to stop, and reports whether it could. Nil means that it is simply killed.
 	interrupt func() bool
 	// done is closed once outcome is final.
@@ -46,6 +49,9 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	g.startMu.Lock()
 	defer g.startMu.Unlock()
 	r := &run{block: s.Block, procs: g.procs, done: make(chan struct{})}
+	for stream := range r.backlogs {
+		r.backlogs[stream] = outcome.NewBacklog(s.MaxOutput, s.OutputMemory)
+	}
 	g.mu.Lock()
 	last := g.run
 	var err error
@@ -69,8 +75,15 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	waiting := g.takePrestarted(s)
 	oomKills := g.procs.oomKills()
 	hadKernel := s.Cell || g.kernel() != 0
+	_, noOwnFile := g.workspace.Lstat(s.Filename)
 	file, err := g.writeCode(s, code, waiting != nil)
 	before := g.beforeRun()
+	// The block's own file has just been written, and does not count as one that was there.
+	if s.Filename != "" && noOwnFile != nil {
+		delete(before.sizes, s.Filename)
+	} else if s.Filename == "" && s.InWorkspace {
+		delete(before.sizes, path.Base(file))
+	}
 
 	g.mu.Lock()
 	g.run, g.expected = r, nil
@@ -96,9 +109,8 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		if c != nil {
 			g.supervise(r, c, s.Timeout)
 		}
-		outOfMemory := g.procs.oomKills() > oomKills
 		kernelLost := hadKernel && g.kernel() == 0
-		r.finalizeOutcome(outOfMemory, kernelLost)
+		r.finalizeOutcome(g.procs.oomKills()-oomKills, kernelLost)
 		if s.InWorkspace {
 			g.removeTemporaryScripts()
 		}
@@ -113,7 +125,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 
 // supervise waits for the block's first process, and then leaves no other running.
 func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
-	drain := copyOutput(c, &r.capture)
+	drain := copyOutput(c, r.print)
 	limit := time.AfterFunc(timeout, func() { r.stop(outcome.TimedOut, "") })
 	code := g.procs.wait(c.pid)
 	limit.Stop()
@@ -130,29 +142,43 @@ func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 	r.outcome.ExitCode = code
 	r.ended = true
 	r.mu.Unlock()
+	r.endBacklogs()
 	drain()
 }
 
+// print records output. It waits while the worker is too far behind.
+func (r *run) print(stream int, data []byte) {
+	r.capture.Write(stream, data)
+	_, _ = r.backlogs[stream].Write(data) // it never fails
+}
+
+func (r *run) endBacklogs() {
+	for _, backlog := range r.backlogs {
+		backlog.End()
+	}
+}
+
 func (r *run) fail(code int, what string, err error) {
-	r.capture.Write(outcome.Stderr, fmt.Appendf(nil, "countersign: %s: %v\n", what, err))
+	r.print(outcome.Stderr, fmt.Appendf(nil, "countersign: %s: %v\n", what, err))
+	r.endBacklogs()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.outcome.ExitCode = code
 	r.ended = true
 }
 
-func (r *run) finalizeOutcome(outOfMemory, kernelLost bool) {
+func (r *run) finalizeOutcome(memoryKills int, kernelLost bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	o := &r.outcome
 	switch {
 	case o.End != "":
-	case outOfMemory && o.ExitCode != 0:
+	case memoryKills > 0 && o.ExitCode != 0:
 		o.End = outcome.OutOfMemory
 	default:
 		o.End = outcome.Exited
 	}
-	o.KernelLost = kernelLost
+	o.KernelLost, o.MemoryKills = kernelLost, memoryKills
 	o.Output = r.capture.Output()
 	o.FinishedAt = time.Now().UTC()
 }

@@ -26,6 +26,26 @@ type Folder struct {
 // toolFolders are filled by tools, and seldom hold a block's own output.
 var toolFolders = []string{"node_modules", ".git", ".venv", "venv", "site-packages", "__pycache__", ".cache"}
 
+// ListChanges lists the files that a block wrote and those that it deleted, each within its limit. before has the size
+// of each file that was there when the block started, and exists reports whether one is still there.
+func (o *Outcome) ListChanges(written []File, before map[string]int64, exists func(name string) bool) {
+	for i, f := range written {
+		written[i].Change = Created
+		if _, existed := before[f.Name]; existed {
+			written[i].Change = Changed
+		}
+	}
+	o.ListFiles(written)
+	var deleted []File
+	for name, size := range before {
+		if !exists(name) {
+			deleted = append(deleted, File{Name: name, Size: size})
+		}
+	}
+	o.Deleted = withinLimits(deleted)
+	o.DeletedDropped = len(deleted) - len(o.Deleted)
+}
+
 // ListFiles sets Files, Folders and FilesDropped from all the files that a block wrote. A tool's folder takes one line,
 // and so do the fullest other folders if the list is too long, so that they do not crowd out the rest.
 func (o *Outcome) ListFiles(written []File) {
@@ -40,20 +60,24 @@ func (o *Outcome) ListFiles(written []File) {
 		return files
 	}
 	written = o.sumUp(written, func() bool { return all-summed() > MaxFiles }, func(parts []string) int { return min(len(parts), 1) - 1 })
-	// If some must go, the deepest do.
-	slices.SortFunc(written, func(a, b File) int {
+	o.Files = withinLimits(written)
+	o.FilesDropped = all - len(o.Files)
+}
+
+// withinLimits returns as many files as an outcome can list, by name. If some must go, the deepest do.
+func withinLimits(files []File) (kept []File) {
+	slices.SortFunc(files, func(a, b File) int {
 		return cmp.Or(cmp.Compare(strings.Count(a.Name, "/"), strings.Count(b.Name, "/")), cmp.Compare(a.Name, b.Name))
 	})
-	o.Files = nil
-	for names := 0; len(o.Files) < min(len(written), MaxFiles); {
-		next := written[len(o.Files)]
-		if names += len(next.Name); names > maxNames {
+	names := 0
+	for _, f := range files[:min(len(files), MaxFiles)] {
+		if names += len(f.Name); names > maxNames {
 			break
 		}
-		o.Files = append(o.Files, next)
+		kept = append(kept, f)
 	}
-	slices.SortFunc(o.Files, func(a, b File) int { return cmp.Compare(a.Name, b.Name) })
-	o.FilesDropped = all - len(o.Files)
+	slices.SortFunc(kept, func(a, b File) int { return cmp.Compare(a.Name, b.Name) })
+	return kept
 }
 
 // sumUp moves files into Folders, the fullest folder first, for as long as that is wanted. It returns the others.

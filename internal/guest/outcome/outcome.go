@@ -39,9 +39,14 @@ type Outcome struct {
 	Displays        []Display    `json:"displays,omitempty"`
 	DisplaysDropped int          `json:"displays_dropped,omitempty"`
 	// LeftRunning counts the processes that were killed because the block's own had ended.
-	LeftRunning int       `json:"left_running,omitempty"`
-	StartedAt   time.Time `json:"started_at"`
-	FinishedAt  time.Time `json:"finished_at"`
+	LeftRunning int `json:"left_running,omitempty"`
+	// MemoryKills counts the processes that were killed because the sandbox ran out of memory.
+	MemoryKills int `json:"memory_kills,omitempty"`
+	// Deleted are the files that were there before the block and are gone, with the sizes that they had.
+	Deleted        []File    `json:"deleted,omitempty"`
+	DeletedDropped int       `json:"deleted_dropped,omitempty"`
+	StartedAt      time.Time `json:"started_at"`
+	FinishedAt     time.Time `json:"finished_at"`
 }
 
 // File is a file in a workspace.
@@ -52,7 +57,15 @@ type File struct {
 	Executable bool   `json:"executable,omitempty"`
 	// Modified is in Unix nanoseconds. Zero means that it is not known.
 	Modified int64 `json:"modified,omitempty"`
+	// Change is Created or Changed, in the list of the files that a block wrote.
+	Change string `json:"change,omitempty"`
 }
+
+// What a block did to a file that it wrote.
+const (
+	Created = "created"
+	Changed = "changed"
+)
 
 // Connection counts the connections made to one allowed destination.
 type Connection struct {

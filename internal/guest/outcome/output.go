@@ -23,7 +23,18 @@ type Stream struct {
 	Dropped int64  `json:"dropped,omitempty"`
 	// SHA256 covers the whole stream, dropped bytes included.
 	SHA256 string `json:"sha256,omitempty"`
+	// Stored is set by the host if bytes were dropped, and it has stored the stream or the start of it.
+	Stored *File `json:"stored,omitempty"`
 }
+
+// StreamNames are the names of the two streams, by their indexes.
+var StreamNames = [2]string{"stdout", "stderr"}
+
+// Size is the length of the whole stream.
+func (s Stream) Size() int64 { return int64(len(s.Data)) + s.Dropped }
+
+// StoredWhole reports whether the host has stored all of a stream from which bytes were dropped.
+func (s Stream) StoredWhole() bool { return s.Stored != nil && s.Stored.Size == s.Size() }
 
 // Output holds a block's output once, as bytes.
 type Output struct {

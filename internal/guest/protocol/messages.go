@@ -17,6 +17,7 @@ const (
 	OpExpect = "expect" // Start, of the block that is likely to come next, without its code
 	OpWait   = "wait"   // Block → outcome.Outcome
 	OpTail   = "tail"   // Block → []outcome.Chunk
+	OpOutput = "output" // Block → the offset as eight bytes, and then data, as outcome.Backlog.Next gives them
 	OpKill   = "kill"   // Block
 	OpNote   = "note"   // Block; records the connection in Block.Connection
 	OpList   = "list"   // → []outcome.File
@@ -90,6 +91,9 @@ type Start struct {
 	Filename string        `json:"filename,omitempty"`
 	Script   string        `json:"script,omitempty"`
 	Timeout  time.Duration `json:"timeout"`
+	// MaxOutput and OutputMemory are the limits of each stream's outcome.Backlog.
+	MaxOutput    int64 `json:"max_output,omitempty"`
+	OutputMemory int64 `json:"output_memory,omitempty"`
 	// InWorkspace puts an unnamed block's file in the workspace, for as long as it runs.
 	InWorkspace bool `json:"in_workspace,omitempty"`
 	// Support has more files for Setup.Scripts.
@@ -123,6 +127,7 @@ type Block struct {
 	// Attempt describes an escape attempt. If it is set, OpKill ends the block as halted.
 	Attempt    string              `json:"attempt,omitempty"`
 	From       [2]int64            `json:"from,omitzero"`
+	Stream     int                 `json:"stream,omitempty"`
 	Connection *outcome.Connection `json:"connection,omitempty"`
 }
 

@@ -1,8 +1,10 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +25,9 @@ import (
 // answerTimeout bounds a request that the guest answers at once.
 const answerTimeout = 20 * time.Second
 
+// ErrNoAnswer means that it did not. The fault may be the sandbox's, or that of whatever carries its connection.
+var ErrNoAnswer = errors.New("no answer came in time")
+
 // maxProxied is how many of a block's connections are served at a time.
 const maxProxied = 128
 
@@ -37,7 +42,10 @@ type Sandbox struct {
 	profile *config.Profile
 }
 
-var _ backends.Sandbox = (*Sandbox)(nil)
+var (
+	_ backends.Sandbox      = (*Sandbox)(nil)
+	_ backends.OutputSource = (*Sandbox)(nil)
+)
 
 // Connect greets the guest at the other end of stream. It closes the stream if it fails.
 func Connect(ctx context.Context, stream io.ReadWriteCloser, profile *config.Profile) (*Sandbox, error) {
@@ -50,7 +58,7 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, profile *config.Pro
 }
 
 func (s *Sandbox) ask(ctx context.Context, op string, body any, data []byte, result any) error {
-	ctx, cancel := awake.WithTimeoutCause(ctx, answerTimeout, errors.New("the sandbox does not answer"))
+	ctx, cancel := awake.WithTimeoutCause(ctx, answerTimeout, ErrNoAnswer)
 	defer cancel()
 	_, err := s.conn.call(ctx, op, body, data, result)
 	return err
@@ -83,6 +91,8 @@ func (s *Sandbox) Expect(ctx context.Context, start protocol.Start) error {
 // Describe says how the guest is to start a block.
 func Describe(profile *config.Profile, run backends.Run) (protocol.Start, error) {
 	start := protocol.Start{Block: run.Block, Command: profile.Commands()[run.Language], Filename: run.Filename, Timeout: run.Timeout, Support: support.BlockFiles(run.Submitter)}
+	// Output that waits for the worker counts against the sandbox's memory.
+	start.MaxOutput, start.OutputMemory = run.MaxOutput, cmp.Or(profile.Memory.Bytes, 1<<30)/8
 	if start.Command == nil {
 		return start, fmt.Errorf("%w: the profile has no command for %q", backends.ErrNotStarted, run.Language)
 	}
@@ -129,6 +139,16 @@ func (s *Sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, erro
 func (s *Sandbox) Tail(ctx context.Context, block string, from [2]int64) (chunks []outcome.Chunk, err error) {
 	err = s.ask(ctx, protocol.OpTail, protocol.Block{ID: block, From: from}, nil, &chunks)
 	return chunks, err
+}
+
+// Output implements backends.OutputSource.
+func (s *Sandbox) Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error) {
+	request := protocol.Block{ID: block, Stream: stream}
+	request.From[stream] = from
+	if data, err = s.conn.call(ctx, protocol.OpOutput, request, nil, nil); err != nil || len(data) < 8 {
+		return from, nil, err
+	}
+	return int64(binary.BigEndian.Uint64(data)), data[8:], nil
 }
 
 // Kill implements backends.Sandbox.

@@ -21,6 +21,22 @@ const PartialPrefix = ".countersign-partial-"
 // hashRecord is where an archive gives a file's hash. Other programs pass over a comment in silence.
 const hashRecord = "comment"
 
+// incompleteRecord is where an archive says why it ends early.
+const incompleteRecord = "COUNTERSIGN.incomplete"
+
+// ErrIncomplete means that the sender of an archive had to leave some files out. Those that it sent are whole.
+var ErrIncomplete = errors.New("some files were left out")
+
+// WriteIncomplete is Write for a sender that has to leave files out. In place of its end, the archive has the reason,
+// which Read returns. It always fails, so that the transfer does too.
+func WriteIncomplete(w io.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error), why string) error {
+	archive := tar.NewWriter(w)
+	if err := writeEntries(archive, entries, open); err != nil {
+		return err
+	}
+	return cmp.Or(archive.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{incompleteRecord: why}}), archive.Flush(), ErrIncomplete)
+}
+
 // Header returns the entry as a tar archive has it.
 func (e Entry) Header() *tar.Header {
 	kinds := map[Kind]byte{File: tar.TypeReg, Folder: tar.TypeDir, Link: tar.TypeSymlink}
@@ -37,6 +53,13 @@ func (e Entry) Header() *tar.Header {
 // Write writes entries as a tar archive. It calls open for each file's contents.
 func Write(w io.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error)) error {
 	archive := tar.NewWriter(w)
+	if err := writeEntries(archive, entries, open); err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+func writeEntries(archive *tar.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error)) error {
 	buffer := make([]byte, 256<<10)
 	for _, entry := range entries {
 		if err := archive.WriteHeader(entry.Header()); err != nil {
@@ -56,7 +79,7 @@ func Write(w io.Writer, entries []Entry, open func(Entry) (io.ReadCloser, error)
 			return fmt.Errorf("%.300q changed while it was read", entry.Name)
 		}
 	}
-	return archive.Close()
+	return nil
 }
 
 // Read calls visit for each entry of a tar archive. It refuses a name that leads out, and any other kind of entry.
@@ -72,6 +95,9 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 		entry := Entry{Name: Name(path.Clean(header.Name)), Mode: header.FileInfo().Mode().Perm(), Modified: header.ModTime.UnixNano()}
 		switch header.Typeflag {
 		case tar.TypeXGlobalHeader: // as "git archive" writes
+			if why := header.PAXRecords[incompleteRecord]; why != "" {
+				return fmt.Errorf("%w: %.2000s", ErrIncomplete, why)
+			}
 			continue
 		case tar.TypeReg:
 			entry.Kind, entry.Size, entry.SHA256 = File, header.Size, header.PAXRecords[hashRecord]

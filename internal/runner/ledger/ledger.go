@@ -33,6 +33,10 @@ CREATE TABLE images (id TEXT PRIMARY KEY, contents TEXT NOT NULL) WITHOUT ROWID;
 ALTER TABLE host ADD COLUMN lists_blocks INTEGER NOT NULL DEFAULT 0`,
 	// Sessions may be asleep, which an older release would take for lost.
 	`CREATE INDEX awake_sessions ON sessions (name) WHERE session ->> 'status' = 'open' AND session ->> 'asleep' IS NULL`,
+	// A session whose files are in the store is never lost, since closing a lost one deletes them. Its idle time counts from now.
+	`UPDATE sessions SET session = json_remove(json_set(session, '$.status', 'open', '$.asleep', json('true')), '$.reason')
+		WHERE session ->> 'status' = 'lost' AND session ->> 'checkpointed' AND session ->> 'reason' != 'a restart failed part-way';
+	UPDATE sessions SET session = json_set(session, '$.used_at', strftime('%Y-%m-%dT%H:%M:%SZ'))`,
 }
 
 // File is the ledger's name in the data directory.

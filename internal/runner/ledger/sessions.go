@@ -20,6 +20,8 @@ type Session struct {
 	Reason     string                `json:"reason,omitempty"`
 	// ClosedAt is zero in a session that the first release closed.
 	ClosedAt time.Time `json:"closed_at,omitzero"`
+	// UsedAt is when the session was last used, to within a minute or so.
+	UsedAt time.Time `json:"used_at,omitzero"`
 	// Restarting is set while a restart is in progress. Only the first release stored it, and its stored value is ignored.
 	Restarting bool `json:"restarting,omitempty"`
 	// Made is the profile from which this generation's sandbox was made. Nil means that it has none yet.

@@ -28,7 +28,7 @@ func (a *API) openSession(ctx context.Context, r request) (signals.Session, flee
 	if err != nil {
 		return s, nil, err
 	} else if s.Status == signals.SessionClosed {
-		return s, nil, status.Errorf(codes.FailedPrecondition, "the session %s is closed (%s), and its files are gone: open it again", s.Name, s.Reason)
+		return s, nil, status.Errorf(codes.FailedPrecondition, "the session %s is closed (%s), and %s: open it again", s.Name, s.Reason, payload.FilesAfterClose(s.Reason))
 	}
 	host, err := a.Fleet.Host(s.Host)
 	return s, host, err

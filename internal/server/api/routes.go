@@ -53,6 +53,9 @@ type (
 		Sessions []signals.Session `json:"sessions"`
 		NextPage string            `json:"next_page"`
 	}
+	idleList struct {
+		Sessions []signals.IdleSession `json:"sessions"`
+	}
 	alertPage struct {
 		Alerts   []signals.Alert `json:"alerts"`
 		NextPage string          `json:"next_page"`
@@ -98,6 +101,7 @@ func (a *API) routes() []route {
 		{"GET /v1/blocks", "List blocks: unfinished ones, and then the latest", append([]string{"status", "session"}, paging...), nil, blockPage{}, a.listBlocks},
 		{"GET /v1/blocks/{id}", "Read a block, waiting up to 60 seconds for it to finish", []string{"wait"}, nil, signals.Block{}, a.getBlock},
 		{"GET /v1/blocks/{id}/events", "Follow a block: output events, and then one finished event", []string{"from", "exact"}, nil, eventStream, a.followBlock},
+		{"GET /v1/blocks/{id}/output", "Download exactly the bytes of a finished block's stdout or stderr. With partial, a start of them will do", []string{"stream", "from", "partial"}, nil, rawBytes, a.getStream},
 		{"GET /v1/blocks/{id}/report", "Read a block in words for a model, with at most budget bytes of its output", []string{"budget"}, nil, display.Report{}, a.getReport},
 		{"GET /v1/blocks/{id}/displays/{name}", "Download a figure that a block showed", nil, nil, rawBytes, a.getDisplay},
 		{"POST /v1/blocks/{id}/approve", "Approve a block", nil, signals.Decision{}, signals.Block{}, a.approve},
@@ -107,6 +111,7 @@ func (a *API) routes() []route {
 		{"GET /v1/blocks/{id}/files/{path...}", "Download a file as a block made it, while that is kept", nil, nil, rawBytes, a.getOutput},
 
 		{"GET /v1/sessions", "List sessions", append([]string{"all"}, paging...), nil, sessionPage{}, a.listSessions},
+		{"GET /v1/idle-sessions", "List the sessions that have been unused for a time, such as 30d", []string{"for"}, nil, idleList{}, a.listIdleSessions},
 		{"PUT /v1/sessions/{name}", "Open a session", nil, signals.SessionRequest{}, signals.Session{}, a.putSession},
 		{"GET /v1/sessions/{name}", "Read a session", nil, nil, signals.Session{}, onSession(a.Client.Session)},
 		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, onSession(a.Client.RestartSession)},

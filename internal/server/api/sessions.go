@@ -1,9 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -28,6 +32,18 @@ func (a *API) listSessions(ctx context.Context, r request) (any, error) {
 	}
 	sessions, next, err := a.Client.SessionPage(ctx, r.URL.Query().Get("all") == "true", size, token)
 	return sessionPage{sessions, nextPage(next)}, err
+}
+
+func (a *API) listIdleSessions(ctx context.Context, r request) (any, error) {
+	if err := door.Need(r.caller, "list idle sessions", auth.Operator); err != nil {
+		return nil, err
+	}
+	idle, err := config.ParseDuration(cmp.Or(r.URL.Query().Get("for"), "1s"))
+	if err != nil {
+		return nil, invalid("for: %v", err)
+	}
+	sessions, err := a.Fleet.IdleSessions(ctx, idle)
+	return idleList{sessions}, err
 }
 
 func (a *API) listAlerts(ctx context.Context, r request) (any, error) {

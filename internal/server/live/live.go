@@ -88,7 +88,8 @@ func (s *streams) write(c outcome.Chunk) {
 	}
 	if gap := c.Offset - s.read[c.Stream]; gap > 0 {
 		s.flush(c.Stream)
-		s.send(c.Stream, []byte(outcome.Gap(gap)), gap)
+		s.sent[c.Stream] += gap
+		s.emit(client.Piece{Stream: outcome.StreamNames[c.Stream], Text: outcome.Gap(gap), Dropped: gap, Next: s.sent})
 	}
 	s.read[c.Stream] = c.Offset + int64(len(c.Data))
 	data := append(s.held[c.Stream], c.Data...)
@@ -102,18 +103,22 @@ func (s *streams) write(c outcome.Chunk) {
 		}
 	}
 	s.held[c.Stream] = data[end:]
-	s.send(c.Stream, data[:end], int64(end))
+	s.send(c.Stream, data[:end])
 }
 
 func (s *streams) flush(stream int) {
-	s.send(stream, s.held[stream], int64(len(s.held[stream])))
+	s.send(stream, s.held[stream])
 	s.held[stream] = nil
 }
 
-func (s *streams) send(stream int, data []byte, advance int64) {
-	s.sent[stream] += advance
+func (s *streams) send(stream int, data []byte) {
+	s.sent[stream] += int64(len(data))
+	piece := client.Piece{Stream: outcome.StreamNames[stream], Text: string(bytes.Runes(data)), Next: s.sent}
+	if !utf8.Valid(data) {
+		piece.Data = data
+	}
 	if len(data) > 0 {
-		s.emit(client.Piece{Stream: [2]string{"stdout", "stderr"}[stream], Text: string(bytes.Runes(data)), Next: s.sent})
+		s.emit(piece)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
@@ -39,6 +42,7 @@ type waitInput struct {
 
 type outputInput struct {
 	blockInput
+	Stream string `json:"stream,omitempty" jsonschema:"stdout or stderr, exactly as it was written. Leave it out to read both."`
 	textRange
 }
 
@@ -159,7 +163,25 @@ func (t caller) readOutput(ctx context.Context, in outputInput) (*mcp.CallToolRe
 	} else if !b.Status.Finished() {
 		return nil, nil, fmt.Errorf("the block is %s: call wait_for_result", b.Status)
 	}
-	output, _ := display.ReadableOutput(b)
-	text, err := in.read(strings.NewReader(output))
+	streams := []string{in.Stream}
+	if in.Stream == "" && b.StdoutDropped+b.StderrDropped == 0 {
+		output, _ := display.ReadableOutput(b)
+		text, err := in.read(strings.NewReader(output))
+		return textResult(text), nil, err
+	} else if in.Stream == "" {
+		streams = outcome.StreamNames[:] // only the record of a short output says how they were interleaved
+	} else if !slices.Contains(outcome.StreamNames[:], in.Stream) {
+		return nil, nil, errors.New("stream must be stdout or stderr")
+	}
+	var whole []io.Reader
+	for _, stream := range streams {
+		contents, err := t.client.OpenOutput(ctx, client.Output{Block: b.ID, Stream: stream})
+		if err != nil {
+			return nil, nil, err
+		}
+		defer contents.Close()
+		whole = append(whole, contents)
+	}
+	text, err := in.read(io.MultiReader(whole...))
 	return textResult(text), nil, err
 }

@@ -23,6 +23,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/logging"
 )
 
@@ -44,6 +45,7 @@ type Server struct {
 	Address string
 	TLS     *tls.Config
 
+	dir    string
 	server temporal.Server
 	level  zap.AtomicLevel
 }
@@ -73,7 +75,7 @@ func Start(dir string, retention time.Duration, log *zap.Logger) (*Server, error
 	// The system worker is not run: Countersign needs none of its batch jobs and scanners.
 	// It must still have an address, which nothing dials.
 	hosts[primitives.WorkerService] = hosts[primitives.FrontendService]
-	s := &Server{Address: hosts[primitives.FrontendService].Self, TLS: clientTLS, level: zap.NewAtomicLevel()}
+	s := &Server{Address: hosts[primitives.FrontendService].Self, TLS: clientTLS, dir: dir, level: zap.NewAtomicLevel()}
 
 	log = logging.Quiet(log, "temporal", zapcore.ErrorLevel)
 	s.level.SetLevel(max(log.Level(), zapcore.InfoLevel))
@@ -109,7 +111,12 @@ func Start(dir string, retention time.Duration, log *zap.Logger) (*Server, error
 // Stop stops the server.
 func (s *Server) Stop() error {
 	s.level.SetLevel(zapcore.FatalLevel) // its services complain as each other goes away
-	return s.server.Stop()
+	err := s.server.Stop()
+	// Temporal never closes its databases. Without this, whoever copied or kept only the .db files would lose the latest workflows.
+	for _, path := range Databases(s.dir) {
+		_ = sqlitedb.EmptyLog(path) // failing that, the log is still there for the next start
+	}
+	return err
 }
 
 // settings suit one host, one namespace and one SQLite file.

@@ -111,6 +111,17 @@ func createStores(dir string, retention time.Duration) error {
 	return datadir.Rename(draft, dir)
 }
 
+// Required lists the files in the data directory without which the server would start with no workflows.
+func Required(dir datadir.Dir) []string {
+	folder := Folder
+	if _, err := os.Stat(dir.Path(Folder)); err != nil {
+		if _, err := readVersion(draftOf(dir.Path(Folder))); err == nil {
+			folder = draftOf(Folder) // an upgrade was interrupted
+		}
+	}
+	return append(Databases(folder), filepath.Join(folder, versionFile))
+}
+
 // Databases lists the paths of the databases in dir.
 func Databases(dir string) []string {
 	return []string{filepath.Join(dir, historyFile), filepath.Join(dir, visibilityFile)}

@@ -10,6 +10,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/stretchr/testify/require"
 
+	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
@@ -55,11 +56,20 @@ func BenchmarkFlat(b *testing.B) {
 }
 
 func BenchmarkBulk(b *testing.B) {
-	const output, file = 1_000_000_000, 500_000_000
+	const output, file = 200_000_000, 500_000_000
 	s := startServer(b)
 	s.inSessions(10, trivial) // so that the memory which any work takes is not counted
 	report(b, s.extraMemory(func() {
-		require.NoError(b, s.run(b.Context(), "warm", fmt.Sprintf("for _ in range(%d): print('x' * 999_999)\n", output/1_000_000)))
+		block, err := s.submit(b.Context(), "warm", fmt.Sprintf("import os, sys\nfor _ in range(%d): sys.stdout.buffer.write(os.urandom(1_000_000))\n", output/1_000_000))
+		require.NoError(b, err)
+		require.NoError(b, s.approve(b.Context(), block))
+		require.NoError(b, s.result(b.Context(), block.ID))
+		contents, err := s.operator.OpenOutput(b.Context(), client.Output{Block: block.ID, Stream: "stdout"})
+		require.NoError(b, err)
+		defer contents.Close()
+		size, err := io.Copy(io.Discard, contents)
+		require.NoError(b, err)
+		require.EqualValues(b, output, size)
 	}), "output-extra-MiB")
 	report(b, s.extraMemory(func() {
 		_, err := s.operator.PutFile(b.Context(), "warm", "big", file, io.LimitReader(rand.Reader, file))

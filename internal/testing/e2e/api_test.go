@@ -114,6 +114,8 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		{"GET /v1/blocks", "/v1/blocks", "", everyone},
 		{"GET /v1/blocks/{id}", block + "?wait=1", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/events", block + "/events", "", readers + " owner"},
+		{"GET /v1/blocks/{id}/output", block + "/output?stream=stderr", "", readers + " owner"},
+		{"GET /v1/idle-sessions", "/v1/idle-sessions?for=30d", "", "operator"},
 		{"GET /v1/blocks/{id}/report", block + "/report?budget=100", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/displays/{name}", "/v1/blocks/" + lone.ID + "/displays/figure-1.html", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/export", block + "/export", "", readers},

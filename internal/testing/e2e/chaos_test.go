@@ -101,6 +101,11 @@ func (c *chaos) unleash() {
 	for n := range chaosCallers {
 		callers.Go(func() { c.call(rand.New(rand.NewPCG(seed, uint64(n+1))), n) })
 	}
+	finished, finish := context.WithCancel(c.ctx)
+	var operator sync.WaitGroup
+	defer operator.Wait()
+	defer finish()
+	operator.Go(func() { c.resumeWheneverPossible(finished) })
 	random := rand.New(rand.NewPCG(seed, 0))
 	for n := range faults {
 		before := c.submitted.Load()
@@ -212,6 +217,16 @@ func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session s
 		}
 	}
 	return sessionEnded
+}
+
+// resumeWheneverPossible plays an operator who watches the halts, since a caller whose block is held hears nothing.
+func (c *chaos) resumeWheneverPossible(ctx context.Context) {
+	for ticks := time.Tick(time.Second); ctx.Err() == nil; <-ticks {
+		if halts, _ := c.operator.Halts(ctx); len(halts) > 0 {
+			c.awaitEngine()
+			_ = c.operator.Resume(ctx, signals.HaltProfile, signals.DefaultProfile)
+		}
+	}
 }
 
 func (c *chaos) awaitEngine() {

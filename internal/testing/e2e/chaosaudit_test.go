@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -100,9 +101,6 @@ func (c *chaos) explain(r *round, b *trial, got signals.Block) string {
 			since, explains = got.SubmittedAt.Add(-30*time.Second), struck && d.kind != "terminate a session"
 		case signals.CauseBackendUnavailable:
 			since, explains = got.SubmittedAt, struck
-		case signals.CauseProfileHalted:
-			// A halt holds on every host, and can come a while after its cause if the server is interrupted too.
-			since, explains = got.SubmittedAt.Add(-30*time.Second), d.kind != "terminate a session"
 		}
 		if explains && d.from.Before(*got.FinishedAt) && d.to.After(since) {
 			return d.kind
@@ -145,7 +143,15 @@ func (c *chaos) auditFiles(ended map[string]signals.Block) {
 		}
 	}
 	c.t.Logf("%d blocks checked their files, and the changes of %d that had ended were lost and reported", checked, lost)
+	// Those of a terminated session are kept until an operator removes them. No others may be.
 	testenv.Eventually(c.t, "no closed session's files are left", func() bool {
+		for _, host := range c.hosts {
+			for _, o := range jsonLines[runner.Orphan](c.t, host.cli("orphans", "--json")) {
+				terminated := slices.ContainsFunc(c.damage, func(d damage) bool { return d.kind == "terminate a session" && d.victim == "session:"+o.Session+":" })
+				assert.True(c.t, terminated, "the files of %s are left: %s", o.ID, o.Reason)
+				host.cli("orphans", "rm", o.ID)
+			}
+		}
 		return !slices.ContainsFunc(c.hosts, func(w *world) bool {
 			return slices.ContainsFunc(w.storeKeys(), func(key string) bool { return strings.HasPrefix(filepath.Base(key), "session+") })
 		})

@@ -182,9 +182,10 @@ func TestASessionGivesUpItsRoomAndTakesANewImage(t *testing.T) {
 func TestLostChangesAreNeverPassedOver(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "checkpoint_quota = \"1MiB\"\nsandbox_idle = \"1s\"", "")
+	w.run("sh", "head -c 100000 /dev/urandom > f", "older", signals.Succeeded)
 	w.run("sh", "echo safe > safe", "s", signals.Succeeded)
 	big := w.run("sh", "head -c 2000000 /dev/urandom > big", "s", signals.Succeeded)
-	testenv.Eventually(t, "the operator is alerted", func() bool { return strings.Contains(w.cli("alerts", "--json"), "the checkpoint store is full") })
+	assert.Regexp(t, `the largest idle sessions are older \(\d+ KiB.*session prune`, w.awaitAlertSaying("the checkpoint store is full").Message)
 	assert.Contains(t, w.fetch("/metrics", http.StatusOK), "countersign_checkpoint_quota_bytes")
 	assert.Regexp(t, `checkpoints +\d+ KiB of 1 MiB is used`, w.cli("doctor"))
 	// Another session falls asleep, and this one does not.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/tls"
 	"errors"
@@ -46,7 +47,8 @@ func TestCluster(t *testing.T) {
 		{"an approval around the door is ignored", (*team).testAroundTheDoor},
 		{"only the server reaches a worker", (*team).testLink},
 		{"a bad start says why", (*team).testBadStarts},
-		{"a dead host's blocks end and never move", (*team).testDeadHost},
+		{"one host's engine halts the profile only there", (*team).testOneEngineFails},
+		{"an absent host's blocks wait for it and never move", (*team).testDeadHost},
 		{"a new key leaves old approvals and receipts good", (*team).testKeyRotation},
 		{"the first release's worker works with today's server", (*team).testReleasedWorker},
 		{"an outside program's worker runs blocks on its added backend", (*team).testAddedBackend},
@@ -190,6 +192,34 @@ func (m *team) testHalt() {
 	m.close(here, there)
 }
 
+func (m *team) testOneEngineFails() {
+	t := m.t
+	here, there := m.sessionOn(m.workers[0]), m.sessionOn(m.workers[1])
+	starting, held := m.submit("sh", "true", here), m.submit("sh", "true", here)
+	last := m.submit("sh", "true", there)
+	m.engines[0].Stop()
+	m.approve(starting)
+	m.ends(starting, signals.Escalated)
+	m.approve(held)
+	m.awaitReason(held, "countersign resume")
+	for _, session := range []string{there, "", "", "", "new-while-halted"} {
+		assert.Equal(t, m.workers[1].hostID, m.run("sh", "true", session, signals.Succeeded).Host)
+	}
+	// The other fails too, and one command resumes both.
+	m.engines[1].Stop()
+	m.approve(last)
+	m.ends(last, signals.Escalated)
+	testenv.Eventually(t, "the halt names both", func() bool { return strings.Contains(m.cli("halts"), m.workers[0].hostID+","+m.workers[1].hostID) })
+	for _, engine := range m.engines {
+		engine.Start()
+	}
+	m.cli("resume", "--profile", "default")
+	m.ends(held, signals.Succeeded)
+	m.run("sh", "true", there, signals.Succeeded)
+	m.close(here, there, "new-while-halted")
+	m.replay(map[string]string{"cluster-held": held.ID, "cluster-halt": payload.HaltID(signals.HaltProfile, signals.DefaultProfile)})
+}
+
 func (m *team) testAroundTheDoor() {
 	b := m.submit("sh", mark("around"), "")
 	cmd := exec.Command(testenv.Tool(m.t, "temporal"), "workflow", "signal", "--address", m.temporal.addresses[0], "--workflow-id", b.ID, "--name", "approve", "--input", `{"digest": "`+b.Digest+`"}`)
@@ -262,6 +292,19 @@ func (m *team) testBadStarts() {
 		require.Error(m.t, err, want)
 		assert.Contains(m.t, string(output), want)
 	}
+
+	// A worker's directory belongs with the namespace that it first joined.
+	w := m.workers[0]
+	require.NoError(m.t, w.stop(syscall.SIGTERM))
+	binding, err := os.ReadFile(w.dir.Path("binding.json"))
+	require.NoError(m.t, err)
+	require.NoError(m.t, os.WriteFile(w.dir.Path("binding.json"), bytes.Replace(binding, []byte(`"namespace":"`), []byte(`"namespace":"other-`), 1), 0o600))
+	cmd := w.command(append([]string{"worker"}, w.flags...)...)
+	cmd.Env = append(cmd.Env, w.env...)
+	output, _ := cmd.CombinedOutput()
+	assert.Contains(m.t, string(output), "belongs with another Temporal namespace")
+	require.NoError(m.t, os.WriteFile(w.dir.Path("binding.json"), binding, 0o600))
+	m.startWorker(w)
 }
 
 func (m *team) testDeadHost() {
@@ -280,22 +323,23 @@ func (m *team) testDeadHost() {
 	assert.Equal(t, m.workers[1].hostID, m.run("sh", "true", "", signals.Succeeded).Host)
 	_, err := m.operator.Files(m.ctx, busy)
 	require.ErrorContains(t, err, "does not answer")
-	for _, b := range []signals.Block{pending, approved} {
-		b = m.ends(b, signals.Escalated)
-		assert.Equal(t, []any{signals.RanNo, signals.CauseHostUnavailable, dead.hostID}, []any{b.Ran, b.Cause, b.Host})
-		m.awaitAlert(b.ID + ".escalated")
-	}
+	m.awaitReason(approved, "waits for its host")
+	assert.Equal(t, signals.AlertHost, m.awaitAlertSaying(dead.hostID).Kind)
 	assert.Equal(t, signals.RanMaybe, m.ends(running, signals.Unknown).Ran)
 	m.awaitAlert(running.ID + ".unknown")
 	assert.Contains(t, m.fetch("/metrics", http.StatusOK), `countersign_hosts{state="down"} 1`)
 
-	m.replay(map[string]string{"cluster-host-died": running.ID, "cluster-host-dead": approved.ID})
-
+	assert.Zero(t, m.runs("moved"))
 	assert.Len(t, dead.containers(), 1)
 	m.release()
 	m.startWorker(dead)
 	assert.Equal(t, "kept\n", m.run("sh", "ls", busy, signals.Succeeded).Stdout, "the session has waited for its host")
-	assert.Equal(t, []int{1, 0}, []int{m.runs("running"), m.runs("moved")})
+	m.approve(pending)
+	for _, b := range []signals.Block{approved, pending} {
+		assert.Equal(t, dead.hostID, m.ends(b, signals.Succeeded).Host)
+	}
+	assert.Equal(t, []int{1, 2}, []int{m.runs("running"), m.runs("moved")})
+	m.replay(map[string]string{"cluster-host-died": running.ID, "cluster-host-away": approved.ID})
 	m.close(busy, idle, elsewhere)
 	m.replay(map[string]string{"cluster-session-host-died": signals.SessionID(busy)})
 }

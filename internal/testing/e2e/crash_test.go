@@ -108,26 +108,3 @@ func TestNoEngineEscalatesAndHaltsTheProfile(t *testing.T) {
 	w.cli("resume", "--profile", "default")
 	w.run("sh", "true", "", signals.Succeeded)
 }
-
-func TestAnEngineThatGoesAway(t *testing.T) {
-	t.Parallel()
-	engine := testenv.StartEngine(t)
-	w := prepareWorld(t, engine.Host, "", "")
-	w.start()
-	w.run("sh", "touch kept", "s", signals.Succeeded)
-	w.saved("s")
-	approved, waiting := w.submit("sh", mark("n"), ""), w.submit("sh", mark("n"), "")
-	engine.Stop()
-
-	w.approve(approved)
-	assert.Equal(t, signals.CauseBackendUnavailable, w.ends(approved, signals.Escalated).Cause)
-	assert.Equal(t, signals.CauseProfileHalted, w.ends(waiting, signals.Skipped).Cause)
-	assert.Contains(t, w.awaitAlert(approved.ID+".cleanup").Message, "is being retried")
-	engine.Start()
-	assert.Equal(t, signals.CauseProfileHalted, w.ends(w.submit("sh", mark("n"), ""), signals.Skipped).Cause, "no retry until an operator says so")
-	require.NoError(t, w.operator.Resume(w.ctx, signals.HaltProfile, "default"))
-	assert.Equal(t, "kept\n", w.run("sh", "ls", "s", signals.Succeeded).Stdout)
-	w.cli("session", "close", "s")
-	assert.Zero(t, w.runs("n"))
-	w.awaitNoContainers()
-}

@@ -99,6 +99,15 @@ func emptyWorld(t *testing.T, engine, settings, profile string) *world {
 	return w
 }
 
+// part runs a subtest on a world that it shares with others, one after another.
+func (w *world) part(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(own *testing.T) {
+		w.t = own
+		defer func() { w.t = t }()
+		test(own)
+	})
+}
+
 func (w *world) configure(settings, profile string) {
 	text := fmt.Sprintf("docker.host = %q\n%s\n[profiles.default]\nimage = %q\nmounts = [{ source = %q, target = \"/marks\", writable = true }]\n%s\n",
 		w.engine, settings, testenv.Image(w.t), w.marks, profile)
@@ -133,14 +142,25 @@ func (w *world) launch(args ...string) {
 	require.NoError(w.t, w.serve.Start())
 }
 
+// tryToStart starts the server, or returns why it refused.
+func (w *world) tryToStart() (refusal string) {
+	w.t.Helper()
+	before := len(w.log())
+	w.launch("serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0")
+	testenv.Eventually(w.t, "the server is up, or has refused", func() bool {
+		_, refusal, _ = strings.Cut(w.log()[before-1:], "\ncountersign: ")
+		server, up := w.dir.Server()
+		return refusal != "" || up && server.PID == w.serve.Process.Pid
+	})
+	if refusal != "" {
+		w.crash()
+	}
+	return refusal
+}
+
 func (w *world) start() {
 	w.t.Helper()
-	w.launch("serve", "--listen", "127.0.0.1:0", "--temporal-listen", "127.0.0.1:0")
-	testenv.Eventually(w.t, "the server is up", func() bool {
-		require.NotContains(w.t, w.log(), "\ncountersign: ")
-		server, up := w.dir.Server()
-		return up && server.PID == w.serve.Process.Pid
-	})
+	require.Empty(w.t, w.tryToStart())
 	if w.orchestrator == nil {
 		w.orchestrator, w.overseer, w.operator = w.dial(w.token(auth.Orchestrator)), w.dial(w.token(auth.Overseer)), w.dial(w.token(auth.Operator))
 	}

@@ -67,6 +67,7 @@ class AsyncClient:
     get = awaitable(Client.get)
     wait = awaitable(Client.wait)
     report = awaitable(Client.report)
+    output = awaitable(Client.output)
     display = awaitable(Client.display)
     cancel = awaitable(Client.cancel)
     profiles = awaitable(Client.profiles)

@@ -116,6 +116,21 @@ class Client:
         query = f"?budget={min(max(budget, 100), 1 << 20)}" if budget else ""
         return decode(Report, self._call("GET", f"{block_path(block_id)}/report{query}"))
 
+    def output(self, block_id: str, stream: str = "stdout") -> bytes:
+        """Return exactly the bytes of a finished block's "stdout" or "stderr", or fail if they are not kept whole.
+
+        A block's own `stdout` and `stderr` are text, and have only the two ends of a long stream.
+        """
+        received = bytearray()
+
+        def attempt() -> None:
+            path = f"{block_path(block_id)}/output?stream={segment(stream)}&from={len(received)}"
+            for piece in self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt):
+                received.extend(piece)
+
+        self._retry(attempt)
+        return bytes(received)
+
     def display(self, block_id: str, name: str) -> bytes:
         """Return a figure that a block showed, by its name in the block's `displays`."""
         path = f"{block_path(block_id)}/displays/{segment(name)}"

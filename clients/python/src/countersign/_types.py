@@ -22,6 +22,7 @@ class File:
     size: int
     sha256: str = ""
     executable: bool = False
+    change: str = ""  # "created" or "changed", in a block's `files`
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Block:
     json: dict[str, Any] = field(default_factory=dict, repr=False)
     notice: str = ""
     displays: list[File] = field(default_factory=list)
+    deleted: list[File] = field(default_factory=list)
+    deleted_dropped: int = 0
 
     @property
     def finished(self) -> bool:
@@ -112,5 +115,5 @@ def decode(kind: type[T], data: dict[str, Any]) -> T:
 
 
 def decode_block(data: dict[str, Any]) -> Block:
-    lists = {name: [decode(File, f) for f in data.get(name) or ()] for name in ("files", "displays")}
+    lists = {name: [decode(File, f) for f in data.get(name) or ()] for name in ("files", "displays", "deleted")}
     return decode(Block, {**data, **lists, "json": data})

@@ -1,0 +1,82 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"google.golang.org/grpc/codes"
+)
+
+// Output selects bytes of a finished block's output.
+type Output struct {
+	Block string
+	// Stream is "stdout" or "stderr".
+	Stream string
+	From   int64
+	// Partial accepts as much of the stream's start as is kept. Without it, one that is not kept whole is an error.
+	Partial bool
+}
+
+// outputPatience is how long a download of output goes on trying a server that gives it nothing.
+const outputPatience = 5 * time.Minute
+
+// OpenOutput streams a block's output, exactly as it was written. If the server restarts, it goes on from where it was.
+func (c *Client) OpenOutput(ctx context.Context, o Output) (io.ReadCloser, error) {
+	if err := checkID(o.Block); err != nil {
+		return nil, err
+	}
+	r := &outputReader{ctx: ctx, client: c, Output: o}
+	return r, r.open()
+}
+
+type outputReader struct {
+	Output
+	ctx    context.Context
+	client *Client
+	// body is nil after a failure.
+	body io.ReadCloser
+}
+
+func (r *outputReader) open() error {
+	query := fmt.Sprintf("stream=%s&from=%d&partial=%t", r.Stream, r.From, r.Partial)
+	response, err := r.client.do(r.ctx, http.MethodGet, "/v1/blocks/"+r.Block+"/output", query, nil, 0) //nolint:bodyclose // Close does
+	if err == nil {
+		r.body = response.Body
+	}
+	return err
+}
+
+func (r *outputReader) Read(p []byte) (n int, err error) {
+	deadline := time.Now().Add(outputPatience)
+	interrupted := poll(r.ctx, func() (bool, error) {
+		if r.body == nil {
+			if err = r.open(); err != nil {
+				return !IsTransient(err) || time.Now().After(deadline), nil
+			}
+		}
+		n, err = r.body.Read(p)
+		if r.From += int64(n); err == nil || errors.Is(err, io.EOF) {
+			return true, nil
+		}
+		r.Close()
+		if r.body, err = nil, errorf(codes.Unavailable, "the download broke off: %v", err); n > 0 {
+			err = nil
+		}
+		return n > 0 || time.Now().After(deadline), nil
+	})
+	if interrupted != nil {
+		return n, interrupted
+	}
+	return n, err
+}
+
+func (r *outputReader) Close() error {
+	if r.body == nil {
+		return nil
+	}
+	return r.body.Close()
+}

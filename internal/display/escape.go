@@ -57,44 +57,13 @@ func isPartOfEmoji(previous, r, next rune) bool {
 	return r == colour && (isEmoji(previous) || next == '\u20e3') || r == joiner && (isEmoji(previous) || previous == colour) && isEmoji(next)
 }
 
-// wordOrEscape takes a backslash's escape apart from the word after it.
-var wordOrEscape = regexp.MustCompile(`\\[a-z]|[\pL\pN]+`)
-
-// markLookAlikes writes out each Cyrillic letter in a mostly Latin word, and each Greek one that looks like a Latin letter.
-func markLookAlikes(s string) string {
-	looksLatin := func(r rune) bool {
-		return unicode.Is(unicode.Cyrillic, r) || strings.ContainsRune("ΑΒΕΖΗΙΚΜΝΟΡΤΥΧνο", r)
-	}
-	if !strings.ContainsFunc(s, looksLatin) {
-		return s
-	}
-	return wordOrEscape.ReplaceAllStringFunc(s, func(word string) string {
-		var marked strings.Builder
-		latin, others := 0, 0
-		for _, r := range word {
-			if looksLatin(r) {
-				others++
-				marked.WriteString(codePoint(r))
-				continue
-			} else if unicode.Is(unicode.Latin, r) {
-				latin++
-			}
-			marked.WriteRune(r)
-		}
-		if latin < others {
-			return word
-		}
-		return marked.String()
-	})
-}
-
 // Line is Text for a value that must stay on one line.
 func Line(s string) string {
 	return strings.NewReplacer("\n", "⟦U+000A⟧", "\t", "⟦U+0009⟧").Replace(Text(s))
 }
 
 // Source is Text for source under review. It also names each long run of blanks, behind which more code
-// could sit off the screen, and each letter of another script that passes for a Latin one.
+// could sit off the screen, and each letter that makes a word pass for another.
 func Source(s string) string {
 	s = markLookAlikes(Text(s))
 	var b strings.Builder

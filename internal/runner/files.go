@@ -176,7 +176,7 @@ func (d download) Read(p []byte) (int, error) {
 	return d.ReadCloser.Read(p)
 }
 
-// Files lists the plain files in a session's workspace.
+// Files lists the plain files in a session's workspace, with their hashes where those are known.
 func (r *Runner) Files(ctx context.Context, session string) ([]signals.File, error) {
 	files := []signals.File{}
 	source, err := r.source(ctx, session)
@@ -187,7 +187,7 @@ func (r *Runner) Files(ctx context.Context, session string) ([]signals.File, err
 	entries, err := source.Entries()
 	for _, entry := range entries {
 		if entry.Kind == tree.File {
-			files = append(files, signals.File{Name: string(entry.Name), Size: entry.Size})
+			files = append(files, signals.File{Name: string(entry.Name), Size: entry.Size, SHA256: entry.SHA256})
 		}
 	}
 	return files, err

@@ -40,6 +40,9 @@ func (a *API) listFiles(ctx context.Context, r request) (any, error) {
 		return nil, err
 	}
 	files, err := host.Files(ctx, s.Name)
+	for i := range files {
+		files[i].SHA256 = "" // a host knows only some of them
+	}
 	return fileList{files}, err
 }
 

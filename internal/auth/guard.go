@@ -1,14 +1,24 @@
 package auth
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 )
 
-// maxBody is far more than any form or signal needs.
-const maxBody = 1 << 20
+const (
+	// KeyHeader holds the browser's key. See [Logins].
+	KeyHeader = "Countersign-Key"
+	// PersonHeader says, in an answer, who is signed in. A page sends that back, so that it never acts as someone else.
+	PersonHeader = "Countersign-Person"
+	// PassParameter stands in for the key, for one path. See [Logins.WithPass].
+	PassParameter = "pass"
+
+	// maxBody is far more than any form or signal needs.
+	maxBody = 1 << 20
+)
 
 // Refuse answers a browser's request that is not let through.
 type Refuse func(w http.ResponseWriter, r *http.Request, code int, message string)
@@ -53,8 +63,8 @@ func (l *Logins) OwnPages(next http.Handler, refuse Refuse) http.Handler {
 		case l.isCrossOrigin(r):
 			refuse(w, r, http.StatusForbidden, "Requests from other sites are refused.")
 		default:
-			fingerprint, _ := l.readCookie(r)
-			if caller, err := l.Tokens.Recheck(fingerprint); err == nil && caller.SeesAll() {
+			if cookie, caller, ok := l.cookieHolder(r); ok && (cookie.keyHash == keyHash(r) || l.hasPass(r, cookie)) {
+				header.Set(PersonHeader, caller.Name)
 				r = r.WithContext(WithCaller(r.Context(), caller))
 			}
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
@@ -63,16 +73,48 @@ func (l *Logins) OwnPages(next http.Handler, refuse Refuse) http.Handler {
 	})
 }
 
-// Guard is OwnPages for signed-in requests only. It remembers the page that a person asked for, to show it once they sign in.
+// Guard is OwnPages for signed-in requests only.
 func (l *Logins) Guard(next http.Handler, refuse Refuse) http.Handler {
 	return l.OwnPages(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, signedIn := CallerOf(r.Context()); signedIn {
+		caller, signedIn := CallerOf(r.Context())
+		switch shown := r.Header.Get(PersonHeader); {
+		case !signedIn:
+			l.askToSignIn(w, r, refuse)
+		case shown != "" && shown != caller.Name && !WantsPage(r): // a new page is headed by the new name
+			refuse(w, r, http.StatusConflict, fmt.Sprintf("This browser is now signed in as %s, so this page, which is for %.80s, does nothing. Reload it to go on as %[1]s.", caller.Name, shown))
+		default:
 			next.ServeHTTP(w, r)
-			return
 		}
-		if r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" && isOwnPage(r.URL.Path) {
-			l.setCookie(w, r, nextSuffix, url.QueryEscape(r.URL.RequestURI()), time.Hour)
-		}
-		refuse(w, r, http.StatusUnauthorized, "You are not signed in.")
 	}), refuse)
+}
+
+// GuardStatic is Guard for what is the same for everyone, and is loaded without a script. It asks for the cookie alone.
+func (l *Logins) GuardStatic(next http.Handler, refuse Refuse) http.Handler {
+	return l.OwnPages(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, _, ok := l.cookieHolder(r); ok {
+			next.ServeHTTP(w, r)
+		} else {
+			l.askToSignIn(w, r, refuse)
+		}
+	}), refuse)
+}
+
+// cookieHolder returns the request's cookie, and whom it was given to. That may not be who sent it.
+func (l *Logins) cookieHolder(r *http.Request) (cookie loginCookie, caller Caller, ok bool) {
+	cookie = l.readCookie(r)
+	caller, err := l.Tokens.Recheck(cookie.fingerprint)
+	return cookie, caller, err == nil && caller.SeesAll()
+}
+
+// WantsPage reports whether a request is for a page that the person is going to, and not for a part of one or an update.
+func WantsPage(r *http.Request) bool {
+	return r.Method == http.MethodGet && strings.HasPrefix(r.Header.Get("Accept"), "text/html")
+}
+
+// askToSignIn remembers the page that a person asked for, to show it once they sign in.
+func (l *Logins) askToSignIn(w http.ResponseWriter, r *http.Request, refuse Refuse) {
+	if WantsPage(r) && isOwnPage(r.URL.Path) {
+		l.setCookie(w, r, nextSuffix, url.QueryEscape(r.URL.RequestURI()), time.Hour)
+	}
+	refuse(w, r, http.StatusUnauthorized, "You are not signed in.")
 }

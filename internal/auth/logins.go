@@ -1,7 +1,9 @@
 package auth
 
 import (
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -27,15 +29,23 @@ const (
 	cookieLifetime = 7 * 24 * time.Hour
 	maxLinks       = 1000
 	loginsFormat   = 1
+	minKeyLength   = 26
 )
 
-// ErrBadLink is safe to show to anyone.
-var ErrBadLink = errors.New("this link was used already, or has expired")
+// These are safe to show to anyone.
+var (
+	ErrBadLink = errors.New("this link was used already, or has expired")
+	ErrNoKey   = errors.New("the browser sent no key of its own: let this site run scripts and store data, and open the link again")
+)
 
 // Logins turns one-time links into cookies, and cookies into callers.
 //
 // A cookie holds a token's fingerprint, authenticated by the server's key. So the cookie cannot be used as a token, it
 // survives a restart, and it stops working when its token does.
+//
+// A browser sends a cookie to every port of a host, and an agent may listen on one. So a cookie counts only together
+// with the key that the browser signed in with. The console's script makes that key, keeps it in local storage, which no
+// other port can read, and sends it in [KeyHeader]. The cookie holds its hash, and no answer ever holds the key.
 type Logins struct {
 	Tokens *Tokens
 	Signer *signature.Signer
@@ -46,7 +56,11 @@ type Logins struct {
 
 	mu     sync.Mutex
 	stored loginsFile
+	// used has the links that were used lately. The same browser may use one again, since its first answer can be lost.
+	used map[linkUse]link
 }
+
+type linkUse struct{ codeHash, keyHash string }
 
 // loginsFile has, by their hashes, the links that can still be used and the cookies that no longer can.
 type loginsFile struct {
@@ -64,6 +78,7 @@ func (l *Logins) path() string { return l.Tokens.dir.Path("logins.json") }
 
 // Load reads the links and sign-outs from before a restart. It comes before any other method.
 func (l *Logins) Load() error {
+	l.used = map[linkUse]link{}
 	l.stored = loginsFile{Format: loginsFormat, Links: map[string]link{}, SignedOut: map[string]time.Time{}}
 	data, err := os.ReadFile(l.path())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -79,6 +94,7 @@ func (l *Logins) Load() error {
 // save drops what has expired, and writes the rest. The caller holds mu.
 func (l *Logins) save() error {
 	maps.DeleteFunc(l.stored.Links, func(_ string, old link) bool { return time.Now().After(old.Expires) })
+	maps.DeleteFunc(l.used, func(_ linkUse, old link) bool { return time.Now().After(old.Expires) })
 	maps.DeleteFunc(l.stored.SignedOut, func(_ string, at time.Time) bool { return time.Since(at) > cookieLifetime })
 	data, err := json.Marshal(l.stored)
 	if err != nil {
@@ -104,8 +120,20 @@ func (l *Logins) Link(fingerprint string) string {
 
 // LinkFor returns the address of a link that signs another device in as the request's caller.
 func (l *Logins) LinkFor(r *http.Request) string {
-	fingerprint, _ := l.readCookie(r)
-	return l.Base(r) + l.Link(fingerprint)
+	return l.Base(r) + l.Link(l.readCookie(r).fingerprint)
+}
+
+// WithPass returns an address at which the request's browser can read one path without its key, as it must an image.
+func (l *Logins) WithPass(r *http.Request, path string) string {
+	return (&url.URL{Path: path, RawQuery: PassParameter + "=" + l.pass(l.readCookie(r), path)}).String()
+}
+
+func (l *Logins) pass(cookie loginCookie, path string) string {
+	return base64.RawURLEncoding.EncodeToString(l.Signer.Seal("pass:", fmt.Appendf(nil, "%s %x", cookie.id, path))[:sha256.Size])
+}
+
+func (l *Logins) hasPass(r *http.Request, cookie loginCookie) bool {
+	return r.Method == http.MethodGet && hmac.Equal([]byte(r.URL.Query().Get(PassParameter)), []byte(l.pass(cookie, r.URL.Path)))
 }
 
 // Base is the server's address, for a link that is given to whoever sent the request.
@@ -119,29 +147,36 @@ func (l *Logins) Base(r *http.Request) string {
 }
 
 // Holder returns whom a link's code would sign in. It does not use the link up, since a chat's preview fetches links too.
-func (l *Logins) Holder(code string) (Caller, error) {
+func (l *Logins) Holder(r *http.Request, code string) (Caller, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.holder(code)
+	_, caller, err := l.usableLink(r, code)
+	return caller, err
 }
 
-func (l *Logins) holder(code string) (Caller, error) {
-	found := l.stored.Links[hash(code)]
-	caller, err := l.Tokens.Recheck(found.Fingerprint)
-	if time.Now().After(found.Expires) || err != nil {
-		return Caller{}, ErrBadLink
+// usableLink finds a link that is unused, or that this browser used without coming to be signed in. The caller holds mu.
+func (l *Logins) usableLink(r *http.Request, code string) (link, Caller, error) {
+	found, isUnused := l.stored.Links[hash(code)]
+	if !isUnused {
+		found = l.used[linkUse{hash(code), keyHash(r)}]
 	}
-	return caller, nil
+	caller, err := l.Tokens.Recheck(found.Fingerprint)
+	if signedIn, _ := CallerOf(r.Context()); time.Now().After(found.Expires) || err != nil || !isUnused && signedIn.Name == caller.Name {
+		return link{}, Caller{}, ErrBadLink
+	}
+	return found, caller, nil
 }
 
 // SignIn uses a link up, and gives the browser its cookie. It returns the page that the person had asked for.
 func (l *Logins) SignIn(w http.ResponseWriter, r *http.Request, code string) (next string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if _, err := l.holder(code); err != nil {
+	found, _, err := l.usableLink(r, code)
+	if err != nil {
 		return "", err
+	} else if len(r.Header.Get(KeyHeader)) < minKeyLength {
+		return "", ErrNoKey
 	}
-	fingerprint := l.stored.Links[hash(code)].Fingerprint
 	delete(l.stored.Links, hash(code))
 	if l.save() != nil {
 		// A link that is still on disk would work again after a restart.
@@ -149,8 +184,9 @@ func (l *Logins) SignIn(w http.ResponseWriter, r *http.Request, code string) (ne
 			return "", errors.New("the sign-in could not be recorded: check the data directory's disk, and get a new link")
 		}
 	}
+	l.used[linkUse{hash(code), keyHash(r)}] = found
 	// The random part tells this browser's cookie from another's, so that it can be signed out alone.
-	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d %s", fingerprint, time.Now().Add(cookieLifetime).Unix(), rand.Text()))
+	sealed := l.Signer.Seal("login:", fmt.Appendf(nil, "%s %d %s %s", found.Fingerprint, time.Now().Add(cookieLifetime).Unix(), rand.Text(), keyHash(r)))
 	l.setCookie(w, r, "", base64.RawURLEncoding.EncodeToString(sealed), cookieLifetime)
 	next = "/console/"
 	if cookie, err := r.Cookie(l.cookieName() + nextSuffix); err == nil {
@@ -164,11 +200,12 @@ func (l *Logins) SignIn(w http.ResponseWriter, r *http.Request, code string) (ne
 
 // SignOut ends the request's cookie, and any copy of it.
 func (l *Logins) SignOut(w http.ResponseWriter, r *http.Request) error {
-	_, id := l.readCookie(r)
+	cookie := l.readCookie(r)
 	l.setCookie(w, r, "", "", -time.Second)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.stored.SignedOut[id] = time.Now()
+	l.stored.SignedOut[cookie.id] = time.Now()
+	maps.DeleteFunc(l.used, func(use linkUse, _ link) bool { return use.keyHash == cookie.keyHash })
 	return l.save()
 }
 
@@ -185,21 +222,24 @@ func (l *Logins) setCookie(w http.ResponseWriter, r *http.Request, suffix, value
 	})
 }
 
-// readCookie returns the fingerprint in a request's cookie, and the cookie's own ID. Both are empty unless it is valid.
-func (l *Logins) readCookie(r *http.Request) (fingerprint, id string) {
-	cookie, err := r.Cookie(l.cookieName())
-	if err != nil {
-		return "", ""
-	}
-	sealed, _ := base64.RawURLEncoding.DecodeString(cookie.Value)
-	data, ok := l.Signer.Unseal("login:", sealed)
-	var expires int64
-	_, err = fmt.Sscanf(string(data), "%s %d", &fingerprint, &expires)
+func keyHash(r *http.Request) string { return hash(r.Header.Get(KeyHeader)) }
+
+// loginCookie is what a cookie says: whose token it stands for, and which browser's key goes with it.
+type loginCookie struct{ id, fingerprint, keyHash string }
+
+// readCookie returns the zero value unless the request has a valid cookie. Another port can add others of the same name.
+func (l *Logins) readCookie(r *http.Request) loginCookie {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	id = hash(string(data))
-	if _, signedOut := l.stored.SignedOut[id]; !ok || err != nil || signedOut || time.Now().Unix() > expires {
-		return "", ""
+	for _, sent := range r.CookiesNamed(l.cookieName()) {
+		sealed, _ := base64.RawURLEncoding.DecodeString(sent.Value)
+		data, ok := l.Signer.Unseal("login:", sealed)
+		cookie := loginCookie{id: hash(string(data))}
+		var expires int64
+		_, err := fmt.Sscanf(string(data), "%s %d %s %s", &cookie.fingerprint, &expires, new(string), &cookie.keyHash)
+		if _, signedOut := l.stored.SignedOut[cookie.id]; ok && err == nil && !signedOut && time.Now().Unix() <= expires {
+			return cookie
+		}
 	}
-	return fingerprint, id
+	return loginCookie{}
 }

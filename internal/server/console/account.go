@@ -18,7 +18,7 @@ import (
 // offerSignIn shows a button. Only that uses the link up.
 func (c *Console) offerSignIn(w http.ResponseWriter, r *http.Request) error {
 	code := r.URL.Query().Get("code")
-	holder, err := c.Logins.Holder(code)
+	holder, err := c.Logins.Holder(r, code)
 	if err != nil {
 		return badLink(w, r, err)
 	}
@@ -29,6 +29,8 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
 	next, err := c.Logins.SignIn(w, r, r.PostFormValue("code"))
 	if errors.Is(err, auth.ErrBadLink) {
 		return badLink(w, r, err)
+	} else if errors.Is(err, auth.ErrNoKey) {
+		return status.Error(codes.InvalidArgument, err.Error())
 	} else if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,8 +28,13 @@ import (
 //go:embed assets templates
 var files embed.FS
 
+// started tells a page that the server has restarted, perhaps as a release with other scripts.
+var started = strconv.FormatInt(time.Now().UnixMilli(), 10)
+
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"line":      display.Line,
+	"preview":   func(code string) string { return display.Line(display.Source(code)) },
+	"started":   func() string { return started },
 	"age":       func(t time.Time) string { return display.Age(time.Since(t)) },
 	"time":      display.Time,
 	"bytes":     display.Bytes,
@@ -97,40 +103,72 @@ type page func(http.ResponseWriter, *http.Request) error
 func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, serve := range map[string]page{
-		"GET /console/{$}":                         c.showInbox,
-		"GET /console/pulse":                       c.servePulse,
-		"GET /console/next":                        c.next,
-		"GET /console/runs/{run}":                  c.showRun,
-		"GET /console/blocks/{id}":                 c.showBlock,
-		"GET /console/blocks/{id}/output":          c.serveOutput,
-		"GET /console/blocks/{id}/files/{name...}": c.showImage,
-		"GET /console/blocks/{id}/displays/{name}": c.showDisplay,
-		"POST /console/blocks/{id}/{decision}":     c.decide,
-		"GET /console/sessions":                    c.showSessions,
-		"GET /console/sessions/{name}":             c.showSession,
-		"POST /console/sessions/{name}/{action}":   c.endSession,
-		"GET /console/alerts":                      c.showAlerts,
-		"POST /console/alerts/ack":                 c.acknowledge,
-		"POST /console/halts/resume":               c.resume,
-		"GET /console/history":                     c.showHistory,
-		"GET /console/account":                     c.showAccount,
-		"POST /console/account":                    c.showQRCode,
-		"POST /console/logout":                     c.signOut,
+		"GET /console/{$}":                       c.showInbox,
+		"GET /console/pulse":                     c.servePulse,
+		"GET /console/next":                      c.next,
+		"GET /console/runs/{run}":                c.showRun,
+		"GET /console/blocks/{id}":               c.showBlock,
+		"GET /console/blocks/{id}/output":        c.serveOutput,
+		"POST /console/blocks/{id}/{decision}":   c.decide,
+		"GET /console/sessions":                  c.showSessions,
+		"GET /console/sessions/{name}":           c.showSession,
+		"POST /console/sessions/{name}/{action}": c.endSession,
+		"GET /console/alerts":                    c.showAlerts,
+		"POST /console/alerts/ack":               c.acknowledge,
+		"POST /console/halts/resume":             c.resume,
+		"GET /console/history":                   c.showHistory,
+		"GET /console/account":                   c.showAccount,
+		"POST /console/account":                  c.showQRCode,
+		"POST /console/logout":                   c.signOut,
 		"/console/": func(http.ResponseWriter, *http.Request) error {
 			return status.Error(codes.NotFound, "there is no such page")
 		},
 	} {
-		mux.Handle(pattern, c.Logins.Guard(c.handle(serve), c.refuse))
+		mux.Handle(pattern, c.throughLoader(c.Logins.Guard(c.handle(serve), c.refuse)))
 	}
-	mux.Handle("GET "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/files/{name...}", c.Logins.Guard(c.handle(c.showImage), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/displays/{name}", c.Logins.Guard(c.handle(c.showDisplay), c.refuse))
+	mux.Handle("GET "+auth.LoginPath, c.throughLoader(c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse)))
 	mux.Handle("POST "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.signIn), c.refuse))
 	mux.Handle("GET /console/assets/", http.StripPrefix("/console/", http.FileServerFS(files)))
 	// The Temporal UI sends those who are signed out to /login.
 	for _, pattern := range []string{"/{$}", "/login"} {
-		mux.Handle(pattern, c.Logins.Guard(http.RedirectHandler("/console/", http.StatusSeeOther), c.refuse))
+		mux.Handle(pattern, c.Logins.OwnPages(http.RedirectHandler("/console/", http.StatusSeeOther), c.refuse))
 	}
-	mux.Handle("/", c.Logins.Guard(temporalUI, c.refuse))
+	mux.Handle("GET /api/v1/namespaces/{namespace}/workflows/{id}/run/{run}/history.json", c.throughPass(temporalUI))
+	mux.Handle("/api/", c.Logins.Guard(temporalUI, c.refuse))
+	mux.Handle("/", c.Logins.GuardStatic(temporalUI, c.refuse))
 	return mux
+}
+
+// throughLoader answers a browser that goes to an address by itself, and so sends no key, with an empty page.
+// That page's script asks for the address again, with the key.
+func (c *Console) throughLoader(next http.Handler) http.Handler {
+	loader := c.Logins.OwnPages(c.handle(func(w http.ResponseWriter, r *http.Request) error {
+		return c.render(w, r, "loader", "Loading", nil)
+	}), c.refuse)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if auth.WantsPage(r) && r.Header.Get(auth.KeyHeader) == "" {
+			loader.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// throughPass lets a browser go by itself to an address that is not a page. The loader gets it a pass, and sends it back.
+func (c *Console) throughPass(next http.Handler) http.Handler {
+	guarded := c.Logins.Guard(next, c.refuse)
+	givePass := c.throughLoader(c.Logins.Guard(c.handle(func(w http.ResponseWriter, r *http.Request) error {
+		return redirect(w, r, c.Logins.WithPass(r, r.URL.Path))
+	}), c.refuse))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if auth.WantsPage(r) && !r.URL.Query().Has(auth.PassParameter) {
+			givePass.ServeHTTP(w, r)
+		} else {
+			guarded.ServeHTTP(w, r)
+		}
+	})
 }
 
 func (c *Console) handle(serve page) http.Handler {
@@ -154,7 +192,7 @@ func (c *Console) handle(serve page) http.Handler {
 func (c *Console) refuse(w http.ResponseWriter, r *http.Request, code int, message string) {
 	w.Header().Set("Content-Security-Policy", policy)
 	w.Header().Set("Cache-Control", "no-store")
-	if strings.HasPrefix(r.URL.Path, "/api/") {
+	if strings.HasPrefix(r.URL.Path, "/api/") && !auth.WantsPage(r) {
 		writeJSON(w, code, map[string]string{"message": message})
 		return
 	}
@@ -162,7 +200,7 @@ func (c *Console) refuse(w http.ResponseWriter, r *http.Request, code int, messa
 	if code == http.StatusUnauthorized {
 		page, title = "signed-out", "Sign in"
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	markAsPage(w)
 	w.WriteHeader(code)
 	_ = c.render(w, r, page, title, message) // these templates cannot fail
 }
@@ -178,9 +216,15 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, page, title str
 	if err := templates.ExecuteTemplate(&html, page+".html", view{page, title, callerOf(r), c.Namespace, data}); err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	markAsPage(w)
 	_, _ = html.WriteTo(w)
 	return nil
+}
+
+// markAsPage tells the console's script that it may show an answer. A block's figure can be HTML too, and must never be.
+func markAsPage(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Countersign-Page", started)
 }
 
 func redirect(w http.ResponseWriter, r *http.Request, path string) error {

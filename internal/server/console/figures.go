@@ -6,7 +6,6 @@ import (
 	"io"
 	"mime"
 	"net/http"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -36,12 +35,12 @@ func isImage(f signals.File) bool {
 	return f.Size <= maxImageSize && slices.Contains([]string{".png", ".jpg", ".jpeg", ".gif", ".webp"}, strings.ToLower(path.Ext(f.Name)))
 }
 
-func displayFigure(block string, f signals.File) figure {
-	return figure{Name: f.Name, URL: "/console/blocks/" + block + "/displays/" + f.Name, IsImage: path.Ext(f.Name) != ".html"}
+func (c *Console) displayFigure(r *http.Request, block string, f signals.File) figure {
+	return figure{Name: f.Name, URL: c.Logins.WithPass(r, "/console/blocks/"+block+"/displays/"+f.Name), IsImage: path.Ext(f.Name) != ".html"}
 }
 
-func fileFigure(block string, f signals.File) figure {
-	return figure{Name: f.Name, URL: (&url.URL{Path: "/console/blocks/" + block + "/files/" + f.Name}).EscapedPath(), IsImage: true}
+func (c *Console) fileFigure(r *http.Request, block string, f signals.File) figure {
+	return figure{Name: f.Name, URL: c.Logins.WithPass(r, "/console/blocks/"+block+"/files/"+f.Name), IsImage: true}
 }
 
 // savedImages are the images among a block's files that it did not show too.
@@ -62,13 +61,13 @@ func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 	}
 	for _, f := range b.Displays {
 		contents, _, err := c.Fleet.Display(r.Context(), b, f.Name)
-		if add(displayFigure(b.ID, f), err); err == nil {
+		if add(c.displayFigure(r, b.ID, f), err); err == nil {
 			contents.Close()
 		}
 	}
 	for _, f := range savedImages(b.Files, b.Displays) {
 		_, err := c.image(r, b, f)
-		add(fileFigure(b.ID, f), err)
+		add(c.fileFigure(r, b.ID, f), err)
 	}
 	return figures
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -70,6 +71,8 @@ type sessionPage struct {
 	Files        []signals.File
 	MoreFiles    int
 	FilesProblem string
+	// Shown identifies what a restart or a close would delete. See contents.
+	Shown string
 }
 
 // step is a finished block, with what was uploaded before it.
@@ -127,12 +130,29 @@ func isOpening(s signals.Session, opened string) bool {
 	return strconv.FormatInt(s.OpenedAt.UnixMilli(), 10) == opened
 }
 
-func (c *Console) addFiles(ctx context.Context, page *sessionPage) {
-	host, err := c.Fleet.Host(page.Host)
+// contents lists a session's files, and identifies what ending the session would delete. While a block runs, the
+// files may change at any moment and nothing can be uploaded, so that block stands for them.
+func (c *Console) contents(ctx context.Context, s sessionView) (files []signals.File, identity string, err error) {
+	host, err := c.Fleet.Host(s.Host)
 	if err == nil {
-		page.Files, err = host.Files(ctx, page.Name)
+		files, err = host.Files(ctx, s.Name)
 	}
-	if err != nil {
+	for _, e := range s.Unfinished {
+		if e.Status != signals.Running {
+			continue
+		}
+		// A listing lags, and may still hold a block that has finished.
+		if b, _ := c.Client.Get(ctx, e.ID); b.Status == signals.Running {
+			return files, fingerprint(b.ID), err
+		}
+	}
+	slices.SortFunc(files, func(a, b signals.File) int { return strings.Compare(a.Name, b.Name) })
+	return files, fingerprint([]any{files, err == nil}), err
+}
+
+func (c *Console) addFiles(ctx context.Context, page *sessionPage) {
+	var err error
+	if page.Files, page.Shown, err = c.contents(ctx, page.sessionView); err != nil {
 		page.FilesProblem = status.Convert(err).Message()
 	}
 	page.Files = display.HiddenLast(page.Files)
@@ -172,7 +192,7 @@ func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
 			lastWriter[f.Name] = receipt.ID
 		}
 		for _, f := range receipt.Displays {
-			s.Figures = append(s.Figures, displayFigure(receipt.ID, f))
+			s.Figures = append(s.Figures, c.displayFigure(r, receipt.ID, f))
 		}
 		page.Steps = append(page.Steps, s)
 	}
@@ -182,14 +202,14 @@ func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
 	for i, s := range page.Steps {
 		for _, f := range savedImages(s.Receipt.Files, s.Receipt.Displays) {
 			if lastWriter[f.Name] == s.Receipt.ID {
-				page.Steps[i].Figures = append(page.Steps[i].Figures, fileFigure(s.Receipt.ID, f))
+				page.Steps[i].Figures = append(page.Steps[i].Figures, c.fileFigure(r, s.Receipt.ID, f))
 			}
 		}
 	}
 	return err
 }
 
-// endSession closes or restarts the very session that was shown.
+// endSession closes or restarts the very session that was shown, with the files that were shown.
 func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	s, err := c.Client.Session(r.Context(), r.PathValue("name"))
 	end := map[string]func(context.Context, string) (signals.Session, error){"close": c.Client.CloseSession, "restart": c.Client.RestartSession}[r.PathValue("action")]
@@ -200,6 +220,14 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 		return status.Error(codes.NotFound, "a session is closed or restarted")
 	case !isOpening(s, r.PostFormValue("opened")) || strconv.Itoa(s.Restarts) != r.PostFormValue("restarts"):
 		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the session %s has been restarted or opened again since its page was shown", s.Name)
+	}
+	unfinished, err := c.board(r.Context(), client.Filter{Session: s.Name})
+	if err != nil {
+		return err
+	}
+	// Files that cannot be listed are no obstacle if the page said so too: a restart is how a lost session goes on.
+	if _, identity, _ := c.contents(r.Context(), newSessionView(s, unfinished.entries)); identity != r.PostFormValue("shown") {
+		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the files of the session %s have changed since its page was shown, so look at them again", s.Name)
 	}
 	// Both wait for a running block, and go on if nobody waits for them.
 	ctx, cancel := context.WithCancel(r.Context())

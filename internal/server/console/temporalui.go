@@ -47,7 +47,7 @@ func TemporalUI(door grpc.ClientConnInterface, namespace string) (http.Handler, 
 	if err != nil {
 		return nil, err
 	}
-	index, err := indexWithReconnect(assets)
+	index, err := indexWithScript(assets)
 	if err != nil {
 		return nil, err
 	}
@@ -64,13 +64,13 @@ func TemporalUI(door grpc.ClientConnInterface, namespace string) (http.Handler, 
 	return e, nil
 }
 
-// indexWithReconnect returns the UI's page with one more script, which its content security policy allows by its hash.
-func indexWithReconnect(assets fs.FS) (string, error) {
+// indexWithScript returns the UI's page with one more script, which its content security policy allows by its hash.
+func indexWithScript(assets fs.FS) (string, error) {
 	index, err := fs.ReadFile(assets, "index.html")
 	if err != nil {
 		return "", err
 	}
-	script, err := files.ReadFile("assets/reconnect.js")
+	script, err := files.ReadFile("assets/temporal.js")
 	sum := sha256.Sum256(script)
 	return strings.NewReplacer(
 		"script-src ", "script-src 'sha256-"+base64.StdEncoding.EncodeToString(sum[:])+"' ",

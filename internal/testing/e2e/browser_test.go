@@ -1,18 +1,22 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/page"
+	cdpruntime "github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +41,8 @@ type browser struct {
 	*world
 	tab   context.Context
 	width int64
+	// host replaces 127.0.0.1 in the server's address. The browser keeps a sign-in for each host.
+	host string
 }
 
 func (w *world) browser(token string) browser {
@@ -45,17 +51,26 @@ func (w *world) browser(token string) browser {
 	return b
 }
 
+func (b browser) atOwnHost(url string) string {
+	return strings.Replace(url, "127.0.0.1", cmp.Or(b.host, "127.0.0.1"), 1)
+}
+
 func (b browser) signIn(link string) {
 	b.t.Helper()
-	b.do(chromedp.Navigate(link))
+	b.do(chromedp.Navigate(b.atOwnHost(link)))
 	b.click("button", "Sign in as")
 	b.until(`document.querySelector("nav") && document.readyState`, "complete")
 }
 
-// onEachScreen runs a test in a desktop's browser and in a phone's, signed in as an overseer who is also an operator.
+// onEachScreen runs a test in a desktop's browser, signed in as an overseer who is also an operator.
+// The long version runs it in a phone's too.
 func onEachScreen(t *testing.T, settings, profile string, test func(t *testing.T, w *world, b browser)) {
 	t.Parallel()
-	for name, width := range map[string]int64{"desktop": desktopWidth, "phone": phoneWidth} {
+	screens := map[string]int64{"desktop": desktopWidth}
+	if testenv.Long() || *screenshots != "" {
+		screens["phone"] = phoneWidth
+	}
+	for name, width := range screens {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "warm_sandboxes = 0\n"+settings, profile)
@@ -81,6 +96,28 @@ func (b browser) newTab(path string) browser {
 	return b
 }
 
+// slowTab opens an empty tab for a subtest, in which every request takes 100 ms longer.
+func (b browser) slowTab(t *testing.T) browser {
+	w := *b.world
+	w.t = t
+	tab, closeTab := chromedp.NewContext(b.tab)
+	t.Cleanup(closeTab)
+	b.world, b.tab = &w, tab
+	b.prepareTab()
+	b.do(chromedp.EmulateViewport(b.width, 800), network.EmulateNetworkConditions(false, 100, -1, -1))
+	b.describeOnFailure()
+	return b
+}
+
+// together runs subtests at the same time. They mostly wait, so they share their parent's place among the parallel tests.
+func together(t *testing.T, subtests map[string]func(*testing.T)) {
+	var group sync.WaitGroup
+	for name, subtest := range subtests {
+		group.Go(func() { t.Run(name, subtest) })
+	}
+	group.Wait()
+}
+
 // prepareTab starts the tab and gives it what every test relies on.
 func (b browser) prepareTab() {
 	require.NoError(b.t, chromedp.Run(b.tab))
@@ -90,20 +127,25 @@ func (b browser) prepareTab() {
 
 func (w *world) signedOutBrowser(more ...chromedp.ExecAllocatorOption) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testenv.Tool(w.t, "chromium")), chromedp.WindowSize(1280, 900),
-		chromedp.WSURLReadTimeout(testenv.Patience), chromedp.Flag("host-resolver-rules", "MAP laptop.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.DisableGPU)
+		chromedp.WSURLReadTimeout(testenv.Patience), chromedp.Flag("host-resolver-rules", "MAP laptop.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.DisableGPU, chromedp.Flag("process-per-site", true),
+		chromedp.Flag("force-prefers-reduced-motion", true))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(options, more...)...)
 	w.t.Cleanup(stop)
 	tab, closeTab := chromedp.NewContext(allocator, chromedp.WithErrorf(func(string, ...any) {}))
 	w.t.Cleanup(closeTab)
-	b := browser{w, tab, desktopWidth}
+	b := browser{world: w, tab: tab, width: desktopWidth}
 	b.prepareTab()
-	w.t.Cleanup(func() {
-		if w.t.Failed() {
-			w.t.Logf("the browser is at %s, which says: %.3000s", b.eval("location"), b.eval("document.body.innerText"))
+	b.describeOnFailure()
+	return b
+}
+
+func (b browser) describeOnFailure() {
+	b.t.Cleanup(func() {
+		if b.t.Failed() {
+			b.t.Logf("the browser is at %s, which says: %.3000s", b.eval("location"), b.text())
 		}
 	})
-	return b
 }
 
 func (b browser) do(actions ...chromedp.Action) {
@@ -113,25 +155,24 @@ func (b browser) do(actions ...chromedp.Action) {
 	require.NoError(b.t, chromedp.Run(ctx, actions...))
 }
 
-// markPagesBeingLeft sets window.isBeingLeft as soon as a form is sent or a link is followed.
+// markPagesBeingLeft sets window.isBeingLeft as soon as the browser sets out for another document.
 // Until the next page arrives, nothing else tells the two apart, and they may have the same address.
 var markPagesBeingLeft = chromedp.ActionFunc(func(ctx context.Context) error {
-	_, err := page.AddScriptToEvaluateOnNewDocument(`
-		addEventListener("submit", (event) => (window.isBeingLeft ||= !event.defaultPrevented));
-		navigation.addEventListener("navigate", (event) => (window.isBeingLeft ||= !event.destination.sameDocument));`).Do(ctx)
+	_, err := page.AddScriptToEvaluateOnNewDocument(`navigation.addEventListener("navigate", (event) => (window.isBeingLeft ||= !event.destination.sameDocument));`).Do(ctx)
 	return err
 })
 
 // loaded waits until the page has loaded and no other is on its way.
 func (b browser) loaded() {
 	b.t.Helper()
-	b.until("!window.isBeingLeft && document.readyState", "complete")
+	b.until(`!window.isBeingLeft && !document.body.ariaBusy && document.readyState`, "complete")
 }
 
 func (b browser) visit(path string) {
 	b.t.Helper()
 	b.loaded() // Chromium would abort this visit for a page that is still on its way
-	b.do(chromedp.Navigate(b.server().Address + path))
+	b.do(chromedp.Navigate(b.atOwnHost(b.server().Address + path)))
+	b.loaded()
 }
 
 // eval returns an expression's value as text, or nothing while a page is loading.
@@ -139,6 +180,13 @@ func (b browser) eval(expression string) (value string) {
 	ctx, cancel := context.WithTimeout(b.tab, 10*time.Second)
 	defer cancel()
 	_ = chromedp.Run(ctx, chromedp.Evaluate("String("+expression+")", &value))
+	return value
+}
+
+// await returns the text that a promise gives.
+func (b browser) await(promise string) (value string) {
+	b.t.Helper()
+	b.do(chromedp.Evaluate(promise, &value, func(p *cdpruntime.EvaluateParams) *cdpruntime.EvaluateParams { return p.WithAwaitPromise(true) }))
 	return value
 }
 
@@ -150,7 +198,13 @@ func (b browser) until(expression, text string) {
 // click clicks, with the mouse, on the first element in view that matches and holds the text, and waits for any page that this leads to.
 func (b browser) click(selector, text string) {
 	b.t.Helper()
-	var x, y float64
+	b.do(chromedp.MouseClickXY(b.aimAt(selector, text)))
+	b.loaded()
+}
+
+// aimAt waits until such an element can be clicked, and returns where.
+func (b browser) aimAt(selector, text string) (x, y float64) {
+	b.t.Helper()
 	testenv.Eventually(b.t, selector+" "+text+" can be clicked", func() bool {
 		_, err := fmt.Sscan(b.eval(fmt.Sprintf(`[...document.querySelectorAll(%q)].filter((e) => e.textContent.includes(%q) && !e.disabled).map((e) => {
 			e.scrollIntoView({ block: "nearest" });
@@ -159,8 +213,7 @@ func (b browser) click(selector, text string) {
 		}).find(Boolean)`, selector, text)), &x, &y)
 		return err == nil
 	})
-	b.do(chromedp.MouseClickXY(x, y))
-	b.loaded()
+	return x, y
 }
 
 func (b browser) says(text string) {
@@ -198,7 +251,7 @@ func (b browser) picture(name string) {
 	}
 	for _, scheme := range []string{"dark", "light"} {
 		var png []byte
-		b.do(emulation.SetEmulatedMedia().WithFeatures([]*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}), chromedp.CaptureScreenshot(&png))
+		b.do(page.BringToFront(), emulation.SetEmulatedMedia().WithFeatures([]*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}), chromedp.CaptureScreenshot(&png))
 		require.NoError(b.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, b.width, scheme)), png, 0o644))
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/input"
-	cdpruntime "github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
@@ -31,17 +31,22 @@ import (
 
 const hostile = "<img src=x id=planted> [link](http://a.test) \x1b[2J\u202e"
 
-// TestTheConsole tells its stories one after another, since each browser and server takes a while to start.
-func TestTheConsole(t *testing.T) {
+// tellStories tells them one after another, since each browser and server takes a while to start.
+func tellStories(t *testing.T, stories ...func(*testing.T, *world, browser)) {
 	profiles := fmt.Sprintf("languages = { js = ['node'] }\n[profiles.data]\nimage = %[1]q\n[profiles.pair]\nimage = %[1]q\napprovals = 2", testenv.Image(t))
 	onEachScreen(t, "", profiles, func(t *testing.T, w *world, b browser) {
-		for _, story := range []func(*testing.T, *world, browser){
-			reviewThreeBlocks, resumeOnlyTheHaltShown, reviewAReply, seeWhatABlockTouches, stayTrueWhileOthersAct,
-			approveInPairs, followASession, readAsAPersonExpects, findOldBlocks, sortOutAlerts, openTwentyTabs, signOut,
-		} {
+		for _, story := range stories {
 			story(t, w, b)
 		}
 	})
+}
+
+func TestTheConsoleForReviewing(t *testing.T) {
+	tellStories(t, reviewThreeBlocks, resumeOnlyTheHaltShown, reviewAReply, seeWhatABlockTouches, sortOutAlerts)
+}
+
+func TestTheConsoleForFollowing(t *testing.T) {
+	tellStories(t, stayTrueWhileOthersAct, approveInPairs, followASession, readAsAPersonExpects, findOldBlocks, openTwentyTabs, signOut)
 }
 
 func reviewThreeBlocks(t *testing.T, w *world, b browser) {
@@ -132,10 +137,8 @@ func resumeOnlyTheHaltShown(t *testing.T, w *world, b browser) {
 }
 
 // post sends a form as a page that is out of date would, and returns the answer's status and text.
-func (b browser) post(path, form string) (answer string) {
-	b.do(chromedp.Evaluate(fmt.Sprintf(`fetch(%q, {method: "POST", body: new URLSearchParams(%q)}).then(async (r) => r.status + " " + await r.text())`, path, form), &answer,
-		func(p *cdpruntime.EvaluateParams) *cdpruntime.EvaluateParams { return p.WithAwaitPromise(true) }))
-	return answer
+func (b browser) post(path, form string) string {
+	return b.await(fmt.Sprintf(`import("/console/assets/request.js").then((m) => m.request(%q, {method: "POST", body: new URLSearchParams(%q)})).then(async (r) => r.status + " " + await r.text())`, path, form))
 }
 
 func (w *world) submitReply(session string, sources ...string) []signals.Block {
@@ -151,9 +154,9 @@ func reviewAReply(t *testing.T, w *world, b browser) {
 	b.open(reply[0])
 	assert.Regexp(t, `(?s)A reply of 3 blocks.*1 of 3.*echo one.*Approve 1 of 3.*2 of 3.*echo two.*Approve 2 of 3.*3 of 3`, b.text())
 	b.picture("reply")
-	b.eval("window.sameDocument = true")
+	b.eval(`window.main = document.querySelector("main")`)
 	b.click("#approve-"+reply[1].ID, "")
-	require.Equal(t, "undefined", b.eval("window.sameDocument"), "the page that follows has the same address, and must have arrived")
+	require.Equal(t, "false", b.eval("main.isConnected"), "the page that follows has the same address, and must have arrived")
 	b.ready(reply[0])
 	assert.Equal(t, []signals.Status{signals.Pending, signals.Pending}, []signals.Status{w.get(reply[0]).Status, w.get(reply[2]).Status})
 	b.visit("/console/")
@@ -254,7 +257,9 @@ func approveInPairs(t *testing.T, w *world, b browser) {
 	b.says("runs once others have approved it too")
 	b.until(`document.getElementById("for-others").innerText`, "1 of 2 (reviewer)")
 
-	colleague := w.browser(w.newToken("bo", auth.Overseer))
+	colleague := b.newTab("/console/")
+	colleague.host = "localhost"
+	colleague.signIn(w.loginLink(w.newToken("bo", auth.Overseer)))
 	colleague.open(block)
 	b.says("open by bo")
 	b.picture("inbox-filtered")
@@ -263,7 +268,7 @@ func approveInPairs(t *testing.T, w *world, b browser) {
 	b.says("reviewer has approved the block already")
 	colleague.click(".approve", "")
 	assert.Equal(t, []string{"reviewer", "bo"}, w.ends(block, signals.Succeeded).Approvers.ApprovedBy)
-	require.NoError(t, chromedp.Cancel(colleague.tab))
+	colleague.do(page.Close())
 	require.NoError(t, w.overseer.Cancel(w.ctx, other.ID))
 }
 
@@ -351,18 +356,21 @@ func sortOutAlerts(t *testing.T, w *world, b browser) {
 	require.NoError(t, w.overseer.Cancel(w.ctx, block.ID))
 
 	b.visit("/console/alerts")
-	b.says("Acknowledge 106 denials")
+	b.says("Acknowledge 105 denials")
 	b.says("serious number 59")
 	assert.NotContains(t, b.text(), "one of many denials")
 	b.click("a", "Older")
 	b.says("serious number 0")
 	b.picture("alerts-many")
-	b.click("button", "Acknowledge 106 denials")
+	b.click("button", "Acknowledge 105 denials")
 	b.until(`document.getElementById("serious") && document.getElementById("denials")`+" === null", "true")
 	b.says("serious number 59")
 }
 
 func openTwentyTabs(t *testing.T, w *world, b browser) {
+	if !testenv.Long() || b.width != desktopWidth { // it is slow, and the size of the screen plays no part in it
+		return
+	}
 	var tabs []browser
 	var block signals.Block
 	for range 20 {
@@ -387,7 +395,7 @@ func openTwentyTabs(t *testing.T, w *world, b browser) {
 	last.click(".approve", "")
 	w.ends(block, signals.Succeeded)
 	for _, tab := range tabs {
-		require.NoError(t, chromedp.Cancel(tab.tab))
+		tab.do(page.Close())
 	}
 }
 

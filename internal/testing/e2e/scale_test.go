@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"net/http/cookiejar"
 	"strings"
 	"testing"
 	"time"
@@ -45,9 +44,7 @@ func TestManyBlocks(t *testing.T) {
 			awaitPending(n + 1)
 		}
 	}
-	jar, err := cookiejar.New(nil)
-	require.NoError(t, err)
-	browser := &http.Client{Jar: jar}
+	browser := newHTTPBrowser(t)
 	timed := func(what string, do func()) {
 		start := time.Now()
 		do()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/base64"
@@ -26,15 +27,29 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
+// browserKey sends a key with each request, as the console's script does.
+type browserKey string
+
+func (key browserKey) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set(auth.KeyHeader, string(key))
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+// newHTTPBrowser returns a client that can sign in to the console.
+func newHTTPBrowser(t *testing.T) *http.Client {
+	jar, err := cookiejar.New(nil)
+	require.NoError(t, err)
+	return &http.Client{Jar: jar, Transport: browserKey(rand.Text())}
+}
+
 func TestOnlyOwnPagesWithACookieGetThrough(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", "")
 	block := w.run("sh", "echo x > a.png", "s", signals.Succeeded)
 	waiting := w.submit("sh", mark("n"), "")
 	base, link := w.server().Address, w.loginLink(w.newToken("reviewer", auth.Overseer))
-	jar, err := cookiejar.New(nil)
-	require.NoError(t, err)
-	signedIn, stranger := &http.Client{Jar: jar}, &http.Client{}
+	signedIn, stranger := newHTTPBrowser(t), &http.Client{}
 	send := func(c *http.Client, method, url, body string, headers ...string) (int, string) {
 		request, err := http.NewRequest(method, url, strings.NewReader(body))
 		require.NoError(t, err)
@@ -65,6 +80,11 @@ func TestOnlyOwnPagesWithACookieGetThrough(t *testing.T) {
 	w.start()
 	address, code, _ := strings.Cut(link, "?")
 	expect(403, stranger, "POST", address, code, "Origin", "http://elsewhere.test")
+	expect(400, stranger, "POST", address, code, "Origin", base)
+	// The answer to the first press is lost. Only the same browser may press again.
+	noCookies := &http.Client{Transport: signedIn.Transport}
+	expect(401, noCookies, "POST", address, code, "Origin", base)
+	expect(401, newHTTPBrowser(t), "POST", address, code, "Origin", base)
 	expect(200, signedIn, "POST", address, code, "Origin", base)
 	w.crash()
 	w.start()
@@ -94,14 +114,18 @@ func TestOnlyOwnPagesWithACookieGetThrough(t *testing.T) {
 	// Signing out ends a copy of the cookie too, and no other browser's.
 	own, err := url.Parse(base)
 	require.NoError(t, err)
-	copied := jar.Cookies(own)[0].String()
-	expect(200, stranger, "GET", base+"/console/", "", "Cookie", copied)
+	copied := signedIn.Jar.Cookies(own)[0].String()
+	expect(200, noCookies, "GET", base+"/console/", "", "Cookie", copied)
+	name, _, _ := strings.Cut(copied, "=")
+	expect(200, noCookies, "GET", base+"/console/", "", "Cookie", name+"=set-by-another-port; "+copied)
 	_, text = send(signedIn, "POST", base+"/console/account", "", "Origin", base)
-	expect(200, signedIn, "POST", address, regexp.MustCompile(`code=\w+`).FindString(text), "Origin", base)
-	expect(401, stranger, "POST", base+"/console/logout", "", "Origin", base, "Cookie", copied)
+	code = regexp.MustCompile(`code=\w+`).FindString(text)
+	expect(200, signedIn, "POST", address, code, "Origin", base)
+	expect(401, noCookies, "POST", base+"/console/logout", "", "Origin", base, "Cookie", copied)
+	expect(401, noCookies, "GET", address+"?"+code, "")
 	w.crash()
 	w.start()
-	expect(401, stranger, "GET", base+"/console/", "", "Cookie", copied)
+	expect(401, noCookies, "GET", base+"/console/", "", "Cookie", copied)
 	expect(200, signedIn, "GET", base+"/console/", "")
 
 	require.NoError(t, auth.OpenTokens(w.dir).Revoke("reviewer"))

@@ -12,17 +12,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/signals"
 )
 
-// typeText presses each key as a keyboard does. "|" is a pause, long enough for the page to accept decisions.
+// typeText presses each key as a keyboard does. "|" is a pause, until the page accepts decisions.
 func (b browser) typeText(text string, betweenKeys time.Duration) {
+	b.t.Helper()
 	for _, r := range text {
 		key := input.DispatchKeyEvent(input.KeyDown).WithKey(string(r)).WithText(string(r))
 		switch r {
 		case '|':
-			time.Sleep(800 * time.Millisecond)
+			b.until(`document.body.hasAttribute("data-armed")`, "true")
 			continue
 		case '\n':
 			key = enterKey
@@ -33,33 +33,20 @@ func (b browser) typeText(text string, betweenKeys time.Duration) {
 }
 
 // The sleeps here are the typist's. Whatever the machine makes of them, no block may run.
-func TestTypingAReasonInTheConsoleNeverApproves(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, "warm_sandboxes = 0", "")
-	b := w.browser(w.newToken("reviewer", auth.Overseer))
+func typingAReasonNeverApproves(t *testing.T, b browser) {
 	try := func(act func(signals.Block)) signals.Block {
-		block := w.submit("sh", mark("n"), "")
-		b.visit("/console/blocks/" + block.ID)
+		block := b.submit("sh", mark("typed"), "")
+		b.visit("/console/blocks/" + block.ID + onlyItself)
 		act(block)
 		b.loaded()
-		block = w.get(block)
+		block = b.get(block)
 		assert.Contains(t, []signals.Status{signals.Pending, signals.Denied}, block.Status)
-		_ = w.overseer.Deny(w.ctx, block.ID, "the test is over") // it may be denied already
-		block = w.ends(block, signals.Denied)
-		for _, event := range w.history(w.behindTheDoor(), block.ID) {
+		_ = b.overseer.Deny(b.ctx, block.ID, "the test is over") // it may be denied already
+		block = b.ends(block, signals.Denied)
+		for _, event := range b.history(b.behindTheDoor(), block.ID) {
 			assert.NotEqual(t, signals.Approve, event.GetWorkflowExecutionSignaledEventAttributes().GetSignalName())
 		}
 		return block
-	}
-	for _, delay := range []int{0, 50, 200, 400, 600, 680, 720, 900} {
-		denied := try(func(block signals.Block) {
-			time.Sleep(time.Duration(delay) * time.Millisecond)
-			b.typeText("d|bad path", 0)
-			b.ready(block)
-			b.typeText("\n", 0)
-			w.ends(block, signals.Denied)
-		})
-		assert.Equal(t, "bad path", denied.DecisionReason, "after %d ms", delay)
 	}
 	// In most of these the "d" went to another page, or was forgotten.
 	for text, betweenKeys := range map[string]time.Duration{
@@ -70,16 +57,32 @@ func TestTypingAReasonInTheConsoleNeverApproves(t *testing.T) {
 	try(func(block signals.Block) {
 		b.ready(block)
 		b.do(chromedp.Focus(".approve", chromedp.ByQuery))
-		b.typeText("a| path\n", 0)
-		b.until("document.body.innerText", "To approve, press Alt+Enter")
+		b.typeText("a", 0)
+		b.says("To approve, press Alt+Enter")
+		b.typeText("| path\n", 0)
+		b.says("To approve, press Alt+Enter")
 	})
 	try(func(block signals.Block) {
 		b.typeText("dtoo wide", 0)
 		b.ready(block)
 		b.do(approveKey)
-		b.until("document.body.innerText", "Nothing was approved")
+		b.says("Nothing was approved")
 	})
-	assert.Zero(t, w.runs("n"))
+	assert.Zero(t, b.runs("typed"))
+}
+
+func aReasonIsKeptWheneverItsKeyComes(t *testing.T, b browser) {
+	for _, delay := range []int{0, 50, 200, 400, 600, 680, 720, 900} {
+		block := b.submit("sh", mark("typed"), "")
+		b.visit("/console/blocks/" + block.ID + onlyItself)
+		time.Sleep(time.Duration(delay) * time.Millisecond) // the typist's
+		b.typeText("d|bad path|\n", 0)
+		assert.Equal(t, "bad path", b.ends(block, signals.Denied).DecisionReason, "after %d ms", delay)
+		for _, event := range b.history(b.behindTheDoor(), block.ID) {
+			assert.NotEqual(t, signals.Approve, event.GetWorkflowExecutionSignaledEventAttributes().GetSignalName())
+		}
+	}
+	assert.Zero(t, b.runs("typed"))
 }
 
 func TestTypingAReasonInATerminalNeverApproves(t *testing.T) {

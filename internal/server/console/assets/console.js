@@ -2,30 +2,18 @@
 
 import "./keys.js";
 import "./live.js";
+import { isLoading, reload } from "./pages.js";
 
-const byId = (id) => document.getElementById(id);
-
-if (byId("notify") && window.Notification?.permission === "default") {
-  byId("notify").hidden = false;
-  byId("notify").onclick = () => Notification.requestPermission().then(() => (byId("notify").hidden = true));
-}
-
-byId("back")?.addEventListener("click", (event) => {
-  if (history.length < 2) return;
-  event.preventDefault();
-  history.back();
+document.addEventListener("pageenter", () => {
+  const button = document.getElementById("notify");
+  if (!button || window.Notification?.permission !== "default") return;
+  button.hidden = false;
+  button.onclick = () => Notification.requestPermission().then(() => (button.hidden = true));
 });
 
 document.addEventListener("change", (event) => {
-  if (event.target.form?.id === "filters") event.target.form.requestSubmit();
+  if (event.target.matches("#filters select")) event.target.form.requestSubmit();
 });
 
-// A reload must not repeat what was just decided as if it were news.
-const address = new URL(location);
-if (address.searchParams.has("decided")) {
-  address.searchParams.delete("decided");
-  history.replaceState(null, "", address);
-}
-
-const current = document.querySelector(".block.current");
-if (current && current !== document.querySelector(".block")) current.scrollIntoView();
+// The server answers an address with an empty page, since the browser sent no key.
+if (isLoading()) reload();

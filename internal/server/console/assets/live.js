@@ -1,41 +1,40 @@
 // Keeps the page true. A page in view asks the server once a second, and holds no connection open in between.
 // A hidden page asks nothing, except that one of a browser's tabs does if the person wants notifications.
 
-import { settle } from "./guard.js";
+import { changePage } from "./guard.js";
+import { say } from "./message.js";
+import { address, isLoading, reload } from "./pages.js";
 import { patch } from "./patch.js";
+import { pageOf, person, refusalOn, request } from "./request.js";
 
 const byId = (id) => document.getElementById(id);
 const blocks = () => [...document.querySelectorAll(".block")];
-const title = document.title;
 
 // A change shows in Temporal's listings and in the receipts a little later, so the page is fetched again at these delays.
 const followUps = [0, 2000, 5000];
 const longestWithoutRefresh = 60000;
 
-let version, newest, timer, isPolling, watchesForAll, isLeaving;
-let refreshAt = [];
-let refreshedAt = Date.now();
+let title = document.title;
+let version, newest, timer, watchesForAll, refreshAt, refreshedAt;
+// polling is aborted when a page is left, so that no answer for it changes the next.
+let polling = new AbortController();
 
-async function get(url, options) {
-  const response = await fetch(url, options);
-  if (response.status === 401 && !isLeaving) location.reload(); // signed out, which that page says
-  if (!response.ok) throw new Error(response.statusText);
+async function get(url, headers) {
+  const response = await request(url, { headers, signal: polling.signal });
+  if (response.status === 401) reload(); // signed out, which that page says
+  if (response.status === 409) say(refusalOn(await pageOf(response))); // someone else has signed in
+  if (!response.ok) throw response;
   return response;
 }
 
-// Where each guarded button is on the page, and what it does.
-const buttons = () => [...document.querySelectorAll("[data-guarded]")].map((b) => [b.closest("[id]").id, b.textContent, Math.round(b.getBoundingClientRect().top)]).join();
-
 async function refresh() {
-  const response = await get(location.href, { headers: { "Countersign-Refresh": "1" } });
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("live");
-  if (isLeaving) return;
-  const before = buttons();
+  const fresh = (await pageOf(await get(address, { "Countersign-Refresh": "1" }))).getElementById("live");
   const shown = new Map(blocks().map((block) => [block, block.dataset.shown]));
   const changed = (block) => block.dataset.status === "pending" && shown.has(block) && shown.get(block) !== block.dataset.shown;
-  patch(byId("live"), fresh);
-  if (blocks().some(changed)) byId("changed").hidden = false;
-  if (blocks().some(changed) || buttons() !== before || document.querySelector("[data-armed] [data-guarded]:disabled")) settle();
+  changePage(() => {
+    patch(byId("live"), fresh);
+    if (blocks().some(changed)) byId("changed").hidden = false;
+  });
   refreshedAt = Date.now();
 }
 
@@ -44,7 +43,6 @@ async function followOutput(block) {
   const output = block.querySelector(".output[data-live]");
   if (!output || !text || text === output.textContent) return;
   const wasAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
-  if (!output.textContent) output.scrollIntoView({ block: "nearest" });
   output.textContent = text;
   if (wasAtEnd) output.scrollTop = output.scrollHeight;
 }
@@ -59,16 +57,18 @@ function showCounts(pulse) {
   newest = Math.max(newest ?? 0, pulse.newest);
 }
 
+function showViewers(viewers) {
+  byId("viewers").textContent = `Also open by ${viewers.join(", ")}.`;
+  byId("viewers").hidden = viewers.length === 0;
+}
+
 async function update() {
   const live = document.hidden ? null : byId("live");
   const query = new URLSearchParams(live ? [["session", live.dataset.session ?? ""], ...blocks().map((block) => ["block", block.dataset.id])] : []);
   const pulse = await (await get(`/console/pulse?${query}`)).json();
   showCounts(pulse);
   if (!live) return;
-  if (byId("viewers")) {
-    byId("viewers").textContent = `Also open by ${pulse.viewers.join(", ")}.`;
-    byId("viewers").hidden = pulse.viewers.length === 0;
-  }
+  if (byId("viewers")) changePage(() => showViewers(pulse.viewers));
   // The first version may already be newer than the page.
   if (pulse.version !== version) refreshAt = followUps.slice(version ? 0 : 1, version ? undefined : 2).map((delay) => Date.now() + delay);
   version = pulse.version;
@@ -80,22 +80,27 @@ async function update() {
   await Promise.all(blocks().filter((block) => block.dataset.status === "running").map(followOutput));
 }
 
-async function poll() {
+function stopPolling() {
   clearTimeout(timer);
-  if (isPolling) return;
-  isPolling = true;
+  polling.abort();
+}
+
+async function poll() {
+  stopPolling();
+  if (!person() || isLoading()) return;
+  const { signal } = (polling = new AbortController());
+  let isAway = false;
   try {
     if (!document.hidden || (watchesForAll && window.Notification?.permission === "granted")) await update();
-    byId("offline").hidden = true;
-  } catch {
-    byId("offline").hidden = isLeaving ?? false;
+  } catch (failure) {
+    isAway = failure.status !== 409;
   }
-  isPolling = false;
+  if (signal.aborted) return;
+  changePage(() => (byId("offline").hidden = !isAway));
   timer = setTimeout(poll, document.hidden ? 5000 : 1000);
 }
 
 function comeBack() {
-  isLeaving = false;
   refreshedAt = 0;
   poll();
 }
@@ -104,9 +109,9 @@ function comeBack() {
 navigator.locks?.request("countersign-notifications", () => new Promise(() => (watchesForAll = true)));
 document.addEventListener("visibilitychange", () => document.hidden || comeBack());
 window.addEventListener("pageshow", (event) => event.persisted && comeBack());
-// A decision that is on its way must not be cut across. If it never arrives anywhere, the page carries on.
-document.addEventListener("submit", () => {
-  isLeaving = true;
-  setTimeout(() => (isLeaving = false), 10000);
+document.addEventListener("pageleave", stopPolling);
+document.addEventListener("pagestay", comeBack);
+document.addEventListener("pageenter", () => {
+  [title, version, refreshAt, refreshedAt] = [document.title, undefined, [], Date.now()];
+  poll();
 });
-poll();

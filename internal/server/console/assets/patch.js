@@ -3,6 +3,12 @@
 // These belong to the person or to the guard, and not to the server.
 const keptAttributes = ["open", "disabled"];
 
+// A form's "id" property is its field of that name, if it has one.
+const idOf = (node) => node.getAttribute?.("id");
+
+// A form stays in view while a reason is being typed in it, or the rest of that would be taken for shortcuts.
+const holdsReason = (element) => [...element.querySelectorAll(".reason")].some((field) => field.value !== "" || field === document.activeElement);
+
 // patch makes old like fresh. An element with an ID only ever becomes the element with the same ID.
 export function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -13,19 +19,20 @@ export function patch(old, fresh) {
   if (fresh.hasAttribute("data-live") || (old.matches("select") && old === document.activeElement)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (keptAttributes.includes(name) || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+    if (name === "hidden" && holdsReason(old)) continue;
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
     else old.removeAttribute(name);
   }
   const freshChildren = [...fresh.childNodes];
-  const freshIDs = new Set(freshChildren.map((child) => child.id));
+  const freshIDs = new Set(freshChildren.map(idOf));
   for (const child of [...old.children]) {
-    if (child.id && !freshIDs.has(child.id)) child.remove();
+    if (idOf(child) && !freshIDs.has(idOf(child))) child.remove();
   }
   let next = old.firstChild;
   for (const child of freshChildren) {
-    const match = child.id ? [...old.children].find((e) => e.id === child.id) : next?.nodeName === child.nodeName && !next.id && next;
+    const match = idOf(child) ? [...old.children].find((e) => idOf(e) === idOf(child)) : next?.nodeName === child.nodeName && !idOf(next) && next;
     // What stands before the match has gone from the page, unless it has an ID and so may come later.
-    while (match && next && next !== match && !next.id) {
+    while (match && next && next !== match && !idOf(next)) {
       const gone = next;
       next = next.nextSibling;
       gone.remove();

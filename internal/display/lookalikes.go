@@ -33,7 +33,9 @@ func markLookAlikes(source string) string {
 		case twins[w.text] && (w.isName || utf8.RuneCountInString(w.text) > 2):
 			marked.WriteString(markEach(w.text, func(r rune) bool { return appearance(string(r)) != string(r) }))
 		case w.isName && passesForLatin(w.text) && !isGreekSymbol.MatchString(w.text):
-			marked.WriteString(markEach(w.text, imitatesASCII))
+			// A European letter, such as ı, misleads only where nothing else shows that the name is not English.
+			looksASCII := isASCII(appearance(w.text))
+			marked.WriteString(markEach(w.text, func(r rune) bool { return imitatesASCII(r) || looksASCII && len(appearance(string(r))) == 1 }))
 		case w.isName:
 			marked.WriteString(markMixedScripts(markEach(w.text, normalizesToASCII)))
 		default:
@@ -44,7 +46,8 @@ func markLookAlikes(source string) string {
 }
 
 // isGreekSymbol matches a name from mathematics, whose small Greek letters each stand alone, as in σ2 or α_max.
-var isGreekSymbol = regexp.MustCompile(`^(?:(?:[α-ω]|[A-Za-z]*)(?:[0-9_]|$))+$`)
+// Mathematics has no use for omicron, which is drawn just like the letter o.
+var isGreekSymbol = regexp.MustCompile(`^(?:(?:[α-ξπ-ω]|[A-Za-z]*)(?:[0-9_]|$))+$`)
 
 var letters = regexp.MustCompile(`[\pL\pM]+`)
 

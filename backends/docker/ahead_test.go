@@ -53,6 +53,9 @@ func expect(t *testing.T, b *backendtest.Box, settings, code string) {
 
 // visible is all that a block's submitter gets of it.
 func visible(r backendtest.Result) []any {
+	for i := range r.Files {
+		r.Files[i].Modified = 0 // no two runs are at the same time
+	}
 	return []any{r.End, r.ExitCode, r.Attempt, r.Stdout, r.Stderr, r.Files, r.Displays, r.LeftRunning}
 }
 

@@ -44,7 +44,7 @@ class Adapters(Case, unittest.IsolatedAsyncioTestCase):
             str(inspect.signature(run_code)), "(code: str, language: str = 'python', reason: str = '') -> str"
         )
         self.assertIn("There is no network", run_code.__doc__)
-        self.assertRegex(run_code("echo 42 > n", "sh", "雪" * 9000), r"succeeded.\nWrote: n \(3 B\)")
+        self.assertRegex(run_code("echo 42 > n", "sh", "雪" * 9000), r"succeeded.\nWrote: n \(3 B, created\)")
         self.assertIn("The block is empty", run_code(" "))
         runner.close()
         self.assertRegex(run_code("print(1)"), r"^A new sandbox is ready, which has no files[^.]*not run[^.]*\.$")

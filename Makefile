@@ -8,7 +8,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 DIST ?= dist
 LDFLAGS := -s -w -X github.com/countersign/countersign/internal/cli.version=$(VERSION)
 
-.PHONY: build demo test chaos soak bench platforms lint dist
+.PHONY: build demo test test-all chaos soak bench platforms lint dist
 
 build: ## bin/countersign
 	@echo "Building bin/countersign. The first build takes 5 to 14 minutes on two cores." >&2
@@ -17,7 +17,10 @@ build: ## bin/countersign
 demo: build ## run the example, asking on the terminal if there is one
 	@scripts/with-engine scripts/demo
 
-test: ## every test, on a real engine
+test: ## the quick tests, on a real engine
+	@scripts/with-engine scripts/test -short ./...
+
+test-all: ## every test
 	@scripts/with-engine scripts/test ./...
 
 chaos: ## the long crash suite; SEED repeats a run's choices

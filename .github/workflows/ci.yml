@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
@@ -23,4 +23,4 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       # As root, which the tests need in order to start engines of their own. Git must then trust the checkout.
       - run: sudo git config --system --add safe.directory '*'
-      - run: sudo --preserve-env env "PATH=$PATH" .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run test-all

@@ -26,6 +26,7 @@ def close(_): figures.clear()
 `
 
 func TestNotebook(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	pool, b := newBox(t, true)
 	assert.Empty(t, b.Must("python", "x = 41"))
@@ -58,6 +59,7 @@ func TestNotebook(t *testing.T) {
 }
 
 func TestKillingACell(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	pool, b := newBox(t, true)
 	b.Must("python", "import signal, time")

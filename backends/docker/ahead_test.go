@@ -63,6 +63,7 @@ func visible(r backendtest.Result) []any {
 const noteIfAhead = `'countersign_preload' in __import__('sys').modules and open('/tmp/ahead', 'w').close()`
 
 func TestImportsDoneAheadChangeNothing(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const settings = `preload = ["os", "json", "sqlite3", "gzip", "typing", "multiprocessing", "csv", "pandas", "matplotlib", "matplotlib.pyplot", "this", "absent"]`
 	const userSite = `site=$(python -m site --user-site); mkdir -p $site; `
@@ -218,6 +219,7 @@ func TestAnImagesOwnVolumeIsNotReadAhead(t *testing.T) {
 }
 
 func TestAKernelIsStartedAhead(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const settings = "notebook = true"
 	b := newBox(t, settings)

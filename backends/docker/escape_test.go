@@ -164,6 +164,7 @@ signal.setitimer(signal.ITIMER_REAL, 0)`,
 
 // This is apart from the other innocent programs, since it needs a larger image.
 func TestChartsAreNotHalted(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	newBox(t, "").Must("python", "import pandas, matplotlib.pyplot as plt; pandas.DataFrame({'a': [1, 2]}).plot(); plt.savefig('p.png')")
 }

@@ -10,9 +10,11 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func TestNotebook(t *testing.T) {
+	testenv.Slow(t)
 	b := newBox(t, "notebook = true")
 	assert.Empty(t, b.Must("python", "x = 41"))
 	assert.Equal(t, "42\n", b.Must("python", "x + 1"))

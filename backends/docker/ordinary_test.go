@@ -11,6 +11,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func displayNames(r backendtest.Result) (names []string) {
@@ -21,6 +22,7 @@ func displayNames(r backendtest.Result) (names []string) {
 }
 
 func TestAScriptsFiguresAreItsOutput(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	b := newBox(t, "")
 	r := b.Run("python", `import os, matplotlib
@@ -52,6 +54,7 @@ print(len(Image.open("/workspace/after.png").getcolors(1 << 16)) > 2)`)
 }
 
 func TestANotebooksRichDisplays(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	b := newBox(t, "notebook = true")
 	r := b.Run("python", `from IPython.display import HTML, SVG, Markdown
@@ -67,6 +70,7 @@ argparse.ArgumentParser().parse_args()`)
 }
 
 func TestEverydayToolsWork(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	b := newBox(t, `languages = { javascript = ["node"] }`)
 	b.Write("three.js", "module.exports = 3")

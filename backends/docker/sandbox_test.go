@@ -169,6 +169,7 @@ func TestAFailingInitMakesNoSandbox(t *testing.T) {
 }
 
 func TestGVisor(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Tool(t, "runsc")
 	engine := testenv.StartEngine(t)
 	b := backendtest.NewBox(t, liveBackend(t, engine.Host, "runtime = \"runsc\"\nunwatched = true"), "")

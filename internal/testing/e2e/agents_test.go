@@ -169,6 +169,7 @@ func TestAModelIsToldWhatHappened(t *testing.T) {
 }
 
 func TestTheOpenAIAgentsSDK(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	python, w := pythonWith(t, "agents"), newWorld(t, "", "")
 	cmd := exec.CommandContext(w.ctx, python, "-B", "testdata/openai_agents_run.py", w.token(auth.Overseer))
@@ -209,6 +210,7 @@ func packageIndex(t *testing.T, password string) *httptest.Server {
 }
 
 func TestAProfileWithPackages(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const password = "index-password"
 	// The version makes the image's name this run's own.

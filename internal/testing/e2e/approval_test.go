@@ -13,6 +13,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -117,6 +118,7 @@ func TestInvalidBlocksAskNobody(t *testing.T) {
 }
 
 func TestTheLargestBlockAndOutputFitInHistory(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	code := "import os\nfor i in range(200_000): os.write(1 + i % 2, b'\\1\\1')\nprint('END')\n#"

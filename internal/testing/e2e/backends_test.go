@@ -27,6 +27,7 @@ func (w *world) submitTo(profile, language, code, session string) signals.Block 
 }
 
 func TestANotebookSession(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "notebook = true")
 	w.run("python", "x = 41", "s", signals.Succeeded)
@@ -99,6 +100,7 @@ func TestTheHostRunsNothingWithoutBothAuthorisations(t *testing.T) {
 }
 
 func TestAzureFaultsEndInATrueStatus(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	pool := azuretest.Start(t)
 	profile := func(name, more string) string {

@@ -62,6 +62,7 @@ type trial struct {
 const chaosCallers = 6
 
 func TestChaos(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	engine := testenv.StartEngine(t)
 	w := prepareWorld(t, engine.Host, `lease = "60s"`, "")
@@ -71,6 +72,7 @@ func TestChaos(t *testing.T) {
 }
 
 func TestChaosOnACluster(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	m := newTeam(t, `lease = "60s"`)
 	for _, w := range m.workers {

@@ -63,6 +63,7 @@ with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
 `
 
 func TestASessionsFilesOutlastItsSandbox(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	engine := testenv.StartEngine(t)
 	w := prepareWorld(t, engine.Host, `lease = "10s"`, "")
@@ -110,6 +111,7 @@ func TestASessionsFilesOutlastItsSandbox(t *testing.T) {
 }
 
 func TestAnIdleSessionSleepsAndWakes(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, `sandbox_idle = "1s"`, fmt.Sprintf("[profiles.book]\nimage = %[1]q\nnotebook = true\n[profiles.secret]\nimage = %[1]q\ncheckpoints = false", testenv.Image(t)))
 	first := w.run("sh", "echo kept > file; ln -s file link; ln -s /etc/passwd out", "s", signals.Succeeded)
@@ -156,6 +158,7 @@ func TestAnIdleSessionSleepsAndWakes(t *testing.T) {
 }
 
 func TestASessionGivesUpItsRoomAndTakesANewImage(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := prepareWorld(t, "", "max_sandboxes = 1", "")
 	tag := "countersign-test:" + strings.ToLower(cryptorand.Text())
@@ -276,6 +279,7 @@ func (w *world) shuffle(profile, modes string, rounds int, mishap func(*rand.Ran
 }
 
 func TestWhatComesBackIsAlwaysAWholeCheckpoint(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	rounds := 40

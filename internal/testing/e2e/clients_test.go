@@ -33,6 +33,7 @@ func pythonWith(t *testing.T, modules string) string {
 }
 
 func TestThePythonClient(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	cmd := exec.Command(pythonWith(t, "build, hatchling, pydantic"), "-m", "unittest", "discover", "-s", "clients/python/tests")
 	cmd.Dir, cmd.Env = "../../..", append(os.Environ(), "COUNTERSIGN_IMAGE="+testenv.Image(t))
@@ -120,6 +121,7 @@ func TestAnOrchestratorThatIsAWorkflow(t *testing.T) {
 }
 
 func TestAWorkflowCancelledHalfWayThroughItsSubmission(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	own := w.behindTheDoor()

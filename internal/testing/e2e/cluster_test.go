@@ -35,6 +35,7 @@ import (
 
 // TestCluster is one test, since a cluster is slow to set up. Each part must leave it healthy, and with no container.
 func TestCluster(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	m := newTeam(t, "host_timeout = \"8s\"\nmax_sandboxes = 2")
 	for _, part := range []struct {

@@ -49,6 +49,7 @@ func TestBlocksSurviveTheServersEnd(t *testing.T) {
 }
 
 func TestContainersGoWhenTheirLeaseEnds(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, `lease = "6s"`, `timeout = "5s"`)
 	w.run("sh", "touch kept", "idle", signals.Succeeded)

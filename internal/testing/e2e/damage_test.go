@@ -89,6 +89,7 @@ func TestDamageCostsOneFileAndIsReported(t *testing.T) {
 }
 
 func TestFilesAreDeletedOnlyWhenSomeoneSaysSo(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	testenv.Tool(t, "python3")
 	w := prepareWorld(t, "", "lease = \"6s\"\nallow_unsandboxed = true", "[profiles.host]\nbackend = \"local\"")
@@ -154,6 +155,7 @@ func TestFilesAreDeletedOnlyWhenSomeoneSaysSo(t *testing.T) {
 }
 
 func TestAnInterruptedRestoreIsNeverServed(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	w.openSession("s", "")
@@ -199,6 +201,7 @@ var spoilers = map[string]func(path string, random *rand.Rand) error{
 }
 
 func TestAnyOneThingInADataDirectoryCanBeLostAndPutBack(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, `sandbox_idle = "1s"`, "")
 	sessions := []string{"a", "b"}

@@ -20,6 +20,7 @@ import (
 )
 
 func TestAnAgentChartsALargeCSV(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", `timeout = "2m"`)
 	local := t.TempDir()

@@ -11,11 +11,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/countersign/countersign/internal/client"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/client"
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/guest/tree"
@@ -53,6 +54,7 @@ func TestARepositoryComesBackClean(t *testing.T) {
 }
 
 func TestManyFilesHideNothingAndBreakNothing(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	b := w.run("sh", "mkdir node_modules; (cd node_modules; seq 600 | xargs touch); echo 1 > report.csv", "s", signals.Succeeded)
@@ -78,6 +80,7 @@ func TestManyFilesHideNothingAndBreakNothing(t *testing.T) {
 }
 
 func TestOutputsOutliveTheirSandbox(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", fmt.Sprintf("[profiles.archive]\nimage = %q\nkeep_files = \"30d\"\n[profiles.brief]\nimage = %[1]q\nkeep_files = \"1s\"", testenv.Image(t)))
 	lone := w.run("sh", "echo chart > c.png", "", signals.Succeeded)

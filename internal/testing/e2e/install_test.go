@@ -34,6 +34,7 @@ func serveFrom(t *testing.T, executable string, env ...string) {
 }
 
 func TestInstalledFromGit(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	testenv.Image(t)
 	if _, err := os.Stat("../../../.git"); err != nil {
@@ -47,6 +48,7 @@ func TestInstalledFromGit(t *testing.T) {
 }
 
 func TestInstalledFromAnArchiveWithNoGo(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	testenv.Image(t)
 	dir := t.TempDir()

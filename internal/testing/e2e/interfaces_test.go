@@ -23,6 +23,7 @@ import (
 )
 
 func TestNothingThatWasReleasedIsRemoved(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	today := testenv.Release{Source: repository, Executable: "countersign"}
 	for kind, list := range map[string]func(*testing.T, testenv.Release) []string{

@@ -20,6 +20,7 @@ import (
 )
 
 func TestFilesMoveWithNothingLost(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	pool := azuretest.Start(t)
 	azure := fmt.Sprintf("backend = \"azure\"\nazure = { endpoint = %q, egress = \"disabled\", credential = \"azure-cli\" }", pool.Endpoint)

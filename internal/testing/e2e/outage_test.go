@@ -23,6 +23,7 @@ func (w *world) awaitReason(b signals.Block, text string) {
 }
 
 func TestAnEngineThatGoesAway(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	engine := testenv.StartEngine(t)
 	w := prepareWorld(t, engine.Host, "", "")
@@ -73,6 +74,7 @@ func TestAnEngineThatGoesAway(t *testing.T) {
 }
 
 func TestASandboxThatStopsAnsweringIsReplaced(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	w.run("sh", "touch kept", "s", signals.Succeeded)

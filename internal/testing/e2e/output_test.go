@@ -168,6 +168,7 @@ func TestResultsAreExactOrSaySo(t *testing.T) {
 }
 
 func TestLargeOutputArrivesThroughAPipeAndThroughCrashes(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	b := w.submit("python", `import hashlib, os, sys, time

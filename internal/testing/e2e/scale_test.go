@@ -22,6 +22,7 @@ import (
 
 // TestManyBlocks fills the inbox beyond one page of a listing. It reports times, and asserts none.
 func TestManyBlocks(t *testing.T) {
+	testenv.Slow(t)
 	count := 620
 	if testenv.Long() {
 		count = 10_000

@@ -78,6 +78,7 @@ func TestWithoutCheckpointsALostSandboxIsNeverReplacedSilently(t *testing.T) {
 }
 
 func TestAnIdleSessionClosesUnlessABlockWaits(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "session_idle = \"4s\"\nlease = \"6s\"", "")
 	first, waiting := w.submit("sh", "touch kept", "held"), w.submit("sh", "ls", "held")
@@ -145,6 +146,7 @@ func TestABoundWorkDirectoryHasAFolderPerSession(t *testing.T) {
 }
 
 func TestASessionContinuesAsNew(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	w.run("sh", "touch kept", "s", signals.Succeeded)
@@ -165,6 +167,7 @@ func TestASessionContinuesAsNew(t *testing.T) {
 }
 
 func TestLongSession(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	count := 30
@@ -202,6 +205,7 @@ func TestARestartSkipsQueuedBlocksAndNeverUndoesAClose(t *testing.T) {
 }
 
 func TestASessionThatReadsAsClosedCanBeOpenedAgainAtOnce(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	running := w.submit("sh", "touch old\n"+mark("running")+untilReleased, "s")

@@ -136,6 +136,7 @@ func TestOnlyOwnPagesWithACookieGetThrough(t *testing.T) {
 
 // The commands are those of docs/overseeing.md, with a name that the browser maps to loopback.
 func TestAPhoneSignsInOverTLS(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	doc, err := os.ReadFile(filepath.Join(repository, "docs", "overseeing.md"))
 	require.NoError(t, err)

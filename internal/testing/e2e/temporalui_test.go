@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheTemporalUI(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "warm_sandboxes = 0", "")
 	desktop := w.browser(w.newToken("reviewer", auth.Overseer))

@@ -127,6 +127,7 @@ func TestAFullDiskIsNamedAndDestroysNothing(t *testing.T) {
 }
 
 func TestDoctorNamesADamagedDatabase(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	w.run("sh", "true", "", signals.Succeeded)
@@ -349,6 +350,7 @@ func TestABatchIsAcceptedWholeOrNotAtAll(t *testing.T) {
 }
 
 func TestAStalledRequestIsClosed(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	var all sync.WaitGroup

@@ -27,6 +27,7 @@ func (w *world) awaitSandbox(prefix string) (container string) {
 }
 
 func TestAFewSandboxesAreMadeAheadAndNeverShared(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	// The engine binds a container's own files into it, from a folder that has its ID for a name.

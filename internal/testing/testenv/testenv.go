@@ -52,6 +52,14 @@ func Tool(t testing.TB, name string) string {
 	return path
 }
 
+// Slow leaves a test to "make test-all".
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("slow: `make test-all` runs it")
+	}
+}
+
 // Long reports whether the long versions of the tests were asked for.
 func Long() bool { return os.Getenv("COUNTERSIGN_LONG") != "" }
 

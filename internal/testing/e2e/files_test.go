@@ -52,7 +52,7 @@ func TestAnAgentChartsALargeCSV(t *testing.T) {
 	assert.True(t, strings.HasPrefix(string(png), "\x89PNG"))
 	saved, err := os.Stat(filepath.Join(local, "chart.png"))
 	require.NoError(t, err)
-	assert.Equal(t, []signals.File{{Name: "chart.png", Size: int64(len(png)), SHA256: fmt.Sprintf("%x", sha256.Sum256(png)), Modified: saved.ModTime().UTC()}}, made)
+	assert.Equal(t, []signals.File{{Name: "chart.png", Size: int64(len(png)), SHA256: fmt.Sprintf("%x", sha256.Sum256(png)), Change: "created", Modified: saved.ModTime().UTC()}}, made)
 	assert.NotContains(t, w.stored(), "private-cell", "file contents never pass through Temporal, the ledger or the log")
 }
 

@@ -50,19 +50,29 @@ type OnHost struct {
 	Route payload.Route
 }
 
+// operation is one call of an activity. It sees the same settings from its start to its end, so what the gate has checked is what runs.
+type operation struct {
+	*OnHost
+	host runner.Op
+}
+
+func onHost[In, Out any](a *OnHost, do func(operation, context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	return withHeartbeat(func(ctx context.Context, in In) (Out, error) { return do(operation{a, a.Host.Begin()}, ctx, in) })
+}
+
 // Register adds the activities to the host's worker.
 func (a *OnHost) Register(r worker.ActivityRegistry) {
 	register(r, map[string]any{
-		payload.Prepare:        withHeartbeat(a.prepare),
-		payload.Recheck:        withHeartbeat(a.recheck),
-		payload.AwaitTurn:      withHeartbeat(a.awaitTurn),
-		payload.Execute:        withHeartbeat(a.execute),
-		payload.Collect:        withHeartbeat(a.collect),
-		payload.Cleanup:        withHeartbeat(a.cleanup),
-		payload.OpenSession:    withHeartbeat(a.openSession),
-		payload.CheckSession:   withHeartbeat(a.checkSession),
-		payload.RestartSession: withHeartbeat(a.restartSession),
-		payload.CloseSession:   withHeartbeat(a.closeSession),
+		payload.Prepare:        onHost(a, operation.prepare),
+		payload.Recheck:        onHost(a, operation.recheck),
+		payload.AwaitTurn:      onHost(a, operation.queue),
+		payload.Execute:        onHost(a, operation.execute),
+		payload.Collect:        onHost(a, operation.collect),
+		payload.Cleanup:        onHost(a, operation.cleanup),
+		payload.OpenSession:    onHost(a, operation.openSession),
+		payload.CheckSession:   onHost(a, operation.checkSession),
+		payload.RestartSession: onHost(a, operation.restartSession),
+		payload.CloseSession:   onHost(a, operation.closeSession),
 	})
 }
 
@@ -73,7 +83,8 @@ func register(r worker.ActivityRegistry, byName map[string]any) {
 }
 
 // heartbeatInterval is also how long a cancellation takes to arrive, since it comes in a heartbeat's reply.
-const heartbeatInterval = 500 * time.Millisecond
+// Stopping a running block does not wait for that.
+const heartbeatInterval = time.Second
 
 // withHeartbeat makes an activity heartbeat while it runs. Its context ends with
 // runner.ErrCancel if the workflow cancelled it, and with another cause if the
@@ -106,6 +117,6 @@ func withHeartbeat[In, Out any](do func(context.Context, In) (Out, error)) func(
 // none is the result of an activity that has nothing to say.
 type none = *struct{}
 
-func (a *OnHost) cleanup(ctx context.Context, in payload.CleanupInput) (none, error) {
-	return nil, a.Host.Cleanup(ctx, in.Block)
+func (a operation) cleanup(ctx context.Context, in payload.CleanupInput) (none, error) {
+	return nil, a.host.Cleanup(ctx, in.Block)
 }

@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/countersign/countersign/internal/auth/webhook"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/notify"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -43,7 +43,7 @@ func (a *Shared) notify(ctx context.Context, alert signals.Alert) (none, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := notify.PostSigned(ctx, a.Webhook.URL, a.Webhook.Secret, body); err != nil {
+	if err := webhook.PostSigned(ctx, a.Webhook.URL, a.Webhook.Secret, body); err != nil {
 		a.Log.Warn("the webhook did not take an alert", zap.String("id", alert.ID), zap.Error(err))
 		return nil, fmt.Errorf("post to the webhook: %w", err)
 	}

@@ -9,34 +9,34 @@ import (
 	"go.temporal.io/sdk/activity"
 
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
 // recheck says whether a waiting block could still run.
-func (a *OnHost) recheck(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
+func (a operation) recheck(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return payload.Eligibility{Stop: stop}, nil
-	} else if a.Host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
+	} else if a.host.Started(activity.GetInfo(ctx).WorkflowExecution.ID) {
 		return payload.Eligibility{Stop: payload.Lost(signals.CauseResultLost, "its host has started it before, and Temporal's database has since been restored from a backup")}, nil
 	}
-	if stop, err := a.Host.CheckHalt(ctx, signals.HaltSubmitter, in.Submitter); stop != nil || err != nil {
+	if stop, err := a.host.CheckHalt(ctx, signals.HaltSubmitter, in.Submitter); stop != nil || err != nil {
 		return payload.Eligibility{Stop: stop}, err
 	}
-	if p := a.Host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
+	if p := a.host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
 		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s changed while the block waited: submit it again", in.Sandbox.Profile)}, nil
 	}
 	eligibility, err := a.eligibility(ctx, in)
-	if a.Host.RestoredAfter(in.SubmittedAt) {
+	if a.host.RestoredAfter(in.SubmittedAt) {
 		eligibility.Hint = "the host's data was restored from a backup while this block waited, so it may have run since that backup was taken"
 	}
 	return eligibility, err
 }
 
 // eligibility looks at a block's session, and at the block before it.
-func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
-	eligibility := payload.Eligibility{Rule: a.Host.ApprovalRule(in.Sandbox.Profile)}
+func (a operation) eligibility(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
+	eligibility := payload.Eligibility{Rule: a.host.ApprovalRule(in.Sandbox.Profile)}
 	if rule := eligibility.Rule; slices.ContainsFunc(rule.Allowed, func(name string) bool { return strings.EqualFold(name, in.Submitter) }) && len(rule.Allowed) <= max(rule.Needed, 1) {
 		eligibility.Stop = invalid(signals.CauseBadProfile, "the profile %s needs the approval of %s, who submitted the block and so may not give it: submit it with another token", in.Sandbox.Profile, in.Submitter)
 		return eligibility, nil
@@ -56,12 +56,12 @@ func (a *OnHost) eligibility(ctx context.Context, in payload.RecheckInput) (payl
 	if in.Session == "" || eligibility.Stop != nil {
 		return eligibility, nil
 	}
-	_, stop, err := a.Host.CheckSession(ctx, runner.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox, Waiting: true})
+	_, stop, err := a.host.Check(ctx, session.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox, Waiting: true})
 	if errors.Is(err, ledger.ErrNotFound) {
 		stop, err = hostGone(in.Session), nil
 	}
 	if eligibility.Stop = stop; stop == nil && err == nil {
-		eligibility.FileView, err = a.Host.View(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Session, in.Mentions)
+		eligibility.FileView, err = a.host.View(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Session, in.Mentions, in.KnownUploads)
 	}
 	return eligibility, err
 }

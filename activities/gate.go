@@ -16,23 +16,23 @@ import (
 
 // execute is the only way to start a block's code. It trusts nothing upstream,
 // since whoever can reach Temporal can schedule it with any input.
-func (a *OnHost) execute(ctx context.Context, in payload.ExecuteInput) (payload.Result, error) {
+func (a operation) execute(ctx context.Context, in payload.ExecuteInput) (payload.Result, error) {
 	info := activity.GetInfo(ctx)
 	block := info.WorkflowExecution.ID
 	sandbox, err := a.gate(info, in)
-	if errors.Is(err, errTooFewApprovals) && in.Attempt > 0 && !a.Host.Started(block) {
+	if errors.Is(err, errTooFewApprovals) && in.Attempt > 0 && !a.host.Started(block) {
 		// The rule may have changed since the workflow last looked. It then keeps the approvals that still count.
 		answer := payload.Waiting("")
 		answer.Stale = true
 		return answer, nil
 	} else if err != nil {
-		a.Host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
-		return *a.Host.Refused(block, err.Error()), nil
+		a.host.Log.Warn("the gate refused a block", zap.String("block", block), zap.Error(err))
+		return *a.host.Refused(block, err.Error()), nil
 	}
-	result, err := a.Host.Execute(ctx, block, in, sandbox)
+	result, err := a.host.Execute(ctx, block, in, sandbox)
 	if err != nil {
 		// Temporal requeues a paused activity that fails retryably, whatever its retry policy.
-		return result, temporal.NewNonRetryableApplicationError(a.Host.Secrets.String(err.Error()), "NoAnswer", ctx.Err())
+		return result, temporal.NewNonRetryableApplicationError(a.host.Secrets.String(err.Error()), "NoAnswer", ctx.Err())
 	}
 	return result, nil
 }
@@ -41,7 +41,7 @@ var errTooFewApprovals = errors.New("it lacks the approvals that its profile nee
 
 // gate checks that the approvals cover exactly what would run: this block, in
 // this run, on this host, in the profile as it is configured now.
-func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sandbox, error) {
+func (a operation) gate(info activity.Info, in payload.ExecuteInput) (signals.Sandbox, error) {
 	if err := checkCaller(info, in.Run); err != nil {
 		return signals.Sandbox{}, err
 	}
@@ -56,16 +56,16 @@ func (a *OnHost) gate(info activity.Info, in payload.ExecuteInput) (signals.Sand
 			return signals.Sandbox{}, errors.New("its approvals are for different digests")
 		}
 	}
-	profile := a.Host.Config.Profiles[in.Profile]
+	profile := a.host.Config.Profiles[in.Profile]
 	if profile == nil {
 		return signals.Sandbox{}, errors.New("its profile is no longer configured")
 	}
 	sandbox := profile.Sandbox(in.ImageID)
 	digest := signals.Digest(signals.Block{
-		ID: subject.Block, Host: a.Host.ID(), Language: in.Language, Filename: in.Filename, Code: in.Code,
+		ID: subject.Block, Host: a.host.ID(), Language: in.Language, Filename: in.Filename, Code: in.Code,
 		Session: in.Session, TimeoutSeconds: in.TimeoutSeconds, Sandbox: &sandbox, UploadRevision: in.UploadRevision,
 	})
-	switch _, enough := a.Host.ApprovalRule(in.Profile).Count(in.Submitter, approvals); {
+	switch _, enough := a.host.ApprovalRule(in.Profile).Count(in.Submitter, approvals); {
 	case digest == in.Approval.Digest && !enough:
 		return signals.Sandbox{}, errTooFewApprovals
 	case digest == in.Approval.Digest:
@@ -88,27 +88,26 @@ func checkCaller(info activity.Info, firstRun string) error {
 }
 
 // refuseReset ends a block that could never pass the gate, and that may have run before its workflow was reset.
-func (a *OnHost) refuseReset(ctx context.Context, firstRun string) *payload.Result {
+func (a operation) refuseReset(ctx context.Context, firstRun string) *payload.Result {
 	info := activity.GetInfo(ctx)
 	if err := checkCaller(info, firstRun); err != nil {
-		return a.Host.Refused(info.WorkflowExecution.ID, err.Error())
+		return a.host.Refused(info.WorkflowExecution.ID, err.Error())
 	}
 	return nil
 }
 
 // collect recovers the result of a block whose Execute gave no answer. It never starts code.
-func (a *OnHost) collect(ctx context.Context, in payload.CollectInput) (payload.Result, error) {
+func (a operation) collect(ctx context.Context, in payload.CollectInput) (payload.Result, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return *stop, nil
 	}
-	return a.Host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
+	return a.host.Collect(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
 }
 
-// awaitTurn waits until an approved block could start. It never starts code, so it needs no approval and may be retried.
-func (a *OnHost) awaitTurn(ctx context.Context, in payload.TurnInput) (payload.Result, error) {
+// queue gives an approved block its place. It never starts code, so it needs no approval and may be retried.
+func (a operation) queue(ctx context.Context, in payload.TurnInput) (payload.Result, error) {
 	if stop := a.refuseReset(ctx, in.Run); stop != nil {
 		return *stop, nil
 	}
-	obstacle, err := a.Host.AwaitTurn(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
-	return payload.Waiting(obstacle), err
+	return a.host.Queue(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/testing/fake"
 	"github.com/countersign/countersign/signals"
@@ -26,7 +27,7 @@ import (
 
 // gateTest is a host with a fake backend, and a block that ann has approved for it.
 type gateTest struct {
-	*OnHost
+	operation
 	signer *signature.Signer
 	info   activity.Info
 	in     payload.ExecuteInput
@@ -38,16 +39,14 @@ func newGateTest(t *testing.T) *gateTest {
 	require.NoError(t, err)
 	settings, err := config.Parse("[profiles.other]", "", "")
 	require.NoError(t, err)
-	host, err := runner.New(runner.Options{
-		Dir: dir, Config: settings, Ledger: hostLedger, Cluster: new(fake.Cluster), Secrets: new(secret.Set), Log: zap.NewNop(),
-		Backends: map[string]backends.Backend{signals.DefaultProfile: new(fake.Backend)},
-	})
+	host, err := runner.New(session.Options{Dir: dir, Ledger: hostLedger, Cluster: new(fake.Cluster), Secrets: new(secret.Set), Log: zap.NewNop()},
+		session.Settings{Config: settings, Backends: map[string]backends.Backend{signals.DefaultProfile: new(fake.Backend)}}, false)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		host.Close()
 		require.NoError(t, hostLedger.Close())
 	})
-	g := &gateTest{OnHost: &OnHost{Host: host, Keys: auth.KeyFile(dir.Path(auth.PublicKeysFile))}}
+	g := &gateTest{operation: operation{&OnHost{Host: host, Keys: auth.KeyFile(dir.Path(auth.PublicKeysFile))}, host.Begin()}}
 	g.signer, err = auth.LoadSigner(string(dir))
 	require.NoError(t, err)
 	g.info = activity.Info{Namespace: "n", WorkflowType: &workflow.Type{Name: signals.BlockWorkflow}, WorkflowExecution: workflow.Execution{ID: "b", RunID: "run"}}
@@ -95,8 +94,8 @@ func TestTheGateAllowsOnlyWhatWasApproved(t *testing.T) {
 		"another image":      {func(g *gateTest) { g.in.ImageID = "other" }, otherCode},
 		"another profile":    {func(g *gateTest) { g.in.Profile = "other" }, otherCode},
 		"an unknown profile": {func(g *gateTest) { g.in.Profile = "gone" }, "no longer configured"},
-		"another host":       {func(g *gateTest) { g.Host = newGateTest(t).Host }, otherCode},
-		"a changed profile":  {func(g *gateTest) { g.Host.Config.Profiles[g.in.Profile].Egress = []string{"a.test:443"} }, "profile has changed"},
+		"another host":       {func(g *gateTest) { g.host = newGateTest(t).host }, otherCode},
+		"a changed profile":  {func(g *gateTest) { g.host.Config.Profiles[g.in.Profile].Egress = []string{"a.test:443"} }, "profile has changed"},
 	} {
 		g := newGateTest(t)
 		c.change(g)
@@ -136,7 +135,7 @@ func TestTheGateCountsPeople(t *testing.T) {
 		"no signature":       {"bo", func(d *payload.Decision) { d.Signature = nil }, "not valid"},
 	} {
 		g := newGateTest(t)
-		profile := g.Host.Config.Profiles[g.in.Profile]
+		profile := g.host.Config.Profiles[g.in.Profile]
 		profile.Approvers, profile.Approvals = []string{"ann", "bo", "agent"}, new(2)
 		if c.first != "" {
 			g.sign(signals.Approve, c.first)

@@ -8,7 +8,6 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -17,7 +16,18 @@ import (
 // Placement takes the place of a host on the shared queue, and sends each block and session on to one.
 type Placement struct {
 	Cluster *temporal.Conn
-	Fleet   *fleet.Fleet
+	Fleet   Fleet
+}
+
+// Fleet is the hosts of a cluster. Each method's result, if it is not nil, ends the block.
+type Fleet interface {
+	// Unknown checks that some host offers a profile.
+	Unknown(ctx context.Context, profile string) *payload.Result
+	// OtherRelease checks that a host's worker can work with this server.
+	OtherRelease(host string) *payload.Result
+	// PlaceBlock and PlaceSession wait for a host that has room.
+	PlaceBlock(ctx context.Context, profile string) (payload.Route, *payload.Result, error)
+	PlaceSession(ctx context.Context, profile string) (payload.Route, *payload.Result, error)
 }
 
 // Register adds the activities to the worker that runs the workflows.
@@ -44,7 +54,7 @@ func (a *Placement) prepare(ctx context.Context, in payload.PrepareInput) (plan 
 	} else {
 		var session payload.SessionInput
 		if session, plan.Stop, err = findSession(ctx, a.Cluster, in, place); plan.Stop == nil && err == nil {
-			plan.Route, plan.Stop = session.Route, a.Fleet.Unknown(ctx, session.Session.Profile) // it may no longer be offered
+			plan.Route, plan.Stop = session.Route, cmp.Or(a.Fleet.OtherRelease(session.Session.Host), a.Fleet.Unknown(ctx, session.Session.Profile))
 		}
 	}
 	plan.Redirect = plan.Stop == nil

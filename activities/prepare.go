@@ -23,11 +23,11 @@ func invalid(cause signals.Cause, format string, args ...any) *payload.Result {
 }
 
 // prepare fixes what a block would run in, and ends it if it could not run, so that nobody reviews it in vain.
-func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan payload.Plan, err error) {
+func (a operation) prepare(ctx context.Context, in payload.PrepareInput) (plan payload.Plan, err error) {
 	s, block := in.Submission, activity.GetInfo(ctx).WorkflowExecution.ID
 	plan = payload.Plan{
-		Host: a.Host.ID(), Route: a.Route, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
-		Language: code.Language(s.Language), ApprovalTimeout: a.Host.Config.ApprovalTimeout.Duration, ReportsStart: true,
+		Host: a.host.ID(), Route: a.Route, Profile: cmp.Or(s.Profile, signals.DefaultProfile),
+		Language: code.Language(s.Language), ApprovalTimeout: a.host.Config.ApprovalTimeout.Duration, ReportsStart: true,
 	}
 	if plan.Stop = a.refuseReset(ctx, in.Run); plan.Stop != nil {
 		return plan, nil
@@ -43,7 +43,7 @@ func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan pay
 		}
 	}
 	// From here on the block keeps its session open, and its host from draining.
-	if err := a.Host.Ledger.AddBlocks(ledger.Block{ID: block, Session: s.Session}); err != nil {
+	if err := a.host.Ledger.AddBlocks(ledger.Block{ID: block, Session: s.Session}); err != nil {
 		return plan, err
 	}
 	if plan.Stop, err = a.resolve(ctx, s, &plan); plan.Stop != nil || err != nil {
@@ -52,22 +52,22 @@ func (a *OnHost) prepare(ctx context.Context, in payload.PrepareInput) (plan pay
 	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox, Mentions: plan.Mentions})
 	if plan.Stop == nil && err == nil {
 		run := backends.Run{Block: block, Language: plan.Language, Filename: plan.Filename, Code: s.Code}
-		plan.Warm = a.Host.Anticipate(ctx, run, s.Session, *plan.Sandbox, s.After != "")
+		plan.Warm = a.host.Anticipate(ctx, run, s.Session, *plan.Sandbox, s.After != "")
 	}
 	return plan, err
 }
 
-func (a *OnHost) profile(name string) (*config.Profile, *payload.Result) {
-	if p := a.Host.Config.Profiles[name]; p != nil {
+func (a operation) profile(name string) (*config.Profile, *payload.Result) {
+	if p := a.host.Config.Profiles[name]; p != nil {
 		return p, nil
 	}
-	return nil, payload.NoProfile(name, a.Host.Config.ProfileNames())
+	return nil, payload.NoProfile(name, a.host.Config.ProfileNames())
 }
 
 // join finds the block's session, opening it if its name is new.
-func (a *OnHost) join(ctx context.Context, in payload.PrepareInput, plan *payload.Plan) (*payload.Result, error) {
+func (a operation) join(ctx context.Context, in payload.PrepareInput, plan *payload.Plan) (*payload.Result, error) {
 	name := in.Submission.Session
-	local, err := a.Host.Ledger.Session(name)
+	local, err := a.host.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && local.Status == signals.SessionClosed {
 		badProfile := func() (*payload.Result, error) {
 			_, stop := a.profile(plan.Profile)
@@ -79,10 +79,10 @@ func (a *OnHost) join(ctx context.Context, in payload.PrepareInput, plan *payloa
 		case found.Queue != a.Route.Queue:
 			*plan = payload.Plan{Redirect: true, Route: found.Route}
 			return nil, nil
-		case found.Session.Host != a.Host.ID():
+		case found.Session.Host != a.host.ID():
 			return hostGone(name), nil
 		}
-		if local, err = a.Host.Ledger.Session(name); errors.Is(err, ledger.ErrNotFound) {
+		if local, err = a.host.Ledger.Session(name); errors.Is(err, ledger.ErrNotFound) {
 			return hostGone(name), nil // it was opened after the backup that the host came from
 		}
 	}
@@ -99,7 +99,7 @@ func (a *OnHost) join(ctx context.Context, in payload.PrepareInput, plan *payloa
 }
 
 // resolve checks the block against its profile, and pins that down to an image.
-func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payload.Plan) (*payload.Result, error) {
+func (a operation) resolve(ctx context.Context, s signals.Submission, plan *payload.Plan) (*payload.Result, error) {
 	p, stop := a.profile(plan.Profile)
 	if stop != nil {
 		return stop, nil
@@ -108,18 +108,18 @@ func (a *OnHost) resolve(ctx context.Context, s signals.Submission, plan *payloa
 	if plan.TimeoutSeconds < 0.1 || plan.TimeoutSeconds > p.MaxTimeout.Seconds() {
 		return invalid(signals.CauseBadTimeout, "the time limit must be from 100ms to %s in the profile %s", p.MaxTimeout, p.Name), nil
 	}
-	if a.Host.Secrets.In(s.Code) {
+	if a.host.Secrets.In(s.Code) {
 		return payload.HoldsSecret(), nil
 	}
 	// Before the backend is touched: a halted profile gets no retry.
-	if stop, err := a.Host.CheckHalt(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
+	if stop, err := a.host.CheckHalt(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
 		return stop, err
 	}
-	image, err := a.Host.Resolve(ctx, p.Name)
+	image, err := a.host.Resolve(ctx, p.Name)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	} else if err != nil {
-		return a.Host.Unavailable(p.Name, err), nil
+		return a.host.Unavailable(p.Name, err), nil
 	}
 	if !slices.Contains(image.Languages, plan.Language) {
 		return invalid(signals.CauseBadLanguage, "the language %.40q is not supported in the profile %s: use %s", plan.Language, p.Name, strings.Join(image.Languages, ", ")), nil

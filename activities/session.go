@@ -7,29 +7,28 @@ import (
 
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
-	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
-func (a *OnHost) openSession(_ context.Context, in payload.SessionInput) (payload.SessionReport, error) {
+func (a operation) openSession(_ context.Context, in payload.SessionInput) (payload.SessionReport, error) {
 	if _, stop := a.profile(in.Session.Profile); stop != nil {
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
-	s, err := a.Host.OpenSession(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.Host.ID(), Route: a.Route, IdleIn: a.idleIn(s, time.Now()), HostPatience: hostPatience}, err
+	s, err := a.host.Open(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Host: a.host.ID(), Route: a.Route, IdleIn: a.idleIn(s, time.Now()), HostPatience: hostPatience}, err
 }
 
 // checkSession works out how long a session has left. Blocks never report to
 // the session's workflow, which keeps that off their path and its history short.
-func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (payload.SessionReport, error) {
-	s, err := a.Host.Ledger.Session(in.Session.Name)
+func (a operation) checkSession(ctx context.Context, in payload.SessionInput) (payload.SessionReport, error) {
+	s, err := a.host.Ledger.Session(in.Session.Name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != in.Opening {
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: "its host no longer knows it"}, nil
 	} else if err != nil {
 		return payload.SessionReport{}, err
 	}
-	unfinished, err := a.Host.Unfinished(ctx, s.Name)
-	busy, used := unfinished > 0, a.Host.LastUsed(s.Name)
+	unfinished, err := a.host.Unfinished(ctx, s.Name)
+	busy, used := unfinished > 0, a.host.IdleSince(s)
 	if busy {
 		used = time.Now()
 	}
@@ -40,21 +39,20 @@ func (a *OnHost) checkSession(ctx context.Context, in payload.SessionInput) (pay
 const hostPatience = 100 * 365 * 24 * time.Hour
 
 // idleIn is how long a session may stay unused. One that has no limit asks daily, in case the operator has set one.
-func (a *OnHost) idleIn(s ledger.Session, used time.Time) time.Duration {
-	if limit := a.Host.IdleLimit(s); limit > 0 {
+func (a operation) idleIn(s ledger.Session, used time.Time) time.Duration {
+	if limit := a.host.IdleLimit(s); limit > 0 {
 		return time.Until(used.Add(limit))
 	}
 	return 24 * time.Hour
 }
 
-func (a *OnHost) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {
-	if err := a.Host.RestartSession(ctx, in.Session.Name, in.Generation); err != nil {
-		a.Cluster.SessionChanged(ctx, in.Session.Name)
-		return nil, errors.New(a.Host.Secrets.String(err.Error()))
+func (a operation) restartSession(ctx context.Context, in payload.SessionInput) (none, error) {
+	if err := a.host.Restart(ctx, in.Session.Name, in.Generation); err != nil {
+		return nil, errors.New(a.host.Secrets.String(err.Error()))
 	}
-	return nil, a.Cluster.Wake(ctx, temporal.Equals(signals.AttrSession, in.Session.Name))
+	return nil, nil
 }
 
-func (a *OnHost) closeSession(ctx context.Context, in payload.SessionInput) (none, error) {
-	return nil, a.Host.CloseSession(ctx, in.Session.Name, in.Opening, in.Session.Reason)
+func (a operation) closeSession(ctx context.Context, in payload.SessionInput) (none, error) {
+	return nil, a.host.CloseSession(ctx, in.Session.Name, in.Opening, in.Session.Reason)
 }

@@ -4,30 +4,30 @@ package backends
 
 import (
 	"context"
-	"errors"
 	"io"
-	"time"
+
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // Errors that callers match with errors.Is. Any other error means that the
 // backend could not be reached, and that nothing can be concluded.
 var (
 	// ErrLost means that the sandbox is gone, with all that was in it.
-	ErrLost = errors.New("the sandbox is gone")
+	ErrLost = sandbox.ErrLost
 	// ErrUnresponsive means that the backend is well, and that this one sandbox does not answer.
-	ErrUnresponsive = errors.New("the sandbox does not answer")
+	ErrUnresponsive = sandbox.ErrUnresponsive
 	// ErrNotStarted means that none of the block's code ran, and that none will.
-	ErrNotStarted = errors.New("the block was not started")
+	ErrNotStarted = sandbox.ErrNotStarted
 	// ErrResultLost means that the block may have run, and that its result cannot be had.
-	ErrResultLost = errors.New("the block's result is lost")
+	ErrResultLost = sandbox.ErrResultLost
 	// ErrImageGone means that the backend is well, but no longer has the image that the sandbox was to be made from.
-	ErrImageGone = errors.New("the image is gone")
+	ErrImageGone = sandbox.ErrImageGone
 	// ErrNoFile means that the workspace has no such file.
-	ErrNoFile = errors.New("no such file")
+	ErrNoFile = sandbox.ErrNoFile
 	// ErrNoSpace means that a file does not fit.
-	ErrNoSpace = errors.New("the workspace has no room for it")
+	ErrNoSpace = sandbox.ErrNoSpace
 	// ErrRefused means that the sandbox is well, and will not move that file.
-	ErrRefused = errors.New("refused")
+	ErrRefused = sandbox.ErrRefused
 )
 
 // Backend makes the sandboxes of one profile.
@@ -72,19 +72,10 @@ type Spec struct {
 	WorkDir string
 }
 
-// Run is one approved block.
-type Run struct {
-	Block    string
-	Language string
-	// Filename is where the code stays in the workspace. Empty leaves no file behind.
-	Filename string
-	Code     string
-	Timeout  time.Duration
-	// Submitter is the name under which tools such as git should record the block's work.
-	Submitter string
-	// MaxOutput is how many bytes of each stream an [OutputSource] must be able to give.
-	MaxOutput int64
-}
+// Run is one approved block: its Block ID, its Language and Code, and its Timeout. Filename is where the code stays in the
+// workspace, and empty leaves no file behind. Submitter is the name under which tools such as git should record the block's
+// work. MaxOutput is how many bytes of each stream an [OutputSource] must be able to give.
+type Run = sandbox.Run
 
 // OutputSource is a [Sandbox] that can give a block's whole output. Without it, only the two ends of a long stream are kept,
 // and asking for the whole fails.

@@ -1,6 +1,6 @@
 package backends
 
-import "github.com/countersign/countersign/internal/guest/outcome"
+import "github.com/countersign/countersign/internal/outcome"
 
 // The guest is built from its own source alone, so these types are defined beside it, and named here for everyone else.
 type (

@@ -119,6 +119,26 @@ type Block struct {
 	FinishedAt  *time.Time `json:"finished_at"`
 }
 
+// Piece is some of a block's output, as it is sent while the block runs.
+type Piece struct {
+	Stream string `json:"stream"`
+	Text   string `json:"text"`
+	// Data is the piece's bytes, if they are not UTF-8. Text then has U+FFFD in their place.
+	Data []byte `json:"data,omitempty"`
+	// Dropped is set if the piece stands for so many bytes from the middle of a long stream. Text then says so.
+	Dropped int64 `json:"dropped,omitempty"`
+	// Next is the offsets in stdout and stderr from which to go on after this piece.
+	Next [2]int64 `json:"next"`
+}
+
+// Bytes returns the piece as the block wrote it.
+func (p Piece) Bytes() []byte {
+	if p.Data != nil {
+		return p.Data
+	}
+	return []byte(p.Text)
+}
+
 // Entry is a block's row in a listing, which may lag a moment behind the block.
 type Entry struct {
 	ID        string `json:"id"`

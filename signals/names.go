@@ -8,9 +8,13 @@
 package signals
 
 import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 // TaskQueue is where every Countersign workflow runs.
@@ -30,6 +34,16 @@ const (
 
 // BlockQuery returns a [Block] as it stands.
 const BlockQuery = "block"
+
+// CallerHeader names the token's holder, in the gRPC header of each of the server's answers.
+const CallerHeader = "countersign-caller"
+
+// ReleaseHeader carries Release in the requests of the countersign command, and in each answer of the HTTP API. The command
+// uses routes that may change, so a server refuses a command whose number is not its own.
+const (
+	ReleaseHeader = "Countersign-Release"
+	Release       = "3"
+)
 
 // Search attributes, all of type Keyword.
 const (
@@ -72,4 +86,31 @@ func BatchID(first string, position int) string {
 		return first
 	}
 	return first + "-" + strconv.Itoa(position)
+}
+
+// FirstInBatch undoes [BatchID]. A block that is in no batch has the position zero, and is its own first.
+func FirstInBatch(id string, position int) string {
+	if position > 1 {
+		return strings.TrimSuffix(id, "-"+strconv.Itoa(position))
+	}
+	return id
+}
+
+// BatchIDs lists the blocks that were submitted together with b, in order, b included.
+func BatchIDs(b Block) (ids []string) {
+	for position := range max(b.BatchSize, 1) {
+		ids = append(ids, BatchID(FirstInBatch(b.ID, b.Position), position+1))
+	}
+	return ids
+}
+
+// NewID returns an ID for a block: a random one or, given an idempotency key, the same each time for the same submitter.
+func NewID(submitter, key string) string {
+	if key == "" {
+		id := make([]byte, 6)
+		rand.Read(id)
+		return hex.EncodeToString(id)
+	}
+	sum := sha256.Sum256([]byte(submitter + "\n" + key))
+	return hex.EncodeToString(sum[:10])
 }

@@ -1,6 +1,9 @@
 package signals
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // SessionRequest is the input of [SessionWorkflow].
 type SessionRequest struct {
@@ -13,6 +16,19 @@ func SessionID(name string) string { return "session:" + name }
 
 // BatchSessionPrefix, and then the first block's ID, names the session of a batch that was submitted without one.
 const BatchSessionPrefix = "batch-"
+
+// RunSessionPrefix is the same for a session that "countersign run" opens in order to move files.
+const RunSessionPrefix = "run-"
+
+// IsNamedSession reports whether a block has a session that its submitter chose, and not one that goes with its batch.
+func IsNamedSession(session, block string) bool {
+	for _, prefix := range []string{BatchSessionPrefix, RunSessionPrefix} {
+		if first, ok := strings.CutPrefix(session, prefix); ok && (block == first || strings.HasPrefix(block, first+"-")) {
+			return false
+		}
+	}
+	return session != ""
+}
 
 // What a session's workflow accepts. None carries a payload.
 const (
@@ -50,6 +66,6 @@ type IdleSession struct {
 	Name   string    `json:"name"`
 	Owner  string    `json:"owner"`
 	UsedAt time.Time `json:"used_at"`
-	// Size is how many bytes it takes in its host's store.
+	// Size is how many bytes it takes in its host's data directory.
 	Size int64 `json:"size"`
 }

@@ -1,19 +1,33 @@
 // Package starter is the Go client for orchestrators: it submits blocks and
 // waits for their results. It cannot approve them.
+//
+// It speaks Temporal's API, at the server's address. It is the one place that starts a block's workflow: the server's own
+// HTTP API calls it too.
 package starter
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"os"
 	"time"
 
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -30,7 +44,13 @@ type Options struct {
 }
 
 // Client is safe for concurrent use.
-type Client struct{ inner *client.Client }
+type Client struct {
+	temporal temporal.Caller
+	// The rest is nil in a client that [NewClient] made.
+	conn *grpc.ClientConn
+	// downloads fetches whole output, which is too large to pass through Temporal.
+	downloads *client.Client
+}
 
 // Dial returns a client. It connects when first used.
 func Dial(o Options) (*Client, error) {
@@ -38,90 +58,81 @@ func Dial(o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	inner, err := client.Dial(client.Target{
+	server, err := client.Find(client.Target{
 		Address: cmp.Or(o.Address, os.Getenv("COUNTERSIGN_ADDRESS")), Token: cmp.Or(o.Token, os.Getenv("COUNTERSIGN_TOKEN")),
 		Dir: dir, Role: auth.Orchestrator, TLS: o.TLS,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Client{inner}, nil
+	security := insecure.NewCredentials()
+	if server.URL.Scheme == "https" {
+		security = credentials.NewTLS(server.TLS)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+server.URL.Host, grpc.WithTransportCredentials(security), grpc.WithContextDialer(server.Connect),
+		grpc.WithUnaryInterceptor(bearing(server.Token)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithStaticStreamWindowSize(4<<20), grpc.WithStaticConnWindowSize(16<<20),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: 10 * time.Second}))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{temporal.Through(conn), conn, client.New(server)}, nil
+}
+
+// NewClient returns a client that uses a connection of the caller's, which must see to the token. It cannot fetch whole output.
+func NewClient(conn grpc.ClientConnInterface) *Client {
+	return &Client{temporal: temporal.Through(conn)}
+}
+
+// bearing sends a token with each call, and says so if an answer is not the server's.
+func bearing(token string) grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		var header metadata.MD
+		err := invoke(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token), method, request, reply, conn, append(options, grpc.Header(&header))...)
+		if status.Code(err) == codes.Unavailable && len(header.Get(signals.CallerHeader)) == 0 {
+			return apierror.New(codes.Unavailable, "the server does not answer (%s): check that `countersign serve` is running; "+
+				"if it has a certificate, use an https:// address, and name the certificate that vouches for it in COUNTERSIGN_CA", status.Convert(err).Message())
+		}
+		return err
+	}
+}
+
+// name returns that of the token's holder.
+func (c *Client) name(ctx context.Context) (string, error) {
+	if caller, known := auth.CallerOf(ctx); known {
+		return caller.Name, nil
+	}
+	var header metadata.MD
+	if _, err := c.temporal.GetSystemInfo(ctx, &workflowservice.GetSystemInfoRequest{}, grpc.Header(&header)); err != nil {
+		return "", err
+	} else if names := header.Get(signals.CallerHeader); len(names) > 0 {
+		return names[0], nil
+	}
+	return "", apierror.Conflict("the server is an earlier release than this client: upgrade it")
 }
 
 // Close drops the client's connections. It cancels no block.
-func (c *Client) Close() error { return c.inner.Close() }
-
-// Code is one block's source.
-type Code struct {
-	Language string
-	Code     string
-}
-
-// Request is up to 50 blocks that share a sandbox and run in order. Each needs
-// its own approval, and when one does not succeed the rest are skipped.
-type Request struct {
-	Blocks []Code
-	// Session is opened if its name is new. Empty gives the blocks a sandbox of their own.
-	Session string
-	// Profile is the sandbox profile. Empty means the session's, or the default.
-	Profile string
-	// Timeout limits each block. Zero means the profile's default.
-	Timeout time.Duration
-	// Origin says where the code came from. Overseers see it as a claim.
-	Origin string
-	// Key makes the request safe to repeat: the same key returns the same
-	// blocks, and fails if the content differs. Empty submits anew each time.
-	Key string
-}
-
-// Submit returns once each block is pending or finished. A block that is
-// refused is a result, not an error. A request is accepted whole or not at all.
-// With an error come the blocks' IDs, if it may have been accepted.
-func (c *Client) Submit(ctx context.Context, r Request) ([]signals.Block, error) {
-	request := client.Request{Session: r.Session, Profile: r.Profile, Timeout: r.Timeout, Origin: r.Origin, Key: r.Key}
-	for _, block := range r.Blocks {
-		request.Blocks = append(request.Blocks, code.Block(block))
+func (c *Client) Close() error {
+	if c.conn == nil {
+		return nil
 	}
-	return c.inner.Submit(ctx, request)
-}
-
-// Wait returns a block once it has finished, which may take days. It rides out
-// restarts of the server. The end of ctx stops the waiting, and not the block.
-func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
-	return c.inner.Wait(ctx, id)
-}
-
-// Get returns a block as it stands.
-func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
-	return c.inner.Get(ctx, id)
+	return errors.Join(c.downloads.Close(), c.conn.Close())
 }
 
 // Stdout streams exactly the bytes that a finished block wrote to its standard output, with secrets masked. It fails if they
 // are not kept whole. A Block's own Stdout is text, and has only the two ends of a long stream.
 func (c *Client) Stdout(ctx context.Context, id string) (io.ReadCloser, error) {
-	return c.inner.OpenOutput(ctx, client.Output{Block: id, Stream: "stdout"})
+	return c.output(ctx, id, "stdout")
 }
 
 // Stderr is Stdout for a block's standard error.
 func (c *Client) Stderr(ctx context.Context, id string) (io.ReadCloser, error) {
-	return c.inner.OpenOutput(ctx, client.Output{Block: id, Stream: "stderr"})
+	return c.output(ctx, id, "stderr")
 }
 
-// Cancel asks for a block to end, at whatever stage. Wait tells how it did.
-func (c *Client) Cancel(ctx context.Context, id string) error { return c.inner.Cancel(ctx, id) }
-
-// OpenSession opens a session, or returns the caller's open one of that name.
-// Unlike Submit it also opens anew, empty, a session that has closed.
-func (c *Client) OpenSession(ctx context.Context, name, profile string) (signals.Session, error) {
-	return c.inner.OpenSession(ctx, name, profile)
-}
-
-// RestartSession clears a session, once any running block has ended. Its waiting blocks are skipped.
-func (c *Client) RestartSession(ctx context.Context, name string) (signals.Session, error) {
-	return c.inner.RestartSession(ctx, name)
-}
-
-// CloseSession closes a session, and returns once any running block has ended and the sandbox is gone.
-func (c *Client) CloseSession(ctx context.Context, name string) (signals.Session, error) {
-	return c.inner.CloseSession(ctx, name)
+func (c *Client) output(ctx context.Context, id, stream string) (io.ReadCloser, error) {
+	if c.downloads == nil {
+		return nil, errors.New("whole output needs a client that Dial made")
+	}
+	return c.downloads.OpenOutput(ctx, client.Output{Block: id, Stream: stream})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -49,6 +50,9 @@ func (c *Client) Register(w worker.ActivityRegistry) {
 // ctx cancels the blocks, as does any failure, and they are returned with the error. A block too large
 // for a payload comes back abridged.
 func Execute(ctx workflow.Context, r Request) ([]signals.Block, error) {
+	if r.ID != "" {
+		return nil, errors.New("a workflow's request takes a Key, and no ID")
+	}
 	ownKey := r.Key == ""
 	if ownKey {
 		if err := workflow.SideEffect(ctx, func(workflow.Context) any { return rand.Text() }).Get(&r.Key); err != nil { //workflowcheck:ignore
@@ -98,7 +102,7 @@ func (c *Client) submit(ctx context.Context, r Request) (ids []string, err error
 
 // withdraw cancels as many of a key's blocks as were accepted, and returns their IDs.
 func (c *Client) withdraw(ctx context.Context, key string, count int) (ids []string, err error) {
-	first, err := c.inner.NewID(ctx, key)
+	first, err := c.firstID(ctx, Request{Key: key})
 	for i := 0; i < count && err == nil; i++ {
 		if err = c.Cancel(ctx, signals.BatchID(first, i+1)); err == nil {
 			ids = append(ids, signals.BatchID(first, i+1))
@@ -111,7 +115,7 @@ func (c *Client) withdraw(ctx context.Context, key string, count int) (ids []str
 }
 
 func (c *Client) result(ctx context.Context, id string) (signals.Block, error) {
-	b, err := c.inner.WaitFor(ctx, id, pollTime)
+	b, err := c.WaitFor(ctx, id, pollTime)
 	if err == nil && !b.Status.Finished() {
 		return signals.Block{}, temporal.NewApplicationErrorWithOptions("the block "+id+" is "+string(b.Status), "Unfinished",
 			temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
@@ -121,7 +125,7 @@ func (c *Client) result(ctx context.Context, id string) (signals.Block, error) {
 
 // final stops the retries of a refusal. A token that has stopped working is retried, since a new one may be on its way.
 func final(err error) error {
-	if code := status.Code(err); err == nil || client.IsTransient(err) || code == codes.Unknown || code == codes.Unauthenticated {
+	if code := status.Code(err); err == nil || apierror.IsTransient(err) || code == codes.Unknown || code == codes.Unauthenticated {
 		return err
 	}
 	return temporal.NewNonRetryableApplicationError(err.Error(), "Refused", nil)

@@ -16,12 +16,10 @@ import (
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
-
-// listingLag is how long a listing may miss a block that was shown just before a crash.
-const listingLag = 10 * time.Second
 
 // openHost returns a host that has taken up whatever its last process left running.
 func openHost(o Options, inCluster bool) (h *runner.Runner, err error) {
@@ -43,18 +41,19 @@ func openHost(o Options, inCluster bool) (h *runner.Runner, err error) {
 	} else if err := hostLedger.DetectRestore(witness, olderForm); err != nil {
 		return nil, fmt.Errorf("update the ledger: %w", err)
 	}
-	backends, err := runner.NewBackends(runner.BackendOptions{
-		Config: o.Config, Dir: o.Dir, HostID: hostLedger.HostID, HostSecret: hostLedger.Secret, Secrets: o.Secrets, Log: o.Log, AllowUnsandboxed: o.AllowUnsandboxed,
-	})
+	backends, err := NewBackends(o.backendOptions(hostLedger))
 	if err != nil {
 		return nil, err
 	}
-	return runner.New(runner.Options{Dir: o.Dir, Config: o.Config, Backends: backends, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log, InCluster: inCluster})
+	options := session.Options{Dir: o.Dir, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log}
+	return runner.New(options, session.Settings{Config: o.Config, Backends: backends}, inCluster)
 }
 
 func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, route payload.Route) error {
 	name, _ := os.Hostname()
-	w.Host, w.Registration = h, payload.Registration{Route: route, ID: h.ID(), Name: name, Version: o.Version, Capacity: o.Config.MaxSandboxes, Profiles: h.Offers()}
+	w.Host, w.Registration = h, payload.Registration{
+		Route: route, ID: h.ID(), Name: name, Version: o.Version, Protocol: payload.HostProtocol, Capacity: o.Config.MaxSandboxes, Profiles: h.Begin().Offers(),
+	}
 	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
 
 	// Waiting blocks look again: those whose profile has changed end, and those from before a restore get a warning.
@@ -78,9 +77,10 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		return errors.Join(err, w.Stop())
 	}
 	w.background.Go(func() {
-		_ = o.Cluster.WakeStarted(w.life, h.ID(), h.Started) // the gate refuses any that this misses
+		// Temporal may have come back from a backup. The gate refuses any block that this misses.
+		_ = o.Cluster.WakeWhere(w.life, func(e signals.Entry) bool { return h.Begin().Started(e.ID) }, temporal.Equals(signals.AttrHost, h.ID()))
 		select {
-		case <-time.After(listingLag):
+		case <-time.After(temporal.ListingLag):
 			_ = wake(w.life) // likewise
 			if !listed && recordOlderBlocks(w.life, o, h) == nil {
 				_ = h.Ledger.SetListsBlocks() // failing that, the next start records them again
@@ -106,9 +106,10 @@ func (w *Worker) Resolve() {
 	if w.Host == nil {
 		return
 	}
-	for name := range w.Host.Backends {
+	op := w.Host.Begin()
+	for name := range op.Backends {
 		go func() {
-			if _, err := w.Host.Resolve(w.life, name); err != nil && w.life.Err() == nil {
+			if _, err := op.Resolve(w.life, name); err != nil && w.life.Err() == nil {
 				w.Host.Log.Warn("a profile cannot be used yet", zap.String("profile", name), zap.Error(err))
 			}
 		}()
@@ -118,7 +119,7 @@ func (w *Worker) Resolve() {
 // wakeForNewRules has the waiting blocks look again whose profile's approvers have changed. The gate checks them regardless.
 func wakeForNewRules(ctx context.Context, o Options, h *runner.Runner) {
 	err := o.Cluster.WakeWhere(ctx, func(e signals.Entry) bool {
-		was, now := cmp.Or(e.Approvers, &signals.Approvers{}), cmp.Or(h.ApprovalRule(e.Profile).Describe(nil), &signals.Approvers{})
+		was, now := cmp.Or(e.Approvers, &signals.Approvers{}), cmp.Or(h.Begin().ApprovalRule(e.Profile).Describe(nil), &signals.Approvers{})
 		return was.Needed != now.Needed || !slices.Equal(was.Allowed, now.Allowed)
 	}, temporal.Equals(signals.AttrHost, h.ID()))
 	if err != nil && ctx.Err() == nil {

@@ -10,10 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/fleet"
+	"github.com/countersign/countersign/internal/httpserver"
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/runner"
-	"github.com/countersign/countersign/internal/server/httpserver"
+	"github.com/countersign/countersign/internal/runner/link"
 )
 
 const (
@@ -25,7 +24,7 @@ const (
 
 // membership keeps a host in its cluster: registered, and reachable by the server.
 type membership struct {
-	fleet.LocalLink
+	link.Local
 	options      Options
 	registration payload.Registration
 	// cutOff is set while the host cannot reach Temporal.
@@ -42,9 +41,9 @@ func (m *membership) ready(context.Context) error {
 }
 
 // Status adds what only the process knows to the runner's load.
-func (m *membership) Status(ctx context.Context) (fleet.Status, error) {
-	status, err := m.LocalLink.Status(ctx)
-	status.Draining = runner.Draining(m.options.Dir)
+func (m *membership) Status(ctx context.Context) (link.Status, error) {
+	status, err := m.Local.Status(ctx)
+	status.Draining = isDraining(m.options.Dir)
 	if problem := m.ready(ctx); problem != nil {
 		status.Problem = problem.Error()
 	}
@@ -53,12 +52,12 @@ func (m *membership) Status(ctx context.Context) (fleet.Status, error) {
 
 // serve answers the server and health checks.
 func (m *membership) serve(listener net.Listener) (stop func() error, err error) {
-	settings, err := fleet.ServerTLS(m.Ledger.Identity)
+	settings, err := link.ServerTLS(m.Ledger.Identity)
 	if err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/link/", fleet.LinkHandler(m, m.options.Keys))
+	mux.Handle("/link/", link.Handler(m, m.options.Keys))
 	httpserver.Health(mux, m.ready)
 	return httpserver.Serve(m.Log, mux, settings, listener), nil
 }
@@ -81,7 +80,7 @@ func (m *membership) keep(life context.Context) error {
 		cancel()
 		if drained {
 			m.Log.Info("drained")
-			return runner.ReportDrained(m.options.Dir)
+			return reportDrained(m.options.Dir)
 		}
 	}
 }
@@ -89,7 +88,7 @@ func (m *membership) keep(life context.Context) error {
 func (m *membership) renew(ctx context.Context) {
 	err := m.options.Cluster.Register(ctx, m.registration)
 	if err == nil && m.cutOff.Load() { // Temporal may have come back from a backup
-		err = m.options.Cluster.WakeStarted(ctx, m.ID(), m.Started)
+		err = m.options.Cluster.WakeForgetful(ctx, m.ID(), m.Begin().Started)
 	}
 	wasCutOff := m.cutOff.Swap(err != nil)
 	if err != nil && !wasCutOff && !errors.Is(ctx.Err(), context.Canceled) {
@@ -99,7 +98,7 @@ func (m *membership) renew(ctx context.Context) {
 
 // drained takes a draining host off the list once it has held nothing for long enough, and reports whether it did.
 func (m *membership) drained(ctx context.Context) bool {
-	if !runner.Draining(m.options.Dir) || !m.empty(ctx) {
+	if !isDraining(m.options.Dir) || !m.empty(ctx) {
 		m.emptySince = time.Time{}
 		return false
 	}
@@ -110,14 +109,14 @@ func (m *membership) drained(ctx context.Context) bool {
 }
 
 func (m *membership) empty(ctx context.Context) bool {
-	blocks, err := m.CheckBlocks(ctx, 1000)
-	load, loadErr := m.Load()
+	blocks, err := m.Begin().CheckBlocks(ctx, 1000)
+	load, loadErr := m.Begin().Load()
 	if err != nil || loadErr != nil {
 		return false
 	}
 	if blocks+load.Sessions+load.Sandboxes+load.Waiting == 0 {
 		return true
 	}
-	runner.ReportDrainProgress(m.options.Dir, blocks, load.Sessions, load.Sandboxes)
+	reportDrainProgress(m.options.Dir, blocks, load.Sessions, load.Sandboxes)
 	return false
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
 )
@@ -69,6 +69,8 @@ func Run(ctx context.Context, c Config) (err error) {
 	defer unlock()
 	if err := o.Dir.CheckPresent(ledger.File); err != nil {
 		return err
+	} else if err := CheckUpgrade(ctx, o); err != nil {
+		return err
 	}
 	listener, err := net.Listen("tcp", cmp.Or(c.Listen, "127.0.0.1:8250"))
 	if err != nil {
@@ -96,7 +98,7 @@ func Run(ctx context.Context, c Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, w.Stop()) }()
 	w.Registration.Address = address
-	m := &membership{LocalLink: fleet.LocalLink{Runner: w.Host}, options: o, registration: w.Registration}
+	m := &membership{Local: link.Local{Runner: w.Host}, options: o, registration: w.Registration}
 	stopServing, err := m.serve(listener)
 	if err != nil {
 		return err

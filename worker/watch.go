@@ -13,6 +13,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -34,12 +35,12 @@ func repeat(ctx context.Context, step func()) {
 func watchTokens(ctx context.Context, o Options, tokens *auth.Tokens) {
 	var known []auth.Token
 	// Two rounds, since a listing may lack a block that has only just been submitted or approved.
-	due := []time.Time{time.Now(), time.Now().Add(listingLag)}
+	due := []time.Time{time.Now(), time.Now().Add(temporal.ListingLag)}
 	repeat(ctx, func() {
 		if current, err := tokens.Known(); err == nil {
 			for _, was := range known {
 				if !slices.ContainsFunc(current, func(t auth.Token) bool { return t.Name == was.Name && t.CreatedAt.Equal(was.CreatedAt) }) {
-					due = []time.Time{time.Now(), time.Now().Add(listingLag)}
+					due = []time.Time{time.Now(), time.Now().Add(temporal.ListingLag)}
 				}
 			}
 			known = current

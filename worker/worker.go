@@ -18,7 +18,6 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/secret"
@@ -63,11 +62,11 @@ type Worker struct {
 
 func newWorker(o Options, queue string) *Worker {
 	w := &Worker{temporal: sdkworker.New(o.Cluster.SDK, queue, sdkworker.Options{
-		// Cancellation reaches a block in a heartbeat's reply, so heartbeats must not be held back.
+		// Cancellation reaches an activity in a heartbeat's reply, so heartbeats must not be held back.
 		MaxHeartbeatThrottleInterval: 400 * time.Millisecond,
 		// Short blocks get to report. Longer ones go on in their sandboxes, and are collected after a restart.
 		WorkerStopTimeout: 2 * time.Second,
-		// Blocks that wait for their turn each hold a slot, and must not starve the cleanup and alerts.
+		// Blocks that wait for a pull or for a host each hold a slot, and must not starve the cleanup and alerts.
 		MaxConcurrentActivityExecutionSize: 20_000,
 		// A large block, on a busy machine, must not be mistaken for a deadlock.
 		DeadlockDetectionTimeout: 10 * time.Second,
@@ -111,13 +110,12 @@ func StartAlone(ctx context.Context, o Options) (*Worker, error) {
 }
 
 // StartPlacing starts a worker that runs the workflows, and sends their blocks and sessions to the fleet.
-func StartPlacing(o Options, hosts *fleet.Fleet) (*Worker, error) {
+func StartPlacing(o Options, hosts activities.Fleet) (*Worker, error) {
 	w, err := newShared(o)
 	if err != nil {
 		return nil, err
 	}
 	(&activities.Placement{Cluster: o.Cluster, Fleet: hosts}).Register(w.temporal)
-	w.background.Go(func() { hosts.Watch(w.life) })
 	return w, w.start()
 }
 

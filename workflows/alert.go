@@ -27,13 +27,21 @@ func awaitOperator(ctx workflow.Context, signal string) string {
 	return cmp.Or(name, "someone behind the door")
 }
 
-// runAlert is an alert, which is open until an operator acknowledges it.
+// runAlert is an alert, which is open until an operator acknowledges it. Denials are many and are seldom acknowledged, so
+// the workflow of one ends once the webhook has it. Its acknowledgement is a second run, which the door starts.
 func runAlert(ctx workflow.Context, in payload.AlertInput) (signals.Alert, error) {
 	var posted workflow.Future
 	if in.Webhook {
 		options := activityOptions(sharedQueue)
 		options.ScheduleToCloseTimeout, options.RetryPolicy.MaximumInterval = 24*time.Hour, 10*time.Minute
 		posted = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), payload.Notify, in.Alert)
+	}
+	if in.Alert.Kind == signals.AlertDenied && workflow.GetVersion(ctx, "closed-denials", workflow.DefaultVersion, 1) == 1 {
+		acknowledgements := workflow.GetSignalChannel(ctx, payload.AckSignal)
+		_ = workflow.Await(ctx, func() bool { return posted == nil || posted.IsReady() || acknowledgements.Len() > 0 })
+		if acknowledgements.Len() == 0 {
+			return in.Alert, nil
+		}
 	}
 	in.Alert.AcknowledgedBy = awaitOperator(ctx, payload.AckSignal)
 	err := errors.Join(

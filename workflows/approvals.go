@@ -73,7 +73,7 @@ func (b *block) approvers() string {
 // withdrawApproval has the block wait for a decision again, and tells the next overseer why.
 func (b *block) withdrawApproval(ctx workflow.Context, why string) {
 	b.warning = why
-	b.approval, b.obstacle, b.Reason, b.Hints = nil, "", "", b.hints()
+	b.approval, b.obstacle, b.queued, b.Reason, b.Hints = nil, "", false, "", b.hints()
 	b.DecidedBy, b.DecisionReason, b.DecidedAt = "", "", nil
 	b.expiry, b.ExpiresAt = workflow.NewTimer(ctx, b.plan.ApprovalTimeout), new(now(ctx).Add(b.plan.ApprovalTimeout))
 }

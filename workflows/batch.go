@@ -2,8 +2,6 @@ package workflows
 
 import (
 	"encoding/json"
-	"strconv"
-	"strings"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
@@ -16,11 +14,7 @@ import (
 const batchPatience = time.Minute
 
 func (b *block) batchID(position int) string {
-	first := b.ID
-	if b.Position > 1 {
-		first = strings.TrimSuffix(b.ID, "-"+strconv.Itoa(b.Position))
-	}
-	return signals.BatchID(first, position)
+	return signals.BatchID(signals.FirstInBatch(b.ID, b.Position), position)
 }
 
 // awaitBatch returns nil once the block's whole batch has been submitted, and the blocks before it have been prepared.

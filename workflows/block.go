@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/countersign/countersign/internal/auth/signature"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -34,6 +34,8 @@ type block struct {
 	expiry workflow.Future
 	// obstacle is what the block's host last said that it waits for.
 	obstacle string
+	// queued is set while the host has the block in its queue, and will signal its turn.
+	queued bool
 	// hostAway is set from when the block's host leaves an activity untaken until it answers one.
 	hostAway bool
 	// stale is set when something that the block depends on may have changed.
@@ -271,6 +273,7 @@ func (b *block) release(ctx workflow.Context) {
 			break
 		}
 	}
-	drain(workflow.GetSignalChannel(ctx, payload.BatchSignal))
-	drain(workflow.GetSignalChannel(ctx, payload.RecheckSignal))
+	for _, signal := range []string{payload.BatchSignal, payload.RecheckSignal, payload.TurnSignal} {
+		drain(workflow.GetSignalChannel(ctx, signal))
+	}
 }

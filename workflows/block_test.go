@@ -18,8 +18,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/auth/signature"
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -52,6 +52,7 @@ var (
 	succeeded = answer{result: payload.Result{Status: signals.Succeeded, Ran: signals.RanYes, Outcome: &outcome.Outcome{}}}
 	running   = answer{result: payload.Result{Status: signals.Running, Ran: signals.RanYes}}
 	mustWait  = answer{result: payload.Waiting("it waits for a test")}
+	isQueued  = answer{result: payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "it waits in a queue", Queued: true}}
 	itsTurn   = answer{result: payload.Waiting("")}
 	cutOff    = answer{err: temporal.NewNonRetryableApplicationError("the worker stopped", "NoAnswer", nil)}
 	// never is no answer at all, for as long as the test lasts.
@@ -68,6 +69,7 @@ func newScene(t *testing.T, answers ...answer) *scene {
 	s.revoked = func(payload.TokensInput) payload.Revoked { return payload.Revoked{} }
 	s.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: "b", TaskQueue: signals.TaskQueue})
 	s.RegisterWorkflowWithOptions(runSession, workflow.RegisterOptions{Name: signals.SessionWorkflow})
+	s.RegisterWorkflowWithOptions(runAlert, workflow.RegisterOptions{Name: payload.AlertWorkflow})
 	s.RegisterWorkflowWithOptions(func(ctx workflow.Context, in payload.Submission) (signals.Block, error) {
 		info := workflow.GetInfo(ctx)
 		info.OriginalRunID = info.WorkflowExecution.RunID // the test environment leaves it empty, as if the workflow had been reset
@@ -333,4 +335,36 @@ func TestAChangedRuleKeepsTheApprovalsThatStillCount(t *testing.T) {
 	s := newScene(t, succeeded)
 	need(2)(s)
 	s.at(1, approve).at(2, need(0), recheck).ends(signals.Succeeded, "", "Execute ann")
+}
+
+func turn(reason string) func(*scene) {
+	return func(s *scene) { s.SignalWorkflow(payload.TurnSignal, reason) }
+}
+
+func TestAQueuedBlockAsksNothingUntilItsHostSignals(t *testing.T) {
+	newScene(t, isQueued, succeeded).at(1, approve).at(10, shows(signals.Approved, signals.RanNo, "in a queue"), turn("it is halted")).
+		at(20, shows(signals.Approved, signals.RanNo, "halted"), turn("")).ends(signals.Succeeded, "", "Execute ann", "Execute ann")
+	newScene(t, isQueued).at(1, approve).at(2, deny).ends(signals.Denied, signals.CauseDenied, "Execute ann")
+	// A signal is no approval, and one from before an attempt says nothing about the next.
+	newScene(t).at(1, turn("")).ends(signals.Expired, signals.CauseNoDecision)
+	newScene(t, isQueued).at(1, turn("")).at(2, approve).ends(signals.Expired, signals.CauseNoTurn, "Execute ann")
+}
+
+func TestAQueuedBlockFindsOutIfItsHostHasForgottenIt(t *testing.T) {
+	newScene(t, isQueued, itsTurn, succeeded).at(1, approve).at(2, recheck).ends(signals.Succeeded, "", "Execute ann", "AwaitTurn", "Execute ann")
+	s := newScene(t, isQueued, isQueued, itsTurn, succeeded).at(1, approve)
+	s.plan.ApprovalTimeout = 3 * queuedPoll
+	s.ends(signals.Succeeded, "", "Execute ann", "AwaitTurn", "AwaitTurn", "Execute ann")
+}
+
+func TestOnlyADenialsAlertEndsWithoutAnOperator(t *testing.T) {
+	for kind, want := range map[signals.AlertKind]string{signals.AlertDenied: "", signals.AlertHalted: "olga"} {
+		s, posted := newScene(t), 0
+		s.stub(payload.Notify, func(signals.Alert) error { posted++; return nil })
+		s.at(10, func(s *scene) { s.SignalWorkflow(payload.AckSignal, payload.By{Name: "olga"}) })
+		s.ExecuteWorkflow(payload.AlertWorkflow, payload.AlertInput{Alert: signals.Alert{Kind: kind}, Webhook: true})
+		var alert signals.Alert
+		require.NoError(t, s.GetWorkflowResult(&alert))
+		assert.Equal(t, []any{want, 1}, []any{alert.AcknowledgedBy, posted}, kind)
+	}
 }

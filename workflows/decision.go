@@ -18,13 +18,15 @@ const maxIgnored = 5
 
 func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	var eligibility payload.Eligibility
-	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox, SubmittedAt: b.SubmittedAt, Mentions: b.plan.Mentions}
+	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox,
+		SubmittedAt: b.SubmittedAt, Mentions: b.plan.Mentions, KnownUploads: payload.HashUploads(b.plan.Uploads)}
 	if err := call(ctx, activityOptions(b.plan.Route), payload.Recheck, in, &eligibility); b.waitForHost(ctx, err) {
 		return nil // it is asked again when the host is back, and the gate checks it all before a start
 	} else if err != nil {
 		return interrupted(ctx)
 	}
 	uploaded := eligibility.UploadCount != b.plan.UploadCount
+	eligibility.FileView = eligibility.Whole(b.plan.Uploads)
 	if b.plan.Eligibility = eligibility; eligibility.Stop != nil {
 		return eligibility.Stop
 	}

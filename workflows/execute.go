@@ -18,7 +18,8 @@ var errStopped = errors.New("the answer is no longer wanted")
 // It returns nil if the host has proved that the attempt did not start the block, and never will.
 func (b *block) execute(ctx workflow.Context) *payload.Result {
 	b.attempts++
-	if b.plan.ReportsStart || b.plan.HostTimeout == 0 { // a host in this process is never an older release
+	drain(workflow.GetSignalChannel(ctx, payload.TurnSignal))
+	if b.plan.ReportsStart || b.plan.HostTimeout == 0 { // otherwise the first release prepared it, on a cluster
 		b.showApproved(ctx, signals.RanMaybe, "it is being started")
 	} else {
 		b.showRunning(ctx, signals.RanMaybe)
@@ -63,7 +64,7 @@ func (b *block) collect(ctx workflow.Context, answer payload.Result, err error) 
 		case answer.Status.Finished():
 			return b.attributeToDenial(answer)
 		case answer.Status == signals.Approved:
-			b.obstacle, b.stale = answer.Reason, b.stale || answer.Stale
+			b.noteWaiting(ctx, answer)
 			b.showApproved(ctx, signals.RanNo, answer.Reason)
 			return nil
 		default:

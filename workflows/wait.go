@@ -1,10 +1,12 @@
 package workflows
 
 import (
+	"encoding/json"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -35,6 +37,8 @@ func (b *block) decideAndRun(ctx workflow.Context) *payload.Result {
 const (
 	firstPoll   = 15 * time.Second
 	longestPoll = 6 * time.Hour
+	// queuedPoll is how often a block in its host's queue makes sure that it is still there, since a ledger can be lost.
+	queuedPoll = time.Hour
 )
 
 // wait is one stretch of waiting: for a decision, for the block before this one in its batch, and for a turn on the host.
@@ -54,7 +58,8 @@ func ready(f workflow.Future) bool { return f != nil && f.IsReady() }
 // Each time it wakes it reads denials first, so a denial wins until Execute is scheduled.
 func (w *wait) untilTurn(ctx workflow.Context) *payload.Result {
 	approvals, denials := workflow.GetSignalChannel(ctx, signals.Approve), workflow.GetSignalChannel(ctx, signals.Deny)
-	rechecks := workflow.GetSignalChannel(ctx, payload.RecheckSignal)
+	rechecks, turns := workflow.GetSignalChannel(ctx, payload.RecheckSignal), workflow.GetSignalChannel(ctx, payload.TurnSignal)
+	hasNews := func() bool { return w.queued && turns.Len() > 0 }
 	signalled := func() bool { return approvals.Len()+denials.Len()+rechecks.Len() > 0 }
 	expired := func() bool { return w.approval == nil && w.expiry.IsReady() }
 	defer w.reset()
@@ -80,6 +85,8 @@ func (w *wait) untilTurn(ctx workflow.Context) *payload.Result {
 			stop = w.refresh(ctx)
 		case ready(w.turn):
 			stop = w.takeTurn(ctx)
+		case hasNews():
+			w.takeNews(turns)
 		case w.approval != nil && !w.plan.Queued && w.obstacle == "":
 			if stop = w.checkTokens(ctx); stop == nil && w.approval != nil && !signalled() && ctx.Err() == nil {
 				return nil
@@ -90,7 +97,7 @@ func (w *wait) untilTurn(ctx workflow.Context) *payload.Result {
 			}
 			// A cancellation is seen above.
 			_ = workflow.Await(ctx, func() bool {
-				return signalled() || w.denial != nil || expired() || ready(w.deadline) || ready(w.poll) || ready(w.turn)
+				return signalled() || w.denial != nil || expired() || ready(w.deadline) || ready(w.poll) || ready(w.turn) || hasNews()
 			})
 		}
 	}
@@ -106,7 +113,7 @@ func (w *wait) reset() {
 
 // refresh checks again all that can change while a block waits.
 func (w *wait) refresh(ctx workflow.Context) *payload.Result {
-	w.stale = false
+	w.stale, w.queued = false, false
 	if ready(w.poll) {
 		w.poll = nil
 	}
@@ -131,7 +138,10 @@ func (w *wait) queue(ctx workflow.Context) {
 		return
 	}
 	w.showApproved(ctx, signals.RanNo, w.obstacle)
-	if w.turn == nil {
+	if w.queued && w.poll == nil {
+		w.poll = workflow.NewTimer(w.waiting, queuedPoll)
+	} else if !w.queued && w.turn == nil {
+		drain(workflow.GetSignalChannel(ctx, payload.TurnSignal))
 		in := payload.TurnInput{Run: w.subject.Run, Session: w.Session, Profile: w.Profile, ApprovedAt: w.approval.Signature.At, Reason: w.obstacle}
 		w.turn = begin(w.waiting, w.promptOptions(ctx), payload.AwaitTurn, in)
 	}
@@ -150,8 +160,23 @@ func (w *wait) takeTurn(ctx workflow.Context) *payload.Result {
 	} else if answer.Status.Finished() {
 		return &answer
 	}
-	w.obstacle = answer.Reason
+	w.noteWaiting(ctx, answer)
 	return nil
+}
+
+// noteWaiting takes in a host's answer that the block has not started.
+func (b *block) noteWaiting(ctx workflow.Context, answer payload.Result) {
+	b.obstacle, b.stale = answer.Reason, b.stale || answer.Stale
+	b.queued = answer.Queued && workflow.GetVersion(ctx, "turn-signal", workflow.DefaultVersion, 1) == 1
+}
+
+// takeNews takes in the latest that the host has said of the block's place.
+func (w *wait) takeNews(turns workflow.ReceiveChannel) {
+	var reason string
+	for data, ok := receiveRaw(turns); ok; data, ok = receiveRaw(turns) {
+		_ = json.Unmarshal(data, &reason) // with none, the block asks the host
+	}
+	w.obstacle, w.queued = display.Cut(reason, 300), reason != ""
 }
 
 func (b *block) showApproved(ctx workflow.Context, ran signals.Ran, reason string) {

@@ -16,7 +16,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          fetch-depth: 0 # the upgrade tests build the first release from its commit
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

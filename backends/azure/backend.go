@@ -19,7 +19,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/secret"
 )
 
@@ -32,7 +32,8 @@ const (
 
 // Options configures the backend of one profile.
 type Options struct {
-	Profile *config.Profile
+	Settings sandbox.Settings
+	Pool     sandbox.Pool
 	// HostSecret is the key from which session identifiers are derived. It must last as long as the host's ledger.
 	HostSecret []byte
 	// Secrets receives every credential, token and session identifier, so that they can be masked. With nil, only the
@@ -45,14 +46,15 @@ type Options struct {
 }
 
 type backend struct {
-	profile    *config.Profile
+	settings   sandbox.Settings
+	declared   sandbox.Pool
 	hostSecret []byte
 	pool       *client
 }
 
 // New returns a profile's backend. It connects to nothing.
 func New(o Options) (backends.Backend, error) {
-	if o.Profile == nil || !strings.HasPrefix(strings.ToLower(o.Profile.Azure.Endpoint), "https://") {
+	if !strings.HasPrefix(strings.ToLower(o.Pool.Endpoint), "https://") {
 		return nil, errors.New("the Azure backend needs a profile with an https:// endpoint")
 	}
 	if len(o.HostSecret) == 0 {
@@ -61,17 +63,17 @@ func New(o Options) (backends.Backend, error) {
 	if o.Secrets == nil {
 		o.Secrets = &secret.Set{}
 	}
-	o.Secrets.Add(o.Profile.Azure.Secret)
+	o.Secrets.Add(o.Pool.Secret)
 	httpClient := &http.Client{Transport: o.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	if o.Credential == nil {
 		var err error
-		o.Credential, err = newCredential(o.Profile.Azure, o.Secrets, httpClient)
+		o.Credential, err = newCredential(o.Pool, o.Secrets, httpClient)
 		if err != nil {
-			return nil, fmt.Errorf("set up the %s credential: %s", o.Profile.Azure.Credential, o.Secrets.String(err.Error()))
+			return nil, fmt.Errorf("set up the %s credential: %s", o.Pool.Credential, o.Secrets.String(err.Error()))
 		}
 	}
-	return &backend{profile: o.Profile, hostSecret: o.HostSecret, pool: &client{
-		endpoint: o.Profile.Azure.Endpoint, version: apiVersion, httpClient: httpClient, secrets: o.Secrets,
+	return &backend{settings: o.Settings, declared: o.Pool, hostSecret: o.HostSecret, pool: &client{
+		endpoint: o.Pool.Endpoint, version: apiVersion, httpClient: httpClient, secrets: o.Secrets,
 		tokens: &tokens{credential: o.Credential, scope: poolScope, secrets: o.Secrets},
 	}}, nil
 }
@@ -110,8 +112,8 @@ func (b *backend) identifier(id string) string {
 	return identifier
 }
 
-func (b *backend) sandbox(id string) *sandbox {
-	return &sandbox{backend: b, id: id}
+func (b *backend) sandbox(id string) *session {
+	return &session{backend: b, id: id}
 }
 
 func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {

@@ -15,7 +15,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/backends/azure"
 	"github.com/countersign/countersign/backends/backendtest"
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/testing/azuretest"
 	"github.com/countersign/countersign/internal/testing/testenv"
@@ -23,10 +23,8 @@ import (
 
 func options(pool *azuretest.Server) azure.Options {
 	return azure.Options{
-		Profile: &config.Profile{
-			Backend: config.BackendAzure, Env: map[string]string{"GREETING": "h\"é\\ 😀"},
-			Azure: config.Azure{Endpoint: pool.Endpoint, Egress: config.AzureEgressDisabled, Credential: config.AzureCLI},
-		},
+		Settings:   sandbox.Settings{Env: map[string]string{"GREETING": "h\"é\\ 😀"}},
+		Pool:       sandbox.Pool{Endpoint: pool.Endpoint, Egress: sandbox.AzureEgressDisabled, Credential: sandbox.AzureCLI},
 		HostSecret: []byte("host secret"), Secrets: &secret.Set{}, Credential: pool.Credential, Transport: pool.Transport,
 	}
 }
@@ -40,7 +38,7 @@ func open(t *testing.T, o azure.Options) backends.Backend {
 func newBox(t *testing.T, notebook bool) (*azuretest.Server, *backendtest.Box) {
 	pool := azuretest.Start(t)
 	o := options(pool)
-	o.Profile.Notebook = notebook
+	o.Settings.Notebook = notebook
 	return pool, backendtest.NewBox(t, open(t, o), "")
 }
 
@@ -56,8 +54,8 @@ func TestLive(t *testing.T) {
 	if endpoint == "" {
 		testenv.Skip(t, "set COUNTERSIGN_AZURE_ENDPOINT, and sign in with az, to test against a real pool")
 	}
-	profile := &config.Profile{Azure: config.Azure{Endpoint: strings.TrimRight(endpoint, "/"), Credential: config.AzureCLI}}
-	backendtest.Run(t, open(t, azure.Options{Profile: profile, HostSecret: []byte(rand.Text())}))
+	declared := sandbox.Pool{Endpoint: strings.TrimRight(endpoint, "/"), Credential: sandbox.AzureCLI}
+	backendtest.Run(t, open(t, azure.Options{Pool: declared, HostSecret: []byte(rand.Text())}))
 }
 
 func TestVariants(t *testing.T) {

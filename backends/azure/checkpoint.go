@@ -6,25 +6,24 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"io"
 
-	"github.com/countersign/countersign/internal/guest/tree"
-	"github.com/countersign/countersign/internal/workspace"
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
 )
 
-var _ workspace.Sandbox = (*sandbox)(nil)
+var _ sandbox.Checkpointer = (*session)(nil)
 
 // pieceSize is how much of an archive passes through the service's file API at a time.
 const pieceSize = 16 << 20
 
 // Scan always lists everything, since the session keeps no earlier listing.
-func (s *sandbox) Scan(ctx context.Context, _ string) (tree.Changes, error) {
+func (s *session) Scan(ctx context.Context, _ string) (tree.Changes, error) {
 	r, err := s.callWrapper(ctx, wrapperRequest{Op: "scan"})
 	return tree.Changes{Whole: true, Changed: r.Entries}, err
 }
 
-func (s *sandbox) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error) {
+func (s *session) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error) {
 	r, w := io.Pipe()
 	go func() {
 		var err error
@@ -41,11 +40,7 @@ func (s *sandbox) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, e
 }
 
 // Unpack finds nothing to replace, since only a new session is asked to.
-func (s *sandbox) Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error {
-	// The first release's wrapper would fail only after the archive had been read.
-	if r, err := s.callWrapper(ctx, wrapperRequest{Op: "check"}); err != nil || !r.Unpacks {
-		return cmp.Or(err, errors.ErrUnsupported)
-	}
+func (s *session) Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error {
 	pieces := pieceWriter{ctx, s, rand.Text()}
 	buffered := bufio.NewWriterSize(pieces, pieceSize)
 	writeErr := write(buffered)
@@ -60,7 +55,7 @@ func (s *sandbox) Unpack(ctx context.Context, replace bool, write func(archive i
 // pieceWriter adds to an archive in the session.
 type pieceWriter struct {
 	ctx     context.Context
-	sandbox *sandbox
+	sandbox *session
 	archive string
 }
 

@@ -16,27 +16,27 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/secret"
 )
 
 // newCredential makes the one kind of credential that the profile names. It never tries another.
-func newCredential(a config.Azure, secrets *secret.Set, httpClient *http.Client) (azcore.TokenCredential, error) {
+func newCredential(a sandbox.Pool, secrets *secret.Set, httpClient *http.Client) (azcore.TokenCredential, error) {
 	options := azcore.ClientOptions{Transport: httpClient, Telemetry: policy.TelemetryOptions{Disabled: true}}
 	switch a.Credential {
-	case config.AzureCLI:
+	case sandbox.AzureCLI:
 		return azidentity.NewAzureCLICredential(&azidentity.AzureCLICredentialOptions{TenantID: a.TenantID})
-	case config.AzureManagedIdentity:
+	case sandbox.AzureManagedIdentity:
 		o := &azidentity.ManagedIdentityCredentialOptions{ClientOptions: options}
 		if a.ClientID != "" {
 			o.ID = azidentity.ClientID(a.ClientID)
 		}
 		return azidentity.NewManagedIdentityCredential(o)
-	case config.AzureWorkloadIdentity:
+	case sandbox.AzureWorkloadIdentity:
 		return azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{ClientOptions: options, TenantID: a.TenantID, ClientID: a.ClientID})
-	case config.AzureClientSecret:
+	case sandbox.AzureClientSecret:
 		return azidentity.NewClientSecretCredential(a.TenantID, a.ClientID, a.Secret, &azidentity.ClientSecretCredentialOptions{ClientOptions: options})
-	case config.AzureClientCertificate:
+	case sandbox.AzureClientCertificate:
 		data, err := os.ReadFile(a.CertificateFile)
 		if err != nil {
 			return nil, err

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/testing/azuretest"
 )
@@ -41,15 +41,15 @@ func TestCredentialKinds(t *testing.T) {
 
 	secrets := &secret.Set{}
 	for kind, want := range map[string]any{
-		config.AzureCLI: &azidentity.AzureCLICredential{}, config.AzureManagedIdentity: &azidentity.ManagedIdentityCredential{},
-		config.AzureWorkloadIdentity: &azidentity.WorkloadIdentityCredential{}, config.AzureClientSecret: &azidentity.ClientSecretCredential{},
-		config.AzureClientCertificate: &azidentity.ClientCertificateCredential{}, "default": nil,
+		sandbox.AzureCLI: &azidentity.AzureCLICredential{}, sandbox.AzureManagedIdentity: &azidentity.ManagedIdentityCredential{},
+		sandbox.AzureWorkloadIdentity: &azidentity.WorkloadIdentityCredential{}, sandbox.AzureClientSecret: &azidentity.ClientSecretCredential{},
+		sandbox.AzureClientCertificate: &azidentity.ClientCertificateCredential{}, "default": nil,
 	} {
-		a := config.Azure{Endpoint: "https://pool.invalid", Credential: kind, TenantID: "tenant", ClientID: "client", CertificateFile: file}
-		if kind == config.AzureClientSecret {
+		a := sandbox.Pool{Endpoint: "https://pool.invalid", Credential: kind, TenantID: "tenant", ClientID: "client", CertificateFile: file}
+		if kind == sandbox.AzureClientSecret {
 			a.Secret = "the client secret"
 		}
-		b, err := New(Options{Profile: &config.Profile{Azure: a}, HostSecret: []byte("k"), Secrets: secrets, Transport: offline{t}})
+		b, err := New(Options{Pool: a, HostSecret: []byte("k"), Secrets: secrets, Transport: offline{t}})
 		if want == nil {
 			assert.Error(t, err)
 			continue
@@ -68,8 +68,8 @@ func TestAzureCLI(t *testing.T) {
 			t.Setenv("PATH", path)
 		}
 	}
-	profile := &config.Profile{Azure: config.Azure{Endpoint: pool.Endpoint, Credential: config.AzureCLI}}
-	b, err := New(Options{Profile: profile, HostSecret: []byte("k"), Secrets: secrets, Transport: pool.Transport})
+	declared := sandbox.Pool{Endpoint: pool.Endpoint, Credential: sandbox.AzureCLI}
+	b, err := New(Options{Pool: declared, HostSecret: []byte("k"), Secrets: secrets, Transport: pool.Transport})
 	require.NoError(t, err)
 	s, err := b.Create(t.Context(), backends.Spec{ID: "a"})
 	require.NoError(t, err)

@@ -20,7 +20,7 @@ var poolPath = regexp.MustCompile(`(?i)^https://[^/]+(/subscriptions/[^/]+/resou
 // VerifyEgress checks the declared egress setting against Azure Resource
 // Manager, the only place that has it. Nothing else contacts that host.
 func (b *backend) VerifyEgress(ctx context.Context) (detail string, err error) {
-	declared := b.profile.Azure
+	declared := b.declared
 	parts := poolPath.FindStringSubmatch(declared.Endpoint)
 	if parts == nil {
 		return "", errors.New("azure.endpoint does not end in /subscriptions/ID/resourceGroups/GROUP/sessionPools/POOL, so the pool cannot be looked up")

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 const (
@@ -25,12 +25,12 @@ const (
 	transferTimeout = 30 * time.Minute
 )
 
-func (s *sandbox) Files(ctx context.Context) ([]outcome.File, error) {
+func (s *session) Files(ctx context.Context) ([]outcome.File, error) {
 	r, err := s.callWrapper(ctx, wrapperRequest{Op: "files"})
 	return r.Files, err
 }
 
-func (s *sandbox) Put(ctx context.Context, name string, size int64, contents io.Reader) error {
+func (s *session) Put(ctx context.Context, name string, size int64, contents io.Reader) error {
 	if size > maxFile {
 		return fmt.Errorf("%w: %s", backends.ErrNoSpace, tooLarge)
 	}
@@ -49,7 +49,7 @@ func (s *sandbox) Put(ctx context.Context, name string, size int64, contents io.
 }
 
 // upload streams a file. If contents ends early, the request falls short of its length and fails.
-func (s *sandbox) upload(ctx context.Context, name string, size int64, contents io.Reader) error {
+func (s *session) upload(ctx context.Context, name string, size int64, contents io.Reader) error {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	var frame bytes.Buffer
@@ -58,18 +58,18 @@ func (s *sandbox) upload(ctx context.Context, name string, size int64, contents 
 	head := frame.Len()
 	_ = form.Close()
 	return s.pool.sendAndDecode(ctx, request{
-		method: http.MethodPost, path: "/files", session: s.session(), header: http.Header{"Content-Type": {form.FormDataContentType()}},
+		method: http.MethodPost, path: "/files", session: s.name(), header: http.Header{"Content-Type": {form.FormDataContentType()}},
 		body:   io.MultiReader(bytes.NewReader(frame.Bytes()[:head]), &exactReader{contents, size}, bytes.NewReader(frame.Bytes()[head:])),
 		length: int64(frame.Len()) + size,
 	}, nil)
 }
 
-func (s *sandbox) Get(ctx context.Context, name string) (io.ReadCloser, int64, error) {
+func (s *session) Get(ctx context.Context, name string) (io.ReadCloser, int64, error) {
 	return s.fetchStaged(ctx, wrapperRequest{Op: "stage", Filename: name})
 }
 
 // fetchStaged has the wrapper stage a file, and opens that.
-func (s *sandbox) fetchStaged(ctx context.Context, staging wrapperRequest) (io.ReadCloser, int64, error) {
+func (s *session) fetchStaged(ctx context.Context, staging wrapperRequest) (io.ReadCloser, int64, error) {
 	staged := stagingPrefix + rand.Text()
 	staging.Staged, staging.Size = staged, maxFile
 	r, err := s.callWrapper(ctx, staging)
@@ -85,7 +85,7 @@ func (s *sandbox) fetchStaged(ctx context.Context, staging wrapperRequest) (io.R
 		cancel()
 		s.deleteStaged(ctx, staged)
 	}
-	resp, err := s.pool.send(ctx, request{method: http.MethodGet, path: "/files/" + staged + "/content", session: s.session()}) //nolint:bodyclose // the download closes it
+	resp, err := s.pool.send(ctx, request{method: http.MethodGet, path: "/files/" + staged + "/content", session: s.name()}) //nolint:bodyclose // the download closes it
 	if err != nil {
 		finish()
 		return nil, 0, err
@@ -94,10 +94,10 @@ func (s *sandbox) fetchStaged(ctx context.Context, staging wrapperRequest) (io.R
 }
 
 // deleteStaged deletes a staged file if it can. A file left behind is never listed, and is deleted with the session.
-func (s *sandbox) deleteStaged(ctx context.Context, staged string) {
+func (s *session) deleteStaged(ctx context.Context, staged string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_ = s.pool.call(ctx, http.MethodDelete, "/files/"+staged, s.session(), nil)
+	_ = s.pool.call(ctx, http.MethodDelete, "/files/"+staged, s.name(), nil)
 }
 
 // exactReader reads a fixed number of bytes, and fails if its source ends early.

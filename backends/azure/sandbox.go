@@ -13,12 +13,13 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/guest/support"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/sandbox/support"
 )
 
-// sandbox is one Azure session. Any state that must outlast this process is kept inside the session.
-type sandbox struct {
+// session is one Azure session. Any state that must outlast this process is kept inside the session.
+type session struct {
 	*backend
 	id string
 
@@ -37,20 +38,20 @@ type startRequest struct {
 	err  error
 }
 
-func (s *sandbox) session() string { return s.identifier(s.id) }
+func (s *session) name() string { return s.identifier(s.id) }
 
 // blockKey names a block in the session, in characters that suit any path.
 func blockKey(block string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(block))) }
 
-func (s *sandbox) Start(ctx context.Context, run backends.Run) error {
+func (s *session) Start(ctx context.Context, run backends.Run) error {
 	if run.Language != "python" || len(run.Code) > maxCode {
 		return fmt.Errorf("%w: an Azure session takes only Python, up to %d KiB", backends.ErrNotStarted, maxCode>>10)
 	}
 	o := wrapperRequest{
 		Op: "start", Block: blockKey(run.Block), Code: []byte(run.Code), Filename: run.Filename,
-		Timeout: max(run.Timeout.Seconds(), 0.001), Notebook: s.profile.Notebook, MaxOutput: run.MaxOutput,
-		Env:     support.Environment(workspaceDir, supportDir, s.profile.Env),
-		Support: support.BlockFiles(run.Submitter), InWorkspace: !s.profile.Notebook && code.UsesOwnLocation(run.Language, run.Code),
+		Timeout: max(run.Timeout.Seconds(), 0.001), Notebook: s.settings.Notebook, MaxOutput: run.MaxOutput,
+		Env:     support.Environment(workspaceDir, supportDir, s.settings.Env),
+		Support: support.BlockFiles(run.Submitter), InWorkspace: !s.settings.Notebook && code.UsesOwnLocation(run.Language, run.Code),
 	}
 	// A notebook cell's request lasts as long as the cell runs, and the caller must be able to kill the cell
 	// meanwhile. So Start returns while that request is still in flight, and must check first that Azure has not
@@ -95,7 +96,7 @@ func (s *sandbox) Start(ctx context.Context, run backends.Run) error {
 	return l.err
 }
 
-func (s *sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
+func (s *session) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
 	s.mu.Lock()
 	l := s.latest
 	s.mu.Unlock()
@@ -156,10 +157,10 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 }
 
 // Tail returns nothing: the service does not stream.
-func (s *sandbox) Tail(context.Context, string, [2]int64) ([]outcome.Chunk, error) { return nil, nil }
+func (s *session) Tail(context.Context, string, [2]int64) ([]outcome.Chunk, error) { return nil, nil }
 
 // Output implements backends.OutputSource. The session keeps each stream in a file, which is fetched once the block has ended.
-func (s *sandbox) Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error) {
+func (s *session) Output(ctx context.Context, block string, stream int, from int64) (offset int64, data []byte, err error) {
 	s.mu.Lock()
 	ended := s.ended == block
 	s.mu.Unlock()
@@ -175,8 +176,8 @@ func (s *sandbox) Output(ctx context.Context, block string, stream int, from int
 	return from, data, err
 }
 
-func (s *sandbox) Kill(ctx context.Context, block string) error {
-	if s.profile.Notebook {
+func (s *session) Kill(ctx context.Context, block string) error {
+	if s.settings.Notebook {
 		// A running cell blocks every other execution, so upload a stop file, for which the cell's supervisor polls.
 		if err := s.upload(ctx, stagingPrefix+"stop-"+blockKey(block), 1, strings.NewReader("!")); err != nil {
 			return fmt.Errorf("interrupt the cell: %w", err)
@@ -191,17 +192,20 @@ func (s *sandbox) Kill(ctx context.Context, block string) error {
 // Renew looks the session up first, because an execution would allocate a new session in place of a missing one. The
 // marker that Create leaves in the session is the final check: without it, the wrapper does nothing and reports the
 // session as lost.
-func (s *sandbox) Renew(ctx context.Context) error {
-	err := s.pool.call(ctx, http.MethodGet, "/session", s.session(), nil)
+func (s *session) Renew(ctx context.Context) error {
+	err := s.pool.call(ctx, http.MethodGet, "/session", s.name(), nil)
 	if isNoSession(err) {
 		return backends.ErrLost
 	}
 	// Any other failure, such as a role that may not read sessions, is left for the execution to confirm.
-	_, err = s.callWrapper(ctx, wrapperRequest{Op: "check"})
+	r, err := s.callWrapper(ctx, wrapperRequest{Op: "check"})
+	if err == nil && r.Version != wrapperVersion {
+		return sandbox.ErrOtherRelease
+	}
 	return err
 }
 
-func (s *sandbox) Close() error {
+func (s *session) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest != nil {

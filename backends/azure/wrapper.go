@@ -16,9 +16,9 @@ import (
 	"strings"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/guest/support"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox/support"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 const (
@@ -27,6 +27,8 @@ const (
 	stateDir = "/tmp/.countersign"
 	// supportDir is made anew for each block.
 	supportDir = stateDir + "/support"
+	// wrapperVersion is what the wrapper answers to "check". It changes as protocol.Version does.
+	wrapperVersion = 2
 	// maxReply bounds a reply, before and after it is unpacked.
 	maxReply = 16 << 20
 )
@@ -68,7 +70,7 @@ type reply struct {
 	Failure string           `json:"failure"`
 	Outcome *outcome.Outcome `json:"outcome"`
 	Files   []outcome.File   `json:"files"`
-	Unpacks bool             `json:"unpacks"`
+	Version int              `json:"version"`
 	Entries []tree.Entry     `json:"entries"`
 	Size    int64            `json:"size"`
 	tree.Attributes
@@ -119,11 +121,11 @@ func (o wrapperRequest) program(nonce string, offset int) string {
 
 // callWrapper sends a request to the wrapper, exactly once. If the service truncates the reply, the rest is fetched by
 // further executions that only read.
-func (s *sandbox) callWrapper(ctx context.Context, o wrapperRequest) (reply, error) {
+func (s *session) callWrapper(ctx context.Context, o wrapperRequest) (reply, error) {
 	nonce := rand.Text()
 	var packed []byte
 	for {
-		stdout, err := s.pool.execute(ctx, s.session(), o.program(nonce, len(packed)), o.sent)
+		stdout, err := s.pool.execute(ctx, s.name(), o.program(nonce, len(packed)), o.sent)
 		if err != nil && len(packed) > 0 {
 			return reply{}, fmt.Errorf("%w: %s", errGarbled, err.Error()) // not errUnsent: the request itself was sent
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/system"
 
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/awake"
 )
 
 // abilities is what an engine says of itself.

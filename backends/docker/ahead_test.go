@@ -16,7 +16,7 @@ import (
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
@@ -46,9 +46,9 @@ func expect(t *testing.T, b *backendtest.Box, settings, code string) {
 	t.Helper()
 	c, err := config.Parse("[profiles.default]\n"+settings, t.TempDir(), "")
 	require.NoError(t, err)
-	start, err := remote.Describe(c.Profiles["default"], backends.Run{Language: "python", Code: code})
+	start, err := sandbox.Describe(c.Profiles["default"].Settings(), backends.Run{Language: "python", Code: code})
 	require.NoError(t, err)
-	require.NoError(t, b.Sandbox.(*remote.Sandbox).Expect(t.Context(), start))
+	require.NoError(t, b.Sandbox.(*sandbox.Sandbox).Expect(t.Context(), start))
 }
 
 // visible is all that a block's submitter gets of it.

@@ -21,14 +21,14 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/guest/remote"
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/awake"
+	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 type backend struct {
 	*Engine
-	profile *config.Profile
+	profile sandbox.Container
 
 	mu sync.Mutex
 	// probed is what a trial sandbox found in the image that the profile's tag last named.
@@ -40,7 +40,7 @@ type backend struct {
 }
 
 // Backend returns the backend for one profile.
-func (e *Engine) Backend(profile *config.Profile) backends.Backend {
+func (e *Engine) Backend(profile sandbox.Container) backends.Backend {
 	return &backend{Engine: e, profile: profile}
 }
 
@@ -60,7 +60,7 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 	if err := cmp.Or(err, engine.check()); err != nil {
 		return backends.Image{}, err
 	}
-	err = b.trial(ctx, info.ID, func(s *remote.Sandbox, languages []string) (err error) {
+	err = b.trial(ctx, info.ID, func(s *sandbox.Sandbox, languages []string) (err error) {
 		if b.mountProblems, err = b.tryFolders(ctx, s, engine); err != nil {
 			return err
 		}
@@ -82,13 +82,13 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 }
 
 func (b *backend) sandboxImage(ctx context.Context) (image.InspectResponse, error) {
-	if len(b.profile.Packages) == 0 {
+	if len(b.profile.Requirements) == 0 {
 		return b.ensureImage(ctx, b.profile.Image)
 	}
 	// It is never pulled, since anyone could publish an image of that name.
-	info, err := b.inspectImage(ctx, b.profile.SandboxImage())
+	info, err := b.inspectImage(ctx, b.profile.Image)
 	if cerrdefs.IsNotFound(err) {
-		err = fmt.Errorf("the image with the profile's packages has not been built: run `countersign profiles build %s`", b.profile.Name)
+		err = fmt.Errorf("the image with the profile's packages has not been built: run `countersign profiles build %s`", b.profile.Profile)
 	}
 	return info, err
 }
@@ -101,7 +101,7 @@ func (b *backend) Packages(ctx context.Context) ([]string, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.packages == nil {
-		err = b.trial(ctx, image.ID, func(s *remote.Sandbox, _ []string) (err error) {
+		err = b.trial(ctx, image.ID, func(s *sandbox.Sandbox, _ []string) (err error) {
 			b.packages, err = s.Packages(ctx)
 			return err
 		})
@@ -109,7 +109,7 @@ func (b *backend) Packages(ctx context.Context) ([]string, error) {
 	return b.packages, err
 }
 
-func (b *backend) trial(ctx context.Context, imageID string, use func(*remote.Sandbox, []string) error) error {
+func (b *backend) trial(ctx context.Context, imageID string, use func(*sandbox.Sandbox, []string) error) error {
 	id, remove := b.reserveTemporaryID(ctx, "trial")
 	spec := backends.Spec{ID: id, ImageID: imageID}
 	if b.profile.WorkDir != "" {
@@ -137,7 +137,7 @@ func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sand
 	return s, nil
 }
 
-func (b *backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox, []string, error) {
+func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandbox, []string, error) {
 	info, err := b.inspectImage(ctx, spec.ImageID)
 	if cerrdefs.IsNotFound(err) {
 		return nil, nil, fmt.Errorf("%w: %w", backends.ErrImageGone, err)
@@ -210,11 +210,13 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 			return nil, backends.ErrLost
 		} else if inspectErr != nil {
 			return nil, b.wrapError("inspect the container", inspectErr)
+		} else if info.Config.Labels[labelProtocol] != protocol.Version {
+			return nil, sandbox.ErrOtherRelease
 		}
-		if try > 0 && errors.Is(err, remote.ErrNoAnswer) {
+		if try > 0 && errors.Is(err, sandbox.ErrNoAnswer) {
 			break
 		}
-		var s *remote.Sandbox
+		var s *sandbox.Sandbox
 		if s, err = b.connect(ctx, spec.ID); err == nil {
 			return s, nil
 		}
@@ -226,7 +228,7 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 	return nil, err
 }
 
-func (b *backend) connect(ctx context.Context, id string) (*remote.Sandbox, error) {
+func (b *backend) connect(ctx context.Context, id string) (*sandbox.Sandbox, error) {
 	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true})
 	if err != nil {
 		return nil, b.wrapError("attach to the container", err)
@@ -236,7 +238,7 @@ func (b *backend) connect(ctx context.Context, id string) (*remote.Sandbox, erro
 		_, err := stdcopy.StdCopy(w, io.Discard, attached.Reader)
 		w.CloseWithError(err)
 	}()
-	return remote.Connect(ctx, stdio{stdout, attached}, b.profile)
+	return sandbox.Connect(ctx, stdio{stdout, attached}, b.profile.Settings)
 }
 
 // stdio is a container's standard input and output.

@@ -10,7 +10,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // buildTimeout bounds a build. Its container ends by itself after that long, even if this process has died.
@@ -26,10 +26,10 @@ python=$(command -v python || command -v python3) || { echo "The image has no Py
 exec "$python" -m pip install "$@"`
 
 // Build makes the image of a profile that lists packages. It writes pip's progress as it comes.
-func (e *Engine) Build(ctx context.Context, p *config.Profile, index config.PackageIndex, progress io.Writer) error {
+func (e *Engine) Build(ctx context.Context, p sandbox.Container, index PackageIndex, progress io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
-	base, err := e.ensureImage(ctx, p.Image)
+	base, err := e.ensureImage(ctx, p.BaseImage)
 	if err != nil {
 		return err
 	}
@@ -44,11 +44,11 @@ func (e *Engine) Build(ctx context.Context, p *config.Profile, index config.Pack
 	if err := e.client.ContainerStart(ctx, created.ID, container.StartOptions{}); err != nil {
 		return e.wrapError("start the build's container", err)
 	}
-	if err := e.runPip(ctx, created.ID, p.Requirements(), index, progress); err != nil {
+	if err := e.runPip(ctx, created.ID, p.Requirements, index, progress); err != nil {
 		return err
 	}
 	// A sandbox sets its own entry point.
-	options := container.CommitOptions{Reference: p.SandboxImage(), Pause: true, Changes: []string{`ENTRYPOINT ["env"]`, `CMD ["sh"]`}}
+	options := container.CommitOptions{Reference: p.Image, Pause: true, Changes: []string{`ENTRYPOINT ["env"]`, `CMD ["sh"]`}}
 	if _, err := e.client.ContainerCommit(ctx, created.ID, options); err != nil {
 		return e.wrapError("save the image", err)
 	}
@@ -56,7 +56,7 @@ func (e *Engine) Build(ctx context.Context, p *config.Profile, index config.Pack
 }
 
 // runPip runs pip as a second process, since the variables of a container's first become part of its image.
-func (e *Engine) runPip(ctx context.Context, id string, requirements []string, index config.PackageIndex, progress io.Writer) error {
+func (e *Engine) runPip(ctx context.Context, id string, requirements []string, index PackageIndex, progress io.Writer) error {
 	process, err := e.client.ContainerExecCreate(ctx, id, container.ExecOptions{
 		User: "0", Cmd: append([]string{"sh", "-c", installScript, "sh"}, requirements...),
 		Env:         append([]string{"COUNTERSIGN_PIP_CONFIG=" + index.Config}, index.Env...),
@@ -85,4 +85,12 @@ func (e *Engine) runPip(ctx context.Context, id string, requirements []string, i
 		return nil
 	}
 	return e.wrapError("run pip", err)
+}
+
+// PackageIndex is how pip reaches the operator's packages. None of it is kept in the image.
+type PackageIndex struct {
+	// Env has pip's variables and those of a proxy, as NAME=VALUE.
+	Env []string
+	// Config is the text of a pip.conf, and Certificates that of a PEM file. Either may be empty.
+	Config, Certificates string
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // An image such as python:3-slim has no bytecode, and under a read-only root Python would compile each module for each
@@ -45,13 +45,13 @@ func (e *Engine) hasBytecodeVolume(imageID string) bool {
 
 // provideBytecode has a trial sandbox look at its image, and starts to compile what lacks bytecode. Blocks run meanwhile.
 // A failure only makes them slower.
-func (b *backend) provideBytecode(ctx context.Context, s *remote.Sandbox, imageID string) {
+func (b *backend) provideBytecode(ctx context.Context, s *sandbox.Sandbox, imageID string) {
 	if b.hasBytecodeVolume(imageID) {
 		return
 	}
 	warn := func(err error) {
 		if err != nil {
-			b.options.Log.Warn("the image's Python modules could not be compiled, so blocks may import them slowly", zap.String("profile", b.profile.Name), zap.Error(err))
+			b.options.Log.Warn("the image's Python modules could not be compiled, so blocks may import them slowly", zap.String("profile", b.profile.Profile), zap.Error(err))
 		}
 	}
 	report, err := s.RunPython(ctx, "bytecode.py", bytecodeScript)

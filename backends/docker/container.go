@@ -14,9 +14,9 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/support"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox/support"
 )
 
 // The sandbox's writable folders.
@@ -56,9 +56,9 @@ func (b *backend) lockedDown() *container.HostConfig {
 		Runtime:        p.Runtime,
 		// Any other driver would store what crosses the guest's stdout, files included.
 		LogConfig: container.LogConfig{Type: "none"},
-		ShmSize:   min(64<<20, p.Memory.Bytes/16),
+		ShmSize:   min(64<<20, p.Memory/16),
 		Resources: container.Resources{
-			Memory: p.Memory.Bytes, MemorySwap: p.Memory.Bytes, PidsLimit: &p.Processes,
+			Memory: p.Memory, MemorySwap: p.Memory, PidsLimit: &p.Processes,
 			// A quota, since the engine refuses NanoCPUs above the machine's count.
 			CPUPeriod: 100_000, CPUQuota: int64(p.CPUs * 100_000),
 			Ulimits: []*container.Ulimit{{Name: "core"}},
@@ -92,7 +92,7 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine
 	// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
 	host.ExtraHosts = []string{hostname + ":127.0.0.1"}
 	host.DNS, host.DNSSearch = []string{protocol.ResolverIP}, []string{"."}
-	host.Tmpfs = map[string]string{"/tmp": tmpfs(p.Tmp.Bytes), homeDir: tmpfs(p.Home.Bytes), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)}
+	host.Tmpfs = map[string]string{"/tmp": tmpfs(p.Tmp), homeDir: tmpfs(p.Home), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)}
 	host.Mounts = []mount.Mount{guestMount(guestVolume, true)}
 	host.DeviceRequests = gpuRequests(p.GPUs)
 	if b.hasBytecodeVolume(spec.ImageID) {
@@ -103,7 +103,7 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine
 		host.Sysctls = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"} // for the guest's resolver
 	}
 	if spec.WorkDir == "" {
-		host.Tmpfs[workspaceDir] = tmpfs(p.Workspace.Bytes)
+		host.Tmpfs[workspaceDir] = tmpfs(p.Workspace)
 	} else {
 		host.Mounts = append(host.Mounts, bind(spec.WorkDir, workspaceDir, true))
 		if engine.has("userns") { // a remapped user could not write the folder, nor the operator remove what it left
@@ -144,7 +144,7 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 	setup := protocol.Setup{
 		Workspace: workspaceDir, Home: homeDir, Scripts: scriptsDir,
 		Writable: []string{workspaceDir, scriptsDir, homeDir, "/tmp", "/dev/shm"},
-		Watch:    !p.Unwatched, Proxy: len(p.Egress) > 0, Shared: spec.WorkDir != "",
+		Watch:    !p.Unwatched, Proxy: len(p.Egress.Rules) > 0, Shared: spec.WorkDir != "",
 		Env: map[string]string{
 			"HOME": homeDir, "USER": "sandbox", "PATH": "$PATH:" + homeDir + "/.local/bin",
 			"PIP_BREAK_SYSTEM_PACKAGES": "1",
@@ -165,7 +165,7 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 	if b.hasBytecodeVolume(spec.ImageID) {
 		setup.Env["SANDBOX_BYTECODE"] = bytecodeDir
 	}
-	policy := p.EgressPolicy()
+	policy := p.Egress
 	setup.Names = slices.Collect(maps.Keys(policy.Hosts))
 	for _, rule := range policy.Rules {
 		if rule.Wildcard {

@@ -15,14 +15,16 @@ import (
 	"github.com/docker/docker/client"
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/awake"
+	"github.com/countersign/countersign/internal/guest/protocol"
 )
 
 // The labels on every container.
 const (
-	labelHost    = "countersign.host"
-	labelSession = "countersign.session"
-	labelSandbox = "countersign.sandbox"
+	labelHost     = "countersign.host"
+	labelSession  = "countersign.session"
+	labelSandbox  = "countersign.sandbox"
+	labelProtocol = "countersign.protocol"
 )
 
 // engineTimeout bounds one exchange with the engine, a pull aside.
@@ -134,5 +136,5 @@ func (e *Engine) reserveTemporaryID(ctx context.Context, purpose string) (id str
 }
 
 func (e *Engine) labels(id, session string) map[string]string {
-	return map[string]string{labelHost: e.options.HostID, labelSession: session, labelSandbox: id}
+	return map[string]string{labelHost: e.options.HostID, labelSession: session, labelSandbox: id, labelProtocol: protocol.Version}
 }

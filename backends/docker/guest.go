@@ -14,7 +14,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
-	"github.com/countersign/countersign/internal/guest"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 const (
@@ -30,7 +30,7 @@ func (e *Engine) guestVolume(ctx context.Context, imageID, arch string) (string,
 	if name, ok := e.guests[arch]; ok {
 		return name, nil
 	}
-	path, err := guest.Binary(ctx, arch, e.options.CacheDir)
+	path, err := sandbox.Guest(ctx, arch, e.options.CacheDir)
 	if err != nil {
 		return "", err
 	}

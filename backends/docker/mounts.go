@@ -11,9 +11,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // checkMounts refuses a mount that would give a sandbox an engine's socket or
@@ -21,7 +20,7 @@ import (
 func (b *backend) checkMounts() error {
 	mounts := b.profile.Mounts
 	if b.profile.WorkDir != "" { // a session's name can select any folder in work_dir, so all of it is checked
-		mounts = append(slices.Clone(mounts), config.Mount{Source: b.profile.WorkDir})
+		mounts = append(slices.Clone(mounts), sandbox.Mount{Source: b.profile.WorkDir})
 	}
 	if len(mounts) == 0 {
 		return nil
@@ -44,7 +43,7 @@ func (b *backend) checkMounts() error {
 			return fmt.Errorf("the mount of %s is a socket or device: remove it from the profile", m.Source)
 		}
 		for path, what := range forbidden {
-			if filepath.IsAbs(path) && (config.Within(resolveLinks(path), source) || config.Within(source, resolveLinks(path))) {
+			if filepath.IsAbs(path) && (sandbox.Within(resolveLinks(path), source) || sandbox.Within(source, resolveLinks(path))) {
 				return fmt.Errorf("the mount of %s would expose %s, which is %s: mount a narrower folder", m.Source, path, what)
 			}
 		}
@@ -80,7 +79,7 @@ func makeWorkDir(dir string) error {
 
 // tryFolders has a trial sandbox look at the host's folders. A work_dir that it cannot write is an error. A mount is only
 // a problem, since blocks may be meant to use what is further inside it.
-func (b *backend) tryFolders(ctx context.Context, s *remote.Sandbox, engine abilities) (problems []string, err error) {
+func (b *backend) tryFolders(ctx context.Context, s *sandbox.Sandbox, engine abilities) (problems []string, err error) {
 	paths := []protocol.Access{{Path: workspaceDir, Write: true}}
 	for _, m := range b.profile.Mounts {
 		paths = append(paths, protocol.Access{Path: m.Target, Write: m.Writable})
@@ -92,7 +91,7 @@ func (b *backend) tryFolders(ctx context.Context, s *remote.Sandbox, engine abil
 	for i, m := range b.profile.Mounts {
 		if slices.Contains(refused, paths[i+1]) {
 			problems = append(problems, fmt.Sprintf("blocks, which run as another user, are refused the mount %s: %s", m, engine.folderRemedy(m.Source)))
-			b.options.Log.Warn(problems[len(problems)-1], zap.String("profile", b.profile.Name))
+			b.options.Log.Warn(problems[len(problems)-1], zap.String("profile", b.profile.Profile))
 		}
 	}
 	return problems, err

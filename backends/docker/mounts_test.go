@@ -9,7 +9,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 func TestCheckMounts(t *testing.T) {
@@ -30,7 +30,7 @@ func TestCheckMounts(t *testing.T) {
 		"engine": "container engine", "home": "container engine", "s": "socket or device",
 		"state/data2": "", "home/project": "",
 	} {
-		b := &backend{Engine: engine, profile: &config.Profile{Mounts: []config.Mount{{Source: filepath.Join(dir, source), Target: "/m"}}}}
+		b := &backend{Engine: engine, profile: sandbox.Container{Mounts: []sandbox.Mount{{Source: filepath.Join(dir, source), Target: "/m"}}}}
 		if err := b.checkMounts(); problem == "" {
 			require.NoError(t, err, source)
 		} else {

@@ -13,7 +13,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/go-units"
 
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/awake"
 )
 
 const pullTimeout = 30 * time.Minute

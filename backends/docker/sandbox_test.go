@@ -17,7 +17,7 @@ import (
 	"github.com/countersign/countersign/backends/backendtest"
 	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
@@ -35,7 +35,7 @@ func backendWithImage(t *testing.T, address, image, settings string) backends.Ba
 	require.NoError(t, err)
 	return docker.NewEngine(docker.Options{
 		Address: address, HostID: "test-" + rand.Text(), DataDir: t.TempDir(), CacheDir: filepath.Join(cache, "countersign"), Lease: 10 * time.Minute, Log: zap.NewNop(),
-	}).Backend(c.Profiles["default"])
+	}).Backend(c.Profiles["default"].Container())
 }
 
 func newBox(t *testing.T, settings string) *backendtest.Box {
@@ -185,7 +185,7 @@ func TestNoHostFolderExposesACredential(t *testing.T) {
 		c, err := config.Parse("[profiles.default]\n"+fmt.Sprintf(setting, shared), t.TempDir(), testenv.Image(t))
 		require.NoError(t, err)
 		for _, options := range []docker.Options{{DataDir: filepath.Join(shared, "data")}, {SecretFiles: []string{filepath.Join(shared, "key")}}} {
-			_, err = docker.NewEngine(options).Backend(c.Profiles["default"]).Resolve(t.Context())
+			_, err = docker.NewEngine(options).Backend(c.Profiles["default"].Container()).Resolve(t.Context())
 			assert.ErrorContains(t, err, "would expose")
 		}
 	}

@@ -16,10 +16,9 @@ import (
 	"sync"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest"
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // hostEnvironment returns the only variables that a block inherits from the worker.
@@ -38,8 +37,8 @@ func (b backend) workspace(spec backends.Spec) string {
 }
 
 // start runs a guest on a sandbox's folder.
-func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox, error) {
-	binary, err := guest.Binary(ctx, runtime.GOARCH, b.CacheDir)
+func (b backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandbox, error) {
+	binary, err := sandbox.Guest(ctx, runtime.GOARCH, b.CacheDir)
 	if err != nil {
 		return nil, err
 	}
@@ -62,11 +61,11 @@ func (b backend) start(ctx context.Context, spec backends.Spec) (*remote.Sandbox
 		}
 		return err
 	})
-	s, err := remote.Connect(ctx, stdio{stdout, stdin, stop}, b.Profile)
+	s, err := sandbox.Connect(ctx, stdio{stdout, stdin, stop}, b.Settings)
 	if err != nil {
 		return nil, err
 	}
-	venv := cmp.Or(b.Profile.Venv, filepath.Join(dir, "venv"))
+	venv := cmp.Or(b.Venv, filepath.Join(dir, "venv"))
 	_, err = s.SetUp(ctx, protocol.Setup{
 		Workspace: b.workspace(spec), Scripts: filepath.Join(dir, "run"), Shared: true,
 		Env: map[string]string{"HOME": filepath.Join(dir, "home"), "TMPDIR": filepath.Join(dir, "tmp"), "VIRTUAL_ENV": venv, "PATH": filepath.Join(venv, "bin") + ":$PATH"},
@@ -110,7 +109,7 @@ func (s stdio) Close() error { return s.stop() }
 // reattachedSandbox is a new guest on an existing sandbox folder. It cannot know which blocks the previous guest
 // started.
 type reattachedSandbox struct {
-	*remote.Sandbox
+	*sandbox.Sandbox
 }
 
 func (s *reattachedSandbox) Wait(ctx context.Context, block string) (outcome.Outcome, error) {

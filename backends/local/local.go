@@ -18,14 +18,14 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/guest"
-	"github.com/countersign/countersign/internal/guest/remote"
+	"github.com/countersign/countersign/internal/sandbox"
 )
 
 // Options configure the backend.
 type Options struct {
-	Profile *config.Profile
+	Settings sandbox.Settings
+	// Venv is the virtual environment that blocks run in. Empty makes one for each sandbox.
+	Venv string
 	// Dir holds a folder for each sandbox.
 	Dir string
 	// CacheDir keeps the guest, if it has to be built.
@@ -54,7 +54,7 @@ func Workspace(folder string) string { return filepath.Join(folder, "workspace")
 
 func (b backend) checkAllowed() error {
 	if !b.AllowUnsandboxed {
-		return fmt.Errorf("the profile %s runs code on the host, which only `countersign serve --allow-unsandboxed` does", b.Profile.Name)
+		return fmt.Errorf("the profile %s runs code on the host, which only `countersign serve --allow-unsandboxed` does", b.Settings.Profile)
 	}
 	if runtime.GOOS != "linux" {
 		return errors.New("the local backend needs Linux, to be sure of ending every process that a block starts: use Docker")
@@ -65,8 +65,8 @@ func (b backend) checkAllowed() error {
 // python returns the interpreter of the profile's virtual environment or, without one, the interpreter that creates an
 // environment for each sandbox.
 func (b backend) python() string {
-	if b.Profile.Venv != "" {
-		return filepath.Join(b.Profile.Venv, "bin", "python")
+	if b.Venv != "" {
+		return filepath.Join(b.Venv, "bin", "python")
 	}
 	return "python3"
 }
@@ -88,13 +88,13 @@ func (b backend) Resolve(ctx context.Context) (backends.Image, error) {
 	if _, err := exec.LookPath(b.python()); err != nil {
 		return backends.Image{}, fmt.Errorf("%w: install Python, or name a virtual environment with venv in the profile", err)
 	}
-	if _, err := guest.Binary(ctx, runtime.GOARCH, b.CacheDir); err != nil {
+	if _, err := sandbox.Guest(ctx, runtime.GOARCH, b.CacheDir); err != nil {
 		return backends.Image{}, err
 	}
 	// The workspace's path is not known yet, so a file name must be relative.
 	image := backends.Image{}
-	for language, command := range b.Profile.Commands() {
-		if _, err := exec.LookPath(command[0]); err == nil || language == "python" || b.Profile.Languages[language] != nil {
+	for language, command := range b.Settings.Commands {
+		if _, err := exec.LookPath(command[0]); err == nil || language == "python" || slices.Contains(b.Settings.OwnLanguages, language) {
 			image.Languages = append(image.Languages, language)
 		}
 	}
@@ -103,10 +103,10 @@ func (b backend) Resolve(ctx context.Context) (backends.Image, error) {
 }
 
 func (b backend) Packages(ctx context.Context) ([]string, error) {
-	if err := b.checkAllowed(); err != nil || b.Profile.Venv == "" { // a new environment has only pip
+	if err := b.checkAllowed(); err != nil || b.Venv == "" { // a new environment has only pip
 		return nil, err
 	}
-	output, err := b.runPython(ctx, "-c", remote.ListPackages)
+	output, err := b.runPython(ctx, "-c", sandbox.ListPackages)
 	return strings.Fields(output), err
 }
 
@@ -123,7 +123,7 @@ func (b backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandb
 			return nil, err
 		}
 	}
-	if b.Profile.Venv == "" {
+	if b.Venv == "" {
 		if _, err := b.runPython(ctx, "-m", "venv", filepath.Join(dir, "venv")); err != nil {
 			return nil, fmt.Errorf("make a virtual environment: %w", err)
 		}

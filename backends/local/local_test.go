@@ -29,7 +29,7 @@ func options(t *testing.T, settings string) local.Options {
 	require.NoError(t, err)
 	cache, err := os.UserCacheDir()
 	require.NoError(t, err)
-	return local.Options{Profile: c.Profiles["host"], Dir: t.TempDir(), CacheDir: filepath.Join(cache, "countersign"), Lease: time.Hour, AllowUnsandboxed: true}
+	return local.Options{Settings: c.Profiles["host"].Settings(), Venv: c.Profiles["host"].Venv, Dir: t.TempDir(), CacheDir: filepath.Join(cache, "countersign"), Lease: time.Hour, AllowUnsandboxed: true}
 }
 
 func TestConformance(t *testing.T) {

@@ -23,13 +23,13 @@ type awaited struct {
 	failures int
 }
 
-// firstCheck is when a new block is first asked about. Most have their receipt through a listing, and need no asking.
-const firstCheck = 10 * time.Second
+// checkEvery is how often a block on the list is looked at. Most have their receipt through a listing before that.
+const checkEvery = 10 * time.Second
 
 // Expect adds a block to the list, and reports whether it was not there.
 func (r *Recorder) Expect(ctx context.Context, block, submitter string) (added bool, err error) {
 	result, err := r.Store.db.ExecContext(ctx, `INSERT OR IGNORE INTO awaited (block, submitter, submitted, due) VALUES (?, ?, ?, ?)`,
-		block, submitter, time.Now().UnixMilli(), time.Now().Add(firstCheck).UnixMilli())
+		block, submitter, time.Now().UnixMilli(), time.Now().Add(checkEvery).UnixMilli())
 	if err != nil {
 		return false, r.Store.explain(err)
 	}
@@ -65,26 +65,13 @@ func (s *Store) awaited(ctx context.Context, condition string, args ...any) (fou
 	return found, s.explain(rows.Err())
 }
 
-// Unfinished counts a submitter's unfinished blocks. The count may include some that have just finished, unless it is above enough.
-func (r *Recorder) Unfinished(ctx context.Context, submitter string, enough int) (count int, err error) {
-	err = r.Store.db.QueryRowContext(ctx, `SELECT count(*) FROM awaited WHERE submitter = ? AND NOT closed`, submitter).Scan(&count)
-	if err != nil || count <= enough {
-		return count, r.Store.explain(err)
+// Awaited lists the blocks that have no receipt yet.
+func (s *Store) Awaited(ctx context.Context) (blocks []string, err error) {
+	all, err := s.awaited(ctx, `TRUE`)
+	for _, a := range all {
+		blocks = append(blocks, a.block)
 	}
-	blocks, err := r.Store.awaited(ctx, `submitter = ? AND NOT closed ORDER BY submitted`, submitter)
-	for _, a := range blocks {
-		info, describeErr := r.describe(ctx, a.block)
-		if describeErr != nil {
-			return count, describeErr
-		} else if temporal.Open(info) || info == nil && time.Since(a.submitted) < firstCheck { // it may be about to start
-			continue
-		}
-		count--
-		if err = r.Store.exec(ctx, `UPDATE awaited SET closed = 1 WHERE block = ?`, a.block); err != nil || count <= enough {
-			break
-		}
-	}
-	return count, err
+	return blocks, err
 }
 
 // listOlderBlocks adds, once, the unfinished blocks that the first release accepted. Only a listing has them.
@@ -107,11 +94,25 @@ func (r *Recorder) listOlderBlocks(ctx context.Context) error {
 
 // checkAwaited asks about the blocks that are due, and records those that have finished.
 func (r *Recorder) checkAwaited(ctx context.Context) error {
-	due, err := r.Store.awaited(ctx, `due <= ? ORDER BY due LIMIT 200`, time.Now().UnixMilli())
+	const mostAsked = 200
+	due, err := r.Store.awaited(ctx, `due <= ? ORDER BY due`, time.Now().UnixMilli())
+	var unfinished []string
+	var others []awaited
+	for _, a := range due {
+		if r.IsUnfinished(a.block) {
+			unfinished = append(unfinished, a.block)
+		} else {
+			others = append(others, a)
+		}
+	}
+	if len(unfinished) > 0 {
+		err = r.Store.exec(ctx, `UPDATE awaited SET due = ?, seen = 1 WHERE block IN (SELECT value FROM json_each(?))`,
+			time.Now().Add(checkEvery).UnixMilli(), string(temporal.Payload(unfinished).GetData()))
+	}
 	if err != nil {
 		return err
 	}
-	for _, a := range due {
+	for _, a := range others[:min(len(others), mostAsked)] {
 		if err := r.check(ctx, a); err != nil {
 			return err
 		}
@@ -120,8 +121,7 @@ func (r *Recorder) checkAwaited(ctx context.Context) error {
 }
 
 func (r *Recorder) check(ctx context.Context, a awaited) error {
-	// The longer a block has waited, the less often it is asked about.
-	pause := min(max(time.Since(a.submitted)/4, firstCheck), time.Hour)
+	pause := checkEvery
 	info, err := r.describe(ctx, a.block)
 	switch {
 	case err == nil && info == nil && a.seen:

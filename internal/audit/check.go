@@ -10,16 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"go.temporal.io/sdk/worker"
-	"go.temporal.io/sdk/workflow"
-	"go.uber.org/zap"
+	historypb "go.temporal.io/api/history/v1"
 
 	"github.com/countersign/countersign/internal/auth/signature"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/logging"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
-	"github.com/countersign/countersign/workflows"
 )
 
 // facts is what a receipt says of a history.
@@ -106,8 +102,8 @@ type Report struct {
 }
 
 // Check holds an export against its receipt, and its events against each other.
-// With replay it also runs the workflow's code over the history, which runs no activity.
-func Check(e Export, keys signature.Keys, replay bool) (Report, error) {
+// Unless replay is nil, it also has that run the workflow's code over the history.
+func Check(e Export, keys signature.Keys, replay Replayer) (Report, error) {
 	receipt, err := ParseReceipt(e.Receipt)
 	if err != nil {
 		return Report{}, fmt.Errorf("the export's receipt: %w", err)
@@ -131,11 +127,8 @@ func Check(e Export, keys signature.Keys, replay bool) (Report, error) {
 			r.problem("event %d (%s) is not the one that the receipt covers", i+1, history.Events[i].GetEventType())
 		}
 	}
-	if replay {
-		replayer := worker.NewWorkflowReplayer()
-		workflows.Register(replayer, nil)
-		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: receipt.ID, RunID: receipt.Run}}
-		if err := replayer.ReplayWorkflowHistoryWithOptions(logging.SDK(zap.NewNop()), history, options); err != nil {
+	if replay != nil {
+		if err := replay(history, receipt.ID, receipt.Run); err != nil {
 			r.problem("the workflow does not replay: %.300v", err)
 		}
 	}
@@ -207,3 +200,6 @@ func (r *Report) checkFacts(found Facts) {
 		}
 	}
 }
+
+// Replayer is worker.Replay.
+type Replayer func(history *historypb.History, id, run string) error

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/countersign/countersign/internal/auth/signature"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -103,7 +103,7 @@ func exported(t *testing.T, d *draft) Export {
 }
 
 func problems(t *testing.T, export Export) string {
-	report, err := Check(export, keys, false)
+	report, err := Check(export, keys, nil)
 	require.NoError(t, err)
 	return strings.Join(report.Problems, "\n")
 }

@@ -53,6 +53,8 @@ type Recorder struct {
 	Log       *zap.Logger
 	// Recover asks a host what became of a block whose workflow was terminated.
 	Recover func(ctx context.Context, host, block, run string, submittedAt time.Time) (payload.Result, error)
+	// IsUnfinished reports whether a block is known to be, at no cost.
+	IsUnfinished func(block string) bool
 	// Alert raises an alert, once for each ID.
 	Alert func(context.Context, signals.Alert) error
 	// Recorded hears of each block once its receipt is stored.
@@ -196,8 +198,8 @@ func (r *Recorder) record(ctx context.Context, executions []*commonpb.WorkflowEx
 		if status.Code(err) == codes.NotFound {
 			err = r.giveUp(ctx, execution.GetWorkflowId())
 		} else if err != nil && ctx.Err() == nil {
-			err = r.Store.exec(ctx, `INSERT INTO awaited (block, submitter, submitted, due, seen, closed) VALUES (?1, '', ?2, ?2, 1, 1)
-				ON CONFLICT DO UPDATE SET seen = 1, closed = 1, due = iif(failures = 0, ?2, due)`, execution.GetWorkflowId(), time.Now().UnixMilli())
+			err = r.Store.exec(ctx, `INSERT INTO awaited (block, submitter, submitted, due, seen) VALUES (?1, '', ?2, ?2, 1)
+				ON CONFLICT DO UPDATE SET seen = 1, due = iif(failures = 0, ?2, due)`, execution.GetWorkflowId(), time.Now().UnixMilli())
 		}
 		if err != nil {
 			return err

@@ -75,7 +75,8 @@ func newRecorder(t *testing.T, drafts ...*draft) recorderTest {
 	}
 	return recorderTest{&Recorder{
 		Store: store, Temporal: c, Namespace: "n", Signer: signer, Keys: keys, Log: zap.NewNop(), Recorded: func(signals.Block) {},
-		Alert: func(_ context.Context, a signals.Alert) error { c.alerts = append(c.alerts, a.ID); return nil },
+		IsUnfinished: func(block string) bool { return block == "waiting" },
+		Alert:        func(_ context.Context, a signals.Alert) error { c.alerts = append(c.alerts, a.ID); return nil },
 	}, c, t}
 }
 

@@ -109,7 +109,7 @@ func (a *app) auditCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(done, "Removed the histories of %s.", count(int(done.Pruned), "block"))
+		return a.print(done, "Removed the histories of %s.", display.Count(int(done.Pruned), "block"))
 	}))
 	prune.Flags().StringVar(&until, "until", "", "blocks that finished before this date, or this long ago")
 	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), a.auditShowCommand(), a.auditTraceCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/countersign/countersign/internal/datadir/backup"
-	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/session"
+	"github.com/countersign/countersign/internal/server/backup"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func (a *app) backupCommand() *cobra.Command {
 		err := a.print(map[string]string{"file": args[0]}, "Saved %s in %s. Keep it as private as the directory.", a.dir, args[0])
 		if withoutFiles {
 			return err
-		} else if damage := errors.Join(runner.CheckStore(a.dir)...); damage != nil {
+		} else if damage := errors.Join(session.CheckStore(a.dir)...); damage != nil {
 			return fmt.Errorf("the backup was saved, but it has this damage too, so keep your earlier ones:\n%w", damage)
 		}
 		return err

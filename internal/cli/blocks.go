@@ -11,18 +11,15 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
-
-func isNotFound(err error) bool { return status.Code(err) == codes.NotFound }
-func isConflict(err error) bool { return status.Code(err) == codes.FailedPrecondition }
 
 const (
 	defaultLimit = 100
@@ -45,7 +42,7 @@ func follow(ctx context.Context, look func() error) error {
 			return nil
 		case <-time.After(followPause):
 		}
-		if err := look(); err != nil && ctx.Err() == nil && !client.IsTransient(err) {
+		if err := look(); err != nil && ctx.Err() == nil && !apierror.IsTransient(err) {
 			return err
 		}
 	}
@@ -97,8 +94,16 @@ func (a *app) listCommand() *cobra.Command {
 func (a *app) printEntries(ctx context.Context, c *client.Client, entries []signals.Entry, none, header string) error {
 	slices.SortFunc(entries, func(x, y signals.Entry) int { return x.SubmittedAt.Compare(y.SubmittedAt) })
 	if a.json {
-		blocks, err := c.GetAll(ctx, entries)
-		if err != nil {
+		blocks := make([]signals.Block, len(entries))
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(8)
+		for i, entry := range entries {
+			group.Go(func() (err error) {
+				blocks[i], err = c.Get(ctx, entry.ID)
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
 			return err
 		}
 		return printRows(a, blocks, "", "", nil)

@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
@@ -47,7 +48,8 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	// A later signal ends the process at once. One that follows closely does not, since timeout(1) sends each twice.
+	context.AfterFunc(ctx, func() { time.AfterFunc(300*time.Millisecond, stop) })
 
 	a := &app{}
 	cmd, err := a.root().ExecuteContextC(ctx)

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -123,7 +123,7 @@ func (d *destination) checkAll(names []tree.Name) error {
 	if len(differing) > maxNamed {
 		list += fmt.Sprintf(" and %d more", len(differing)-maxNamed)
 	}
-	return fmt.Errorf("nothing was saved, because the download differs from %s here (%s): save it somewhere else, or give --force to replace what is here", count(len(differing), "file"), list)
+	return fmt.Errorf("nothing was saved, because the download differs from %s here (%s): save it somewhere else, or give --force to replace what is here", display.Count(len(differing), "file"), list)
 }
 
 // comparison is how what is at an entry's name stands to the entry.

@@ -23,10 +23,11 @@ import (
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/logging"
-	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
+	"github.com/countersign/countersign/worker"
 )
 
 // doctor prints each finding as it is made.
@@ -109,7 +110,7 @@ func (d *doctor) checkApprovers(c *config.Config) {
 			}
 		}
 		if len(p.Approvers) == 0 && *p.Approvals > len(tokens) {
-			d.warn("approvers", fmt.Sprintf("the profile %s needs %s, and there are tokens for %s: add one for each person", name, count(*p.Approvals, "approval"), count(len(tokens), "overseer")))
+			d.warn("approvers", fmt.Sprintf("the profile %s needs %s, and there are tokens for %s: add one for each person", name, display.Count(*p.Approvals, "approval"), display.Count(len(tokens), "overseer")))
 		}
 	}
 	d.checkNotifiedProfiles(c)
@@ -150,17 +151,17 @@ func (d *doctor) checkStore(c *config.Config) {
 		err = fmt.Errorf("%s, and sessions whose files do not fit cannot sleep: close some, as `countersign session prune` does, or raise checkpoint_quota", usage)
 	}
 	d.report("checkpoints", usage, err)
-	for _, damage := range runner.CheckStore(d.dir) {
+	for _, damage := range session.CheckStore(d.dir) {
 		d.report("checkpoints", "", damage)
 	}
 	if orphans, _ := d.orphans(); len(orphans) > 0 { // a ledger that cannot be read has been reported
-		d.warn("orphans", fmt.Sprintf("the files of %s that ended without being closed are kept: see `countersign orphans`", count(len(orphans), "session")))
+		d.warn("orphans", fmt.Sprintf("the files of %s that ended without being closed are kept: see `countersign orphans`", display.Count(len(orphans), "session")))
 	}
 }
 
 // backendOptions are for a command that uses the backends by itself, apart from any server's sandboxes.
-func (a *app) backendOptions(c *config.Config) runner.BackendOptions {
-	return runner.BackendOptions{
+func (a *app) backendOptions(c *config.Config) worker.BackendOptions {
+	return worker.BackendOptions{
 		Config: c, Dir: a.dir, HostID: "doctor", HostSecret: []byte(rand.Text()), Secrets: &a.secrets, AllowUnsandboxed: true,
 		Log: logging.New(io.Discard, zap.InfoLevel, true, &a.secrets).WithOptions(zap.Hooks(showPull)),
 	}
@@ -168,7 +169,7 @@ func (a *app) backendOptions(c *config.Config) runner.BackendOptions {
 
 func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 	options := d.backendOptions(c)
-	backends, err := runner.NewBackends(options)
+	backends, err := worker.NewBackends(options)
 	if err != nil {
 		d.report("profiles", "", err)
 		return
@@ -221,7 +222,7 @@ func (d *doctor) checkServer(ctx context.Context) {
 		err = errors.New("none takes work: mend any listed below, or start `countersign worker` on one")
 	}
 	if status.Code(err) != codes.PermissionDenied {
-		d.report("hosts", count(len(hosts), "host"), err)
+		d.report("hosts", display.Count(len(hosts), "host"), err)
 	}
 	for _, h := range hosts {
 		if h.State == signals.HostDown {

@@ -16,9 +16,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -159,7 +160,7 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 		made, folders = nil, []string{"."}
 	}
 	unlessGone := func(name string, err error) error {
-		if isNotFound(err) {
+		if apierror.IsNotFound(err) {
 			note("Not saved: %q is no longer in the workspace.", name)
 			return nil
 		}
@@ -181,7 +182,7 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 	}
 	saved, saveErr := to.save()
 	if len(saved) > 0 && !a.json {
-		note("Saved %s in %s.", count(len(saved), "file"), to.dir)
+		note("Saved %s in %s.", display.Count(len(saved), "file"), to.dir)
 	}
 	return errors.Join(err, saveErr)
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
@@ -45,7 +46,7 @@ func (a *app) filesCommand() *cobra.Command {
 
 // blockInstead returns the block with an ID, after the error of asking for a session of that name.
 func blockInstead(ctx context.Context, c *client.Client, id string, err error) (signals.Block, bool) {
-	if !isNotFound(err) {
+	if !apierror.IsNotFound(err) {
 		return signals.Block{}, false
 	}
 	b, err := c.Get(ctx, id)
@@ -88,7 +89,7 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, for
 	case isBlock:
 		err = fetchFiles(open, inside, prefix, to, func(_ string, err error) error { return err })
 	default:
-		if err = fetchFolder(ctx, c, owner, name, to, "."); name != "." && (isNotFound(err) || status.Code(err) == codes.InvalidArgument) {
+		if err = fetchFolder(ctx, c, owner, name, to, "."); name != "." && (apierror.IsNotFound(err) || status.Code(err) == codes.InvalidArgument) {
 			return a.getFile(open, name, local, force)
 		}
 	}

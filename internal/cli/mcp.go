@@ -11,7 +11,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/server/httpserver"
+	"github.com/countersign/countersign/internal/httpserver"
 	mcpserver "github.com/countersign/countersign/internal/server/mcp"
 	"github.com/countersign/countersign/signals"
 )

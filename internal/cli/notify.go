@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/countersign/countersign/internal/config"
-	"github.com/countersign/countersign/internal/notify"
+	"github.com/countersign/countersign/internal/server/notify"
 )
 
 func (a *app) notifyCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/countersign/countersign/backends/local"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/workspace"
 )
 
@@ -20,7 +20,7 @@ func (a *app) orphansCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printRows(a, orphans, "No files are without a session.", "ID SESSION AGE REASON", func(o runner.Orphan) []string {
+		return printRows(a, orphans, "No files are without a session.", "ID SESSION AGE REASON", func(o session.Orphan) []string {
 			return []string{o.ID, o.Session, age(o.ChangedAt), o.Reason}
 		})
 	})
@@ -65,23 +65,23 @@ func (a *app) orphansCommand() *cobra.Command {
 }
 
 // orphans reads the data directory itself, so it works on a worker's host, and while a start is refused.
-func (a *app) orphans() ([]runner.Orphan, error) {
+func (a *app) orphans() ([]session.Orphan, error) {
 	if err := a.dir.CheckExists(); err != nil {
 		return nil, err
 	}
-	return runner.InspectOrphans(a.dir)
+	return session.InspectOrphans(a.dir)
 }
 
-func (a *app) findOrphan(name string) (runner.Orphan, error) {
+func (a *app) findOrphan(name string) (session.Orphan, error) {
 	orphans, err := a.orphans()
-	orphans = slices.DeleteFunc(orphans, func(o runner.Orphan) bool { return o.ID != name && o.Session != name })
+	orphans = slices.DeleteFunc(orphans, func(o session.Orphan) bool { return o.ID != name && o.Session != name })
 	switch {
 	case err != nil:
-		return runner.Orphan{}, err
+		return session.Orphan{}, err
 	case len(orphans) == 0:
-		return runner.Orphan{}, fmt.Errorf("there is no orphan %.100q: see `countersign orphans`", name)
+		return session.Orphan{}, fmt.Errorf("there is no orphan %.100q: see `countersign orphans`", name)
 	case len(orphans) > 1:
-		return runner.Orphan{}, fmt.Errorf("the session %s has left %d orphans: give one's ID, from `countersign orphans`", name, len(orphans))
+		return session.Orphan{}, fmt.Errorf("the session %s has left %d orphans: give one's ID, from `countersign orphans`", name, len(orphans))
 	}
 	return orphans[0], nil
 }

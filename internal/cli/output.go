@@ -15,7 +15,8 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -67,7 +68,7 @@ type outputWriter struct {
 	failure error
 }
 
-func (w *outputWriter) write(p client.Piece) {
+func (w *outputWriter) write(p signals.Piece) {
 	stream, f := outcome.Stdout, os.Stdout
 	if p.Stream == "stderr" {
 		stream, f = outcome.Stderr, os.Stderr
@@ -89,7 +90,7 @@ func (w *outputWriter) complete(ctx context.Context, c *client.Client, b signals
 			continue
 		}
 		var contents io.ReadCloser
-		err := client.Retry(ctx, func() (err error) {
+		err := retry.For(ctx, handover, func() (err error) {
 			contents, err = c.OpenOutput(ctx, client.Output{Block: b.ID, Stream: outcome.StreamNames[stream], From: w.written[stream]})
 			return err
 		})

@@ -113,7 +113,7 @@ const (
 // Every line of code or output has a margin, so that it cannot be mistaken for Countersign's own text.
 func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 	lines := strings.Split(strings.TrimSuffix(display.Source(b.Code), "\n"), "\n")
-	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, count(len(lines), "line"))))
+	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, display.Count(len(lines), "line"))))
 	for i, line := range lines {
 		fmt.Fprintf(w, "%s %s\n", styled(screen, faint, fmt.Sprintf("%4d │", i+1)), line)
 	}
@@ -128,13 +128,6 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 			fmt.Fprintf(w, "%s %s\n", styled(screen, faint, "     │"), line)
 		}
 	}
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func age(t time.Time) string { return display.Age(time.Since(t)) }

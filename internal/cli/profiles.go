@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
@@ -65,9 +66,9 @@ func (a *app) buildProfiles(ctx context.Context, names []string) error {
 	engine := a.backendOptions(c).Engine()
 	for _, name := range names {
 		p := c.Profiles[name]
-		note("Building the profile %s: %s, with %s.", name, p.Image, strings.Join(p.Requirements(), ", "))
+		note("Building the profile %s: %s, with %s.", name, p.Image, strings.Join(p.Container().Requirements, ", "))
 		progress, finish := lineNotes()
-		err := engine.Build(ctx, p, index, progress)
+		err := engine.Build(ctx, p.Container(), index, progress)
 		if finish(); err != nil {
 			return fmt.Errorf("build the profile %s: %w", name, err)
 		}
@@ -100,7 +101,7 @@ var indexVariables = []string{
 }
 
 // findPackageIndex reads the settings that pip would use on this machine.
-func findPackageIndex() (index config.PackageIndex, err error) {
+func findPackageIndex() (index docker.PackageIndex, err error) {
 	for _, setting := range os.Environ() {
 		if name, _, _ := strings.Cut(setting, "="); slices.Contains(indexVariables, strings.ToUpper(name)) {
 			index.Env = append(index.Env, setting)

@@ -10,8 +10,11 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -105,9 +108,9 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 	if reviewing {
 		question = "\nRun " + b.ID + "? [y]es, [n]o, [s]kip, [q]uit: "
 	}
-	forbidden := code.ForbiddenDestinations(b)
+	forbidden := egress.ForbiddenDestinations(b)
 	if len(forbidden) > 0 {
-		fmt.Fprintf(os.Stderr, "\n%s Answer x to deny it and tell the agent why.\n", styled(os.Stderr, red, code.DestinationWarning(b, forbidden)))
+		fmt.Fprintf(os.Stderr, "\n%s Answer x to deny it and tell the agent why.\n", styled(os.Stderr, red, egress.DestinationWarning(b, forbidden)))
 	}
 	asking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -126,15 +129,15 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			if !p.confirmed(asking, b) {
 				continue
 			}
-			err = client.Retry(ctx, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
+			err = retry.For(ctx, handover, func() error { return overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest}) })
 		case answer == "n" || answer == "no":
 			// Keep asking for the reason even if the block ends. Otherwise the rest of the reason would be typed at
 			// the next block's question.
 			reason, _ := p.readLine(ctx, "Reason, for the submitter (optional): ") // the denial stands without one
 			uncancellable := context.WithoutCancel(ctx)
-			err = client.Retry(uncancellable, func() error { return overseer.Deny(uncancellable, b.ID, reason) })
+			err = retry.For(uncancellable, handover, func() error { return overseer.Deny(uncancellable, b.ID, reason) })
 		case answer == "x" && len(forbidden) > 0:
-			err = client.Retry(ctx, func() error { return overseer.Deny(ctx, b.ID, code.DestinationDenial(b, forbidden)) })
+			err = retry.For(ctx, handover, func() error { return overseer.Deny(ctx, b.ID, egress.DestinationDenial(b, forbidden)) })
 		case reviewing && (answer == "s" || answer == "skip"):
 		case reviewing && (answer == "q" || answer == "quit"):
 			return errQuit
@@ -142,7 +145,7 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 			p.strayInput = p.strayInput || answer != ""
 			continue
 		}
-		if errors.Is(err, errDecidedElsewhere) || isConflict(err) {
+		if errors.Is(err, errDecidedElsewhere) || apierror.IsConflict(err) {
 			note("The block was decided elsewhere, or has ended.")
 			return nil
 		}
@@ -152,7 +155,7 @@ func (p *prompt) decide(ctx context.Context, overseer *client.Client, b signals.
 		if err == nil && answer[0] == 'y' && b.Approvers != nil {
 			noteMissingApprovals(ctx, overseer, b.ID)
 		} else if later := b.BatchSize - b.Position; err == nil && later > 0 && strings.ContainsAny(answer[:1], "nx") {
-			note("The rest of its reply, %s, is skipped.", count(later, "block"))
+			note("The rest of its reply, %s, is skipped.", display.Count(later, "block"))
 		}
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
@@ -29,13 +30,12 @@ func (a *app) openCommand() *cobra.Command {
 			return err
 		}
 		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
-			login, err := client.Fetch[struct{ Path, URL string }](ctx, c, http.MethodPost, "/v1/logins", nil)
+			login, err := client.Fetch[struct{ URL string }](ctx, c, http.MethodPost, "/v1/logins", nil)
 			if err != nil {
 				return err
 			}
 			note("This link is yours alone. It works once, within five minutes.")
-			link := cmp.Or(login.URL, c.Address()+login.Path) // an older server gives only the path
-			return a.print(map[string]string{"url": link}, "%s", link)
+			return a.print(map[string]string{"url": login.URL}, "%s", login.URL)
 		})(ctx, nil)
 	})
 }
@@ -48,7 +48,6 @@ type review struct {
 	*prompt
 	overseer *client.Client
 	name     string
-	inbox    client.Inbox
 	// handled holds the blocks that were decided or skipped here.
 	handled map[string]bool
 }
@@ -79,7 +78,7 @@ func (r *review) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		b, total, err := r.next(ctx)
 		switch {
-		case err != nil && !client.IsTransient(err):
+		case err != nil && !apierror.IsTransient(err):
 			return err
 		case b == nil && !idle:
 			note("\nNothing more to decide, except any blocks that you skipped or that wait for others. Waiting for new ones; press Ctrl-C to quit.")
@@ -105,7 +104,7 @@ func (r *review) run(ctx context.Context) error {
 }
 
 func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
-	entries, total, err := r.inbox.Oldest(ctx, r.overseer, client.Filter{})
+	entries, total, err := r.overseer.Inbox(ctx)
 	for _, e := range entries {
 		if r.handled[e.ID] || payload.MayApprove(e.Approvers, e.Submitter, r.name) != nil {
 			continue
@@ -122,7 +121,7 @@ func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
 }
 
 func (r *review) reviewBlock(ctx context.Context, b signals.Block, total int) error {
-	previous, previousErr := r.overseer.Previous(ctx, b)
+	previous, previousErr := r.overseer.Previous(ctx, b.ID)
 	alerts, alertsErr := r.overseer.Alerts(ctx, client.AlertFilter{Submitter: b.SubmittedBy}, 500)
 	if err := cmp.Or(previousErr, alertsErr); err != nil {
 		return err

@@ -10,8 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -76,20 +78,19 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 		}
 		defer operator.Close()
 	}
-	id, err := r.orchestrator.NewID(ctx, r.Key)
-	if err != nil {
+	if r.ID, err = r.orchestrator.NewID(ctx, r.Key); err != nil {
 		return err
 	}
 	// If the idempotency key was used before, the run only finds its existing blocks. Uploading again would overwrite
 	// the files that they made.
-	earlier, err := r.orchestrator.Get(ctx, id)
+	earlier, err := r.orchestrator.Get(ctx, r.ID)
 	repeated := err == nil
-	if !repeated && !isNotFound(err) {
+	if !repeated && !apierror.IsNotFound(err) {
 		return err
 	}
 	// The run opens a session of its own to move files. It also does so for several blocks on a temporary
 	// server, which would not stay up long enough to close the batch's session.
-	ownSession := "run-" + id
+	ownSession := signals.RunSessionPrefix + r.ID
 	needsSession := operator != nil || temporary && len(r.Blocks) > 1
 	if r.Session == "" && (earlier.Session == ownSession || !repeated && needsSession) {
 		r.Session = ownSession
@@ -110,7 +111,7 @@ func (r *runCommand) run(ctx context.Context, args []string) (err error) {
 	blocks, err := r.runBlocks(ctx)
 	if err == nil && r.out != "" && ctx.Err() == nil {
 		err = r.downloadResults(ctx, operator, r.Session, blocks, &destination{dir: r.out, force: r.force})
-		if r.unsaved = err != nil && !isConflict(err); r.unsaved { // a conflict means that the session has closed
+		if r.unsaved = err != nil && !apierror.IsConflict(err); r.unsaved { // a conflict means that the session has closed
 			err = fmt.Errorf("%w\nThe session %s still has the files. With a server running, `countersign files get %[2]s . FOLDER` saves them, "+
 				"and `countersign session close %[2]s` deletes them", err, r.Session)
 		}
@@ -146,7 +147,7 @@ func (r *runCommand) checkFiles() (uploads []upload, err error) {
 
 func (r *runCommand) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
 	// Open the session only if its name is new. A closed session must not be reopened as an empty one.
-	if _, err := r.orchestrator.Session(ctx, r.Session); isNotFound(err) {
+	if _, err := r.orchestrator.Session(ctx, r.Session); apierror.IsNotFound(err) {
 		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
 			return err
 		}
@@ -167,7 +168,7 @@ func (r *runCommand) closeSession(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	err := client.Retry(ctx, func() error {
+	err := retry.For(ctx, handover, func() error {
 		_, err := r.orchestrator.CloseSession(ctx, r.Session)
 		return err
 	})
@@ -195,7 +196,7 @@ func (r *runCommand) runBlocks(ctx context.Context) ([]signals.Block, error) {
 	uncancellable, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	for _, b := range blocks[done:] {
-		cancelErr := client.Retry(uncancellable, func() error { return r.orchestrator.Cancel(uncancellable, b.ID) })
+		cancelErr := retry.For(uncancellable, handover, func() error { return r.orchestrator.Cancel(uncancellable, b.ID) })
 		if cancelErr != nil {
 			return blocks, fmt.Errorf("the block %s could not be cancelled, and may still run: %w", b.ID, cancelErr)
 		}

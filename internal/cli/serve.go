@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/logging"
-	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/worker"
 )
@@ -49,7 +48,7 @@ func (a *app) workerCommand() *cobra.Command {
 		if !drain {
 			return work(ctx)
 		}
-		err := runner.Drain(ctx, a.dir, func(left string) { note("Draining. Still here are %s.", left) }, func() error {
+		err := worker.Drain(ctx, a.dir, func(left string) { note("Draining. Still here are %s.", left) }, func() error {
 			if err := work(ctx); err != nil {
 				return fmt.Errorf("no worker is running on %s, and one could not be started for the drain: %w", a.dir, err)
 			}

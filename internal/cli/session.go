@@ -84,7 +84,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			return []string{s.Name, s.Owner, age(s.UsedAt), display.Bytes(s.Size)}
 		})
 		if len(closed) > 0 && !dryRun && !a.json {
-			note("Closed %s.", count(len(closed), "session"))
+			note("Closed %s.", display.Count(len(closed), "session"))
 		}
 		return cmp.Or(err, printErr)
 	}))

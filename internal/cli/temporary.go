@@ -17,6 +17,9 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
+// handover is how long a call is repeated while the server is away, as it is when one temporary server hands over to another.
+const handover = 20 * time.Second
+
 // maxRunLog is the size at which a temporary server's log starts afresh.
 const maxRunLog = 16 << 20
 
@@ -47,7 +50,7 @@ func (a *app) ensureServer(ctx context.Context, s submission) (temporary bool, s
 			return false, nil, err
 		}
 		// Check the backend before submitting, so that a stopped Docker engine is a plain error and halts nothing.
-		backend := own.Worker.Host.Backends[cmp.Or(s.Profile, signals.DefaultProfile)]
+		backend := own.Worker.Host.Begin().Backends[cmp.Or(s.Profile, signals.DefaultProfile)]
 		if backend != nil && (s.Profile != "" || !hasSession(own, s.Session)) {
 			if _, err := backend.Resolve(ctx); err != nil {
 				return false, nil, errors.Join(err, own.Stop())

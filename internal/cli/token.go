@@ -15,7 +15,6 @@ import (
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/door"
 )
 
 // maxOverlap bounds how long a rotated token goes on working.
@@ -36,7 +35,7 @@ func (a *app) withTokens(do func(store *auth.Tokens, args []string) error) func(
 			caller, err := store.Authenticate(token)
 			if err != nil {
 				return fmt.Errorf("COUNTERSIGN_TOKEN: %w", err)
-			} else if err := door.Need(caller, "manage tokens", auth.Operator); err != nil {
+			} else if err := auth.Need(caller, "manage tokens", auth.Operator); err != nil {
 				return err
 			}
 		}

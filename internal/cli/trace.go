@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
@@ -94,7 +95,7 @@ func (a *app) fetchFileCommand() *cobra.Command {
 		err = errors.New("no block made a file with that hash: see `countersign audit log`")
 		for _, receipt := range slices.Backward(receipts) {
 			if at := slices.IndexFunc(receipt.Files, func(f signals.File) bool { return strings.EqualFold(f.SHA256, args[0]) }); at >= 0 {
-				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at].Name, args[1], force); !isNotFound(err) {
+				if err = a.getFile(blockFiles(ctx, c, receipt.ID), receipt.Files[at].Name, args[1], force); !apierror.IsNotFound(err) {
 					break
 				}
 			}

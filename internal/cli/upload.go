@@ -16,7 +16,7 @@ import (
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
 

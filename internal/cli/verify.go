@@ -22,6 +22,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/worker"
 )
 
 // maxRecord bounds one export or receipt. Temporal ends a history at 50 MiB.
@@ -73,7 +74,7 @@ func eachRecord(path string, visit func(number int, record []byte) error) error 
 	}
 }
 
-func (v *verifier) checkExport(record []byte, keys signature.Keys, replay bool) error {
+func (v *verifier) checkExport(record []byte, keys signature.Keys, replay audit.Replayer) error {
 	export, err := audit.ParseExport(record)
 	if err != nil {
 		return err
@@ -82,7 +83,7 @@ func (v *verifier) checkExport(record []byte, keys signature.Keys, replay bool) 
 	if err != nil {
 		return err
 	}
-	if replay && !v.json && len(report.Problems) == 0 {
+	if replay != nil && !v.json && len(report.Problems) == 0 {
 		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{display.Time(s.At), fmt.Sprint(s.Event), s.What} })
 	}
 	r := report.Receipt
@@ -103,7 +104,7 @@ func (a *app) auditReplayCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return eachRecord(args[0], func(_ int, record []byte) error { return v.checkExport(record, keys, true) })
+		return eachRecord(args[0], func(_ int, record []byte) error { return v.checkExport(record, keys, worker.Replay) })
 	})
 	v.addKeysFlag(cmd)
 	return cmd
@@ -148,7 +149,7 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 			}
 			if isExport {
 				exports++
-				return v.checkExport(record, keys, false)
+				return v.checkExport(record, keys, nil)
 			}
 			receipt, err := audit.ParseReceipt(record)
 			if err != nil {
@@ -165,5 +166,5 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	case last.Seq == 0:
 		return v.print(map[string]any{"ok": true, "receipts": 0, "head": ""}, "There are no receipts yet.")
 	}
-	return v.print(map[string]any{"ok": true, "receipts": last.Seq, "head": last.Head()}, "Verified %s. Keep this head, for --head: %s", count(int(last.Seq), "receipt"), last.Head())
+	return v.print(map[string]any{"ok": true, "receipts": last.Seq, "head": last.Head()}, "Verified %s. Keep this head, for --head: %s", display.Count(int(last.Seq), "receipt"), last.Head())
 }

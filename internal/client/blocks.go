@@ -3,227 +3,193 @@ package client
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
 	"time"
 
-	enumspb "go.temporal.io/api/enums/v1"
-	querypb "go.temporal.io/api/query/v1"
-	workflowpb "go.temporal.io/api/workflow/v1"
-	"go.temporal.io/api/workflowservice/v1"
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
-
-	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
-func checkID(id string) error {
+// Request submits blocks that share a sandbox and run in order.
+type Request struct {
+	Blocks  []code.Block
+	Session string
+	Profile string
+	Timeout time.Duration
+	Origin  string
+	// Key makes the request idempotent for its submitter.
+	Key string
+	// ID is the first block's. Empty means the one that NewID gives for Key.
+	ID string
+}
+
+// NewID returns an ID that is random or, given a key, the same each time for the same caller.
+func (c *Client) NewID(ctx context.Context, key string) (string, error) {
+	if key == "" {
+		return signals.NewID("", ""), nil
+	} else if len(key) > signals.MaxText {
+		return "", apierror.Invalid("the key is longer than %d bytes: shorten it", signals.MaxText)
+	}
+	if c.name.Load() == nil {
+		me, err := c.Me(ctx)
+		if err != nil {
+			return "", err
+		}
+		c.name.Store(&me.Name)
+	}
+	return signals.NewID(*c.name.Load(), key), nil
+}
+
+// Submit returns once each block is pending or finished. A batch is accepted whole or not at all. A server that was never
+// there is an error at once, and one that goes away meanwhile is waited for. If ctx ends after the batch was accepted, the
+// blocks' IDs come with the error.
+func (c *Client) Submit(ctx context.Context, r Request) (blocks []signals.Block, err error) {
+	if r.ID == "" {
+		if r.ID, err = c.NewID(ctx, r.Key); err != nil {
+			return nil, err
+		}
+	}
+	sent := []code.Block{}
+	for _, b := range r.Blocks {
+		// Just enough of an oversized block to be refused as one, and not as an oversized request.
+		sent = append(sent, code.Block{Language: b.Language, Code: display.Cut(code.Normalize(b.Code), signals.MaxCode+8)})
+	}
+	post := func() error {
+		answer, err := ask[struct{ Blocks []signals.Block }](ctx, c, request{method: http.MethodPost, path: "/v1/blocks", json: map[string]any{
+			"id": r.ID, "blocks": sent, "session": r.Session, "profile": r.Profile, "timeout_seconds": r.Timeout.Seconds(), "origin": r.Origin,
+		}})
+		blocks = answer.Blocks
+		return err
+	}
+	if err = post(); isCutOff(err) {
+		err = retry.Poll(ctx, func() (bool, error) { return true, post() })
+	}
+	if err != nil && ctx.Err() != nil {
+		return c.accepted(ctx, r), err
+	}
+	return blocks, err
+}
+
+// accepted returns the IDs of an interrupted submission's blocks, unless its last block is sure not to have arrived.
+func (c *Client) accepted(ctx context.Context, r Request) (blocks []signals.Block) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	time.Sleep(200 * time.Millisecond) // for a start that the server had begun
+	if _, err := c.Get(ctx, signals.BatchID(r.ID, len(r.Blocks))); apierror.IsNotFound(err) {
+		return nil
+	}
+	for i := range r.Blocks {
+		blocks = append(blocks, signals.Block{ID: signals.BatchID(r.ID, i+1), Status: signals.Preparing})
+	}
+	return blocks
+}
+
+// blockPath returns the path of a route about a block.
+func blockPath(id, rest string) (string, error) {
 	if signals.CheckName("", id) != nil {
-		return errorf(codes.NotFound, "there is no block %.80q: see `countersign list`", id)
+		return "", apierror.NotFound("there is no block %.80q: see `countersign list`", id)
 	}
-	return nil
+	return "/v1/blocks/" + id + rest, nil
 }
 
-// state asks a block's workflow. It returns nil if the workflow's status meets reject.
-func (c *Client) state(ctx context.Context, id string, reject enumspb.QueryRejectCondition) (*payload.State, error) {
-	if err := checkID(id); err != nil {
-		return nil, err
+func askOfBlock[T any](ctx context.Context, c *Client, id string, r request) (answer T, err error) {
+	if r.path, err = blockPath(id, r.path); err != nil {
+		return answer, err
 	}
-	response, err := c.service.QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
-		Execution: execution(id), Query: &querypb.WorkflowQuery{QueryType: payload.StateQuery}, QueryRejectCondition: reject,
-	})
-	if err != nil || response.GetQueryRejected() != nil {
-		return nil, err
-	}
-	var state payload.State
-	if err := json.Unmarshal(temporal.First(response.GetQueryResult()), &state); err != nil {
-		return nil, fmt.Errorf("read the block %s: %w", id, err)
-	}
-	return &state, nil
-}
-
-// State returns a block as it stands, with its output as bytes.
-func (c *Client) State(ctx context.Context, id string) (*payload.State, error) {
-	return c.state(ctx, id, enumspb.QUERY_REJECT_CONDITION_NONE)
+	return ask[T](ctx, c, r)
 }
 
 // Get returns a block as it stands.
 func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
-	state, err := c.state(ctx, id, enumspb.QUERY_REJECT_CONDITION_NOT_OPEN)
-	if err != nil {
-		return signals.Block{}, err
-	} else if state == nil {
-		return c.afterClose(ctx, id) // its result needs no replay
-	}
-	return state.Whole(), nil
+	return c.await(ctx, id, 0)
 }
 
-// afterClose waits for a block's workflow to close, and returns the block.
-// That may still be unfinished, if the workflow was reset, or was terminated while the block ran.
-func (c *Client) afterClose(ctx context.Context, id string) (block signals.Block, err error) {
-	event, err := c.lastEvent(ctx, execution(id))
-	if err != nil {
-		return block, err
-	}
-	if completed := event.GetWorkflowExecutionCompletedEventAttributes(); completed != nil {
-		if err := json.Unmarshal(temporal.First(completed.GetResult()), &block); err != nil || !block.Abridged {
-			return block, err
-		}
-	}
-	state, err := c.State(ctx, id)
-	if err != nil {
-		return block, err
-	}
-	return state.Whole(), nil
-}
-
-// Wait returns a block once it has finished. It keeps waiting through restarts and stalls of the server.
-func (c *Client) Wait(ctx context.Context, id string) (block signals.Block, err error) {
-	if err := checkID(id); err != nil {
-		return block, err
-	}
-	err = poll(ctx, func() (bool, error) {
-		block, err = c.afterClose(ctx, id)
-		return block.Status.Finished(), err
-	})
-	return block, err
+func (c *Client) await(ctx context.Context, id string, limit time.Duration) (signals.Block, error) {
+	const longestPoll = time.Minute
+	wait := strconv.FormatFloat(min(max(limit, 0), longestPoll).Seconds(), 'f', 3, 64)
+	return askOfBlock[signals.Block](ctx, c, id, request{method: http.MethodGet, query: url.Values{"wait": {wait}}})
 }
 
 // GetPatiently is Get for a caller that is about to wait. It keeps asking a server that can be reached, but is stalled.
 func (c *Client) GetPatiently(ctx context.Context, id string) (block signals.Block, err error) {
-	interrupted := poll(ctx, func() (bool, error) {
+	interrupted := retry.Poll(ctx, func() (bool, error) {
 		block, err = c.Get(ctx, id)
-		failure, _ := errors.AsType[*Error](err)
-		return !IsTransient(err) || failure != nil && failure.unreachable, nil
+		return !isStall(err), nil
 	})
 	return block, cmp.Or(interrupted, err)
 }
 
-// WaitFor returns a block once it has finished or, after limit, as it stands.
-func (c *Client) WaitFor(ctx context.Context, id string, limit time.Duration) (signals.Block, error) {
-	if limit > 0 {
-		// Cancelled by a timer and not a deadline, which Temporal would want to be longer.
-		waiting, stop := context.WithCancel(ctx)
-		defer stop()
-		defer time.AfterFunc(limit, stop).Stop()
-		if b, err := c.Wait(waiting, id); err == nil || waiting.Err() == nil {
-			return b, err
+// Wait returns a block once it has finished. It keeps waiting through restarts and stalls of the server.
+func (c *Client) Wait(ctx context.Context, id string) (signals.Block, error) {
+	return c.WaitFor(ctx, id, math.MaxInt64)
+}
+
+// WaitFor is Wait, but after limit it returns the block as it stands.
+func (c *Client) WaitFor(ctx context.Context, id string, limit time.Duration) (block signals.Block, err error) {
+	began := time.Now()
+	interrupted := retry.Poll(ctx, func() (bool, error) {
+		block, err = c.await(ctx, id, limit-time.Since(began))
+		if time.Since(began) >= limit {
+			return !isStall(err), nil
 		}
-		return c.GetPatiently(ctx, id)
-	}
-	return c.Get(ctx, id)
+		return block.Status.Finished(), err
+	})
+	return block, cmp.Or(interrupted, err)
 }
 
 // Approve lets a block run.
 func (c *Client) Approve(ctx context.Context, id string, d signals.Decision) error {
-	return c.decide(ctx, id, signals.Approve, d)
+	return c.post(ctx, id, "/approve", d)
 }
 
 // Deny refuses a block, or stops it if it has started. It is an error if the block turns out to have run to its end first.
 func (c *Client) Deny(ctx context.Context, id, reason string) error {
-	if err := c.decide(ctx, id, signals.Deny, signals.Decision{Reason: reason}); err != nil {
-		return err
-	}
-	// The denial stands whatever this finds. If it turns out later to be too late, an alert says so.
-	brief, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer time.AfterFunc(5*time.Second, cancel).Stop()
-	if b, _ := c.Wait(brief, id); b.LateDenial != "" {
-		return errorf(codes.FailedPrecondition, "too late: the block %s had started, and ended as %s before it could be stopped; the denial is recorded, and an alert is raised", id, b.Status)
-	}
-	return nil
-}
-
-func (c *Client) decide(ctx context.Context, id, signal string, d signals.Decision) error {
-	if err := checkID(id); err != nil {
-		return err
-	}
-	return c.signal(ctx, id, signal, d)
+	return c.post(ctx, id, "/deny", signals.Decision{Reason: reason})
 }
 
 // Cancel asks for a block to end, at whatever stage. It does nothing to a finished one.
-func (c *Client) Cancel(ctx context.Context, id string) error {
-	if err := checkID(id); err != nil {
-		return err
-	}
-	_, err := c.service.RequestCancelWorkflowExecution(ctx, &workflowservice.RequestCancelWorkflowExecutionRequest{WorkflowExecution: execution(id)})
+func (c *Client) Cancel(ctx context.Context, id string) error { return c.post(ctx, id, "/cancel", nil) }
+
+func (c *Client) post(ctx context.Context, id, action string, body any) error {
+	_, err := askOfBlock[struct{}](ctx, c, id, request{method: http.MethodPost, path: action, json: body})
 	return err
+}
+
+// Previous returns the attempt that a block plainly revises, or nil.
+func (c *Client) Previous(ctx context.Context, id string) (*signals.Block, error) {
+	answer, err := askOfBlock[struct{ Block *signals.Block }](ctx, c, id, request{method: http.MethodGet, path: "/previous"})
+	return answer.Block, err
 }
 
 // Filter selects blocks. An empty field selects all.
 type Filter struct {
-	Status    signals.Status
-	Session   string
-	Submitter string
-	Profile   string
+	Status  signals.Status
+	Session string
 	// ActiveSince selects blocks that are unfinished, or that finished after it.
 	ActiveSince time.Time
 }
 
-func (f Filter) query() (string, error) {
-	var conditions []string
-	switch {
-	case f.Status == "":
-	case !slices.Contains(signals.Statuses(), f.Status):
-		return "", errorf(codes.InvalidArgument, "%.40q is not a status: use one of %s", f.Status, strings.Trim(fmt.Sprint(signals.Statuses()), "[]"))
-	case f.Status.Finished(): // a terminated workflow's attribute does not say how its block ended
-		conditions = append(conditions, "("+temporal.Equals(signals.AttrStatus, string(f.Status))+" OR ExecutionStatus = 'Terminated')")
-	default:
-		conditions = append(conditions, temporal.Equals(signals.AttrStatus, string(f.Status)), temporal.IsRunning)
-	}
-	for _, field := range [][3]string{{"session name", signals.AttrSession, f.Session}, {"submitter", signals.AttrSubmitter, f.Submitter}, {"profile name", signals.AttrProfile, f.Profile}} {
-		if field[2] == "" {
-			continue
-		} else if err := signals.CheckName(field[0], field[2]); err != nil {
-			return "", errorf(codes.InvalidArgument, "%v", err)
-		}
-		conditions = append(conditions, temporal.Equals(field[1], field[2]))
-	}
-	if !f.ActiveSince.IsZero() {
-		conditions = append(conditions, "("+temporal.IsRunning+" OR CloseTime > '"+f.ActiveSince.UTC().Format(time.RFC3339Nano)+"')")
-	}
-	return temporal.Query(signals.BlockWorkflow, conditions...), nil
-}
-
-// Page returns up to size blocks, unfinished ones first and then the latest, and the token of the next page, if any.
-func (c *Client) Page(ctx context.Context, f Filter, size int, token []byte) (entries []signals.Entry, next []byte, err error) {
-	query, err := f.query()
-	if err != nil {
-		return nil, nil, err
-	}
-	entries, next, err = rows(ctx, c, query, func(info *workflowpb.WorkflowExecutionInfo) signals.Entry {
-		entry := temporal.Entry(info)
-		if entry.Status == signals.Unknown && info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED {
-			if state, err := c.State(ctx, entry.ID); err == nil {
-				entry.Status = state.Block.Status
-			}
-		}
-		return entry
-	})(size, token)
-	return slices.DeleteFunc(entries, func(e signals.Entry) bool { return f.Status != "" && e.Status != f.Status }), next, err
-}
-
-// List returns up to limit blocks, in the order of Page. It reports whether more were left out.
+// List returns up to limit blocks, unfinished ones first and then the latest. It reports whether more were left out.
 func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
-	entries, err = pager[signals.Entry](func(size int, token []byte) ([]signals.Entry, []byte, error) { return c.Page(ctx, f, size, token) }).upTo(limit + 1)
+	query := url.Values{"status": {string(f.Status)}, "session": {f.Session}}
+	if !f.ActiveSince.IsZero() {
+		query.Set("active_since", f.ActiveSince.Format(time.RFC3339Nano))
+	}
+	entries, err = list[signals.Entry](ctx, c, "/v1/entries", "entries", query, limit+1)
 	return entries[:min(len(entries), limit)], len(entries) > limit, err
 }
 
-// GetAll returns the whole block for each entry.
-func (c *Client) GetAll(ctx context.Context, entries []signals.Entry) ([]signals.Block, error) {
-	blocks := make([]signals.Block, len(entries))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for i, entry := range entries {
-		group.Go(func() (err error) {
-			blocks[i], err = c.Get(ctx, entry.ID)
-			return err
-		})
-	}
-	return blocks, group.Wait()
+// Inbox returns the oldest pending blocks, in order, and how many there are in all.
+func (c *Client) Inbox(ctx context.Context) (oldest []signals.Entry, total int, err error) {
+	inbox, err := Fetch[struct {
+		Entries []signals.Entry
+		Total   int
+	}](ctx, c, http.MethodGet, "/v1/inbox", nil)
+	return inbox.Entries, inbox.Total, err
 }

@@ -7,29 +7,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
+	"strconv"
 
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
-
-// Piece is some of a block's output.
-type Piece struct {
-	Stream string `json:"stream"`
-	Text   string `json:"text"`
-	// Data is the piece's bytes, if they are not UTF-8. Text then has U+FFFD in their place.
-	Data []byte `json:"data,omitempty"`
-	// Dropped is set if the piece stands for so many bytes from the middle of a long stream. Text then says so.
-	Dropped int64 `json:"dropped,omitempty"`
-	// Next is the offsets in stdout and stderr from which to go on after this piece.
-	Next [2]int64 `json:"next"`
-}
-
-// Bytes returns the piece as the block wrote it.
-func (p Piece) Bytes() []byte {
-	if p.Data != nil {
-		return p.Data
-	}
-	return []byte(p.Text)
-}
 
 // Following says what a stream of output should hold.
 type Following struct {
@@ -40,12 +23,14 @@ type Following struct {
 }
 
 // Follow emits a block's output as it comes, and returns the finished block. It reconnects if the server restarts.
-func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(Piece)) (block signals.Block, err error) {
-	if err := checkID(id); err != nil {
+func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(signals.Piece)) (block signals.Block, err error) {
+	path, err := blockPath(id, "/events")
+	if err != nil {
 		return block, err
 	}
-	err = poll(ctx, func() (bool, error) {
-		response, err := c.do(ctx, http.MethodGet, "/v1/blocks/"+id+"/events", fmt.Sprintf("from=%d,%d&exact=%t", o.From[0], o.From[1], o.Exact), nil, 0)
+	err = retry.Poll(ctx, func() (bool, error) {
+		query := url.Values{"from": {fmt.Sprintf("%d,%d", o.From[0], o.From[1])}, "exact": {strconv.FormatBool(o.Exact)}}
+		response, err := c.do(ctx, request{method: http.MethodGet, path: path, query: query})
 		if err != nil {
 			return false, err
 		}
@@ -64,7 +49,7 @@ func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(P
 			case string(name) == "data" && event == "finished":
 				return true, json.Unmarshal(value, &block)
 			case string(name) == "data" && event == "output":
-				var piece Piece
+				var piece signals.Piece
 				if err := json.Unmarshal(value, &piece); err != nil {
 					return false, err
 				}

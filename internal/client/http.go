@@ -1,107 +1,181 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
+	"strconv"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/signals"
 )
 
-// HTTPStatus maps the errors of the door to those of the HTTP API, and back.
-var HTTPStatus = map[codes.Code]int{
-	codes.InvalidArgument:    http.StatusBadRequest,
-	codes.Unauthenticated:    http.StatusUnauthorized,
-	codes.PermissionDenied:   http.StatusForbidden,
-	codes.NotFound:           http.StatusNotFound,
-	codes.Unimplemented:      http.StatusMethodNotAllowed,
-	codes.FailedPrecondition: http.StatusConflict,
-	codes.OutOfRange:         http.StatusRequestEntityTooLarge,
-	codes.ResourceExhausted:  http.StatusTooManyRequests,
-	codes.Unavailable:        http.StatusServiceUnavailable,
+// Client talks to one server as one caller. It is safe for concurrent use.
+type Client struct {
+	server *Server
+	http   *http.Client
+	// name is the token's holder's, once that is known.
+	name atomic.Pointer[string]
 }
 
-// do sends a request to the HTTP API. A body must have exactly size bytes, unless that is negative.
-func (c *Client) do(ctx context.Context, method, path, query string, body io.Reader, size int64) (*http.Response, error) {
-	target := *c.base
-	target.Path, target.RawQuery = path, query
-	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
+// Dial returns a client of the target. It connects when first used.
+func Dial(t Target) (*Client, error) {
+	server, err := Find(t)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+c.token)
-	if size != 0 {
-		request.Body, request.ContentLength = io.NopCloser(body), size
-		request.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
+	return New(server), nil
+}
+
+// New returns a client of a server.
+func New(server *Server) *Client {
+	return &Client{server: server, http: &http.Client{
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			DialContext:     func(ctx context.Context, _, hostPort string) (net.Conn, error) { return server.Connect(ctx, hostPort) },
+			TLSClientConfig: server.TLS, ExpectContinueTimeout: time.Minute, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
+		},
+	}}
+}
+
+// Address is the server's URL.
+func (c *Client) Address() string { return c.server.URL.String() }
+
+// Close drops the client's connections.
+func (c *Client) Close() error {
+	c.http.CloseIdleConnections()
+	return nil
+}
+
+// request is one call of the API.
+type request struct {
+	method, path string
+	query        url.Values
+	// json is sent as the body, unless it is nil. Otherwise size bytes of upload are, or all of it if that is negative.
+	json   any
+	upload io.Reader
+	size   int64
+}
+
+func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
+	target := *c.server.URL
+	target.Path, target.RawQuery = r.path, r.query.Encode()
+	var body bytes.Buffer
+	if r.json != nil {
+		encoder := json.NewEncoder(&body)
+		encoder.SetEscapeHTML(false) // code has many such characters, and a body has a limit
+		if err := encoder.Encode(r.json); err != nil {
+			return nil, err
+		}
 	}
-	response, err := c.http.Do(request)
+	sent, err := http.NewRequestWithContext(ctx, r.method, target.String(), &body)
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), unreachable(err))
+		return nil, err
+	}
+	sent.Header.Set("Authorization", "Bearer "+c.server.Token)
+	sent.Header.Set(signals.ReleaseHeader, signals.Release)
+	if r.size != 0 {
+		sent.Body, sent.GetBody, sent.ContentLength = io.NopCloser(r.upload), nil, r.size
+		sent.Header.Set("Expect", "100-continue") // a refusal then comes before the upload
+	}
+	response, err := c.http.Do(sent)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), noAnswer(err))
 	} else if response.StatusCode/100 == 2 {
 		return response, nil
 	}
 	defer response.Body.Close()
 	var problem struct{ Detail string }
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&problem)
-	failure := &Error{Code: codes.Unknown, Message: cmp.Or(problem.Detail, "the server answered "+response.Status+": check that the address is Countersign's")}
-	for code, status := range HTTPStatus {
-		if status == response.StatusCode {
-			failure.Code = code
-		}
+	if problem.Detail == "" {
+		problem.Detail = "the server answered " + response.Status + ": check that the address is Countersign's, and that it starts with https:// if the server has a certificate"
+	} else if response.Header.Get(signals.ReleaseHeader) == "" {
+		return nil, apierror.Conflict("the server is an earlier release than this command, and refused it (%s): upgrade the server, or use its own countersign", problem.Detail)
 	}
-	return nil, failure
+	return nil, apierror.FromHTTP(response.StatusCode, problem.Detail)
 }
 
-func decoded[T any](response *http.Response, err error) (value T, _ error) {
+// unanswered is the failure of a request that got no answer. If connected is set, the server may have got the request.
+type unanswered struct {
+	error
+	connected bool
+}
+
+func (u unanswered) GRPCStatus() *status.Status { return status.Convert(u.error) }
+
+// noAnswer words the failure of a request that got none.
+func noAnswer(err error) error {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err
+	}
+	advice := "check that `countersign serve` is running"
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if untrusted {
+		advice = "name the certificate that vouches for it in COUNTERSIGN_CA"
+	}
+	failure, _ := errors.AsType[*net.OpError](err)
+	neverSent := untrusted || errors.Is(err, ErrNoServer) || errors.Is(err, http.ErrSchemeMismatch) || failure != nil && failure.Op == "dial"
+	return unanswered{apierror.New(codes.Unavailable, "the server does not answer (%v): %s", err, advice), !neverSent}
+}
+
+// isStall reports whether an error is a passing one from a server that was there to be connected to.
+func isStall(err error) bool {
+	failure, noAnswer := errors.AsType[unanswered](err)
+	return apierror.IsTransient(err) && (!noAnswer || failure.connected)
+}
+
+// isCutOff reports whether a request may have reached the server, which then went away without an answer.
+func isCutOff(err error) bool {
+	failure, _ := errors.AsType[unanswered](err)
+	return failure.connected
+}
+
+// ask is do, for an answer in JSON.
+func ask[T any](ctx context.Context, c *Client, r request) (answer T, err error) {
+	response, err := c.do(ctx, r)
 	if err != nil {
-		return value, err
+		return answer, err
 	}
 	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&value)
-	return value, err
+	data, err := io.ReadAll(response.Body)
+	if err != nil {
+		return answer, cmp.Or(context.Cause(ctx), noAnswer(err))
+	}
+	err = json.Unmarshal(data, &answer)
+	return answer, err
 }
 
-// Fetch calls a route of the HTTP API that takes no body, and decodes its answer.
+// Fetch calls a route that takes no body, and decodes its answer.
 func Fetch[T any](ctx context.Context, c *Client, method, path string, query url.Values) (T, error) {
-	return decoded[T](c.do(ctx, method, path, query.Encode(), nil, 0)) //nolint:bodyclose // decoded closes it
+	return ask[T](ctx, c, request{method: method, path: path, query: query})
 }
 
-// Me returns the token's name and roles.
-func (c *Client) Me(ctx context.Context) (auth.Caller, error) {
-	return Fetch[auth.Caller](ctx, c, http.MethodGet, "/v1/me", nil)
-}
-
-// Profiles describes every profile.
-func (c *Client) Profiles(ctx context.Context) ([]signals.Profile, error) {
-	list, err := Fetch[struct{ Profiles []signals.Profile }](ctx, c, http.MethodGet, "/v1/profiles", nil)
-	return list.Profiles, err
-}
-
-// Profile describes one profile.
-func (c *Client) Profile(ctx context.Context, name string) (signals.Profile, error) {
-	list, err := Fetch[struct{ Profiles []signals.Profile }](ctx, c, http.MethodGet, "/v1/profiles", url.Values{"name": {name}})
-	for _, p := range list.Profiles { // the first release sends them all
-		if p.Name == name {
-			return p, nil
+// list reads a route's pages until it has limit rows, or there are no more. field is the one in which each answer has them.
+func list[T any](ctx context.Context, c *Client, path, field string, query url.Values, limit int) ([]T, error) {
+	const mostInPage = 500
+	all := []T{}
+	for next := ""; ; query.Set("page", next) {
+		query.Set("limit", strconv.Itoa(min(limit-len(all), mostInPage)))
+		page, err := Fetch[map[string]json.RawMessage](ctx, c, http.MethodGet, path, query)
+		if err != nil {
+			return all, err
+		}
+		var rows []T
+		err = cmp.Or(json.Unmarshal(page[field], &rows), json.Unmarshal(page["next_page"], &next))
+		if all = append(all, rows...); err != nil || next == "" || len(all) >= limit {
+			return all, err
 		}
 	}
-	return signals.Profile{}, cmp.Or(err, errorf(codes.NotFound, "there is no profile called %.80q: see `countersign profiles`", name))
-}
-
-// Hosts lists the worker hosts.
-func (c *Client) Hosts(ctx context.Context) ([]signals.Host, error) {
-	list, err := Fetch[struct{ Hosts []signals.Host }](ctx, c, http.MethodGet, "/v1/hosts", nil)
-	return list.Hosts, err
-}
-
-// Tags returns the language tags that mark a fence as meant to run in a session or, if that is not open, a profile.
-func (c *Client) Tags(ctx context.Context, session, profile string) ([]string, error) {
-	list, err := Fetch[struct{ Tags []string }](ctx, c, http.MethodGet, "/v1/tags", url.Values{"session": {session}, "profile": {profile}})
-	return list.Tags, err
 }

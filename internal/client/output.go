@@ -3,12 +3,15 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net/http"
+	"net/url"
+	"strconv"
 	"time"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/retry"
 )
 
 // Output selects bytes of a finished block's output.
@@ -26,9 +29,6 @@ const outputPatience = 5 * time.Minute
 
 // OpenOutput streams a block's output, exactly as it was written. If the server restarts, it goes on from where it was.
 func (c *Client) OpenOutput(ctx context.Context, o Output) (io.ReadCloser, error) {
-	if err := checkID(o.Block); err != nil {
-		return nil, err
-	}
 	r := &outputReader{ctx: ctx, client: c, Output: o}
 	return r, r.open()
 }
@@ -41,21 +41,19 @@ type outputReader struct {
 	body io.ReadCloser
 }
 
-func (r *outputReader) open() error {
-	query := fmt.Sprintf("stream=%s&from=%d&partial=%t", r.Stream, r.From, r.Partial)
-	response, err := r.client.do(r.ctx, http.MethodGet, "/v1/blocks/"+r.Block+"/output", query, nil, 0) //nolint:bodyclose // Close does
-	if err == nil {
-		r.body = response.Body
-	}
+func (r *outputReader) open() (err error) {
+	path, err := blockPath(r.Block, "/output")
+	query := url.Values{"stream": {r.Stream}, "from": {strconv.FormatInt(r.From, 10)}, "partial": {strconv.FormatBool(r.Partial)}}
+	r.body, _, err = r.client.download(r.ctx, path, query, err)
 	return err
 }
 
 func (r *outputReader) Read(p []byte) (n int, err error) {
 	deadline := time.Now().Add(outputPatience)
-	interrupted := poll(r.ctx, func() (bool, error) {
+	interrupted := retry.Poll(r.ctx, func() (bool, error) {
 		if r.body == nil {
 			if err = r.open(); err != nil {
-				return !IsTransient(err) || time.Now().After(deadline), nil
+				return !apierror.IsTransient(err) || time.Now().After(deadline), nil
 			}
 		}
 		n, err = r.body.Read(p)
@@ -63,7 +61,7 @@ func (r *outputReader) Read(p []byte) (n int, err error) {
 			return true, nil
 		}
 		r.Close()
-		if r.body, err = nil, errorf(codes.Unavailable, "the download broke off: %v", err); n > 0 {
+		if r.body, err = nil, apierror.New(codes.Unavailable, "the download broke off: %v", err); n > 0 {
 			err = nil
 		}
 		return n > 0 || time.Now().After(deadline), nil

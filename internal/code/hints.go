@@ -8,18 +8,18 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// command matches any of the names where a shell, or a string handed to one, would run it.
-func command(names string) string {
+// Command returns a pattern for a use of one of the named commands, which are separated by "|".
+func Command(names string) string {
 	return `(?m:(?:^|[;&|(!"'` + "`" + `]|\b(?:sudo|xargs|then|do)\s)\s*(?:` + names + `)(?:\s+[^\s=]|["']\s*,))`
 }
 
 var (
 	usesNetwork = regexp.MustCompile(`\b(?:import|from)\s+(?:[\w.]+\s*,\s*)*(?:requests|httpx|aiohttp|urllib3?|http\.client|socket|ftplib|smtplib|websockets?|paramiko|boto3|yfinance)\b|\b(?:https?|ftp)://|/dev/(?:tcp|udp)/|` +
-		command(`curl|wget|nc|ssh|scp|ping|dig|nslookup`))
+		Command(`curl|wget|nc|ssh|scp|ping|dig|nslookup`))
 	startsProcesses = regexp.MustCompile(`\b(?:subprocess|multiprocessing)\b|\b(?:os\.(?:system|popen|fork|exec\w+|spawn\w+|posix_spawn)|pty\.spawn)\b|` +
-		command(`nohup|setsid`))
+		Command(`nohup|setsid`))
 	deletesFiles = regexp.MustCompile(`\b(?:os\.(?:remove|removedirs)|rmtree|unlink|rmdir)\s*\(|\s-delete\b|` +
-		command(`rm|rmdir|shred|unlink`))
+		Command(`rm|rmdir|shred|unlink`))
 	installsPackages = regexp.MustCompile(`\b(?:pip3?|conda|apt|apt-get|npm|uv)["',\s]+(?:-\S+\s+)*(?:install|add)\b`)
 	namesStartup     = regexp.MustCompile(`\b(?:user|site)customize\b|\bgetusersitepackages\b|\bUSER_SITE\b|site-packages/\S*\.pth\b`)
 	runsText         = regexp.MustCompile(`(?:^|[^.\w])(?:exec|eval)\s*[("'$]|\b(?:marshal|pickle)\.loads\b|\|\s*(?:ba)?sh\b|\|\s*python3?\b`)

@@ -3,7 +3,6 @@
 package code
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,9 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 // Normalize removes byte-order marks from the start and turns every line end into "\n".
@@ -22,38 +20,19 @@ func Normalize(s string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(s, "\r\n", "\n"), "\r", "\n")
 }
 
-// Decode turns UTF-8, or UTF-16 or UTF-32 with a byte-order mark, into
-// normalised text. It guesses no other encoding: a wrong guess would change the code.
+// Decode turns UTF-8, or UTF-16 with a byte-order mark, into normalised text. It guesses no other encoding: a wrong guess
+// would change the code.
 func Decode(data []byte) (string, error) {
-	var wide encoding.Encoding
-	var name string
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")):
-		name, wide = "UTF-32", utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		name, wide = "UTF-32", utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte("\xff\xfe")):
-		name, wide = "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte("\xfe\xff")):
-		name, wide = "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
-	if wide != nil {
-		// The decoders replace what they cannot read, and only encoding the result again shows that.
-		decoded, _ := wide.NewDecoder().Bytes(data)
-		if again, _ := wide.NewEncoder().Bytes(decoded); !bytes.Equal(again, data) {
-			return "", fmt.Errorf("it is damaged %s: save it as UTF-8", name)
-		}
-		data = decoded
-	}
-	text := Normalize(string(data))
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot read
+	text := Normalize(string(decoded))
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
 		if strings.ContainsRune(line, 0) {
-			return "", fmt.Errorf("line %d holds a NUL byte, so this is binary, or UTF-16 without a byte-order mark: save it as UTF-8", number)
+			return "", fmt.Errorf("line %d holds a NUL byte, so this is binary, UTF-32, or UTF-16 without a byte-order mark: save it as UTF-8", number)
 		}
-		if !utf8.ValidString(line) {
-			return "", fmt.Errorf("line %d is not UTF-8 (Windows-1252 or Latin-1, perhaps): save it as UTF-8", number)
+		if strings.ContainsRune(line, utf8.RuneError) && !utf8.Valid(data) {
+			return "", fmt.Errorf("line %d is not UTF-8 (Windows-1252, Latin-1 or damaged UTF-16, perhaps): save it as UTF-8", number)
 		}
 	}
 	return text, nil

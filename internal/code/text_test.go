@@ -18,14 +18,12 @@ func TestDecode(t *testing.T) {
 		"CR":        "é\r😀",
 		"UTF-16 LE": "\xff\xfe\xe9\x00\r\x00\n\x00\x3d\xd8\x00\xde",
 		"UTF-16 BE": "\xfe\xff\x00\xe9\x00\n\xd8\x3d\xde\x00",
-		"UTF-32 LE": "\xff\xfe\x00\x00\xe9\x00\x00\x00\n\x00\x00\x00\x00\xf6\x01\x00",
-		"UTF-32 BE": "\x00\x00\xfe\xff\x00\x00\x00\xe9\x00\x00\x00\n\x00\x01\xf6\x00",
 	} {
 		text, err := Decode([]byte(data))
 		require.NoError(t, err, name)
 		require.Equal(t, "é\n😀", text, name)
 	}
-	text, err := Decode([]byte("\xff\xfe\xfd\xff"))
+	text, err := Decode([]byte("\ufffd"))
 	require.NoError(t, err)
 	require.Equal(t, "\ufffd", text, "a replacement character that the file really holds")
 }
@@ -37,7 +35,8 @@ func TestDecodeRefuses(t *testing.T) {
 		"a\x00b\x00":                       "UTF-16 without a byte-order mark",
 		"\xff\xfea\x00b":                   "damaged UTF-16",
 		"\xff\xfe\x3d\xd8a\x00":            "damaged UTF-16",
-		"\xff\xfe\x00\x00\x00\x00\x11\x00": "damaged UTF-32",
+		"\xff\xfe\x00\x00\xe9\x00\x00\x00": "UTF-32",
+		"\x00\x00\xfe\xff\x00\x00\x00\xe9": "UTF-32",
 	} {
 		_, err := Decode([]byte(data))
 		require.ErrorContains(t, err, problem, "%q", data)

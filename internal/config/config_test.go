@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/guest/egress"
+	"github.com/countersign/countersign/internal/egress"
 )
 
 func load(t *testing.T, text string) (*Config, error) {
@@ -158,7 +158,7 @@ func TestProfileResolves(t *testing.T) {
 	p := profile(t, "egress = ['A.test:443']\nmounts = [{source = 'data', target = '/data/'}]\nlanguages = {PY = ['pypy']}")
 	require.Equal(t, []string{"/etc/countersign/data at /data (read-only)"}, p.Sandbox("").Mounts)
 	require.Equal(t, []string{"pypy"}, p.Commands()["python"])
-	require.True(t, p.EgressPolicy().Allows(egress.Destination{Host: "a.test", Port: 443}))
+	require.True(t, p.Settings().Egress.Allows(egress.Destination{Host: "a.test", Port: 443}))
 }
 
 func TestParseDuration(t *testing.T) {

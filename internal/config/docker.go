@@ -12,22 +12,9 @@ import (
 
 	"github.com/distribution/reference"
 
-	"github.com/countersign/countersign/internal/guest/egress"
+	"github.com/countersign/countersign/internal/egress"
+	"github.com/countersign/countersign/internal/sandbox"
 )
-
-// Mount is a host path that a sandbox can see.
-type Mount struct {
-	Source   string `toml:"source" json:"source"`
-	Target   string `toml:"target" json:"target"`
-	Writable bool   `toml:"writable" json:"writable,omitempty"`
-}
-
-func (m Mount) String() string {
-	if m.Writable {
-		return m.Source + " at " + m.Target + " (writable)"
-	}
-	return m.Source + " at " + m.Target + " (read-only)"
-}
 
 var (
 	gpuRequest = regexp.MustCompile(`^(all|[1-9][0-9]?|device=[\w-]+(,[\w-]+)*)?$`)
@@ -38,22 +25,14 @@ var (
 
 const maxPackages = 200
 
-// PackageIndex is how pip reaches the operator's packages. None of it is kept in the image.
-type PackageIndex struct {
-	// Env has pip's variables and those of a proxy, as NAME=VALUE.
-	Env []string
-	// Config is the text of a pip.conf, and Certificates that of a PEM file. Either may be empty.
-	Config, Certificates string
-}
-
-// Requirements lists what is installed over the profile's image. A notebook with packages gets its kernel unasked.
-func (p *Profile) Requirements() []string {
-	requirements := slices.Clone(p.Packages)
-	if p.Notebook && len(requirements) > 0 {
-		requirements = append(requirements, "ipykernel")
+// requirements lists what is installed over the profile's image. A notebook with packages gets its kernel unasked.
+func (p *Profile) requirements() []string {
+	all := slices.Clone(p.Packages)
+	if p.Notebook && len(all) > 0 {
+		all = append(all, "ipykernel")
 	}
-	slices.Sort(requirements)
-	return slices.Compact(requirements)
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // SandboxImage names the image that the profile's sandboxes are made from: its own, or the one built from that with its packages.
@@ -61,12 +40,7 @@ func (p *Profile) SandboxImage() string {
 	if len(p.Packages) == 0 {
 		return p.Image
 	}
-	return fmt.Sprintf("countersign-built:%.6x", sha256.Sum256([]byte(p.Image+"\n"+strings.Join(p.Requirements(), "\n"))))
-}
-
-// Within reports whether the slash-separated path is dir or lies under it.
-func Within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+	return fmt.Sprintf("countersign-built:%.6x", sha256.Sum256([]byte(p.Image+"\n"+strings.Join(p.requirements(), "\n"))))
 }
 
 func (p *Profile) validateDocker(check *checker) {
@@ -107,7 +81,7 @@ func (p *Profile) validateDocker(check *checker) {
 		m.Source = check.path(m.Source)
 		m.Target = path.Clean(m.Target)
 		for _, own := range []string{"/workspace", "/tmp", "/home/sandbox", "/proc", "/sys", "/dev", "/.countersign"} {
-			check.that(!Within(own, m.Target) && !Within(m.Target, own), "mounts", "has the target %q, which overlaps the sandbox's own %s", m.Target, own)
+			check.that(!sandbox.Within(own, m.Target) && !sandbox.Within(m.Target, own), "mounts", "has the target %q, which overlaps the sandbox's own %s", m.Target, own)
 		}
 	}
 	hosts := map[string]bool{}
@@ -123,8 +97,8 @@ func (p *Profile) validateDocker(check *checker) {
 	}
 }
 
-// EgressPolicy is what the profile's sandboxes may reach.
-func (p *Profile) EgressPolicy() egress.Policy {
+// egressPolicy is what the profile's sandboxes may reach.
+func (p *Profile) egressPolicy() egress.Policy {
 	policy := egress.Policy{Hosts: map[string]netip.Addr{}}
 	for _, text := range p.Egress {
 		if rule, err := egress.ParseRule(text); err == nil {
@@ -137,4 +111,13 @@ func (p *Profile) EgressPolicy() egress.Policy {
 		}
 	}
 	return policy
+}
+
+// Container returns what the Docker backend needs of the profile.
+func (p *Profile) Container() sandbox.Container {
+	return sandbox.Container{
+		Settings: p.Settings(), Image: p.SandboxImage(), BaseImage: p.Image, Requirements: p.requirements(), Runtime: p.Runtime, GPUs: p.GPUs,
+		Unwatched: p.Unwatched, CPUs: p.CPUs, Processes: p.Processes, Workspace: p.Workspace.Bytes, Tmp: p.Tmp.Bytes, Home: p.Home.Bytes,
+		MaxFiles: p.MaxFiles, WorkDir: p.WorkDir, Mounts: p.Mounts, ExtraHosts: p.ExtraHosts,
+	}
 }

@@ -23,8 +23,8 @@ scipy scipy.integrate scipy.interpolate scipy.linalg scipy.optimize scipy.signal
 sklearn sklearn.cluster sklearn.compose sklearn.datasets sklearn.decomposition sklearn.ensemble sklearn.impute sklearn.linear_model
 sklearn.metrics sklearn.model_selection sklearn.neighbors sklearn.pipeline sklearn.preprocessing sklearn.svm sklearn.tree`)
 
-// PreloadModules lists the modules that may be imported for a block while it waits for its approval.
-func (p *Profile) PreloadModules() []string {
+// preloadModules lists the modules that may be imported for a block while it waits for its approval.
+func (p *Profile) preloadModules() []string {
 	if p.Preload == nil {
 		return defaultPreload
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -72,14 +73,14 @@ type Profile struct {
 	Tmp        Size              `toml:"tmp_size" json:"tmp_size,omitzero" only:"docker"`
 	Home       Size              `toml:"home_size" json:"home_size,omitzero" only:"docker"`
 	MaxFiles   int64             `toml:"max_files" json:"max_files,omitempty" only:"docker"`
-	Mounts     []Mount           `toml:"mounts" json:"mounts,omitempty" only:"docker"`
+	Mounts     []sandbox.Mount   `toml:"mounts" json:"mounts,omitempty" only:"docker"`
 	ExtraHosts map[string]string `toml:"extra_hosts" json:"extra_hosts,omitempty" only:"docker"`
 	GPUs       string            `toml:"gpus" json:"gpus,omitempty" only:"docker"`
 	Egress     []string          `toml:"egress" json:"egress,omitempty" only:"docker"`
 
 	Venv string `toml:"venv" json:"venv,omitempty" only:"local"`
 
-	Azure Azure `toml:"azure" json:"azure,omitzero" only:"azure"`
+	Azure sandbox.Pool `toml:"azure" json:"azure,omitzero" only:"azure"`
 
 	Options map[string]string `toml:"options" json:"options,omitempty" only:"added"`
 	// Guarantees and NewBackend are set only for a backend that the worker's program added.
@@ -121,7 +122,7 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 		p.validateDocker(check)
 	case BackendAzure:
 		timeoutCeiling = AzureMaxTimeout
-		p.Azure.validate(check)
+		validatePool(&p.Azure, check)
 	case BackendLocal:
 		check.that(!p.Notebook, "notebook", "does not apply to the local backend")
 		check.size("workspace_size", &p.Workspace, 1<<30, 1<<20)
@@ -194,6 +195,14 @@ func (p *Profile) Commands() map[string][]string {
 	return commands
 }
 
+// Settings returns what every built-in backend needs of the profile.
+func (p *Profile) Settings() sandbox.Settings {
+	return sandbox.Settings{
+		Profile: p.Name, Commands: p.Commands(), OwnLanguages: slices.Sorted(maps.Keys(p.Languages)), Env: p.Env, Init: p.Init, MaxTimeout: p.MaxTimeout.Duration,
+		Helpers: p.Helpers, Notebook: p.Notebook, Preload: p.preloadModules(), Egress: p.egressPolicy(), Memory: p.Memory.Bytes,
+	}
+}
+
 // Sandbox describes the profile's sandbox as an overseer sees it, with its image resolved to imageID.
 func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	// Validated values are all encodable.
@@ -209,7 +218,7 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	if p.Backend == BackendDocker && p.WorkDir == "" {
 		s.WorkspaceBytes = p.Workspace.Bytes
 	}
-	if p.Backend == BackendLocal || p.Azure.Egress == AzureEgressEnabled || s.AddedBackend && !p.Guarantees.BlocksNetwork {
+	if p.Backend == BackendLocal || p.Azure.Egress == sandbox.AzureEgressEnabled || s.AddedBackend && !p.Guarantees.BlocksNetwork {
 		s.Egress = []string{"*"}
 	}
 	for _, m := range p.Mounts {

@@ -4,6 +4,7 @@ package datadir
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // format is the version of the directory's layout. The databases in it carry their own.
@@ -109,16 +112,14 @@ func (d Dir) Lock() (unlock func(), err error) {
 		return nil, err
 	}
 	// InUse holds the lock for an instant, so one refusal proves nothing.
-	for range 20 {
-		if unlock, err = LockFile(d.Path("lock"), TryExclusive); !errors.Is(err, errLocked) {
-			if err == nil {
-				_ = os.Remove(d.Path(serverFile)) // left by a crash
-			}
-			return unlock, err
-		}
-		time.Sleep(10 * time.Millisecond)
+	unlock, err = backoff.Retry(context.Background(), func() (func(), error) { return LockFile(d.Path("lock"), TryExclusive) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)), backoff.WithMaxTries(20))
+	if errors.Is(err, errLocked) {
+		return nil, fmt.Errorf("lock %s: %w: stop that one, or name another directory with --data", d, ErrInUse)
+	} else if err == nil {
+		_ = os.Remove(d.Path(serverFile)) // left by a crash
 	}
-	return nil, fmt.Errorf("lock %s: %w: stop that one, or name another directory with --data", d, ErrInUse)
+	return unlock, err
 }
 
 // InUse reports whether a process holds the directory's lock.

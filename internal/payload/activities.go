@@ -38,7 +38,7 @@ type Plan struct {
 	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
 	// Warm means that the host has begun to make the block's sandbox ahead.
 	Warm bool `json:"warm,omitempty"`
-	// ReportsStart means that the host answers Execute as soon as the block has started or must wait. The first release's does not.
+	// ReportsStart is false only in histories of the first release, whose replay it steers.
 	ReportsStart bool `json:"reports_start,omitempty"`
 }
 
@@ -58,18 +58,6 @@ type Eligibility struct {
 	Hint string `json:"hint,omitempty"`
 }
 
-// FileView is what an overseer is shown of the files in a block's session.
-type FileView struct {
-	Uploads []signals.File `json:"uploads,omitempty"`
-	// UploadCount goes up at the start and at the end of each upload.
-	UploadCount int           `json:"upload_count,omitempty"`
-	Uses        []signals.Use `json:"uses,omitempty"`
-	UsesDropped int           `json:"uses_dropped,omitempty"`
-	// Notice says what the session has lost since its last block, and Untracked why Uses may be short.
-	Notice    string `json:"notice,omitempty"`
-	Untracked string `json:"untracked,omitempty"`
-}
-
 // RecheckInput asks for a waiting block's [Eligibility].
 type RecheckInput struct {
 	Run         string          `json:"run"`
@@ -80,6 +68,8 @@ type RecheckInput struct {
 	Sandbox     signals.Sandbox `json:"sandbox"`
 	SubmittedAt time.Time       `json:"submitted_at,omitzero"`
 	Mentions    []string        `json:"mentions,omitempty"`
+	// KnownUploads is [HashUploads] of the list that the workflow has.
+	KnownUploads string `json:"known_uploads,omitempty"`
 }
 
 // ExecuteInput asks for a block to be run. The gate believes none of it unless Approval covers it.
@@ -103,8 +93,8 @@ type ExecuteInput struct {
 	// UploadCount is the session's, as it was shown, and UploadRevision is the block's.
 	UploadCount    int `json:"upload_count,omitempty"`
 	UploadRevision int `json:"upload_revision,omitempty"`
-	// Attempt counts from 1. Such an Execute may answer with the status approved, if the block must wait and has not
-	// started, or running. Zero is from the first release's workflow, and is answered only with the final result.
+	// Attempt counts from 1. Execute answers with the block's result, with the status running, or with the status approved if
+	// the block must wait and has not started.
 	Attempt int `json:"attempt,omitempty"`
 }
 
@@ -122,14 +112,14 @@ type CollectInput struct {
 	ReportStart bool `json:"report_start,omitempty"`
 }
 
-// TurnInput asks to wait until an approved block can start, or waits for something else than before.
+// TurnInput asks for an approved block's place in its host's queue.
 // The answer is a [Result] with the status approved, whose Reason is empty if the block can start.
 type TurnInput struct {
 	Run        string    `json:"run"`
 	Session    string    `json:"session,omitempty"`
 	Profile    string    `json:"profile,omitempty"`
 	ApprovedAt time.Time `json:"approved_at"`
-	// Reason is what the block is known to wait for.
+	// Reason is what the block was last said to wait for.
 	Reason string `json:"reason"`
 }
 

@@ -19,9 +19,13 @@ type Registration struct {
 	// Address is the host:port at which the server reaches it, for files and live output.
 	Address  string           `json:"address"`
 	Version  string           `json:"version"`
+	Protocol int              `json:"protocol"`
 	Capacity int              `json:"capacity"`
 	Profiles map[string]Offer `json:"profiles"`
 }
+
+// HostProtocol is the version of all that a server and its workers say to each other. They work together only if it is the same.
+const HostProtocol = 1
 
 // RegistrationLife is how long a registration stands unless its host renews it.
 const RegistrationLife = 24 * time.Hour

@@ -2,6 +2,7 @@ package payload
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/countersign/countersign/signals"
 )
@@ -37,6 +38,8 @@ const (
 const (
 	// RecheckSignal tells a block or session that what it waits on may have changed.
 	RecheckSignal = "recheck"
+	// TurnSignal carries what an approved block now waits for on its host. Empty means that its turn has come.
+	TurnSignal = "turn"
 	// FollowSignal asks a block to send RecheckSignal, when it ends, to the block whose ID it carries.
 	FollowSignal = "follow"
 	// BatchSignal passes a [BatchNotice] from one block of a batch to another.
@@ -82,3 +85,8 @@ func CleanupID(block string) string { return "cleanup:" + block }
 
 // HostID is the workflow ID of a host's registration.
 func HostID(host string) string { return "host:" + host }
+
+// IsAlertOrHalt reports whether a workflow ID is one of those.
+func IsAlertOrHalt(id string) bool {
+	return strings.HasPrefix(id, "alert:") || strings.HasPrefix(id, "halt:")
+}

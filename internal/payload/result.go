@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -23,6 +23,8 @@ type Result struct {
 	Notice string         `json:"notice,omitempty"`
 	// Stale, with the status approved, means that files were uploaded since the block was shown.
 	Stale bool `json:"stale,omitempty"`
+	// Queued, with that status, means that the host will send [TurnSignal] whenever the reason changes.
+	Queued bool `json:"queued,omitempty"`
 }
 
 // Unrun is the result of a block that did not run.

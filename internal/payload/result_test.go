@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/signals"
 )
 

@@ -1,6 +1,6 @@
 // Package payload defines what is stored in Temporal's histories: the inputs and results of workflows
-// and activities, and their names. Clients never see these types, but old histories and old
-// workers do: add fields, and never rename a JSON field or change its meaning.
+// and activities, and their names. Clients never see these types, but old
+// histories do: add fields, and never rename a JSON field or change its meaning.
 package payload
 
 import (

@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/awake"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
@@ -23,7 +24,7 @@ const outputPause = 50 * time.Millisecond
 // streamCopier moves one long stream of a block from its sandbox to the store, and masks it on the way.
 // A short stream needs none of this, since the block's outcome holds all of it.
 type streamCopier struct {
-	runner *Runner
+	op     Op
 	claim  ledger.Claim
 	stream int
 	// recording is nil until there is something to store, and next is the offset of the first byte that is not stored.
@@ -33,8 +34,8 @@ type streamCopier struct {
 	failure error
 }
 
-func (r *Runner) maxOutput(profile string) int64 {
-	if p := r.Config.Profiles[profile]; p != nil {
+func (op Op) maxOutput(profile string) int64 {
+	if p := op.Config.Profiles[profile]; p != nil {
 		return p.MaxOutput.Bytes
 	}
 	return 0
@@ -43,7 +44,7 @@ func (r *Runner) maxOutput(profile string) int64 {
 // copyPiece stores the stream's next piece, and returns its size. total is the stream's size, or negative while that is
 // not known. The error is the sandbox's.
 func (c *streamCopier) copyPiece(ctx context.Context, source backends.OutputSource, total int64) (int, error) {
-	limit, from := c.runner.maxOutput(c.claim.Sandbox.Profile), c.next
+	limit, from := c.op.maxOutput(c.claim.Sandbox.Profile), c.next
 	if c.failure != nil || from >= limit {
 		from = math.MaxInt64 // so that the block does not wait for a reader
 	}
@@ -52,15 +53,15 @@ func (c *streamCopier) copyPiece(ctx context.Context, source backends.OutputSour
 		return 0, err
 	}
 	data = data[:min(int64(len(data)), limit-offset)]
-	c.runner.Secrets.Mask(data)
+	c.op.Secrets.Mask(data)
 	if offset+int64(len(data)) != total {
-		data = data[:len(data)-c.runner.Secrets.Unfinished(data)] // the next piece starts with those
+		data = data[:len(data)-c.op.Secrets.Unfinished(data)] // the next piece starts with those
 	}
 	if offset+int64(len(data)) == c.next {
 		return 0, nil
 	}
 	if c.recording == nil {
-		c.recording, c.failure = c.runner.Store.Record(c.claim.Block, c.stream, c.runner.displaysKeptFor(c.claim))
+		c.recording, c.failure = c.op.Store.Record(c.claim.Block, c.stream, c.op.displaysKeptFor(c.claim))
 	}
 	if c.failure == nil {
 		c.failure = c.recording.Write(offset, data)
@@ -95,7 +96,7 @@ func (c *streamCopier) finish(ctx context.Context, source backends.OutputSource,
 		} else if failures++; failures == 3 || ctx.Err() != nil {
 			return err
 		}
-		if sandbox, err := c.runner.reach(ctx, c.claim.Sandbox); err == nil {
+		if sandbox, err := c.op.Reach(ctx, c.claim.Sandbox); err == nil {
 			source = sandbox.(backends.OutputSource)
 		}
 	}
@@ -113,12 +114,12 @@ func (c *streamCopier) finish(ctx context.Context, source backends.OutputSource,
 }
 
 // waitAndStoreOutput waits for a block's outcome, and stores its long streams meanwhile.
-func (r *Runner) waitAndStoreOutput(ctx context.Context, c ledger.Claim, sandbox backends.Sandbox) (outcome.Outcome, error) {
+func (op Op) waitAndStoreOutput(ctx context.Context, c ledger.Claim, sandbox backends.Sandbox) (outcome.Outcome, error) {
 	source, canStore := sandbox.(backends.OutputSource)
 	running, ended := context.WithCancel(ctx)
 	defer ended()
 	var copying sync.WaitGroup
-	copiers := [2]*streamCopier{{runner: r, claim: c, stream: outcome.Stdout}, {runner: r, claim: c, stream: outcome.Stderr}}
+	copiers := [2]*streamCopier{{op: op, claim: c, stream: outcome.Stdout}, {op: op, claim: c, stream: outcome.Stderr}}
 	for _, copier := range copiers {
 		if canStore {
 			copying.Go(func() { copier.copyWhileRunning(running, source) })
@@ -127,15 +128,15 @@ func (r *Runner) waitAndStoreOutput(ctx context.Context, c ledger.Claim, sandbox
 	o, err := sandbox.Wait(ctx, c.Delivery())
 	ended()
 	copying.Wait()
-	storing, cancel := awake.WithTimeout(r.life, saveTimeout)
+	storing, cancel := awake.WithTimeout(op.Life, session.SaveTimeout)
 	defer cancel()
 	for i, copier := range copiers {
 		s := &o.Output.Streams[i]
 		if s.Stored = nil; err == nil && canStore && s.Dropped > 0 { // on some backends a block can forge its outcome
-			if failure := copier.finish(storing, source, s); r.life.Err() != nil {
-				err = context.Cause(r.life) // the next process goes on with it
+			if failure := copier.finish(storing, source, s); op.Life.Err() != nil {
+				err = context.Cause(op.Life) // the next process goes on with it
 			} else if failure != nil {
-				r.alertUnsaved(c.Block, failure, signals.Alert{
+				op.AlertUnsaved(c.Block, failure, signals.Alert{
 					Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the block's output could not all be kept",
 				})
 			}
@@ -148,11 +149,11 @@ func (r *Runner) waitAndStoreOutput(ctx context.Context, c ledger.Claim, sandbox
 }
 
 // outputNote says which of a block's streams are not kept whole, and why.
-func (r *Runner) outputNote(profile string, o outcome.Output) string {
+func (op Op) outputNote(profile string, o outcome.Output) string {
 	var notes []string
 	for i, s := range o.Streams {
 		why := "its host could not store it"
-		if limit := r.maxOutput(profile); s.Size() > limit {
+		if limit := op.maxOutput(profile); s.Size() > limit {
 			why = "the profile's max_output is " + display.Bytes(limit) + ", so write long output to a file"
 		}
 		if s.Dropped > 0 && !s.StoredWhole() {

@@ -1,265 +1,182 @@
 package runner
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/scheduler"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
+// Approved blocks start in the order of their approvals. One that must wait is entered in the ledger, so that the order
+// outlasts a restart. Nothing then runs on its behalf: its workflow is sent a signal when its turn comes.
+
 // What an approved block can wait for.
 const (
-	waitsForBlock   = "it waits for an earlier block in its session"
-	waitsForSlot    = "it waits for a free sandbox, since its host is at max_sandboxes"
-	waitsForSandbox = "it waits for its sandbox, which is being made, saved, restarted or given an upload"
-	waitsForHost    = "it waits for its host, which was interrupted before it started the block"
+	waitsForBlock = "it waits for an earlier block in its session, or for an upload"
+	waitsForSlot  = "it waits for a free sandbox, since its host is at max_sandboxes"
+	waitsForHost  = "it waits for its host, which was interrupted before it started the block"
 )
 
-// queue has the approved blocks that have not started. They start in the order of their approvals.
-// Those that have had to wait are in the ledger too, so the order outlasts a restart.
-type queue struct {
-	mu     sync.Mutex
-	blocks map[string]*queued
-	// halted has the profiles whose blocks are held. Each was found to be halted when one of its blocks was to start.
-	halted map[string]bool
+func waitsForResume(profile string) string {
+	return "it waits because its profile is halted, until an operator runs `countersign resume --profile " + profile + "`"
 }
 
-type queued struct {
-	// key names the lock and the slot that the block needs.
-	key        string
-	approvedAt time.Time
-	// profile is empty until an activity has asked on the block's behalf.
-	profile string
-	// callers counts the activities that are asking on the block's behalf. lastAsked is when one last was.
-	callers   int
-	lastAsked time.Time
-	// knowsOthers is set once the other approved blocks of its session have been looked for.
-	knowsOthers atomic.Bool
+// reasonFor words an obstacle. It is empty if there is none.
+func reasonFor(obstacle scheduler.Obstacle, profile string) string {
+	switch obstacle {
+	case scheduler.None:
+		return ""
+	case scheduler.NoSlot:
+		return waitsForSlot
+	case scheduler.Halted:
+		return waitsForResume(profile)
+	default:
+		return waitsForBlock
+	}
 }
 
-func (r *Runner) loadQueue() error {
-	blocks, err := r.Ledger.QueuedBlocks()
-	r.queue.blocks, r.queue.halted = map[string]*queued{}, map[string]bool{}
+func queued(block, sessionName, profile string, approvedAt time.Time) ledger.Block {
+	return ledger.Block{ID: block, Session: sessionName, Profile: profile, Approved: approvedAt.UnixNano()}
+}
+
+func requestFor(b ledger.Block) scheduler.Request {
+	return scheduler.Request{ID: b.ID, Owner: session.OwnerFor(b.ID, b.Session), Profile: b.Profile, At: time.Unix(0, b.Approved)}
+}
+
+func (op Op) loadQueue() error {
+	blocks, err := op.Ledger.QueuedBlocks()
 	for _, b := range blocks {
-		r.enqueue(b.ID, b.Session, time.Unix(0, b.Approved))
+		op.Scheduler.Add(requestFor(b))
+		op.Scheduler.Retell(b.ID)
 	}
 	return err
 }
 
-// enqueue gives a block its place, unless it has one.
-func (r *Runner) enqueue(block, session string, approvedAt time.Time) *queued {
-	r.queue.mu.Lock()
-	defer r.queue.mu.Unlock()
-	place, known := r.queue.blocks[block]
-	if !known {
-		place = &queued{key: lockKey(ledger.Sandbox{ID: blockSandbox(block, "").ID, Session: session})}
-		r.queue.blocks[block] = place
-	}
-	place.approvedAt, place.lastAsked = approvedAt, time.Now()
-	return place
-}
-
-func (r *Runner) dequeue(block string) {
-	r.queue.mu.Lock()
-	delete(r.queue.blocks, block)
-	r.queue.mu.Unlock()
-	r.capacity.released.notify()
-}
-
-// attend keeps a block in the queue until leave is called. After that, watchQueue decides whether it stays.
-func (r *Runner) attend(ctx context.Context, block, session, profile string, approvedAt time.Time) (place *queued, leave func(), err error) {
-	place = r.enqueue(block, session, approvedAt)
-	if session != "" && !place.knowsOthers.Load() {
-		// If this fails the block still keeps its place, since later ones may have seen it there and not looked again.
-		if err := r.enqueueOthers(ctx, session); err != nil {
-			return nil, nil, err
-		}
-		place.knowsOthers.Store(true)
-	}
-	count := func(change int) {
-		r.queue.mu.Lock()
-		defer r.queue.mu.Unlock()
-		place.callers, place.lastAsked, place.profile = place.callers+change, time.Now(), cmp.Or(profile, place.profile)
-	}
-	count(1)
-	return place, func() { count(-1) }, nil
-}
-
-// enqueueOthers finds a session's blocks that were approved and have not asked for their turn yet, as happens after a restart.
-func (r *Runner) enqueueOthers(ctx context.Context, session string) error {
+// enqueue gives a block its place, and also those of its session that were approved and have not asked for their turn yet,
+// as happens after a restart. If that fails the block keeps its place, so that no later one overtakes it.
+func (op Op) enqueue(ctx context.Context, block ledger.Block) error {
 	// Each costs a call to Temporal, so in a session with more undecided blocks than this, order may go by who asks first.
 	const mostAsked = 64
-	blocks, err := r.Ledger.SessionBlocks(session)
+	if op.Scheduler.Add(requestFor(block)); block.Session == "" {
+		return nil
+	}
+	others, err := op.Ledger.SessionBlocks(block.Session)
 	if err != nil {
 		return err
 	}
-	r.queue.mu.Lock()
-	blocks = slices.DeleteFunc(blocks, func(b ledger.Block) bool { return r.queue.blocks[b.ID] != nil })
-	r.queue.mu.Unlock()
-	for _, b := range blocks[:min(len(blocks), mostAsked)] {
-		if r.isClaimed(b.ID) {
+	others = slices.DeleteFunc(others, func(b ledger.Block) bool { return b.Approved > 0 || op.Scheduler.Has(b.ID) })
+	for _, b := range others[:min(len(others), mostAsked)] {
+		if op.isClaimed(b.ID) {
 			continue
 		}
-		approvedAt, err := r.Cluster.ApprovedAt(ctx, b.ID)
+		approvedAt, err := op.Cluster.ApprovedAt(ctx, b.ID)
 		if err != nil {
 			return err
-		} else if !approvedAt.IsZero() {
-			r.enqueue(b.ID, session, approvedAt)
+		} else if !approvedAt.IsZero() && !op.Scheduler.Has(b.ID) {
+			op.Scheduler.Add(requestFor(queued(b.ID, b.Session, block.Profile, approvedAt)))
 		}
 	}
 	return nil
 }
 
-// obstacle says what a block must wait for, or returns "".
-func (r *Runner) obstacle(place *queued) string {
-	running := r.isRunningIn(place.key)
-	held, free := r.capacity.state()
-	r.queue.mu.Lock()
-	defer r.queue.mu.Unlock()
-	if r.queue.halted[place.profile] {
-		return waitsForResume(place.profile)
-	} else if running {
-		return waitsForBlock
+// keepPlace records that a block waits, and returns the answer for its workflow.
+func (op Op) keepPlace(block ledger.Block) (payload.Result, error) {
+	if err := op.Ledger.AddBlocks(block); err != nil {
+		return payload.Result{}, err
 	}
-	aheadWithoutSlot := map[string]bool{}
-	for _, other := range r.queue.blocks {
-		if !other.approvedAt.Before(place.approvedAt) {
-			continue
-		} else if other.key == place.key {
-			return waitsForBlock
-		} else if held[other.key] == 0 && !r.queue.halted[other.profile] {
-			aheadWithoutSlot[other.key] = true
-		}
-	}
-	if held[place.key] == 0 && len(aheadWithoutSlot) >= free {
-		return waitsForSlot
-	}
-	return ""
+	obstacle := op.Scheduler.Add(requestFor(block))
+	answer := payload.Waiting(reasonFor(obstacle, block.Profile))
+	answer.Queued = obstacle != scheduler.None
+	return answer, nil
 }
 
-// hasQueued reports whether a block that was approved before a time waits for a lock.
-func (r *Runner) hasQueued(key string, before time.Time) bool {
-	r.queue.mu.Lock()
-	defer r.queue.mu.Unlock()
-	for _, place := range r.queue.blocks {
-		if place.key == key && place.approvedAt.Before(before) {
-			return true
-		}
+// Queue gives an approved block its place, and says what it waits for. It starts nothing, so it can be repeated at will.
+func (op Op) Queue(ctx context.Context, block string, in payload.TurnInput) (payload.Result, error) {
+	if op.isClaimed(block) || op.RestoredAfter(in.ApprovedAt) {
+		return payload.Waiting(""), nil // Execute will say how it ends
 	}
-	return false
+	entry := queued(block, in.Session, in.Profile, in.ApprovedAt)
+	if err := op.enqueue(ctx, entry); err != nil {
+		return payload.Result{}, err
+	}
+	return op.keepPlace(entry)
 }
 
-// awaitQueued waits until the blocks that now wait in a session have started or ended. It fails if a halt holds them.
-func (r *Runner) awaitQueued(ctx context.Context, s ledger.Session) error {
-	for now := time.Now(); ; {
-		changed := r.capacity.released.wait()
-		if !r.hasQueued(sessionKey(s.Name), now) {
-			return nil
-		} else if held, _ := r.checkHeld(ctx, s.Profile); held != nil { // a failure is tried again
-			return fmt.Errorf("%w: an approved block must go first, and %s", ErrSessionUnusable, held.Reason)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+// dequeue takes a block out of the queue, unless it is being served.
+func (op Op) dequeue(block string) {
+	op.Scheduler.Withdraw(block)
+	_, _ = op.Ledger.Unqueue(block), op.Dir.MoveMarker() // if either fails, the next start finds that the block has left
 }
 
-// waitingForSlots counts the sandboxes that approved blocks need, and that the host has no slot for.
-func (r *Runner) waitingForSlots() int {
-	held, free := r.capacity.state()
-	r.queue.mu.Lock()
-	defer r.queue.mu.Unlock()
-	needed := map[string]bool{}
-	for _, place := range r.queue.blocks {
-		if held[place.key] == 0 && !r.queue.halted[place.profile] {
-			needed[place.key] = true
-		}
-	}
-	return max(len(needed)-max(free, 0), 0)
-}
+// checkInterval is how soon the host notices a halt that was lifted, or a block that will not take its turn.
+const checkInterval = 500 * time.Millisecond
 
-// tryTurn takes a block's slot and lock, or says what it must wait for.
-func (r *Runner) tryTurn(ctx context.Context, place *queued) (release func(), obstacle string, err error) {
-	if obstacle = r.obstacle(place); obstacle != "" {
-		return nil, obstacle, nil
-	}
-	// Whoever else has the lock is usually about to give it up.
-	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if release, err = r.turn(brief, place.key); err != nil {
-		return nil, waitsForSandbox, context.Cause(ctx)
-	}
-	return release, "", nil
-}
-
-// AwaitTurn waits until an approved block could start, and then returns "". It returns sooner, with what the block
-// waits for, if that is no longer what the caller knows. It starts nothing, so it can be repeated at will.
-func (r *Runner) AwaitTurn(ctx context.Context, block string, in payload.TurnInput) (obstacle string, err error) {
-	if r.isClaimed(block) || r.RestoredAfter(in.ApprovedAt) {
-		return "", nil // Execute will say how it ends
-	}
-	if err := r.Ledger.AddBlocks(ledger.Block{ID: block, Session: in.Session, Approved: in.ApprovedAt.UnixNano()}); err != nil {
-		return "", err
-	}
-	place, leave, err := r.attend(ctx, block, in.Session, in.Profile, in.ApprovedAt)
-	if err != nil {
-		return "", err
-	}
-	defer leave()
-	for {
-		changed := r.capacity.released.wait()
-		release, obstacle, err := r.tryTurn(ctx, place)
-		if release != nil {
-			release()
-		}
-		if err != nil || obstacle == "" || obstacle != in.Reason {
-			return obstacle, err
-		}
-		select {
-		case <-changed:
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
-		}
-	}
-}
-
-// watchQueue drops the blocks for which nobody asks, once they are found to have ended or to have lost their approval.
+// watchQueue tells the blocks that wait of each change. It sleeps unless a turn is on offer, a profile is halted or a signal failed.
 func (r *Runner) watchQueue() {
-	const interval = 500 * time.Millisecond
-	for ticker := time.Tick(interval); ; {
+	var offered []string
+	for checked := time.Now(); ; {
+		op, state := r.Begin(), r.Scheduler.State()
+		allTold := op.tellNews()
+		free := slices.DeleteFunc(state.Waiting, func(w scheduler.Waiting) bool { return w.Obstacle != scheduler.None || w.IsUpload })
+		if time.Since(checked) >= checkInterval {
+			op.releaseResumed(state.Halted)
+			offered, checked = op.dropAbsent(free, offered), time.Now()
+		}
+		changed, due := state.Changed, (<-chan time.Time)(nil)
+		if !allTold || len(free)+len(state.Halted) > 0 {
+			due = time.After(checkInterval)
+		}
+		if !allTold {
+			changed = nil // Temporal is away, so it is not asked at each change
+		}
 		select {
-		case <-ticker:
-		case <-r.life.Done():
+		case <-changed:
+		case <-due:
+		case <-r.Life.Done():
 			return
 		}
-		r.releaseResumed()
-		var unattended []string
-		r.queue.mu.Lock()
-		for block, place := range r.queue.blocks {
-			if place.callers == 0 && time.Since(place.lastAsked) > interval {
-				unattended = append(unattended, block)
-			}
+	}
+}
+
+// tellNews reports whether it reached every block that has news.
+func (op Op) tellNews() bool {
+	var telling errgroup.Group
+	telling.SetLimit(8)
+	for _, w := range op.Scheduler.News() {
+		if w.IsUpload {
+			continue
 		}
-		r.queue.mu.Unlock()
-		for _, block := range unattended {
-			status, _, err := r.Cluster.BlockStatus(r.life, block)
+		telling.Go(func() error {
+			exists, err := op.Cluster.TellTurn(op.Life, w.ID, reasonFor(w.Obstacle, w.Profile))
 			if err != nil {
-				break
-			} else if status != signals.Approved && status != signals.Running || r.isClaimed(block) {
-				r.dequeue(block)
-				// If either fails, the next start finds the block ended too.
-				_, _ = r.Ledger.Unqueue(block), r.Dir.MoveMarker()
+				op.Scheduler.Retell(w.ID)
+			} else if !exists {
+				op.dequeue(w.ID)
 			}
+			return err
+		})
+	}
+	return telling.Wait() == nil
+}
+
+// dropAbsent takes out of the queue the blocks that have ended or lost their approval, among those whose turn had come at the
+// last check too. It returns those whose turn has come now.
+func (op Op) dropAbsent(free []scheduler.Waiting, offeredBefore []string) (offered []string) {
+	for _, w := range free {
+		if offered = append(offered, w.ID); !slices.Contains(offeredBefore, w.ID) {
+			continue
+		}
+		status, _, err := op.Cluster.BlockStatus(op.Life, w.ID)
+		if err == nil && status != signals.Approved && status != signals.Running || op.isClaimed(w.ID) {
+			op.dequeue(w.ID)
 		}
 	}
+	return offered
 }

@@ -11,14 +11,15 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
 // resultOf words an outcome, with every secret masked.
-func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
+func (op Op) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	if extra := len(o.Files) - outcome.MaxFiles; extra > 0 { // an added backend may not keep to the limit
 		o.Files, o.FilesDropped = o.Files[:outcome.MaxFiles], o.FilesDropped+extra
 	}
@@ -26,10 +27,10 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 		o.Deleted, o.DeletedDropped = o.Deleted[:outcome.MaxFiles], o.DeletedDropped+extra
 	}
 	o.Folders = o.Folders[:min(len(o.Folders), outcome.MaxFolders)]
-	r.mask(&o)
-	displaysNote := r.keepDisplays(c, &o)
+	op.mask(&o)
+	displaysNote := op.keepDisplays(c, &o)
 	var profile signals.Sandbox
-	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
+	if p := op.Config.Profiles[c.Sandbox.Profile]; p != nil {
 		profile = p.Sandbox("")
 	}
 	result := &payload.Result{Ran: signals.RanYes, Outcome: &o}
@@ -52,7 +53,7 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	case o.End == outcome.OutOfMemory:
 		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory%s: work in smaller pieces", memory)
 	case o.ExitCode != 0:
-		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(r.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, profile)))
+		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(op.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, profile)))
 	case o.End != outcome.Exited:
 		return payload.Lost(signals.CauseResultLost, "its backend did not say how the block ended")
 	default:
@@ -67,23 +68,20 @@ func (r *Runner) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	note(o.KernelLost, "the notebook's kernel was ended, so its variables are gone")
 	note(o.LeftRunning > 0, fmt.Sprintf("the processes that the block left running (%d) were killed, since none outlives its block: start a server and use it in one block", o.LeftRunning))
 	note(displaysNote != "", displaysNote)
-	outputNote := r.outputNote(c.Sandbox.Profile, o.Output)
+	outputNote := op.outputNote(c.Sandbox.Profile, o.Output)
 	note(outputNote != "", outputNote)
 	return result
 }
 
-// displaysKept is how long what a block showed and printed can be fetched, unless its profile's keep_files is longer.
-const displaysKept = 7 * 24 * time.Hour
-
-func (r *Runner) displaysKeptFor(c ledger.Claim) time.Duration {
-	if p := r.Config.Profiles[c.Sandbox.Profile]; p != nil {
-		return max(displaysKept, p.KeepFiles.Duration)
+func (op Op) displaysKeptFor(c ledger.Claim) time.Duration {
+	if p := op.Config.Profiles[c.Sandbox.Profile]; p != nil {
+		return max(session.DisplaysKept, p.KeepFiles.Duration)
 	}
-	return displaysKept
+	return session.DisplaysKept
 }
 
 // keepDisplays moves the data of what a block showed from its outcome to the store. It returns a note on any that were left out.
-func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) {
+func (op Op) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) {
 	// Again, since on some backends a block can forge its outcome.
 	var names []string
 	data := map[string][]byte{}
@@ -99,12 +97,12 @@ func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) 
 		return note
 	}
 	for i, d := range o.Displays {
-		r.Secrets.Mask(d.Data)
+		op.Secrets.Mask(d.Data)
 		o.Displays[i].Size, o.Displays[i].SHA256 = int64(len(d.Data)), fmt.Sprintf("%x", sha256.Sum256(d.Data))
 	}
-	if err := r.Store.KeepDisplays(c.Block, o.Displays, time.Now().Add(r.displaysKeptFor(c))); err != nil {
+	if err := op.Store.KeepDisplays(c.Block, o.Displays, time.Now().Add(op.displaysKeptFor(c))); err != nil {
 		note = "the figures that the block showed could not all be stored, and the operator has been told"
-		r.alertUnsaved(c.Block, err, signals.Alert{
+		op.AlertUnsaved(c.Block, err, signals.Alert{
 			Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile, Message: "the figures that the block showed could not all be kept",
 		})
 	}
@@ -117,13 +115,13 @@ func (r *Runner) keepDisplays(c ledger.Claim, o *outcome.Outcome) (note string) 
 var missingModule = regexp.MustCompile(`(?m)(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w{1,100})[\w.]*'?$`)
 
 // missingModuleAdvice tells a model what it can import, so that it need not spend an approval on finding out.
-func (r *Runner) missingModuleAdvice(output outcome.Output, profile signals.Sandbox) string {
+func (op Op) missingModuleAdvice(output outcome.Output, profile signals.Sandbox) string {
 	_, _, text := output.Text()
-	match, backend := missingModule.FindStringSubmatch(text), r.Backends[profile.Profile]
+	match, backend := missingModule.FindStringSubmatch(text), op.Backends[profile.Profile]
 	if match == nil || backend == nil {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(r.life, 10*time.Second)
+	ctx, cancel := context.WithTimeout(op.Life, 10*time.Second)
 	defer cancel()
 	advice := fmt.Sprintf(": it could not import %s; if that is a package, ask the user to have the operator add it to the profile %s", match[1], profile.Profile)
 	if len(profile.Egress) > 0 {
@@ -151,29 +149,29 @@ func advice(stderr []byte, profile signals.Sandbox) string {
 	return ""
 }
 
-func (r *Runner) mask(o *outcome.Outcome) {
+func (op Op) mask(o *outcome.Outcome) {
 	for i, stream := range o.Output.Streams {
 		if stream.StoredWhole() {
 			continue // its ends are those of the masked stream
 		}
-		if r.Secrets.Mask(stream.Data); stream.Dropped == 0 {
+		if op.Secrets.Mask(stream.Data); stream.Dropped == 0 {
 			o.Output.Streams[i].SHA256 = fmt.Sprintf("%x", sha256.Sum256(stream.Data))
 		} else if len(stream.Data) > outcome.Keep {
-			r.Secrets.MaskCut(stream.Data[:outcome.Keep], stream.Data[outcome.Keep:])
+			op.Secrets.MaskCut(stream.Data[:outcome.Keep], stream.Data[outcome.Keep:])
 		}
 	}
-	o.Attempt = display.Line(display.Cut(r.Secrets.String(o.Attempt), 500))
+	o.Attempt = display.Line(display.Cut(op.Secrets.String(o.Attempt), 500))
 	for _, files := range [][]outcome.File{o.Files, o.Deleted} {
 		for i, f := range files {
-			if files[i].Name = r.Secrets.String(f.Name); f.Change != outcome.Created && f.Change != outcome.Changed {
+			if files[i].Name = op.Secrets.String(f.Name); f.Change != outcome.Created && f.Change != outcome.Changed {
 				files[i].Change = ""
 			}
 		}
 	}
 	for i := range o.Folders {
-		o.Folders[i].Name = r.Secrets.String(display.Cut(o.Folders[i].Name, 300))
+		o.Folders[i].Name = op.Secrets.String(display.Cut(o.Folders[i].Name, 300))
 	}
 	for i := range o.Connections {
-		o.Connections[i].Destination = r.Secrets.String(o.Connections[i].Destination)
+		o.Connections[i].Destination = op.Secrets.String(o.Connections[i].Destination)
 	}
 }

@@ -7,15 +7,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/awake"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/runner/awake"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -41,44 +42,6 @@ type run struct {
 	// asked is nil unless an earlier process started it. It is then closed once its workflow asks for its result.
 	asked     chan struct{}
 	askedOnce sync.Once
-	// stored is closed once the block's files have been saved, or that has failed.
-	stored chan struct{}
-}
-
-func (active *run) isDone() bool {
-	select {
-	case <-active.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (r *Runner) track(claim ledger.Claim) *run {
-	active := &run{claim: claim, done: make(chan struct{}), stored: make(chan struct{})}
-	active.killed, active.kill = context.WithCancelCause(context.Background())
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.runs[claim.Block] = active
-	return active
-}
-
-func (r *Runner) running(block string) *run {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.runs[block]
-}
-
-// isRunningIn reports whether a block runs under a lock.
-func (r *Runner) isRunningIn(key string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, active := range r.runs {
-		if !active.isDone() && lockKey(active.claim.Sandbox) == key {
-			return true
-		}
-	}
-	return false
 }
 
 // wait returns the run's result or, with reportStart, that it is running. After a cancellation it waits a little longer, for the killed block's.
@@ -109,85 +72,76 @@ func (active *run) wait(ctx context.Context, reportStart bool) (payload.Result, 
 	return payload.Result{}, context.Cause(ctx)
 }
 
-// resume takes up a claim that an earlier process left without a result. The first release could leave several in one
-// sandbox: previous is the one before this, and followed says whether one comes after.
-func (r *Runner) resume(claim ledger.Claim, previous *run, followed bool) *run {
-	active := r.track(claim)
-	active.asked = make(chan struct{})
-	if claim.Sandbox.ID == "" { // Collect's claim
-		r.finish(active, neverStarted(false))
-		return active
+// serve has an owner see a claimed block through: its result, then its files, then the ledger. Until then the claim stays
+// unsettled, by which the next process knows that the files may not have been saved, and the guest keeps its copy of the
+// result. If the host closes first, which obtain says with nil, the block keeps its turn for that process.
+func (op Op) serve(t session.Turn, active *run, obtain func() *payload.Result) {
+	c := active.claim
+	published, saved := t.Serving(c.Block)
+	defer saved()
+	result := obtain()
+	if result == nil || !op.raiseHalt(c, *result) {
+		return
 	}
-	unlock, ok := r.locks.try(lockKey(claim.Sandbox))
-	r.working.Go(func() {
-		if ok {
-			defer unlock()
-		}
-		result := r.follow(active, nil)
-		if result != nil && result.Cause == signals.CauseNeverStarted {
-			// A sandbox remembers only its latest block, so its word is proof only if no later one can have run.
-			if r.RestoredAfter(claim.At) {
-				result = payload.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the block was claimed")
-			} else if !followed && (previous == nil || r.gaveOutcome(previous)) {
-				r.release(active)
-				return
-			} else if r.life.Err() != nil {
-				return
-			} else {
-				result = payload.Lost(signals.CauseResultLost, "its sandbox no longer knows the block")
-			}
-		}
-		r.finish(active, result)
-	})
-	return active
+	store := func() func() error { return func() error { return nil } }
+	if result.Ran != signals.RanNo {
+		result.Uses = active.uses
+		store = t.AfterRun(c, result)
+	}
+	op.Scheduler.Finish(c.Block)
+	published()
+	op.publish(active, *result)
+	recorded := op.persist(c, store())
+	if saved(); recorded && op.settle(active) {
+		op.Scheduler.Remove(c.Block)
+	}
 }
 
-// gaveOutcome waits for a run, and reports whether its sandbox still knew it, and so had started nothing since.
-func (r *Runner) gaveOutcome(earlier *run) bool {
-	select {
-	case <-earlier.done:
-		return earlier.result.Outcome != nil
-	case <-r.life.Done():
+// finishUnrun is serve for a claim that has no sandbox.
+func (op Op) finishUnrun(active *run, result *payload.Result) {
+	if op.raiseHalt(active.claim, *result) {
+		op.publish(active, *result)
+		op.settle(active)
+	}
+}
+
+// raiseHalt raises any halt that a result calls for. The workflow does so too, but the next block must not slip in before that.
+func (op Op) raiseHalt(c ledger.Claim, result payload.Result) bool {
+	var hosts []string
+	if op.inCluster {
+		hosts = []string{op.ID()}
+	}
+	halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, hosts, result)
+	return halt == nil || op.persist(c, func() error { return op.Cluster.Halt(op.Life, *halt) })
+}
+
+func (op Op) publish(active *run, result payload.Result) {
+	active.result = result
+	close(active.done)
+	op.logResult(active.claim, result)
+}
+
+func (op Op) settle(active *run) bool {
+	if !op.persist(active.claim, func() error { return op.Ledger.Settle(active.claim.Block, active.result) }) {
 		return false
 	}
-}
-
-// release puts a block back in the queue, with its approval. The last process ended between claiming it and sending its code.
-func (r *Runner) release(active *run) {
-	c := active.claim
-	r.enqueue(c.Block, c.Sandbox.Session, c.ApprovedAt)
-	stored := r.persist(c, func() error {
-		defer r.lockClaim(c.Block)()
-		if err := r.Ledger.Release(c); err != nil {
-			return err
-		}
-		r.untrack(c.Block)
-		return nil
-	})
-	if stored {
-		active.result = payload.Waiting(waitsForHost)
-		close(active.stored)
-		close(active.done)
-	}
-}
-
-func (r *Runner) untrack(block string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.runs, block)
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	delete(op.runs, active.claim.Block)
+	return true
 }
 
 var errSubmitterHalted = errors.New("its submitter was halted")
 
 // stopIfHalted kills a running block if its submitter comes to be halted, on any host.
-func (r *Runner) stopIfHalted(ctx context.Context, active *run) {
+func (op Op) stopIfHalted(ctx context.Context, active *run) {
 	for ticker := time.Tick(500 * time.Millisecond); ; {
 		select {
 		case <-ticker:
 		case <-ctx.Done():
 			return
 		}
-		if halt, _ := r.Cluster.Halted(ctx, signals.HaltSubmitter, active.claim.Submitter); halt != nil { // a failure is tried again
+		if halt, _ := op.Cluster.Halted(ctx, signals.HaltSubmitter, active.claim.Submitter); halt != nil { // a failure is tried again
 			active.kill(fmt.Errorf("%w because %s (block %s)", errSubmitterHalted, halt.Reason, halt.Block))
 			return
 		}
@@ -195,77 +149,63 @@ func (r *Runner) stopIfHalted(ctx context.Context, active *run) {
 }
 
 // follow waits for a started block through broken connections. It returns nil if the host closes first.
-func (r *Runner) follow(active *run, sandbox backends.Sandbox) *payload.Result {
-	ctx, cancel := awake.WithTimeout(r.life, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
+func (op Op) follow(t session.Turn, active *run, sandbox backends.Sandbox) *payload.Result {
+	ctx, cancel := awake.WithTimeout(op.Life, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
 	defer cancel()
-	go r.stopIfHalted(ctx, active)
+	go op.stopIfHalted(ctx, active)
 	for ; ; sandbox = nil {
-		o, err := r.await(ctx, active, sandbox)
+		o, err := op.await(ctx, active, sandbox)
 		switch {
 		case err == nil:
-			result := r.resultOf(active.claim, o)
+			result := op.resultOf(active.claim, o)
 			if why := context.Cause(active.killed); result.Status == signals.Cancelled && errors.Is(why, errSubmitterHalted) {
 				result.Cause, result.Reason = signals.CauseSubmitterHalted, "the block was stopped while it ran: "+why.Error()
 			}
 			return result
-		case r.life.Err() != nil:
+		case op.Life.Err() != nil:
 			return nil
 		case errors.Is(err, backends.ErrNotStarted):
 			return neverStarted(active.killed.Err() != nil)
 		case errors.Is(err, backends.ErrResultLost):
-			return payload.Lost(signals.CauseResultLost, r.Secrets.String(err.Error()))
+			return payload.Lost(signals.CauseResultLost, op.Secrets.String(err.Error()))
 		case errors.Is(err, backends.ErrLost):
-			return r.abandon(active, payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result"))
+			return op.abandon(t, active, payload.Lost(signals.CauseSandboxLost, "the sandbox went away before it gave a result"))
 		case ctx.Err() != nil:
-			return r.abandon(active, payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result"))
+			return op.abandon(t, active, payload.Lost(signals.CauseResultLost, "the sandbox could not be reached for its result"))
 		}
-		r.Log.Debug("waiting to reach a running block", zap.String("block", active.claim.Block), zap.Error(err))
+		op.Log.Debug("waiting to reach a running block", zap.String("block", active.claim.Block), zap.Error(err))
 		time.Sleep(retryPause)
 	}
 }
 
-func (r *Runner) await(ctx context.Context, active *run, sandbox backends.Sandbox) (o outcome.Outcome, err error) {
+func (op Op) await(ctx context.Context, active *run, sandbox backends.Sandbox) (o outcome.Outcome, err error) {
 	if sandbox == nil {
-		if sandbox, err = r.reach(ctx, active.claim.Sandbox); err != nil {
+		if sandbox, err = op.Reach(ctx, active.claim.Sandbox); err != nil {
 			return o, err
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(active.killed, func() {
-		for err := sandbox.Kill(ctx, active.claim.Delivery()); err != nil && ctx.Err() == nil; err = sandbox.Kill(ctx, active.claim.Delivery()) {
-			r.Log.Warn("a cancelled block could not be stopped yet", zap.String("block", active.claim.Block), zap.Error(err))
-			time.Sleep(time.Second)
-		}
+		_ = retry.Forever(ctx, time.Second, func() error { return sandbox.Kill(ctx, active.claim.Delivery()) }, func(err error) { // until the block ends
+			op.Log.Warn("a cancelled block could not be stopped yet", zap.String("block", active.claim.Block), zap.Error(err))
+		})
 	})()
-	return r.waitAndStoreOutput(ctx, active.claim, sandbox)
+	return op.waitAndStoreOutput(ctx, active.claim, sandbox)
 }
 
-// abandon makes sure that no later block runs in a sandbox whose state is not known. It returns the block's result,
-// with what has become of its session, or nil if the host closes first.
-func (r *Runner) abandon(active *run, result *payload.Result) *payload.Result {
-	c := active.claim
-	s, err := r.Ledger.Session(c.Sandbox.Session)
-	if err != nil || sessionSandbox(s).ID != c.Sandbox.ID {
-		return result
-	}
-	var running []signals.Writer
-	if result.Ran != signals.RanNo {
-		running, result.Checkpoints = []signals.Writer{{Block: c.Block, At: c.At.UTC()}}, &signals.Checkpoints{Lineage: s.Lineage()}
-	}
-	if !r.persist(c, func() error { return r.lose(s, s.Checkpointed && r.resultWasGiven(active), running...) }) {
+// abandon is Turn.Abandon, repeated until it succeeds. It returns the block's result, or nil if the host closes first.
+func (op Op) abandon(t session.Turn, active *run, result *payload.Result) *payload.Result {
+	if !op.persist(active.claim, func() error { return t.Abandon(active.claim, result, func() bool { return op.resultWasGiven(active) }) }) {
 		return nil
-	}
-	if tracksWorkspace(s) && result.Ran != signals.RanNo {
-		result.Reason += "; the session goes on, with its files as they were last saved"
 	}
 	return result
 }
 
 // resultWasGiven reports whether an earlier process may have given a run's result before it ended.
-func (r *Runner) resultWasGiven(active *run) bool {
+func (op Op) resultWasGiven(active *run) bool {
 	for active.asked != nil {
-		if status, _, err := r.Cluster.BlockStatus(r.life, active.claim.Block); err == nil && status.Finished() || r.life.Err() != nil {
+		if status, _, err := op.Cluster.BlockStatus(op.Life, active.claim.Block); err == nil && status.Finished() || op.Life.Err() != nil {
 			return true
 		}
 		select {
@@ -277,59 +217,20 @@ func (r *Runner) resultWasGiven(active *run) bool {
 	return false
 }
 
-// finish publishes a run's result and stores it. The caller holds the
-// sandbox's lock, so the guest keeps its copy until then. Nil leaves the run to the next process.
-func (r *Runner) finish(active *run, result *payload.Result) {
-	if result == nil {
-		return
-	}
-	c := active.claim
-	// The workflow raises this halt too, but the session's next block must not slip in before it does.
-	var hosts []string
-	if r.InCluster {
-		hosts = []string{r.ID()}
-	}
-	if halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, hosts, *result); halt != nil {
-		if !r.persist(c, func() error { return r.Cluster.Halt(r.life, *halt) }) {
-			return
-		}
-	}
-	storeFiles := func() bool { return true }
-	if c.Sandbox.ID != "" && result.Ran != signals.RanNo {
-		result.Uses = active.uses
-		storeFiles = r.afterRun(c, result)
-	}
-	active.result = *result
-	close(active.done)
-	r.logResult(c, *result)
-	r.forgetViews(c.Block)
-	// Until this is done the claim stays unsettled, by which the next process knows that the files may not have been saved.
-	stored := storeFiles()
-	close(active.stored)
-	if c.Sandbox.Session != "" {
-		r.Touch(c.Sandbox.Session)
-	}
-	if stored && r.persist(c, func() error { return r.Ledger.Settle(c.Block, *result) }) {
-		r.untrack(c.Block)
-	}
-}
-
 // persist repeats a step of ending a run until it succeeds, and reports false if the host closes first.
 // It keeps the sandbox alive meanwhile, so a full disk or a stall destroys nothing.
-func (r *Runner) persist(c ledger.Claim, step func() error) bool {
-	_, err := backoff.Retry(r.life, func() (any, error) { return nil, step() },
-		backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) {
-			r.Log.Warn("the end of a block cannot be recorded yet", zap.String("block", c.Block), zap.Error(err))
-			r.alertIfDamaged(r.life, err)
-			if c.Sandbox.ID != "" {
-				_, _ = r.reach(r.life, c.Sandbox) // only to renew its lease
-			}
-		}))
+func (op Op) persist(c ledger.Claim, step func() error) bool {
+	err := retry.Forever(op.Life, time.Second, step, func(err error) {
+		op.Log.Warn("the end of a block cannot be recorded yet", zap.String("block", c.Block), zap.Error(err))
+		op.AlertIfDamaged(op.Life, err)
+		if c.Sandbox.ID != "" {
+			_, _ = op.Reach(op.Life, c.Sandbox) // only to renew its lease
+		}
+	})
 	return err == nil
 }
 
-func (r *Runner) logResult(c ledger.Claim, result payload.Result) {
+func (op Op) logResult(c ledger.Claim, result payload.Result) {
 	o := result.Outcome
 	if o == nil {
 		return
@@ -339,7 +240,7 @@ func (r *Runner) logResult(c ledger.Claim, result payload.Result) {
 	if o.End == outcome.Exited || o.End == outcome.OutOfMemory {
 		exitCode = zap.Int("exit_code", o.ExitCode)
 	}
-	r.Log.Info("block executed", zap.String("block", c.Block), zap.String("session", c.Sandbox.Session), zap.String("submitter", c.Submitter),
+	op.Log.Info("block executed", zap.String("block", c.Block), zap.String("session", c.Sandbox.Session), zap.String("submitter", c.Submitter),
 		zap.String("profile", c.Sandbox.Profile), zap.String("status", string(result.Status)), exitCode,
 		zap.Duration("took", o.FinishedAt.Sub(o.StartedAt)), zap.String("output", display.Text(display.Cut(output, maxLogged))))
 }

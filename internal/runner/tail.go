@@ -4,22 +4,22 @@ import (
 	"context"
 	"slices"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/secret"
 )
 
 // Tail returns what a running block has written from the given offsets, or nothing if it is not running here.
-func (r *Runner) Tail(ctx context.Context, block string, from [2]int64) []outcome.Chunk {
-	active := r.running(block)
+func (op Op) Tail(ctx context.Context, block string, from [2]int64) []outcome.Chunk {
+	active := op.running(block)
 	if active == nil {
 		return nil
 	}
-	sandbox := r.connection(active.claim.Sandbox.ID)
+	sandbox := op.Connection(active.claim.Sandbox)
 	if sandbox == nil {
 		return nil
 	}
 	chunks, _ := sandbox.Tail(ctx, active.claim.Delivery(), from) // the result will hold the output regardless
-	return maskChunks(r.Secrets, chunks, from)
+	return maskChunks(op.Secrets, chunks, from)
 }
 
 // maskChunks masks secrets across chunks. It leaves off each end that may be the start of one, so that all it

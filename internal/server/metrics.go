@@ -3,21 +3,16 @@ package server
 import (
 	"context"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/countersign/countersign/internal/fleet"
-	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/server/fleet"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 )
-
-// countsReused is how long a count is reused, so that scraping cannot load Temporal.
-const countsReused = 2 * time.Second
 
 var (
 	blocksDesc    = prometheus.NewDesc("countersign_blocks", "Unfinished blocks.", []string{"status"}, nil)
@@ -39,10 +34,6 @@ type metrics struct {
 
 	finished         *prometheus.CounterVec
 	waiting, running prometheus.Histogram
-
-	mu      sync.Mutex
-	counted time.Time
-	gauges  []prometheus.Metric
 }
 
 // newMetrics returns metrics whose counters are at zero.
@@ -91,21 +82,10 @@ func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if time.Since(m.counted) > countsReused {
-		m.gauges, m.counted = m.count(), time.Now()
-	}
-	for _, gauge := range m.gauges {
-		out <- gauge
-	}
-}
-
-func (m *metrics) count() (gauges []prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		gauges = append(gauges, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
 	states := map[signals.HostState]int{signals.HostUp: 0, signals.HostDraining: 0, signals.HostDown: 0}
 	for _, h := range m.fleet.Hosts(ctx) {
@@ -121,22 +101,20 @@ func (m *metrics) count() (gauges []prometheus.Metric) {
 		gauge(hostsDesc, n, string(state))
 	}
 
-	// A count that failed is left out, and never given as zero.
-	up := 1
-	workflows := func(desc *prometheus.Desc, labels []string, workflowType string, conditions ...string) {
-		if n, err := m.temporal.Count(ctx, workflowType, conditions...); err == nil {
-			gauge(desc, n, labels...)
-		} else {
-			up = 0
-		}
+	// Counts that cannot be had are left out, and never given as zero.
+	all, err := m.temporal.Index.Unfinished(ctx)
+	if err != nil || m.temporal.Check(ctx) != nil {
+		gauge(temporalDesc, 0)
+		return
 	}
-	for _, status := range signals.Statuses() {
-		if !status.Finished() {
-			workflows(blocksDesc, []string{string(status)}, signals.BlockWorkflow, temporal.Equals(signals.AttrStatus, string(status)))
-		}
+	statuses := map[signals.Status]int{signals.Preparing: 0, signals.Pending: 0, signals.Approved: 0, signals.Running: 0}
+	for _, b := range all.Blocks {
+		statuses[b.Status]++
 	}
-	workflows(alertsDesc, nil, payload.AlertWorkflow, temporal.Equals(signals.AttrStatus, payload.AlertOpen))
-	workflows(haltsDesc, nil, payload.HaltWorkflow)
-	gauge(temporalDesc, up)
-	return gauges
+	for status, n := range statuses {
+		gauge(blocksDesc, n, string(status))
+	}
+	gauge(alertsDesc, len(all.Alerts))
+	gauge(haltsDesc, len(all.Halts))
+	gauge(temporalDesc, 1)
 }

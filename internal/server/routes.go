@@ -4,18 +4,16 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/door"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/server/api"
 	"github.com/countersign/countersign/internal/server/console"
+	"github.com/countersign/countersign/internal/server/door"
+	"github.com/countersign/countersign/internal/service"
 )
 
 // routes joins everything that the server offers. Each part reaches Temporal through the one door.
 // Programs bring a token and browsers a cookie, and neither is accepted for the other.
-func routes(mux *http.ServeMux, entrance *door.Door, hosts *fleet.Fleet, recorder *audit.Recorder, logins *auth.Logins) (http.Handler, error) {
+func routes(mux *http.ServeMux, entrance *door.Door, operations *service.Service, logins *auth.Logins) (http.Handler, error) {
 	rpc, err := entrance.Server(logins.Tokens.Authenticate)
 	if err != nil {
 		return nil, err
@@ -24,9 +22,8 @@ func routes(mux *http.ServeMux, entrance *door.Door, hosts *fleet.Fleet, recorde
 	if err != nil {
 		return nil, err
 	}
-	through := client.Through(entrance)
-	mux.Handle("/v1/", (&api.API{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Tokens: logins.Tokens, Recorder: recorder, Logins: logins, Log: entrance.Log}).Handler())
-	pages := &console.Console{Client: through, Fleet: hosts, Secrets: entrance.Secrets, Recorder: recorder, Logins: logins, Namespace: entrance.Namespace, Log: entrance.Log}
+	mux.Handle("/v1/", (&api.API{Service: operations, Secrets: entrance.Secrets, Logins: logins, Log: entrance.Log}).Handler())
+	pages := &console.Console{Service: operations, Secrets: entrance.Secrets, Logins: logins, Namespace: entrance.Namespace, Log: entrance.Log}
 	mux.Handle("/", pages.Handler(ui))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {

@@ -18,11 +18,13 @@ import (
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/door"
-	"github.com/countersign/countersign/internal/fleet"
-	"github.com/countersign/countersign/internal/notify"
+	"github.com/countersign/countersign/internal/httpserver"
+	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/secret"
-	"github.com/countersign/countersign/internal/server/httpserver"
+	"github.com/countersign/countersign/internal/server/door"
+	"github.com/countersign/countersign/internal/server/fleet"
+	"github.com/countersign/countersign/internal/server/notify"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/worker"
@@ -73,6 +75,10 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := s.lock(o.Dir, use); err != nil {
 		return nil, err
 	}
+	forWorker := worker.Options{Config: o.Config, Dir: o.Dir, Secrets: o.Secrets, Log: o.Log, Version: o.Version, AllowUnsandboxed: o.AllowUnsandboxed, Fail: s.fail}
+	if err := worker.CheckUpgrade(ctx, forWorker); err != nil {
+		return nil, err
+	}
 	ports, err := listen(o)
 	if err != nil {
 		return nil, err
@@ -105,26 +111,26 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 		return nil, err
 	}
 	o.Secrets.Add(o.Config.Webhook.Secret)
-	hosts, err := s.startWorker(ctx, use, signer, worker.Options{
-		Cluster: s.temporal, Config: o.Config, Dir: o.Dir, Keys: auth.KeyFile(keyFile), Secrets: o.Secrets, Log: o.Log,
-		Version: o.Version, AllowUnsandboxed: o.AllowUnsandboxed, Fail: s.fail,
-	})
+	receipts, err := s.openReceipts(ctx, o.Dir)
+	if err != nil {
+		return nil, err
+	}
+	forWorker.Cluster, forWorker.Keys = s.temporal, auth.KeyFile(keyFile)
+	hosts, err := s.startWorker(ctx, use, signer, forWorker)
 	if err != nil {
 		return nil, err
 	}
 
 	measured := newMetrics(s.temporal, hosts)
 	recorder := &audit.Recorder{
-		Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log,
-		Recover: hosts.Recover, Alert: s.temporal.RaiseAlert, Recorded: measured.Finished,
+		Store: receipts, Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log,
+		Recover: hosts.Recover, Alert: s.temporal.RaiseAlert, Recorded: measured.Finished, IsUnfinished: s.temporal.Index.Has,
 	}
 	entrance := &door.Door{
 		Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log,
-		MaxPending: o.Config.MaxPending, Records: recorder, Tokens: store, Dir: o.Dir,
+		MaxPending: o.Config.MaxPending, Index: s.temporal.Index, Records: recorder, Tokens: store, Dir: o.Dir,
 	}
-	if err := s.startRecorder(ctx, recorder, o.Dir); err != nil {
-		return nil, err
-	}
+	s.startRecorder(recorder)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", measured.Handler())
 	httpserver.Health(mux, func(ctx context.Context) error {
@@ -137,7 +143,7 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := cmp.Or(logins.Load(), s.startNotifier(o)); err != nil {
 		return nil, err
 	}
-	handler, err := routes(mux, entrance, hosts, recorder, logins)
+	handler, err := routes(mux, entrance, service.New(entrance, s.temporal.Index, hosts, recorder, o.Log), logins)
 	if err != nil {
 		return nil, err
 	}
@@ -152,15 +158,16 @@ func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signa
 			return nil, err
 		}
 		s.onStop(s.Worker.Stop)
-		return fleet.Of(s.Worker.Registration, fleet.LocalLink{Runner: s.Worker.Host}), nil
+		return fleet.Of(s.Worker.Registration, link.Local{Runner: s.Worker.Host}), nil
 	}
 	registry := &fleet.Registry{Temporal: s.temporal, AllowUnsandboxed: o.AllowUnsandboxed, Log: o.Log}
-	if registry.Certificate, err = fleet.Certificate(signer); err != nil {
+	if registry.Certificate, err = link.Certificate(signer); err != nil {
 		return nil, err
 	}
 	if hosts, err = registry.Open(ctx); err != nil {
 		return nil, err
 	}
+	s.inBackground(hosts.Watch)
 	if s.Worker, err = worker.StartPlacing(o, hosts); err != nil {
 		return nil, err
 	}
@@ -176,7 +183,7 @@ func (s *Server) startNotifier(o Options) error {
 		o.Secrets.Add(place.URL)
 		o.Secrets.Add(place.Secret)
 	}
-	notifier := &notify.Notifier{Unattended: s.temporal.Unattended, Places: o.Config.Notify, Base: cmp.Or(o.Config.PublicURL, s.Address), Path: o.Dir.Path("notified.json"), Log: o.Log}
+	notifier := &notify.Notifier{Unfinished: s.temporal.Index.Unfinished, Places: o.Config.Notify, Base: cmp.Or(o.Config.PublicURL, s.Address), Path: o.Dir.Path("notified.json"), Log: o.Log}
 	if err := notifier.Load(); err != nil {
 		return err
 	}
@@ -184,22 +191,30 @@ func (s *Server) startNotifier(o Options) error {
 	return nil
 }
 
-func (s *Server) startRecorder(ctx context.Context, recorder *audit.Recorder, dir datadir.Dir) (err error) {
+// openReceipts opens the audit store, and starts the index from its list of the blocks that await a receipt.
+func (s *Server) openReceipts(ctx context.Context, dir datadir.Dir) (*audit.Store, error) {
 	if lost := checkReceiptsKept(dir); lost != nil {
-		alert := signals.Alert{ID: fmt.Sprintf("audit.lost.%d", time.Now().Unix()), Kind: signals.AlertStorage, Message: lost.Error()}
-		if err := recorder.Alert(ctx, alert); err != nil {
-			return err
+		if err := s.temporal.RaiseAlert(ctx, signals.Alert{ID: fmt.Sprintf("audit.lost.%d", time.Now().Unix()), Kind: signals.AlertStorage, Message: lost.Error()}); err != nil {
+			return nil, err
 		}
 	}
-	if recorder.Store, err = audit.OpenStore(dir.Path(audit.StoreFile)); err != nil {
-		return err
+	store, err := audit.OpenStore(dir.Path(audit.StoreFile))
+	if err != nil {
+		return nil, err
 	}
+	s.onStop(store.Close)
+	awaited, _ := store.Awaited(ctx) // the recorder reports a damaged store, and a listing has most of these
+	s.temporal.Index.Enable(awaited)
+	s.inBackground(s.temporal.Index.Verify)
+	return store, datadir.WriteFile(dir.Path(receiptsMark), nil)
+}
+
+func (s *Server) startRecorder(recorder *audit.Recorder) {
 	s.onStop(func() error {
 		last, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
 		recorder.CatchUp(last)
-		return recorder.Store.Close()
+		return nil
 	})
 	s.inBackground(recorder.Run)
-	return datadir.WriteFile(dir.Path(receiptsMark), nil)
 }

@@ -17,7 +17,22 @@ import (
 func (c *Conn) Alert(ctx context.Context, in payload.AlertInput) error {
 	a := in.Alert
 	options := sdkclient.StartWorkflowOptions{ID: payload.AlertID(a.ID), WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE, Memo: map[string]any{payload.MemoKey: a}}
-	return c.start(ctx, options, payload.AlertWorkflow, in, map[string]string{signals.AttrStatus: payload.AlertOpen, signals.AttrSubmitter: a.Submitter, signals.AttrProfile: a.Profile})
+	return c.start(ctx, options, payload.AlertWorkflow, in, AlertAttributes(a))
+}
+
+// AlertAttributes are the search attributes that an alert's workflow starts with.
+func AlertAttributes(a signals.Alert) map[string]string {
+	state := payload.AlertOpen
+	if a.AcknowledgedBy != "" {
+		state = payload.AlertAcknowledged
+	}
+	return map[string]string{signals.AttrStatus: state, signals.AttrSubmitter: a.Submitter, signals.AttrProfile: a.Profile}
+}
+
+// IsOpenAlert reports whether a workflow is an alert that nobody has acknowledged. That of a denial need not be running.
+func IsOpenAlert(info *workflowpb.WorkflowExecutionInfo) bool {
+	return info.GetType().GetName() == payload.AlertWorkflow && Attribute(info, signals.AttrStatus) == payload.AlertOpen &&
+		(Open(info) || info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED)
 }
 
 // RaiseAlert logs and raises an alert that comes from no workflow. Its message must hold no untrusted text.
@@ -35,18 +50,4 @@ func (c *Conn) RaiseAlert(ctx context.Context, alert signals.Alert) error {
 func (c *Conn) LogAlert(alert signals.Alert) {
 	c.Log.Warn("alert", zap.String("id", alert.ID), zap.String("kind", string(alert.Kind)), zap.String("message", alert.Message),
 		zap.String("block", alert.Block), zap.String("session", alert.Session), zap.String("submitter", alert.Submitter), zap.String("profile", alert.Profile))
-}
-
-// Unattended lists what needs a person, and began after a time: pending blocks and open alerts. The zero time lists all.
-func (c *Conn) Unattended(ctx context.Context, since time.Time) (found []*workflowpb.WorkflowExecutionInfo, err error) {
-	query := "(" + Query(signals.BlockWorkflow, Equals(signals.AttrStatus, string(signals.Pending))) + " OR " +
-		Query(payload.AlertWorkflow, Equals(signals.AttrStatus, payload.AlertOpen)) + ") AND " + IsRunning
-	if !since.IsZero() {
-		query += " AND StartTime > '" + since.UTC().Format(time.RFC3339Nano) + "'"
-	}
-	err = c.list(ctx, query, func(info *workflowpb.WorkflowExecutionInfo) error {
-		found = append(found, info)
-		return nil
-	})
-	return found, err
 }

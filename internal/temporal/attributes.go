@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/retry"
 )
 
 // missingAttributes finds out by using each, which takes no right beyond a worker's.
@@ -43,13 +44,14 @@ func (c *Conn) ensureAttributes(ctx context.Context) error {
 	}
 	_, refusal := operatorservice.NewOperatorServiceClient(c.GRPC).AddSearchAttributes(ctx, request)
 	// The cluster takes a moment to hear of them, and another process may have come first.
-	for tries := 0; len(missing) > 0 && (refusal == nil || tries < 6); tries++ {
-		time.Sleep(500 * time.Millisecond)
-		if missing, err = c.missingAttributes(ctx); err != nil {
-			return err
-		}
-	}
-	if len(missing) > 0 {
+	giveUp := time.Now().Add(3 * time.Second)
+	err = retry.Poll(ctx, func() (done bool, err error) {
+		missing, err = c.missingAttributes(ctx)
+		return len(missing) == 0 || refusal != nil && time.Now().After(giveUp), err
+	})
+	if err != nil {
+		return err
+	} else if len(missing) > 0 {
 		return fmt.Errorf("the namespace %s lacks search attributes, and they could not be added (%s): have its administrator run `temporal operator search-attribute create --namespace %[1]s%[3]s`, or add them as Keywords in Temporal Cloud",
 			c.Namespace, status.Convert(refusal).Message(), command)
 	}

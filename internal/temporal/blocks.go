@@ -34,7 +34,7 @@ func (c *Conn) Unfinished(ctx context.Context, conditions ...string) (blocks []s
 	return blocks, err
 }
 
-// BlockStatus implements runner.Cluster.
+// BlockStatus implements session.Cluster.
 func (c *Conn) BlockStatus(ctx context.Context, id string) (signals.Status, time.Time, error) {
 	info, err := c.describe(ctx, id)
 	if info == nil {
@@ -45,7 +45,7 @@ func (c *Conn) BlockStatus(ctx context.Context, id string) (signals.Status, time
 	return Entry(info).Status, info.GetCloseTime().AsTime(), nil
 }
 
-// ApprovedAt implements runner.Cluster.
+// ApprovedAt implements session.Cluster.
 func (c *Conn) ApprovedAt(ctx context.Context, id string) (time.Time, error) {
 	described, err := c.SDK.DescribeWorkflowExecution(ctx, id, "")
 	if notFound(err) {
@@ -81,9 +81,17 @@ func (c *Conn) WakeWhere(ctx context.Context, chosen func(signals.Entry) bool, c
 	})
 }
 
-// Recheck implements runner.Cluster. A block that cannot be told now is shown as it was, and is checked again before it starts.
-func (c *Conn) Recheck(ctx context.Context, blocks []string) {
-	for _, id := range blocks {
+// Recheck implements session.Cluster. A block that cannot be told now is shown as it was, and is checked again before it starts.
+func (c *Conn) Recheck(ctx context.Context, ids []string) {
+	for _, id := range ids {
 		_ = c.recheck(ctx, id)
 	}
+}
+
+// TellTurn implements session.Cluster.
+func (c *Conn) TellTurn(ctx context.Context, block, reason string) (exists bool, err error) {
+	if err = c.SDK.SignalWorkflow(ctx, block, "", payload.TurnSignal, reason); notFound(err) {
+		return false, nil
+	}
+	return true, err
 }

@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	sdkclient "go.temporal.io/sdk/client"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -31,6 +32,7 @@ import (
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/signals"
 )
@@ -45,7 +47,30 @@ type Conn struct {
 	SDK  sdkclient.Client
 	Log  *zap.Logger
 	// VisibilityCalls counts the lists and counts that were asked for, which Temporal Cloud limits.
-	VisibilityCalls *atomic.Int64
+	VisibilityCalls atomic.Int64
+	// Index is of use only in the process that runs the workflows.
+	Index *Index
+}
+
+// listingsPerSecond leaves some of the 30 that Temporal Cloud allows a namespace to the other processes, which list only as they start.
+const listingsPerSecond = 20
+
+// observe paces the listings, and tells the index of each workflow whose state this process has changed.
+func (c *Conn) observe() grpc.UnaryClientInterceptor {
+	listings := rate.NewLimiter(listingsPerSecond, listingsPerSecond/2)
+	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		switch r := request.(type) {
+		case *workflowservice.ListWorkflowExecutionsRequest, *workflowservice.CountWorkflowExecutionsRequest:
+			if c.VisibilityCalls.Add(1); listings.Wait(ctx) != nil {
+				return status.Error(codes.DeadlineExceeded, "too many listings are waiting")
+			}
+		case *workflowservice.StartWorkflowExecutionRequest:
+			defer c.Index.Touch(r.GetWorkflowId())
+		case *workflowservice.RespondWorkflowTaskCompletedRequest:
+			defer c.Index.Touch(strings.TrimPrefix(r.GetResourceId(), "workflow:"))
+		}
+		return invoke(ctx, method, request, reply, conn, options...)
+	}
 }
 
 // Dial connects, and checks that the namespace can be used.
@@ -69,24 +94,20 @@ func Dial(ctx context.Context, t Target, log *zap.Logger) (*Conn, error) {
 	if !strings.Contains(target, "://") {
 		target = "passthrough:///" + target
 	}
-	visibilityCalls := new(atomic.Int64)
-	counting := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-		if strings.HasSuffix(method, "WorkflowExecutions") {
-			visibilityCalls.Add(1)
-		}
-		return invoke(ctx, method, request, reply, conn, options...)
-	})
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, counting,
+	c := &Conn{Namespace: t.Namespace, Log: log}
+	c.Index = newIndex(c)
+	observing := grpc.WithChainUnaryInterceptor(c.observe())
+	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(security), grpc.WithAuthority(t.Authority), reconnect, window, whole, observing,
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithUnaryInterceptor(interceptor(sent)))
 	if err != nil {
 		return nil, fmt.Errorf("connect to Temporal at %s: %w", t.Address, err)
 	}
-	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, counting}}
+	options := sdkclient.ConnectionOptions{TLS: t.TLS, Authority: t.Authority, DialOptions: []grpc.DialOption{reconnect, window, whole, observing}}
 	if near {
 		options.GrpcCompression = &sdkclient.GrpcCompressionNone{}
 	}
-	c := &Conn{Namespace: t.Namespace, GRPC: conn, Log: log, VisibilityCalls: visibilityCalls}
+	c.GRPC = conn
 	if err = c.check(ctx, t); err == nil {
 		c.SDK, err = sdkclient.DialContext(ctx, sdkclient.Options{
 			HostPort: target, Namespace: t.Namespace, Identity: "countersign", Logger: logging.SDK(log), HeadersProvider: t.Headers, WorkerHeartbeatInterval: -1,
@@ -111,18 +132,13 @@ func interceptor(sent metadata.MD) grpc.UnaryClientInterceptor {
 				return nil, err
 			}
 			return nil, nil
-		}, backoff.WithBackOff(Pauses(50*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(6*time.Second))
+		}, backoff.WithBackOff(retry.Pauses(50*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(6*time.Second))
 		if s := status.Convert(err); s.Code() == codes.Unauthenticated || s.Code() == codes.PermissionDenied {
 			// Passed on as it is, this would be taken for a refusal of the caller's own token.
 			return status.Errorf(codes.Unavailable, "the cluster refused the server's credentials (%s)", s.Message())
 		}
 		return err
 	}
-}
-
-// Pauses are the waits between repeated calls, which grow from first to longest.
-func Pauses(first, longest time.Duration) backoff.BackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 1.5}
 }
 
 // overtaken reports whether a query may have failed only because its workflow moved on. A worker that does not have the workflow

@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -27,7 +28,7 @@ func (c *Conn) Halt(ctx context.Context, halt signals.Halt) error {
 			return nil, backoff.Permanent(err)
 		}
 		return nil, cmp.Or(c.SDK.SignalWorkflow(ctx, id, "", payload.HostSignal, halt.Hosts[0]), errors.New("the halt does not cover this host yet"))
-	}, backoff.WithBackOff(Pauses(20*time.Millisecond, 5*time.Second)), backoff.WithMaxElapsedTime(time.Minute))
+	}, backoff.WithBackOff(retry.Pauses(20*time.Millisecond, 5*time.Second)), backoff.WithMaxElapsedTime(time.Minute))
 	return err
 }
 

@@ -54,9 +54,10 @@ func (c *Conn) WakeHost(ctx context.Context, host string) error {
 	return errors.Join(c.Wake(ctx, onHost, IsWaiting), c.wake(ctx, signals.SessionWorkflow, onHost))
 }
 
-// WakeStarted wakes those of a host's pending blocks that it has in fact started, as it may have if Temporal was restored from a backup.
-func (c *Conn) WakeStarted(ctx context.Context, host string, started func(block string) bool) error {
-	return c.WakeWhere(ctx, func(e signals.Entry) bool { return started(e.ID) }, Equals(signals.AttrHost, host))
+// WakeForgetful wakes those of a host's waiting blocks that may have missed something, if Temporal was restored from a backup:
+// the approved ones, whose turn may have come, and any that the host has in fact started.
+func (c *Conn) WakeForgetful(ctx context.Context, host string, started func(block string) bool) error {
+	return c.WakeWhere(ctx, func(e signals.Entry) bool { return e.Status == signals.Approved || started(e.ID) }, Equals(signals.AttrHost, host))
 }
 
 // Registration returns what a host has registered, and reports false if it is not on the list. Unlike Hosts, it does not lag.

@@ -9,9 +9,9 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	enumspb "go.temporal.io/api/enums/v1"
 	sdkclient "go.temporal.io/sdk/client"
-	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -34,7 +34,7 @@ func (c *Conn) Session(ctx context.Context, s signals.Session, open bool) (paylo
 			return found, errOpening
 		}
 		return found, nil
-	}, backoff.WithBackOff(Pauses(5*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(0))
+	}, backoff.WithBackOff(retry.Pauses(5*time.Millisecond, time.Second)), backoff.WithMaxElapsedTime(0))
 }
 
 func (c *Conn) startSession(ctx context.Context, s signals.Session) error {
@@ -46,7 +46,7 @@ func (c *Conn) startSession(ctx context.Context, s signals.Session) error {
 	return c.start(ctx, options, signals.SessionWorkflow, in, SessionAttributes(s))
 }
 
-// SessionEnded implements runner.Cluster.
+// SessionEnded implements session.Cluster.
 func (c *Conn) SessionEnded(ctx context.Context, name, opening string) (reason string, err error) {
 	info, err := c.describe(ctx, signals.SessionID(name))
 	switch in := Session(info); {
@@ -58,14 +58,6 @@ func (c *Conn) SessionEnded(ctx context.Context, name, opening string) (reason s
 		return cmp.Or(in.Session.Reason, "its workflow has ended"), nil
 	}
 	return "", nil
-}
-
-// SessionChanged implements runner.Cluster. A block that it misses finds out at the gate.
-func (c *Conn) SessionChanged(ctx context.Context, name string) {
-	err := errors.Join(c.Wake(ctx, Equals(signals.AttrSession, name)), c.recheck(ctx, signals.SessionID(name)))
-	if err != nil && ctx.Err() == nil {
-		c.Log.Warn("waiting blocks were not told of a change to their session", zap.String("session", name), zap.Error(err))
-	}
 }
 
 // WakeLost has those of a host's sessions that read as lost ask it again.

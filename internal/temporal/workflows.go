@@ -68,12 +68,6 @@ func (c *Conn) list(ctx context.Context, query string, visit func(*workflowpb.Wo
 	}
 }
 
-// Count counts the running workflows of a type that meet the visibility conditions.
-func (c *Conn) Count(ctx context.Context, workflowType string, conditions ...string) (int, error) {
-	count, err := c.SDK.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: Query(workflowType, append(conditions, IsRunning)...)})
-	return int(count.GetCount()), err
-}
-
 // Wake has every waiting block that meets the visibility conditions check whether it can still run.
 func (c *Conn) Wake(ctx context.Context, conditions ...string) error {
 	return c.wake(ctx, signals.BlockWorkflow, conditions...)

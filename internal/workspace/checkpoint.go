@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"io"
 	"path"
 	"regexp"
 	"slices"
@@ -17,21 +16,10 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
-
-// Sandbox is a sandbox whose files can be kept. Each name starts with tree.Workspace or tree.Home. A sandbox that an
-// older release made returns errors.ErrUnsupported.
-type Sandbox interface {
-	// Scan says what has changed since the scan with that token, or else lists everything.
-	Scan(ctx context.Context, since string) (tree.Changes, error)
-	// Pack returns the contents of files that the last scan listed, one after another.
-	Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error)
-	// Unpack puts the entries of a tar archive in place. With replace, they take the place of everything that was there,
-	// and keep their modes and times.
-	Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error
-}
 
 // Entry is a file, folder or link, with whoever last changed its contents.
 type Entry struct {
@@ -107,8 +95,8 @@ func check(e tree.Entry) error {
 }
 
 // Next scans a sandbox that had this checkpoint's files, and returns what it has now. Whatever has new contents is put down to by.
-func (c *Checkpoint) Next(ctx context.Context, sandbox Sandbox, by signals.Writer) (*Checkpoint, error) {
-	changes, err := sandbox.Scan(ctx, c.token)
+func (c *Checkpoint) Next(ctx context.Context, box sandbox.Checkpointer, by signals.Writer) (*Checkpoint, error) {
+	changes, err := box.Scan(ctx, c.token)
 	if err != nil {
 		return nil, err
 	} else if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {

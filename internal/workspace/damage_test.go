@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // spoil changes a stored file, or removes it if change is nil. It returns a function that puts it back.

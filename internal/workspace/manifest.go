@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // Source is a workspace that can be read, wherever its files are. Names are relative to it.

@@ -15,7 +15,8 @@ import (
 
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // Folder is the store's name in the data directory.
@@ -173,10 +174,10 @@ func (s *Store) Begin(key string) error {
 }
 
 // Save stores a checkpoint in place of the last, with whatever contents it lacks from the sandbox. A failure leaves the last one whole.
-func (s *Store) Save(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
+func (s *Store) Save(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint) error {
 	if next.ID != last.ID || next.countWithheld() != last.countWithheld() {
 		defer s.measure(key)
-		err := s.write(ctx, key, sandbox, last, next)
+		err := s.write(ctx, key, box, last, next)
 		// After a failure too, which leaves contents that nothing names.
 		defer s.Collect(key)
 		if err != nil {
@@ -192,7 +193,7 @@ func (s *Store) Save(ctx context.Context, key string, sandbox Sandbox, last, nex
 	return nil
 }
 
-func (s *Store) write(ctx context.Context, key string, sandbox Sandbox, last, next *Checkpoint) error {
+func (s *Store) write(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint) error {
 	stored := last.hashes()
 	for _, e := range last.Entries {
 		if e.Withheld {
@@ -214,7 +215,7 @@ func (s *Store) write(ctx context.Context, key string, sandbox Sandbox, last, ne
 	for len(missing) > 0 && err == nil {
 		var batch []tree.Entry
 		batch, missing = nextBatch(missing)
-		err = fetch(ctx, sandbox, batch, w)
+		err = fetch(ctx, box, batch, w)
 	}
 	if err = cmp.Or(err, w.wait()); err != nil {
 		return err
@@ -249,12 +250,12 @@ func nextBatch(files []tree.Entry) (batch, rest []tree.Entry) {
 	return files[:count], files[count:]
 }
 
-func fetch(ctx context.Context, sandbox Sandbox, files []tree.Entry, w *writer) error {
+func fetch(ctx context.Context, box sandbox.Checkpointer, files []tree.Entry, w *writer) error {
 	names := make([]tree.Name, len(files))
 	for i, f := range files {
 		names[i] = f.Name
 	}
-	contents, err := sandbox.Pack(ctx, names)
+	contents, err := box.Pack(ctx, names)
 	if err != nil {
 		return err
 	}
@@ -293,7 +294,7 @@ func hold(folder string) (release func(), err error) {
 }
 
 // Restore gives a new sandbox the sound files of a key's checkpoint, and returns the damage that it found.
-func (s *Store) Restore(ctx context.Context, key string, sandbox Sandbox) (Damage, error) {
+func (s *Store) Restore(ctx context.Context, key string, box sandbox.Checkpointer) (Damage, error) {
 	damage, err := s.withhold(key, true)
 	if err != nil {
 		return damage, err
@@ -308,7 +309,7 @@ func (s *Store) Restore(ctx context.Context, key string, sandbox Sandbox) (Damag
 			entries = append(entries, e.Entry)
 		}
 	}
-	return damage, sandbox.Unpack(ctx, true, func(archive io.Writer) error {
+	return damage, box.Unpack(ctx, true, func(archive io.Writer) error {
 		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) {
 			f, err := os.Open(s.path(key, e.SHA256)) // it has just been checked
 			if err != nil {

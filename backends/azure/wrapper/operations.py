@@ -42,7 +42,7 @@ def perform(request: Json) -> Json:
         case "create":
             os.makedirs(root, exist_ok=True)
         case "check":
-            return {"unpacks": True}
+            return {"version": 2}
         case "start":
             return start(Block(request))
         case "watch":

@@ -89,7 +89,7 @@ func (g *guest) answer(request protocol.Frame) {
 	reply := protocol.Frame{ID: request.ID}
 	result, err := g.dispatch(request)
 	if data, raw := result.([]byte); raw {
-		reply.Data, reply.Escaped = data, request.Op == protocol.OpOutput
+		reply.Data = data
 	} else if err == nil && result != nil {
 		reply.Body, err = json.Marshal(result)
 	}

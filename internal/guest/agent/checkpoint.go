@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // scanFiles answers OpScan. The answer is a handle on the changes, or no handle if there are none.

@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // Every path here goes through os.Root, so neither ".." nor a link leads out of the workspace.

@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // maxHashed bounds the hashing after one block, since a sparse file can be any size.

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/outcome"
 )
 
 // The exit codes of a block whose file could not be written, or whose command could not start.

@@ -16,9 +16,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // temporaryScript matches the name of an unnamed block's file in the workspace.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 func (g *guest) setUp(s protocol.Setup) (any, error) {

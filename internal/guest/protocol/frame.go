@@ -2,14 +2,13 @@
 // the guest's standard input and output. The worker asks and the guest answers.
 //
 // When a worker dies, frames can be cut short in both directions, and a reader of length prefixes could not find the
-// next frame. So each frame is one line of base64 with a checksum, and a reader skips any line whose checksum is
-// wrong. A frame of bulk data may instead have its newlines escaped, which is several times faster.
+// next frame. So each frame is one line, with its own newlines escaped and a checksum, and a reader skips any line whose
+// checksum is wrong.
 package protocol
 
 import (
 	"bufio"
 	"bytes"
-	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -29,8 +28,6 @@ type Frame struct {
 	Error *Error          `json:"error,omitempty"`
 	Body  json.RawMessage `json:"body,omitempty"`
 	Data  []byte          `json:"-"`
-	// Escaped chooses the faster encoding, which a guest understands if it knows OpUnpack.
-	Escaped bool `json:"-"`
 }
 
 // Encode returns the frame as a line. The line also starts with a newline, which ends any partial frame before it.
@@ -44,21 +41,15 @@ func (f Frame) Encode() ([]byte, error) {
 	raw = append(raw, 0)
 	raw = append(raw, f.Data...)
 	binary.BigEndian.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
-	line := make([]byte, 1, base64.StdEncoding.EncodedLen(len(raw))+2)
-	line[0] = '\n'
-	if f.Escaped {
-		line = appendEscaped(append(line, escape), raw)
-	} else {
-		line = base64.StdEncoding.AppendEncode(line, raw)
-	}
-	line = append(line, '\n')
+	line := append(make([]byte, 0, len(raw)+len(raw)/16+4), '\n')
+	line = append(appendEscaped(line, raw), '\n')
 	if len(line) > maxLine {
 		return nil, errors.New("the frame is too large")
 	}
 	return line, nil
 }
 
-// escape starts a line that is not base64. Within one, it comes before a newline or an escape whose lowest bit is flipped.
+// escape comes before a newline or an escape whose lowest bit is flipped.
 const escape = 0xf8
 
 func appendEscaped(line, raw []byte) []byte {
@@ -87,14 +78,8 @@ func unescape(line []byte) []byte {
 }
 
 func decode(line []byte) (f Frame, ok bool) {
-	var raw []byte
-	var err error
-	if len(line) > 0 && line[0] == escape {
-		raw = unescape(line[1:])
-	} else {
-		raw, err = base64.StdEncoding.AppendDecode(nil, line)
-	}
-	if err != nil || len(raw) < 4 || binary.BigEndian.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) {
+	raw := unescape(line)
+	if len(raw) < 4 || binary.BigEndian.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) {
 		return Frame{}, false
 	}
 	head, data, found := bytes.Cut(raw[4:], []byte{0})

@@ -47,7 +47,7 @@ func TestFramesSurviveTheTrip(t *testing.T) {
 
 func TestEscapedFramesSurviveTheTripAndATear(t *testing.T) {
 	for _, data := range [][]byte{{'\n'}, {escape}, {escape, escape, '\n', escape ^ 1, '\n' ^ 1, 0}, bytes.Repeat([]byte{'\n'}, MaxData)} {
-		line := encode(t, Frame{ID: 3, Data: data, Escaped: true})
+		line := encode(t, Frame{ID: 3, Data: data})
 		require.Equal(t, []Frame{{ID: 3, Data: data}}, readAll(t, bytes.NewReader(slices.Concat(line[:len(line)-2], line))))
 	}
 }

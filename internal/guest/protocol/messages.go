@@ -3,12 +3,15 @@ package protocol
 import (
 	"time"
 
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/guest/tree"
+	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/tree"
 )
 
-// The operations, with their request and answer bodies. A guest outlives an
-// upgrade of its worker, so these may only be added to.
+// Version is that of the protocol. A guest can outlive an upgrade of its worker, which then replaces its sandbox if this differs.
+// When it changes, the ledger needs a migration too, by which a start knows to check that nothing would be lost.
+const Version = "2"
+
+// The operations, with their request and answer bodies.
 const (
 	OpHello  = "hello"  // ends whatever the previous worker had open
 	OpSetup  = "setup"  // Setup → []string, those of Setup.Probe that exist

@@ -8,14 +8,17 @@ type Block struct {
 	Session string `json:"session"`
 	// Approved is the time of its approval in Unix nanoseconds, once it has had to wait for its turn. Until then it is zero.
 	Approved int64 `json:"approved"`
+	// Profile is set with Approved.
+	Profile string `json:"profile"`
 }
 
-const selectBlocks = `SELECT json_object('id', id, 'session', session, 'approved', approved) FROM blocks `
+const selectBlocks = `SELECT json_object('id', id, 'session', session, 'approved', approved, 'profile', profile) FROM blocks `
 
 // AddBlocks records blocks. One that is recorded already keeps its approval's time, unless another is given.
 func (l *Ledger) AddBlocks(blocks ...Block) error {
-	return l.exec(`INSERT INTO blocks (id, session, approved) SELECT value ->> 'id', value ->> 'session', value ->> 'approved' FROM json_each(?) WHERE type = 'object'
-		ON CONFLICT DO UPDATE SET approved = excluded.approved WHERE excluded.approved > 0`, asJSON(blocks))
+	return l.exec(`INSERT INTO blocks (id, session, approved, profile)
+		SELECT value ->> 'id', value ->> 'session', value ->> 'approved', value ->> 'profile' FROM json_each(?) WHERE type = 'object'
+		ON CONFLICT DO UPDATE SET approved = excluded.approved, profile = excluded.profile WHERE excluded.approved > 0`, asJSON(blocks))
 }
 
 // Unqueue forgets a block's approval.

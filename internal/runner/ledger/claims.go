@@ -65,8 +65,8 @@ func (l *Ledger) Undelivered(block string) (int, error) {
 func (l *Ledger) Release(c Claim) error {
 	return l.transact(func(tx *sql.Tx) error {
 		_, err := tx.Exec(`DELETE FROM claims WHERE block = ?1 AND block IN unsettled; DELETE FROM unsettled WHERE block = ?1;
-			INSERT OR REPLACE INTO undelivered VALUES (?1, ?2); INSERT OR REPLACE INTO blocks VALUES (?1, ?3, ?4, 0)`,
-			c.Block, c.Undelivered+1, c.Sandbox.Session, c.ApprovedAt.UnixNano())
+			INSERT OR REPLACE INTO undelivered VALUES (?1, ?2); INSERT OR REPLACE INTO blocks VALUES (?1, ?3, ?4, 0, ?5)`,
+			c.Block, c.Undelivered+1, c.Sandbox.Session, c.ApprovedAt.UnixNano(), c.Sandbox.Profile)
 		return err
 	})
 }

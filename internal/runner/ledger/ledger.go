@@ -37,6 +37,8 @@ ALTER TABLE host ADD COLUMN lists_blocks INTEGER NOT NULL DEFAULT 0`,
 	`UPDATE sessions SET session = json_remove(json_set(session, '$.status', 'open', '$.asleep', json('true')), '$.reason')
 		WHERE session ->> 'status' = 'lost' AND session ->> 'checkpointed' AND session ->> 'reason' != 'a restart failed part-way';
 	UPDATE sessions SET session = json_set(session, '$.used_at', strftime('%Y-%m-%dT%H:%M:%SZ'))`,
+	// This format goes with version 2 of the guest's protocol. See IsOlder.
+	`ALTER TABLE blocks ADD COLUMN profile TEXT NOT NULL DEFAULT ''`,
 }
 
 // File is the ledger's name in the data directory.
@@ -78,12 +80,19 @@ func openWith(path string, migrations []string) (*Ledger, error) {
 	}
 	if err != nil {
 		db.Close()
-		return nil, fmt.Errorf("read the host's ID from %s: %w", path, err)
+		return nil, fmt.Errorf("read the host's ID: %w", sqlitedb.Explain(path, err))
 	}
 	seed := sha256.Sum256(append([]byte("countersign host identity "), l.Secret...))
 	l.Identity = signature.NewSigner(ed25519.NewKeyFromSeed(seed[:]))
 	l.HostID = signature.KeyID(l.Identity.Public())
 	return l, nil
+}
+
+// IsOlder reports whether a ledger that Inspect opened has yet to be migrated. The host's sandboxes may then be an
+// earlier release's, so a new version of the guest's protocol needs a migration too.
+func (l *Ledger) IsOlder() (bool, error) {
+	version, err := one[int](l, `PRAGMA user_version`)
+	return version > 0 && version < len(migrations), err
 }
 
 // DetectRestore sets RestoredAt. The witness is something about the ledger's files that no copy of them keeps.

@@ -79,7 +79,7 @@ func TestAClaimOutlivesItsResult(t *testing.T) {
 func TestSessionsAndSandboxes(t *testing.T) {
 	l := open(t, newPath(t))
 	for _, generation := range []string{"1", "2"} {
-		require.NoError(t, l.PutSession(Session{Name: "s", Generation: generation}))
+		require.NoError(t, l.ChangeSession("s", func(s *Session) bool { *s = Session{Name: "s", Generation: generation}; return true }))
 		require.NoError(t, l.AddSandbox(Sandbox{ID: generation, Session: "s"}))
 	}
 	require.NoError(t, l.RemoveSandbox("1"))

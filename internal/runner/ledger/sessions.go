@@ -2,6 +2,9 @@ package ledger
 
 import (
 	"cmp"
+	"database/sql"
+	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/countersign/countersign/signals"
@@ -73,9 +76,23 @@ func (l *Ledger) CountOpenSessions() (int, error) {
 	return one[int](l, `SELECT count(*) FROM sessions WHERE session ->> 'status' != 'closed'`)
 }
 
-// PutSession stores a session.
-func (l *Ledger) PutSession(s Session) error {
-	return l.exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, s.Name, asJSON(s))
+// ChangeSession reads a session's entry, which is the zero value if there is none, and stores it if change returns true.
+// No other change comes between. change must not use the ledger.
+func (l *Ledger) ChangeSession(name string, change func(*Session) bool) error {
+	return l.transact(func(tx *sql.Tx) error {
+		var s Session
+		var data []byte
+		if err := tx.QueryRow(`SELECT session FROM sessions WHERE name = ?`, name).Scan(&data); !errors.Is(err, sql.ErrNoRows) {
+			if err := cmp.Or(err, json.Unmarshal(data, &s)); err != nil {
+				return err
+			}
+		}
+		if !change(&s) {
+			return nil
+		}
+		_, err := tx.Exec(`INSERT OR REPLACE INTO sessions VALUES (?, ?)`, name, asJSON(s))
+		return err
+	})
 }
 
 // Sandbox is a sandbox that may exist. It is entered before it is made and

@@ -1,9 +1,7 @@
-// Package api is the HTTP API under /v1. It acts through the door, as the
-// token's holder, so the same roles apply as everywhere else.
+// Package api is the HTTP API under /v1. It translates each request to the service, as the token's holder.
 package api
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,25 +12,19 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/door"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
 // API serves the routes. All its fields are required.
 type API struct {
-	// Client goes through the door.
-	Client   *client.Client
-	Fleet    *fleet.Fleet
-	Secrets  *secret.Set
-	Tokens   *auth.Tokens
-	Recorder *audit.Recorder
-	Logins   *auth.Logins
-	Log      *zap.Logger
+	Service *service.Service
+	Secrets *secret.Set
+	Logins  *auth.Logins
+	Log     *zap.Logger
 }
 
 // request is an authenticated request. Its context carries the caller for the door.
@@ -67,7 +59,12 @@ func (a *API) handle(serve func(context.Context, request) (any, error)) http.Han
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		caller, err := a.Tokens.Authenticate(r.Header.Get("Authorization"))
+		w.Header().Set(signals.ReleaseHeader, signals.Release)
+		if release := r.Header.Get(signals.ReleaseHeader); release != "" && release != signals.Release {
+			a.fail(w, apierror.Conflict("the command and the server are different releases: use the server's own countersign"))
+			return
+		}
+		caller, err := a.Logins.Tokens.Authenticate(r.Header.Get("Authorization"))
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			a.fail(w, status.Error(codes.Unauthenticated, err.Error()))
@@ -90,39 +87,22 @@ func writeJSON(w http.ResponseWriter, contentType string, code int, value any) {
 
 // fail answers in the form of RFC 9457.
 func (a *API) fail(w http.ResponseWriter, err error) {
-	s := status.Convert(err)
-	code, known := client.HTTPStatus[s.Code()]
-	if !known && client.IsTransient(err) {
-		code = http.StatusServiceUnavailable
-	} else if !known {
-		if code = http.StatusInternalServerError; !errors.Is(err, context.Canceled) {
-			a.Log.Error("a request failed", zap.Error(err))
-		}
+	code := apierror.HTTPStatus(err)
+	if code == http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
+		a.Log.Error("a request failed", zap.Error(err))
 	}
-	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(s.Message())})
+	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(status.Convert(err).Message())})
 }
 
 func (a *API) listProfiles(ctx context.Context, r request) (any, error) {
-	return profileList{a.Fleet.Profiles(ctx, r.URL.Query().Get("name"))}, nil
+	return profileList{a.Service.Profiles(ctx, r.query("name"))}, nil
 }
 
-func (a *API) listHosts(ctx context.Context, r request) (any, error) {
-	if err := door.Need(r.caller, "list hosts", auth.Operator, auth.Overseer, auth.Auditor); err != nil {
-		return nil, err
-	}
-	return hostList{a.Fleet.Hosts(ctx)}, nil
+func (a *API) listHosts(ctx context.Context, _ request) (any, error) {
+	hosts, err := a.Service.Hosts(ctx)
+	return hostList{hosts}, err
 }
 
 func (a *API) listTags(ctx context.Context, r request) (any, error) {
-	return tagList{a.tags(ctx, r.URL.Query().Get("session"), r.URL.Query().Get("profile"))}, nil
-}
-
-// tags are the languages whose fences are meant to run in a session or a profile.
-func (a *API) tags(ctx context.Context, session, profile string) []string {
-	if profile == "" && session != "" {
-		if s, err := a.Client.Session(ctx, session); err == nil {
-			profile = s.Profile
-		}
-	}
-	return a.Fleet.Tags(cmp.Or(profile, signals.DefaultProfile))
+	return tagList{a.Service.Tags(ctx, r.query("session"), r.query("profile"))}, nil
 }

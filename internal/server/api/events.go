@@ -1,30 +1,25 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/server/live"
+	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/signals"
 )
 
 // followBlock sends a block's output as server-sent events, and then the finished block.
 func (a *API) followBlock(ctx context.Context, r request) (any, error) {
-	query := r.URL.Query()
-	o := client.Following{Exact: query.Get("exact") == "true"}
-	from := r.Header.Get("Last-Event-ID")
-	if from == "" {
-		from = query.Get("from")
+	var from [2]int64
+	text := cmp.Or(r.Header.Get("Last-Event-ID"), r.query("from"), "0,0")
+	if _, err := fmt.Sscanf(text, "%d,%d", &from[0], &from[1]); err != nil || from[0] < 0 || from[1] < 0 {
+		return nil, apierror.Invalid("from must be two offsets, such as 0,0")
 	}
-	if _, err := fmt.Sscanf(from, "%d,%d", &o.From[0], &o.From[1]); from != "" && (err != nil || o.From[0] < 0 || o.From[1] < 0) {
-		return nil, status.Error(codes.InvalidArgument, "from must be two offsets, such as 0,0")
-	}
-	if _, err := a.Client.GetPatiently(ctx, r.PathValue("id")); err != nil {
+	block, err := a.Service.Get(ctx, r.PathValue("id"))
+	if err != nil {
 		return nil, err
 	}
 	r.w.Header().Set("Content-Type", "text/event-stream")
@@ -35,7 +30,7 @@ func (a *API) followBlock(ctx context.Context, r request) (any, error) {
 		fmt.Fprintf(r.w, "%s\ndata: %s\n\n", head, data)
 		_ = control.Flush() // a client that has gone ends ctx
 	}
-	block, err := live.Follow(ctx, a.Client, a.Fleet, r.PathValue("id"), o, func(p client.Piece) {
+	block, err = a.Service.Follow(ctx, block, from, r.query("exact") == "true", func(p signals.Piece) {
 		send(fmt.Sprintf("id: %d,%d\nevent: output", p.Next[0], p.Next[1]), p)
 	})
 	if err == nil {

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"encoding/base64"
 	"errors"
 	"io"
 	"net/http"
@@ -11,8 +10,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/door"
+	"github.com/countersign/countersign/internal/server/door"
+	"github.com/countersign/countersign/internal/service"
 )
 
 const (
@@ -20,10 +21,6 @@ const (
 	maxBody  = 4 << 20
 	pageSize = 100
 )
-
-func invalid(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, format, args...)
-}
 
 func (r request) body() (string, error) {
 	if r.ContentLength != 0 { // the caller has a token, and a body may be large
@@ -33,11 +30,11 @@ func (r request) body() (string, error) {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return "", status.Errorf(codes.OutOfRange, "the body is larger than %d MiB: send fewer blocks, and have data uploaded as a file", maxBody>>20)
 	} else if err != nil {
-		return "", invalid("the body broke off: %v", err)
+		return "", apierror.Invalid("the body broke off: %v", err)
 	}
 	text, err := code.Decode(data)
 	if err != nil {
-		return "", invalid("the body cannot be read: %v", err)
+		return "", apierror.Invalid("the body cannot be read: %v", err)
 	}
 	return text, nil
 }
@@ -48,33 +45,28 @@ func (r request) decode(into any) error {
 	if err != nil || text == "" {
 		return err
 	} else if err := door.DecodeStrictly([]byte(text), into); err != nil {
-		return invalid("the body is not valid (%.120s): see /v1/openapi.json", err)
+		return apierror.Invalid("the body is not valid (%.120s): see /v1/openapi.json", err)
 	}
 	return nil
 }
 
+func (r request) query(name string) string { return r.URL.Query().Get(name) }
+
 // number reads a query parameter from least to most.
 func (r request) number(name string, fallback, least, most float64) (float64, error) {
-	text := r.URL.Query().Get(name)
+	text := r.query(name)
 	if text == "" {
 		return fallback, nil
 	}
 	n, err := strconv.ParseFloat(text, 64)
 	if err != nil || !(n >= least && n <= most) { //nolint:staticcheck // written so that NaN fails
-		return 0, invalid("%s must be a number from %g to %g", name, least, most)
+		return 0, apierror.Invalid("%s must be a number from %g to %g", name, least, most)
 	}
 	return n, nil
 }
 
-func (r request) page() (size int, token []byte, err error) {
-	limit, err := r.number("limit", pageSize, 1, pageSize)
-	if err != nil {
-		return 0, nil, err
-	}
-	if token, err = base64.RawURLEncoding.DecodeString(r.URL.Query().Get("page")); err != nil {
-		return 0, nil, invalid("page must be the next_page of an earlier answer")
-	}
-	return int(limit), token, nil
+// page reads which page of a list is wanted, of at most so many rows.
+func (r request) page(most int) (service.Page, error) {
+	limit, err := r.number("limit", pageSize, 1, float64(most))
+	return service.Page{Size: int(limit), Token: r.query("page")}, err
 }
-
-func nextPage(token []byte) string { return base64.RawURLEncoding.EncodeToString(token) }

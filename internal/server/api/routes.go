@@ -7,6 +7,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -39,6 +40,7 @@ type (
 		Profile        string       `json:"profile,omitempty"`
 		TimeoutSeconds float64      `json:"timeout_seconds,omitempty"`
 		Origin         string       `json:"origin,omitempty"`
+		ID             string       `json:"id,omitempty" jsonschema:"The first block's ID. Like an Idempotency-Key, it makes the request safe to repeat."`
 	}
 	submitted struct {
 		Blocks     []signals.Block `json:"blocks"`
@@ -48,6 +50,17 @@ type (
 	blockPage struct {
 		Blocks   []signals.Block `json:"blocks"`
 		NextPage string          `json:"next_page"`
+	}
+	entryPage struct {
+		Entries  []signals.Entry `json:"entries"`
+		NextPage string          `json:"next_page"`
+	}
+	inbox struct {
+		Entries []signals.Entry `json:"entries"`
+		Total   int             `json:"total"`
+	}
+	previous struct {
+		Block *signals.Block `json:"block,omitempty"`
 	}
 	sessionPage struct {
 		Sessions []signals.Session `json:"sessions"`
@@ -99,23 +112,26 @@ func (a *API) routes() []route {
 	return []route{
 		{"POST /v1/blocks", "Submit blocks, and return once each is pending or finished", nil, submission{}, submitted{}, a.submit},
 		{"GET /v1/blocks", "List blocks: unfinished ones, and then the latest", append([]string{"status", "session"}, paging...), nil, blockPage{}, a.listBlocks},
+		{"GET /v1/entries", "List blocks in brief. active_since leaves out those that finished before that time", append([]string{"status", "session", "active_since"}, paging...), nil, entryPage{}, a.listEntries},
+		{"GET /v1/inbox", "List the 500 oldest pending blocks in brief, and count them all", nil, nil, inbox{}, a.getInbox},
+		{"GET /v1/blocks/{id}/previous", "Read the failed attempt that a block plainly revises, if there is one", nil, nil, previous{}, a.getPrevious},
 		{"GET /v1/blocks/{id}", "Read a block, waiting up to 60 seconds for it to finish", []string{"wait"}, nil, signals.Block{}, a.getBlock},
 		{"GET /v1/blocks/{id}/events", "Follow a block: output events, and then one finished event", []string{"from", "exact"}, nil, eventStream, a.followBlock},
 		{"GET /v1/blocks/{id}/output", "Download exactly the bytes of a finished block's stdout or stderr. With partial, a start of them will do", []string{"stream", "from", "partial"}, nil, rawBytes, a.getStream},
 		{"GET /v1/blocks/{id}/report", "Read a block in words for a model, with at most budget bytes of its output", []string{"budget"}, nil, display.Report{}, a.getReport},
-		{"GET /v1/blocks/{id}/displays/{name}", "Download a figure that a block showed", nil, nil, rawBytes, a.getDisplay},
+		{"GET /v1/blocks/{id}/displays/{name}", "Download a figure that a block showed", nil, nil, rawBytes, a.ofBlock((*service.Service).Display, "name")},
 		{"POST /v1/blocks/{id}/approve", "Approve a block", nil, signals.Decision{}, signals.Block{}, a.approve},
 		{"POST /v1/blocks/{id}/deny", "Deny a block", nil, signals.Decision{}, signals.Block{}, a.deny},
 		{"POST /v1/blocks/{id}/cancel", "Ask for a block to end", nil, nil, signals.Block{}, a.cancel},
 		{"GET /v1/blocks/{id}/export", "Export a finished block's history and receipt", []string{"run"}, nil, audit.Export{}, a.exportBlock},
-		{"GET /v1/blocks/{id}/files/{path...}", "Download a file as a block made it, while that is kept", nil, nil, rawBytes, a.getOutput},
+		{"GET /v1/blocks/{id}/files/{path...}", "Download a file as a block made it, while that is kept", nil, nil, rawBytes, a.ofBlock((*service.Service).BlockFile, "path")},
 
 		{"GET /v1/sessions", "List sessions", append([]string{"all"}, paging...), nil, sessionPage{}, a.listSessions},
 		{"GET /v1/idle-sessions", "List the sessions that have been unused for a time, such as 30d", []string{"for"}, nil, idleList{}, a.listIdleSessions},
 		{"PUT /v1/sessions/{name}", "Open a session", nil, signals.SessionRequest{}, signals.Session{}, a.putSession},
-		{"GET /v1/sessions/{name}", "Read a session", nil, nil, signals.Session{}, onSession(a.Client.Session)},
-		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, onSession(a.Client.RestartSession)},
-		{"DELETE /v1/sessions/{name}", "Close a session", nil, nil, signals.Session{}, onSession(a.Client.CloseSession)},
+		{"GET /v1/sessions/{name}", "Read a session", nil, nil, signals.Session{}, a.onSession((*service.Service).Session)},
+		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, a.onSession((*service.Service).RestartSession)},
+		{"DELETE /v1/sessions/{name}", "Close a session", nil, nil, signals.Session{}, a.onSession((*service.Service).CloseSession)},
 		{"GET /v1/sessions/{name}/files", "List a session's files", nil, nil, fileList{}, a.listFiles},
 		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes. modified is its time, in seconds since 1970", []string{"modified", "executable"}, rawBytes, signals.File{}, a.putFile},
 		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
@@ -125,7 +141,7 @@ func (a *API) routes() []route {
 		{"GET /v1/profiles", "Describe the profiles, or the one with that name", []string{"name"}, nil, profileList{}, a.listProfiles},
 		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},
 		{"GET /v1/tags", "List the tags that mark a fence as meant to run", []string{"session", "profile"}, nil, tagList{}, a.listTags},
-		{"GET /v1/alerts", "List alerts", append([]string{"all"}, paging...), nil, alertPage{}, a.listAlerts},
+		{"GET /v1/alerts", "List alerts", append([]string{"all", "submitter"}, paging...), nil, alertPage{}, a.listAlerts},
 		{"POST /v1/alerts/{id}/ack", "Acknowledge an alert", nil, nil, done{}, a.acknowledge},
 		{"GET /v1/halts", "List halts", nil, nil, haltList{}, a.listHalts},
 		{"DELETE /v1/halts/{scope}/{name}", "Lift the halt on a submitter or a profile", nil, nil, done{}, a.resume},

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"net/http"
 	"strconv"
 	"strings"
@@ -19,6 +20,28 @@ const (
 	maxAcknowledged = 1000
 )
 
+// trouble is the halts and the open alerts, with the denials apart from the serious ones.
+type trouble struct {
+	Halts            []signals.Halt
+	Serious, Denials []signals.Alert
+}
+
+// trouble returns all that there is or, given a submitter, only their alerts.
+func (c *Console) trouble(ctx context.Context, submitter string) (t trouble, err error) {
+	var alerts []signals.Alert
+	t.Halts, alerts, err = c.Service.Trouble(ctx)
+	for _, alert := range alerts {
+		switch {
+		case submitter != "" && alert.Submitter != submitter:
+		case alert.Kind == signals.AlertDenied:
+			t.Denials = append(t.Denials, alert)
+		default:
+			t.Serious = append(t.Serious, alert)
+		}
+	}
+	return t, err
+}
+
 type alertsPage struct {
 	trouble
 	// Newer and Older are the numbers of the pages beside this one, or zero.
@@ -29,7 +52,7 @@ type alertsPage struct {
 }
 
 func (c *Console) showAlerts(w http.ResponseWriter, r *http.Request) error {
-	t, err := c.trouble(r.Context())
+	t, err := c.trouble(r.Context(), "")
 	if err != nil {
 		return err
 	}
@@ -57,19 +80,18 @@ func (c *Console) acknowledge(w http.ResponseWriter, r *http.Request) error {
 	group, ctx := errgroup.WithContext(r.Context())
 	group.SetLimit(8)
 	for _, id := range ids {
-		group.Go(func() error { return c.Client.Acknowledge(ctx, id) })
+		group.Go(func() error { return c.Service.Acknowledge(ctx, id) })
 	}
-	return c.backToAlerts(w, r, group.Wait())
+	return backToAlerts(w, r, group.Wait())
 }
 
 func (c *Console) resume(w http.ResponseWriter, r *http.Request) error {
 	since, _ := strconv.ParseInt(r.PostFormValue("since"), 10, 64) // without it, no halt matches
-	shown := signals.Halt{Scope: signals.HaltScope(r.PostFormValue("scope")), Name: r.PostFormValue("name"), Since: time.Unix(0, since)}
-	return c.backToAlerts(w, r, c.Client.ResumeShown(r.Context(), shown))
+	return backToAlerts(w, r, c.Service.Resume(r.Context(), signals.HaltScope(r.PostFormValue("scope")), r.PostFormValue("name"), time.Unix(0, since)))
 }
 
-func (c *Console) backToAlerts(w http.ResponseWriter, r *http.Request, err error) error {
-	if c.listings.forget(troubleKey); err != nil {
+func backToAlerts(w http.ResponseWriter, r *http.Request, err error) error {
+	if err != nil {
 		return err
 	}
 	return redirect(w, r, "/console/alerts")

@@ -1,21 +1,20 @@
 package console
 
 import (
-	"context"
 	"net/http"
 	"net/url"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/internal/payload"
-	"github.com/countersign/countersign/internal/server/live"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -59,25 +58,14 @@ type blockView struct {
 // shown identifies the files that a block is shown to use. They can change while it waits, and its digest does not cover them.
 func shown(b signals.Block) string { return fingerprint(b.Uses) }
 
-// block reads a block from Temporal or, once that has deleted it, from its export.
-func (c *Console) block(ctx context.Context, id string) (signals.Block, error) {
-	b, err := c.Client.Get(ctx, id)
-	if status.Code(err) == codes.NotFound {
-		if export, exportErr := c.Recorder.Store.Export(ctx, id, ""); exportErr == nil {
-			state, err := export.State()
-			return state.Whole(), err
-		}
-	}
-	return b, err
-}
-
 func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
-	current, err := c.block(r.Context(), r.PathValue("id"))
+	current, err := c.Service.Block(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	ids := client.BatchIDs(current)
+	ids := signals.BatchIDs(current)
 	page := replyPage{Blocks: make([]*blockView, len(ids)), Outcome: c.outcome(r)}
+	attempts := sync.OnceValues(func() (service.Attempts, error) { return c.Service.Attempts(r.Context(), current) })
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i, id := range ids {
@@ -85,13 +73,13 @@ func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 			b := current
 			if id != current.ID {
 				// The rest of a batch that was cut short is missing, or its IDs are another's.
-				if b, err = c.block(r.Context(), id); status.Code(err) == codes.NotFound || err == nil && b.SubmittedBy != current.SubmittedBy {
+				if b, err = c.Service.Block(r.Context(), id); status.Code(err) == codes.NotFound || err == nil && b.SubmittedBy != current.SubmittedBy {
 					return nil
 				} else if err != nil {
 					return err
 				}
 			}
-			page.Blocks[i], err = c.viewOf(r, b)
+			page.Blocks[i], err = c.viewOf(r, b, attempts)
 			return err
 		})
 	}
@@ -101,26 +89,23 @@ func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 	page.Blocks = slices.DeleteFunc(page.Blocks, func(v *blockView) bool { return v == nil })
 	at := slices.IndexFunc(page.Blocks, func(v *blockView) bool { return v.IsCurrent })
 	if at < 0 { // its ID is not the one that its position gives
-		only, err := c.viewOf(r, current)
+		only, err := c.viewOf(r, current, attempts)
 		if page.Blocks, at = []*blockView{only}, 0; err != nil {
 			return err
 		}
 	}
 	page.Current = page.Blocks[at]
 	if !current.Status.Finished() {
-		t, err := c.trouble(r.Context())
+		t, err := c.trouble(r.Context(), current.SubmittedBy)
 		if err != nil {
 			return err
 		}
-		isAnothers := func(alert signals.Alert) bool { return alert.Submitter != current.SubmittedBy }
-		page.Alerts = slices.DeleteFunc(slices.Clone(t.Serious), isAnothers)
-		page.Alerts = page.Alerts[:min(len(page.Alerts), 5)]
-		page.Denials = len(slices.DeleteFunc(slices.Clone(t.Denials), isAnothers))
+		page.Alerts, page.Denials = t.Serious[:min(len(t.Serious), 5)], len(t.Denials)
 	}
 	return c.render(w, r, "block", "Block "+current.ID, page)
 }
 
-func (c *Console) viewOf(r *http.Request, b signals.Block) (v *blockView, err error) {
+func (c *Console) viewOf(r *http.Request, b signals.Block, attempts func() (service.Attempts, error)) (v *blockView, err error) {
 	caller := callerOf(r)
 	v = &blockView{
 		Block: b, IsCurrent: b.ID == r.PathValue("id"), Namespace: c.Namespace, MayDecide: caller.Has(auth.Overseer), Shown: shown(b),
@@ -142,10 +127,11 @@ func (c *Console) viewOf(r *http.Request, b signals.Block) (v *blockView, err er
 	if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, caller.Name); refusal != nil {
 		v.Refusal = refusal.Error()
 	}
-	if hosts := code.ForbiddenDestinations(b); len(hosts) > 0 {
-		v.Forbidden, v.ForbiddenDenial = code.DestinationWarning(b, hosts), code.DestinationDenial(b, hosts)
+	if hosts := egress.ForbiddenDestinations(b); len(hosts) > 0 {
+		v.Forbidden, v.ForbiddenDenial = egress.DestinationWarning(b, hosts), egress.DestinationDenial(b, hosts)
 	}
-	if v.Previous, err = c.previous(r.Context(), b); v.Previous != nil {
+	earlier, err := attempts()
+	if v.Previous = earlier.RevisedBy(b); v.Previous != nil {
 		v.Failure = display.Failure(*v.Previous)
 		for _, line := range display.Diff(*v.Previous, b) {
 			v.Diff = append(v.Diff, span{map[byte]string{'+': "added", '-': "removed", '@': "hunk"}[line[0]], line})
@@ -164,10 +150,10 @@ func readable(output string) string {
 
 // serveOutput sends what a running block has written so far. It asks the block's host, which the page names, and not Temporal.
 func (c *Console) serveOutput(w http.ResponseWriter, r *http.Request) error {
-	host, err := c.Fleet.Host(r.FormValue("host"))
+	text, err := c.Service.OutputSoFar(r.Context(), r.FormValue("host"), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	writeJSON(w, http.StatusOK, readable(live.SoFar(r.Context(), host, r.PathValue("id"))))
+	writeJSON(w, http.StatusOK, readable(text))
 	return nil
 }

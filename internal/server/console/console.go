@@ -1,5 +1,5 @@
 // Package console is the overseer's web pages. They are rendered here, with no
-// build step and no outside asset, and act through the door as the person signed in.
+// build step and no outside asset, and translate to the service as the person signed in.
 package console
 
 import (
@@ -17,12 +17,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/service"
 )
 
 //go:embed assets templates
@@ -40,17 +39,10 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"bytes":     display.Bytes,
 	"approvals": display.Approvals,
 	"join":      strings.Join,
-	"count":     count,
+	"count":     display.Count,
 	"sentence":  sentence,
 	"words":     func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
 }).ParseFS(files, "templates/*.html"))
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
 
 // sentence gives a message its capital and its full stop. It leaves alone a first word that may be a name.
 func sentence(text string) string {
@@ -67,17 +59,13 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // Console serves the pages. All its exported fields are required.
 type Console struct {
-	// Client goes through the door.
-	Client    *client.Client
-	Fleet     *fleet.Fleet
+	Service   *service.Service
 	Secrets   *secret.Set
-	Recorder  *audit.Recorder
 	Logins    *auth.Logins
 	Namespace string
 	Log       *zap.Logger
 
-	listings listings
-	viewers  viewers
+	viewers viewers
 }
 
 // view is what every template is given.
@@ -179,9 +167,8 @@ func (c *Console) handle(serve page) http.Handler {
 		if err == nil || r.Context().Err() != nil {
 			return
 		}
-		code, known := client.HTTPStatus[status.Code(err)]
-		if !known {
-			code = http.StatusInternalServerError
+		code := apierror.HTTPStatus(err)
+		if code == http.StatusInternalServerError {
 			c.Log.Error("a page failed", zap.Error(err))
 		}
 		c.refuse(w, r, code, c.Secrets.String(status.Convert(err).Message()))

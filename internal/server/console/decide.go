@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
@@ -20,7 +19,7 @@ import (
 // decide sends the decision for the block in the URL. An approval names the digest and the files that were on its page.
 func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
 	ctx := r.Context()
-	b, err := c.Client.Get(ctx, r.PathValue("id"))
+	b, err := c.Service.Get(ctx, r.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -30,9 +29,9 @@ func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
 	case approving && b.Status == signals.Pending && (r.PostFormValue("digest") != b.Digest || r.PostFormValue("shown") != shown(b)):
 		return status.Errorf(codes.FailedPrecondition, "nothing was approved: the files that the block %s uses have changed since its page was shown, so read it again", b.ID)
 	case approving:
-		err = c.Client.Approve(ctx, b.ID, signals.Decision{Digest: r.PostFormValue("digest"), Reason: reason})
+		_, err = c.Service.Approve(ctx, b.ID, signals.Decision{Digest: r.PostFormValue("digest"), Reason: reason})
 	case r.PathValue("decision") == signals.Deny:
-		err = c.Client.Deny(ctx, b.ID, reason)
+		_, err = c.Service.Deny(ctx, b.ID, reason)
 	default:
 		err = status.Error(codes.NotFound, "a block is approved or denied")
 	}
@@ -41,18 +40,18 @@ func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
 	}
 	_, filter := inboxFilter(r)
 	if !approving {
-		// The rest of its reply is skipped, although a listing may not show that yet.
-		if last, err := c.Client.Get(ctx, client.BatchIDs(b)[max(b.BatchSize, 1)-1]); err == nil && last.SubmittedBy == b.SubmittedBy {
+		// The rest of its reply is skipped, although those blocks may not have found that out yet.
+		if last, err := c.Service.Get(ctx, signals.BatchIDs(b)[max(b.BatchSize, 1)-1]); err == nil && last.SubmittedBy == b.SubmittedBy {
 			b.SubmittedAt = last.SubmittedAt
 		}
 		return redirect(w, r, nextAfter(b, filter, b.ID))
 	}
 	// The rest of its reply comes first, even what was skipped over.
-	for _, id := range client.BatchIDs(b) {
+	for _, id := range signals.BatchIDs(b) {
 		if id == b.ID {
 			continue
 		}
-		other, err := c.Client.Get(ctx, id)
+		other, err := c.Service.Get(ctx, id)
 		if err == nil && other.Status == signals.Pending && payload.MayApprove(other.Approvers, other.SubmittedBy, callerOf(r).Name) == nil {
 			filter.Set("decided", b.ID)
 			return redirect(w, r, withQuery("/console/blocks/"+id, filter))
@@ -78,7 +77,7 @@ func (c *Console) outcome(r *http.Request) *outcome {
 	if isRefresh(r) || r.FormValue("decided") == "" {
 		return nil
 	}
-	b, err := c.Client.Get(r.Context(), r.FormValue("decided"))
+	b, err := c.Service.Get(r.Context(), r.FormValue("decided"))
 	if err != nil {
 		return nil
 	}
@@ -100,7 +99,7 @@ func (c *Console) outcome(r *http.Request) *outcome {
 		text = fmt.Sprintf("is %s.", b.Status)
 	}
 	if later := b.BatchSize - b.Position; later > 0 && b.Cause == signals.CauseDenied {
-		text += " The rest of its reply, " + count(later, "block") + ", is skipped."
+		text += " The rest of its reply, " + display.Count(later, "block") + ", is skipped."
 	}
 	return &outcome{b.ID, text}
 }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/door"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -60,9 +59,9 @@ func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 		figures = append(figures, f)
 	}
 	for _, f := range b.Displays {
-		contents, _, err := c.Fleet.Display(r.Context(), b, f.Name)
+		d, err := c.Service.Display(r.Context(), b, f.Name)
 		if add(c.displayFigure(r, b.ID, f), err); err == nil {
-			contents.Close()
+			d.Contents.Close()
 		}
 	}
 	for _, f := range savedImages(b.Files, b.Displays) {
@@ -72,29 +71,20 @@ func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 	return figures
 }
 
-func (c *Console) mayDownload(r *http.Request, owner signals.Session) bool {
-	return door.MayDownload(callerOf(r), owner, c.Fleet.Offer(owner)) == nil
-}
-
 // image returns a file as the block saved it: from what was kept for the block, or else from its session if that has not changed it.
 func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byte, error) {
-	if !c.mayDownload(r, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}) {
+	d, err := c.Service.BlockFile(r.Context(), b, f.Name)
+	if status.Code(err) == codes.PermissionDenied {
 		return nil, status.Error(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
-	}
-	host, err := c.Fleet.Host(b.Host)
-	if err != nil {
-		return nil, err
-	}
-	contents, _, err := host.Output(r.Context(), b.ID, f.SHA256)
-	if err != nil && b.Session != "" {
-		contents, _, err = host.Get(r.Context(), b.Session, f.Name)
+	} else if err != nil && b.Session != "" {
+		d, err = c.Service.SessionFile(r.Context(), b.Session, f.Name, false)
 	}
 	const advice = "a profile's keep_files keeps each block's own"
 	if err != nil {
 		return nil, status.Error(codes.NotFound, "it is no longer kept, since it was deleted or its session ended: "+advice)
 	}
-	defer contents.Close()
-	data, err := io.ReadAll(io.LimitReader(contents, maxImageSize))
+	defer d.Contents.Close()
+	data, err := io.ReadAll(io.LimitReader(d.Contents, maxImageSize))
 	switch {
 	case err != nil:
 		return nil, err
@@ -107,7 +97,7 @@ func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byt
 }
 
 func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
-	b, err := c.block(r.Context(), r.PathValue("id"))
+	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -127,18 +117,18 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 // showDisplay serves a figure that the block showed, which is part of its output.
 // It is an attachment in a sandbox, so a script in an SVG or HTML figure never runs with the console's rights.
 func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
-	b, err := c.block(r.Context(), r.PathValue("id"))
+	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	contents, _, err := c.Fleet.Display(r.Context(), b, r.PathValue("name"))
+	d, err := c.Service.Display(r.Context(), b, r.PathValue("name"))
 	if err != nil {
 		return err
 	}
-	defer contents.Close()
+	defer d.Contents.Close()
 	w.Header().Set("Content-Disposition", "attachment")
 	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:")
 	w.Header().Set("Content-Type", mime.TypeByExtension(path.Ext(r.PathValue("name"))))
-	_, _ = io.Copy(w, contents) // it fails only if the browser or the host has gone
+	_, _ = io.Copy(w, d.Contents) // it fails only if the browser or the host has gone
 	return nil
 }

@@ -17,12 +17,9 @@ func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	if !isRefresh(r) {
-		c.Recorder.CatchUp(r.Context())
-	}
 	filter.Limit = listSize
 	filter.After = nil
-	rows, err := c.Recorder.Store.Log(r.Context(), filter)
+	rows, err := c.Service.Receipts(r.Context(), filter, !isRefresh(r))
 	if err != nil {
 		return err
 	}

@@ -6,13 +6,12 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
-// listSize is the most rows of one kind on a page.
-const listSize = 100
+// listSize is the most rows of one kind on a page, and inboxSize the same for the inbox.
+const listSize, inboxSize = 100, 50
 
 type row struct {
 	signals.Entry
@@ -37,14 +36,14 @@ type inboxPage struct {
 }
 
 // inboxFilter reads the filter from a request. It also returns just those parameters.
-func inboxFilter(r *http.Request) (client.Filter, url.Values) {
+func inboxFilter(r *http.Request) (service.Filter, url.Values) {
 	query := url.Values{}
 	for _, name := range []string{"agent", "session", "profile"} {
 		if value := r.FormValue(name); value != "" {
 			query.Set(name, value)
 		}
 	}
-	return client.Filter{Submitter: query.Get("agent"), Session: query.Get("session"), Profile: query.Get("profile")}, query
+	return service.Filter{Submitter: query.Get("agent"), Session: query.Get("session"), Profile: query.Get("profile")}, query
 }
 
 func withQuery(path string, query url.Values) string {
@@ -53,29 +52,30 @@ func withQuery(path string, query url.Values) string {
 
 func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 	filter, query := inboxFilter(r)
-	chosen, err := c.board(r.Context(), filter)
+	chosen, err := c.Service.Unfinished(r.Context(), filter)
 	if err != nil {
 		return err
 	}
-	all, err := c.board(r.Context(), client.Filter{})
+	all, err := c.Service.Unfinished(r.Context(), service.Filter{})
 	if err != nil {
 		return err
 	}
 	me := callerOf(r).Name
 	page := inboxPage{Query: withQuery("", query), Outcome: c.outcome(r)}
-	for _, e := range chosen.entries {
+	for _, e := range chosen {
 		list := map[signals.Status]*[]row{signals.Pending: &page.ForOthers, signals.Approved: &page.Approved, signals.Running: &page.Running}[e.Status]
 		if isFor(e, me) {
 			list = &page.ForYou
 		}
-		if list != nil && len(*list) < client.InboxSize {
+		if list != nil && len(*list) < inboxSize {
 			*list = append(*list, row{e, c.viewers.others(me, e.ID), page.Query})
+		} else if e.Status == signals.Pending {
+			page.More++
 		}
 	}
-	page.More = chosen.pending - len(page.ForYou) - len(page.ForOthers)
 	for i, name := range []string{"agent", "session", "profile"} {
 		values := []string{query.Get(name)}
-		for _, e := range all.entries {
+		for _, e := range all {
 			values = append(values, []string{e.Submitter, e.Session, e.Profile}[i])
 		}
 		slices.Sort(values)
@@ -88,7 +88,7 @@ func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 // parameter, so that a skipped block does not come back.
 func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 	filter, query := inboxFilter(r)
-	chosen, err := c.board(r.Context(), filter)
+	chosen, err := c.Service.Unfinished(r.Context(), filter)
 	if err != nil {
 		return err
 	}
@@ -97,13 +97,8 @@ func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 		query.Set("decided", decided)
 	}
 	after, _ := strconv.ParseInt(r.FormValue("after"), 10, 64)
-	for _, e := range chosen.entries {
-		if !isFor(e, me) || e.SubmittedAt.UnixMicro() <= after {
-			continue
-		}
-		// A listing lags, and may still hold what was just decided.
-		b, err := c.Client.Get(r.Context(), e.ID)
-		if err == nil && b.Status == signals.Pending && b.SubmittedAt.UnixMicro() > after && payload.MayApprove(b.Approvers, b.SubmittedBy, me) == nil {
+	for _, e := range chosen {
+		if isFor(e, me) && e.SubmittedAt.UnixMicro() > after {
 			return redirect(w, r, withQuery("/console/blocks/"+e.ID, query))
 		}
 	}
@@ -112,7 +107,7 @@ func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 
 // showRun is where a notification leads if it cannot name its block.
 func (c *Console) showRun(w http.ResponseWriter, r *http.Request) error {
-	id, err := c.Client.BlockOfRun(r.Context(), r.PathValue("run"))
+	id, err := c.Service.BlockOfRun(r.Context(), r.PathValue("run"))
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -11,12 +10,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
-// pulse is what a page in view asks for every second. It costs no call of its own to Temporal.
+// pulse is what a page in view asks for every second. It costs no listing.
 type pulse struct {
 	// Pending counts the blocks that wait for this person, and Newest is when the last of them came, in microseconds.
 	Pending int   `json:"pending"`
@@ -34,37 +33,29 @@ func isFor(e signals.Entry, person string) bool {
 
 // servePulse takes the blocks and the session that a page is about. A page that names neither is about everything.
 func (c *Console) servePulse(w http.ResponseWriter, r *http.Request) error {
-	all, err := c.board(r.Context(), client.Filter{})
+	all, err := c.Service.Unfinished(r.Context(), service.Filter{})
 	if err != nil {
 		return err
 	}
-	t, err := c.trouble(r.Context())
+	t, err := c.trouble(r.Context(), "")
 	if err != nil {
 		return err
 	}
 	me, blocks, session := callerOf(r).Name, r.URL.Query()["block"], r.URL.Query().Get("session")
 	blocks = blocks[:min(len(blocks), signals.MaxBatch)]
-	p := pulse{Pending: all.pending, Alerts: len(t.Serious) + len(t.Halts), Viewers: c.viewers.note(me, blocks)}
+	p := pulse{Alerts: len(t.Serious) + len(t.Halts), Viewers: c.viewers.note(me, blocks)}
 	state := []any{p.Alerts}
-	for _, e := range all.entries {
+	for _, e := range all {
 		if isFor(e, me) {
-			p.Newest = e.SubmittedAt.UnixMicro()
-		} else if e.Status == signals.Pending {
-			p.Pending--
+			p.Pending, p.Newest = p.Pending+1, e.SubmittedAt.UnixMicro()
 		}
 		if len(blocks) == 0 && session == "" || slices.Contains(blocks, e.ID) || session != "" && e.Session == session {
 			state = append(state, e)
 		}
 	}
 	if session != "" && len(blocks) == 0 {
-		sessions, err := c.sessions(r.Context())
-		if err != nil {
-			return err
-		}
-		state = append(state, slices.DeleteFunc(slices.Clone(sessions), func(s signals.Session) bool { return s.Name != session }))
-	}
-	if !all.whole { // the page's blocks may not be on the board
-		state = append(state, time.Now().Unix()/5)
+		s, _ := c.Service.Session(r.Context(), session) // its page says what is wrong
+		state = append(state, s)
 	}
 	p.Version = fingerprint(state)
 	writeJSON(w, http.StatusOK, p)
@@ -74,13 +65,6 @@ func (c *Console) servePulse(w http.ResponseWriter, r *http.Request) error {
 func fingerprint(value any) string {
 	data, _ := json.Marshal(value) // only plain values are given
 	return fmt.Sprintf("%.8x", sha256.Sum256(data))
-}
-
-func (c *Console) sessions(ctx context.Context) ([]signals.Session, error) {
-	return shared(ctx, &c.listings, sessionsKey, func(ctx context.Context) ([]signals.Session, time.Duration, error) {
-		sessions, err := c.Client.Sessions(ctx, true, 500)
-		return sessions, 2 * fresh, err
-	})
 }
 
 // viewers knows who has which block open.

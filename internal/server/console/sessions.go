@@ -13,8 +13,8 @@ import (
 
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -46,17 +46,17 @@ func newSessionView(s signals.Session, unfinished []signals.Entry) sessionView {
 }
 
 func (c *Console) showSessions(w http.ResponseWriter, r *http.Request) error {
-	sessions, err := c.sessions(r.Context())
+	sessions, _, err := c.Service.Sessions(r.Context(), "", true, service.Page{Size: listSize + 1})
 	if err != nil {
 		return err
 	}
-	all, err := c.board(r.Context(), client.Filter{})
+	all, err := c.Service.Unfinished(r.Context(), service.Filter{})
 	if err != nil {
 		return err
 	}
 	var views []sessionView
 	for _, s := range sessions[:min(len(sessions), listSize)] {
-		views = append(views, newSessionView(s, all.entries))
+		views = append(views, newSessionView(s, all))
 	}
 	return c.render(w, r, "sessions", "Sessions", map[string]any{"Sessions": views, "IsCut": len(sessions) > listSize})
 }
@@ -87,17 +87,13 @@ type step struct {
 // showSession shows the opening in the "opened" parameter, or else the latest.
 func (c *Console) showSession(w http.ResponseWriter, r *http.Request) error {
 	ctx := r.Context()
-	s, err := c.Client.Session(ctx, r.PathValue("name"))
+	s, err := c.Service.Session(ctx, r.PathValue("name"))
 	if err != nil {
 		return err
 	}
 	page := sessionPage{IsLatest: !r.URL.Query().Has("opened") || isOpening(s, r.FormValue("opened"))}
 	if !page.IsLatest {
-		type key struct{ openingsOf string }
-		openings, err := shared(ctx, &c.listings, key{s.Name}, func(ctx context.Context) ([]signals.Session, time.Duration, error) {
-			openings, err := c.Client.Openings(ctx, s.Name)
-			return openings, 10 * fresh, err
-		})
+		openings, _, err := c.Service.Sessions(ctx, s.Name, true, service.Page{Size: service.MaxPage})
 		at := slices.IndexFunc(openings, func(s signals.Session) bool { return isOpening(s, r.FormValue("opened")) })
 		if err != nil {
 			return err
@@ -106,17 +102,14 @@ func (c *Console) showSession(w http.ResponseWriter, r *http.Request) error {
 		}
 		s = openings[at]
 	}
-	unfinished, err := c.board(ctx, client.Filter{Session: s.Name})
+	unfinished, err := c.Service.Unfinished(ctx, service.Filter{Session: s.Name})
 	if err != nil {
 		return err
 	}
-	page.sessionView = newSessionView(s, unfinished.entries)
+	page.sessionView = newSessionView(s, unfinished)
 	isOpen := page.IsLatest && s.Status != signals.SessionClosed
 	caller := callerOf(r)
 	page.MayEnd = isOpen && (caller.Has(auth.Operator) || caller.Has(auth.Orchestrator) && caller.Name == s.Owner)
-	if !isRefresh(r) {
-		c.Recorder.CatchUp(ctx)
-	}
 	if err := c.addSteps(r, &page); err != nil {
 		return err
 	}
@@ -133,17 +126,10 @@ func isOpening(s signals.Session, opened string) bool {
 // contents lists a session's files, and identifies what ending the session would delete. While a block runs, the
 // files may change at any moment and nothing can be uploaded, so that block stands for them.
 func (c *Console) contents(ctx context.Context, s sessionView) (files []signals.File, identity string, err error) {
-	host, err := c.Fleet.Host(s.Host)
-	if err == nil {
-		files, err = host.Files(ctx, s.Name)
-	}
+	files, err = c.Service.Files(ctx, s.Name)
 	for _, e := range s.Unfinished {
-		if e.Status != signals.Running {
-			continue
-		}
-		// A listing lags, and may still hold a block that has finished.
-		if b, _ := c.Client.Get(ctx, e.ID); b.Status == signals.Running {
-			return files, fingerprint(b.ID), err
+		if e.Status == signals.Running {
+			return files, fingerprint(e.ID), err
 		}
 	}
 	slices.SortFunc(files, func(a, b signals.File) int { return strings.Compare(a.Name, b.Name) })
@@ -166,7 +152,7 @@ func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
 		filter.Until = page.ClosedAt.Add(24 * time.Hour) // the longest that a block can run
 		filter.Limit = audit.MaxPage
 	}
-	rows, err := c.Recorder.Store.Log(r.Context(), filter)
+	rows, err := c.Service.Receipts(r.Context(), filter, !isRefresh(r))
 	page.IsCut = len(rows) == filter.Limit
 	rows = slices.DeleteFunc(rows, func(row audit.Row) bool { return !page.includes(row.Receipt.SubmittedAt, row.Receipt.FinishedAt) })
 	slices.SortStableFunc(rows, func(a, b audit.Row) int { return a.Receipt.FinishedAt.Compare(b.Receipt.FinishedAt) })
@@ -196,7 +182,7 @@ func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
 		}
 		page.Steps = append(page.Steps, s)
 	}
-	if page.Status != signals.SessionOpen || !c.mayDownload(r, page.Session) {
+	if page.Status != signals.SessionOpen || c.Service.MayDownload(r.Context(), page.Session) != nil {
 		return err
 	}
 	for i, s := range page.Steps {
@@ -211,8 +197,8 @@ func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
 
 // endSession closes or restarts the very session that was shown, with the files that were shown.
 func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
-	s, err := c.Client.Session(r.Context(), r.PathValue("name"))
-	end := map[string]func(context.Context, string) (signals.Session, error){"close": c.Client.CloseSession, "restart": c.Client.RestartSession}[r.PathValue("action")]
+	s, err := c.Service.Session(r.Context(), r.PathValue("name"))
+	end := map[string]func(context.Context, string) (signals.Session, error){"close": c.Service.CloseSession, "restart": c.Service.RestartSession}[r.PathValue("action")]
 	switch {
 	case err != nil:
 		return err
@@ -221,12 +207,12 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	case !isOpening(s, r.PostFormValue("opened")) || strconv.Itoa(s.Restarts) != r.PostFormValue("restarts"):
 		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the session %s has been restarted or opened again since its page was shown", s.Name)
 	}
-	unfinished, err := c.board(r.Context(), client.Filter{Session: s.Name})
+	unfinished, err := c.Service.Unfinished(r.Context(), service.Filter{Session: s.Name})
 	if err != nil {
 		return err
 	}
 	// Files that cannot be listed are no obstacle if the page said so too: a restart is how a lost session goes on.
-	if _, identity, _ := c.contents(r.Context(), newSessionView(s, unfinished.entries)); identity != r.PostFormValue("shown") {
+	if _, identity, _ := c.contents(r.Context(), newSessionView(s, unfinished)); identity != r.PostFormValue("shown") {
 		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the files of the session %s have changed since its page was shown, so look at them again", s.Name)
 	}
 	// Both wait for a running block, and go on if nobody waits for them.
@@ -236,7 +222,6 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	if _, err := end(ctx, s.Name); err != nil && ctx.Err() == nil {
 		return err
 	}
-	c.listings.forget(sessionsKey)
 	target := "/console/sessions/" + s.Name + "?opened=" + r.PostFormValue("opened")
 	return redirect(w, r, target)
 }

@@ -3,6 +3,7 @@ package mcp
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,8 +19,7 @@ import (
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
-	"github.com/countersign/countersign/internal/guest/outcome"
-	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -75,7 +75,8 @@ func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any,
 		Timeout: display.Seconds(min(max(in.TimeoutSeconds, -1), 1e6)), Origin: display.Cut(in.Origin, signals.MaxText),
 	}
 	in.Language, in.Origin = code.Language(in.Language), "" // a model words its reasons anew each time
-	content := fmt.Sprintf("mcp %x", sha256.Sum256(temporal.Payload([]any{in, t.Profile}).GetData()))
+	encoded, _ := json.Marshal([]any{in, t.Profile})        // it came as JSON
+	content := fmt.Sprintf("mcp %x", sha256.Sum256(encoded))
 	b, err := within(max(t.Wait, DefaultWait), func(latest func(signals.Block)) (signals.Block, error) {
 		// A dropped transport must not leave a submission half made.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxWait)

@@ -9,7 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/apierror"
 )
 
 const (
@@ -46,8 +46,8 @@ func Handler(options Options) http.Handler {
 		}
 		handler, err := handlerFor(r.Context(), words[1])
 		if err != nil {
-			code, known := client.HTTPStatus[status.Code(err)]
-			if !known {
+			code := apierror.HTTPStatus(err)
+			if code == http.StatusInternalServerError {
 				code = http.StatusServiceUnavailable
 			}
 			if code == http.StatusUnauthorized {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
@@ -112,7 +113,7 @@ func (s *Server) connect(ctx context.Context) (caller, error) {
 	}
 	me, err := c.Me(ctx)
 	if err == nil && !slices.Equal(me.Roles, []auth.Role{auth.Orchestrator}) {
-		err = &client.Error{Code: codes.PermissionDenied, Message: "a model gets an orchestrator's rights only, and this token has others: ask the operator for an orchestrator's token"}
+		err = apierror.New(codes.PermissionDenied, "a model gets an orchestrator's rights only, and this token has others: ask the operator for an orchestrator's token")
 	}
 	if err != nil {
 		c.Close()

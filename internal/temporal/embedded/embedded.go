@@ -143,7 +143,7 @@ func settings() dynamicconfig.StaticClient {
 		// Events pass between the services as they are stored.
 		dynamicconfig.SendRawHistoryBetweenInternalServices.Key(): true,
 
-		dynamicconfig.FrontendMaxNamespaceVisibilityRPSPerInstance.Key():        500,
+		dynamicconfig.FrontendMaxNamespaceVisibilityRPSPerInstance.Key():        30,
 		dynamicconfig.FrontendMaxNamespaceRPSPerInstance.Key():                  20_000,
 		dynamicconfig.FrontendRPS.Key():                                         20_000,
 		dynamicconfig.FrontendMaxConcurrentLongRunningRequestsPerInstance.Key(): 20_000,

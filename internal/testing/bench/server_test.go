@@ -12,6 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/countersign/countersign/internal/temporal"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/auth"
@@ -30,6 +36,8 @@ type server struct {
 
 	orchestrator       *starter.Client
 	overseer, operator *client.Client
+	// door is the overseer's, as Temporal's own tools have it.
+	door temporal.Caller
 }
 
 func newServer(b *testing.B, image string, more ...string) *server {
@@ -86,6 +94,15 @@ func (s *server) connect() {
 	orchestrator, err := starter.Dial(starter.Options{DataDir: string(s.dir)})
 	require.NoError(s.b, err)
 	s.orchestrator, s.overseer, s.operator = orchestrator, dial(auth.Overseer), dial(auth.Operator)
+	found, err := client.Find(client.Target{Dir: s.dir, Role: auth.Overseer})
+	require.NoError(s.b, err)
+	conn, err := grpc.NewClient("passthrough:///"+found.URL.Host, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return invoke(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+found.Token), method, request, reply, conn, options...)
+		}))
+	require.NoError(s.b, err)
+	s.b.Cleanup(func() { conn.Close() })
+	s.door = temporal.Through(conn)
 	// An open session's container would outlive the server, until its lease ran out.
 	s.b.Cleanup(func() {
 		sessions, _ := s.operator.Sessions(context.Background(), false, 100)
@@ -123,7 +140,7 @@ func (s *server) result(ctx context.Context, id string) error {
 }
 
 func (s *server) approve(ctx context.Context, b signals.Block) error {
-	return s.overseer.Approve(ctx, b.ID, signals.Decision{Digest: b.Digest})
+	return s.door.Signal(ctx, temporal.Latest(b.ID), signals.Approve, signals.Decision{Digest: b.Digest})
 }
 
 // run takes a block from its submission to its result, with an overseer who takes no time.

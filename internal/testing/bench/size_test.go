@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/testing/testenv"
+	"github.com/countersign/countersign/signals"
 )
 
 // BenchmarkWaiting has for its baseline a second server, on which no block waits.
@@ -28,7 +30,7 @@ func BenchmarkWaiting(b *testing.B) {
 		return err
 	})
 	testenv.Eventually(b, "all are listed", func() bool {
-		pending, _, err := full.overseer.Counts(b.Context())
+		_, pending, err := full.overseer.Inbox(b.Context())
 		return err == nil && pending == *blocks/callers*callers
 	})
 	report(b, float64(containers()-before), "more-containers")
@@ -86,7 +88,31 @@ func BenchmarkBulk(b *testing.B) {
 func BenchmarkIdle(b *testing.B) {
 	s := startServer(b)
 	s.awaitReceipts(1)
+	report(b, s.shareOfACore(), "%-of-a-core")
+}
+
+// shareOfACore watches the server for a minute.
+func (s *server) shareOfACore() float64 {
 	before := s.cpu()
 	time.Sleep(time.Minute)
-	report(b, 100*(s.cpu()-before).Seconds()/60, "%-of-a-core")
+	return 100 * (s.cpu() - before).Seconds() / 60
+}
+
+// BenchmarkQueued has 1,000 approved blocks wait behind one that runs.
+func BenchmarkQueued(b *testing.B) {
+	const count = 1000
+	s := startServer(b, `profiles.default.timeout = "10m"`)
+	running, err := s.submit(b.Context(), "warm", "import time; time.sleep(600)")
+	require.NoError(b, cmp.Or(err, s.approve(b.Context(), running)))
+	defer s.orchestrator.Cancel(b.Context(), running.ID) //nolint:errcheck // closing the session waits for it
+	together(b, count/callers, func(int) error {
+		block, err := s.submit(b.Context(), "warm", trivial)
+		return cmp.Or(err, s.approve(b.Context(), block))
+	})
+	testenv.Eventually(b, "all wait", func() bool {
+		waiting, _, err := s.overseer.List(b.Context(), client.Filter{Status: signals.Approved}, 2*count)
+		return err == nil && len(waiting) == count
+	})
+	time.Sleep(15 * time.Second) // for Temporal to finish indexing them
+	report(b, s.shareOfACore(), "%-of-a-core")
 }

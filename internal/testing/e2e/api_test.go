@@ -112,6 +112,9 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 	for _, c := range []struct{ route, path, body, allowed string }{
 		{"POST /v1/blocks", "/v1/blocks", `{"markdown": "~~~sh\ntrue\n~~~"}`, "stranger owner"},
 		{"GET /v1/blocks", "/v1/blocks", "", everyone},
+		{"GET /v1/entries", "/v1/entries", "", everyone},
+		{"GET /v1/inbox", "/v1/inbox", "", readers},
+		{"GET /v1/blocks/{id}/previous", block + "/previous", "", readers + " owner"},
 		{"GET /v1/blocks/{id}", block + "?wait=1", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/events", block + "/events", "", readers + " owner"},
 		{"GET /v1/blocks/{id}/output", block + "/output?stream=stderr", "", readers + " owner"},
@@ -194,7 +197,7 @@ func TestTheAPIsLimitsAndPages(t *testing.T) {
 		require.Equal(t, 200, code, answer)
 	}
 	testenv.Eventually(t, "all three are counted", func() bool {
-		pending, _, _ := w.overseer.Counts(w.ctx)
+		_, pending, _ := w.overseer.Inbox(w.ctx)
 		return pending == 3
 	})
 	for key, want := range map[[2]string]int{{"new", body}: 429, {"0", body}: 200, {"0", `{"language": "sh", "code": "false"}`}: 409} {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -132,7 +132,7 @@ func (c *chaos) unleash() {
 // persist repeats a call for as long as the server is away.
 func (c *chaos) persist(call func() error) (err error) {
 	for deadline := time.Now().Add(testenv.Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if err = call(); err == nil || !client.IsTransient(err) {
+		if err = call(); err == nil || !apierror.IsTransient(err) {
 			break
 		}
 	}

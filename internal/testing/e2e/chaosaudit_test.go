@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/audit"
-	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -146,7 +146,7 @@ func (c *chaos) auditFiles(ended map[string]signals.Block) {
 	// Those of a terminated session are kept until an operator removes them. No others may be.
 	testenv.Eventually(c.t, "no closed session's files are left", func() bool {
 		for _, host := range c.hosts {
-			for _, o := range jsonLines[runner.Orphan](c.t, host.cli("orphans", "--json")) {
+			for _, o := range jsonLines[session.Orphan](c.t, host.cli("orphans", "--json")) {
 				terminated := slices.ContainsFunc(c.damage, func(d damage) bool { return d.kind == "terminate a session" && d.victim == "session:"+o.Session+":" })
 				assert.True(c.t, terminated, "the files of %s are left: %s", o.ID, o.Reason)
 				host.cli("orphans", "rm", o.ID)

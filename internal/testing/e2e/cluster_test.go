@@ -26,9 +26,9 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/fleet"
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -51,7 +51,7 @@ func TestCluster(t *testing.T) {
 		{"one host's engine halts the profile only there", (*team).testOneEngineFails},
 		{"an absent host's blocks wait for it and never move", (*team).testDeadHost},
 		{"a new key leaves old approvals and receipts good", (*team).testKeyRotation},
-		{"the first release's worker works with today's server", (*team).testReleasedWorker},
+		{"a worker of another release is refused", (*team).testOtherRelease},
 		{"an outside program's worker runs blocks on its added backend", (*team).testAddedBackend},
 		{"a host drains", (*team).testDrain},
 		{"with no host up, every kind of block raises an alert", (*team).testNoHost},
@@ -105,7 +105,7 @@ func (m *team) testSessions() {
 	// The block cannot end until its output has come through.
 	b := m.submit("sh", "echo early; until [ -e /marks/seen ]; do sleep 0.05; done", "a")
 	m.approve(b)
-	b, err = m.orchestrator.Follow(m.ctx, b.ID, client.Following{}, func(client.Piece) { _ = os.WriteFile(filepath.Join(m.marks, "seen"), nil, 0o644) })
+	b, err = m.orchestrator.Follow(m.ctx, b.ID, client.Following{}, func(signals.Piece) { _ = os.WriteFile(filepath.Join(m.marks, "seen"), nil, 0o644) })
 	require.NoError(t, err)
 	assert.Equal(t, signals.Succeeded, b.Status)
 	m.close(names...)
@@ -240,17 +240,17 @@ func (m *team) testLink() {
 	certificate := func(dir string) tls.Certificate {
 		signer, err := auth.LoadSigner(dir)
 		require.NoError(t, err)
-		certificate, err := fleet.Certificate(signer)
+		certificate, err := link.Certificate(signer)
 		require.NoError(t, err)
 		return certificate
 	}
 	own := certificate(m.dir.Path(auth.KeyFolder))
-	_, err := fleet.DialLink(w.hostID, address, own).Status(m.ctx)
+	_, err := link.Dial(w.hostID, address, own).Status(m.ctx)
 	require.NoError(t, err)
-	_, err = fleet.DialLink(m.workers[1].hostID, address, own).Status(m.ctx)
+	_, err = link.Dial(m.workers[1].hostID, address, own).Status(m.ctx)
 	require.ErrorContains(t, err, "something else answers there")
 	for _, other := range []tls.Certificate{{}, certificate(t.TempDir())} {
-		_, err = fleet.DialLink(w.hostID, address, other).Files(m.ctx, "a")
+		_, err = link.Dial(w.hostID, address, other).Files(m.ctx, "a")
 		require.ErrorContains(t, err, "does not trust")
 	}
 	probe := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}} //nolint:gosec // as a health check does

@@ -389,9 +389,7 @@ func openTwentyTabs(t *testing.T, w *world, b browser) {
 	// The rate is bounded whatever the machine's speed: a slow one makes fewer calls.
 	began, before := time.Now(), calls()
 	last.until(pulses+" >= 10", "true")
-	own := calls()
-	own = calls() - own // each scrape counts blocks too
-	assert.Less(t, (calls()-before-3*own)/time.Since(began).Seconds(), 5.0)
+	assert.Less(t, (calls()-before)/time.Since(began).Seconds(), 5.0)
 	last.click(".approve", "")
 	w.ends(block, signals.Succeeded)
 	for _, tab := range tabs {

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/internal/client"
-	"github.com/countersign/countersign/internal/runner"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
@@ -151,7 +151,7 @@ func TestFilesAreDeletedOnlyWhenSomeoneSaysSo(t *testing.T) {
 	require.NoError(t, w.stop(syscall.SIGTERM))
 	sh(t, string(w.dir), `rm -r temporal; mv "$1" .`, filepath.Join(local, "temporal"))
 	assert.Contains(t, w.tryToStart(), "belongs with another Temporal namespace")
-	assert.Len(t, jsonLines[runner.Orphan](t, w.cli("orphans", "--json")), 1)
+	assert.Len(t, jsonLines[session.Orphan](t, w.cli("orphans", "--json")), 1)
 }
 
 func TestAnInterruptedRestoreIsNeverServed(t *testing.T) {
@@ -255,6 +255,6 @@ func TestAnyOneThingInADataDirectoryCanBeLostAndPutBack(t *testing.T) {
 	for _, name := range sessions {
 		assert.Equal(t, name+"1\n"+name+"2\n", w.run("sh", "cat d/f g", name, signals.Succeeded).Stdout)
 	}
-	assert.Empty(t, runner.CheckStore(w.dir))
+	assert.Empty(t, session.CheckStore(w.dir))
 	assert.DirExists(t, w.dir.Path(workspace.Folder))
 }

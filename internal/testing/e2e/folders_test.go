@@ -19,8 +19,8 @@ import (
 	"github.com/countersign/countersign/internal/client"
 
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/guest/tree"
 	"github.com/countersign/countersign/internal/testing/testenv"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
 )
 

@@ -159,7 +159,7 @@ func TestABlockThatTemporalHasForgottenRunningIsNotOfferedAgain(t *testing.T) {
 	w := newWorld(t, "", "")
 	ran, untouched := w.submit("sh", mark("n"), ""), w.submit("sh", "true", "")
 	testenv.Eventually(t, "both are listed", func() bool {
-		pending, _, _ := w.overseer.Counts(w.ctx)
+		_, pending, _ := w.overseer.Inbox(w.ctx)
 		return pending == 2
 	})
 	require.NoError(t, w.stop(syscall.SIGTERM))

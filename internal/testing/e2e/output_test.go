@@ -11,7 +11,9 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -203,4 +205,20 @@ sys.stderr.write(whole.hexdigest())`, "")
 	rest, err := io.Copy(received, pipe)
 	require.NoError(t, cmp.Or(err, show.Wait()), "%s", &stderr)
 	assert.Equal(t, []any{int64(150_000_000), stderr.String()}, []any{rest, fmt.Sprintf("%x", received.Sum(nil))})
+}
+
+func TestARunThatIsSignalledTwiceStillWithdrawsItsBlock(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	w := newWorld(t, "", "")
+	run := w.command("run", w.beside("a.py", "print(1)"))
+	require.NoError(t, run.Start())
+	b := w.awaitPending()
+	for range 20 { // timeout(1) signals both the process and its group
+		_ = run.Process.Signal(syscall.SIGTERM)
+		time.Sleep(100 * time.Microsecond)
+	}
+	require.Error(t, run.Wait())
+	assert.Equal(t, 130, run.ProcessState.ExitCode())
+	w.ends(b, signals.Cancelled)
 }

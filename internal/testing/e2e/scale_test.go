@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
@@ -32,7 +31,7 @@ func TestManyBlocks(t *testing.T) {
 	id := func(n int) string { return fmt.Sprintf("b%05d", n) }
 	awaitPending := func(want int) {
 		testenv.Eventually(t, fmt.Sprint(want, " are pending"), func() bool {
-			pending, _, err := w.overseer.Counts(w.ctx)
+			_, pending, err := w.overseer.Inbox(w.ctx)
 			return err == nil && pending == want
 		})
 	}
@@ -71,18 +70,17 @@ func TestManyBlocks(t *testing.T) {
 	timed("the inbox, again", load(w.server().Address+"/console/"))
 	timed("the next block's page", load(w.server().Address+"/console/next"))
 
-	var inbox client.Inbox
 	for done := 0; done < count; {
 		if done < 2*step {
-			oldest, total, err := inbox.Oldest(w.ctx, w.overseer, client.Filter{})
+			oldest, total, err := w.overseer.Inbox(w.ctx)
 			require.NoError(t, err)
-			shown := min(client.InboxSize, count-done)
+			shown := min(500, count-done)
 			require.GreaterOrEqual(t, len(oldest), shown)
 			assert.Equal(t, []any{count - done, id(done), id(done + shown - 1)}, []any{total, oldest[0].ID, oldest[shown-1].ID})
 		}
 		var group errgroup.Group
 		group.SetLimit(4)
-		// The first step is short, so that the inbox has to move its cutoff with more than a page still waiting.
+		// The first step is short, so that more than a page still waits after it.
 		for end := min(done+min(done+100, step), count); done < end; done++ {
 			block := id(done)
 			group.Go(func() error { return w.orchestrator.Cancel(w.ctx, block) })

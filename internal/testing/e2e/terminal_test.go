@@ -122,7 +122,7 @@ func TestLiveOutputAddsUpThroughARestart(t *testing.T) {
 	streams, started, done := map[string]string{}, make(chan struct{}), make(chan error)
 	begin := sync.OnceFunc(func() { close(started) })
 	go func() {
-		_, err := w.orchestrator.Follow(w.ctx, b.ID, client.Following{Exact: true}, func(p client.Piece) { streams[p.Stream] += p.Text; begin() })
+		_, err := w.orchestrator.Follow(w.ctx, b.ID, client.Following{Exact: true}, func(p signals.Piece) { streams[p.Stream] += p.Text; begin() })
 		begin()
 		done <- err
 	}()

@@ -1,23 +1,31 @@
 package e2e
 
 import (
+	"cmp"
+	"database/sql"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 	"testing"
+	"time"
+
+	sdk "go.temporal.io/sdk/client"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/countersign/countersign/internal/datadir/sqlitedb"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/temporal/embedded"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
-
-// These tests act only through the command line, which keeps its form from release to release. They should never need editing.
 
 // everySetting is a profile that sets what a profile's hash covers. A new setting left at its default must not change that hash.
 const everySetting = `[profiles.full]
@@ -118,184 +126,103 @@ func assertKept(t *testing.T, where string, before, after any) {
 	}
 }
 
-func TestUpgradeFromTheFirstRelease(t *testing.T) {
+// Each release has a data directory in testdata/releases, which it wrote once. TestMakeReleaseFixture says how.
+func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 	t.Parallel()
-	release := testenv.FirstRelease(t)
-	w := emptyWorld(t, "", "", fmt.Sprintf(everySetting, testenv.Image(t)))
-	w.executable = release.Executable
-	w.start()
-	w.hostID = jsonLines[signals.Host](t, w.cli("hosts", "--json"))[0].ID
-	c := newCommandLine(w)
-	beside := func(name, contents string) string {
-		require.NoError(t, os.WriteFile(w.dir.Path("..", name), []byte(contents), 0o600))
-		return w.dir.Path("..", name)
-	}
-
-	c.cliAs(c.agent, "", "session", "open", "s")
-	w.cli("files", "put", "s", beside("uploaded", "given\n"))
-	finished := c.reply("--session s --origin a-test", "echo made | tee made; echo warning >&2")[0]
-	c.output(finished)
-	container := w.awaitSandbox("session:s:")
-	denied := c.reply("", "true")[0]
-	c.cliAs(c.ann, "", "deny", denied.ID, "--reason", "not now")
-	w.ends(denied, signals.Denied)
-	w.run("python", "import os; os.setuid(0)", "", signals.Halted)
-	waiting := c.reply("--session s", mark("waiting")+"cat uploaded made")[0]
-	full := c.reply("--profile full", "echo $GREETING; cat /tmp/init")[0]
-	scripts := []string{"echo 1 >> f", "echo 2 >> f", "cat f"}
-	batch := c.reply("--key the-batch", scripts...)
-	c.allow(batch[1])
-
-	questions := [][]string{{"session", "show", "s"}, {"files", "ls", "s"}, {"halts"}, {"alerts"}, {"token", "list"}, {"audit", "log", "--all"}, {"audit", "export", finished.ID}}
-	for _, b := range append(batch, finished, denied, waiting, full) {
-		questions = append(questions, []string{"show", b.ID})
-	}
-	answers := func() map[string]any {
-		all := map[string]any{}
-		for _, question := range questions {
-			all[strings.Join(question, " ")] = jsonLines[any](t, w.cli(append(question, "--json")...))
-		}
-		return all
-	}
-	testenv.Eventually(t, "the listings have caught up", func() bool {
-		return strings.Count(w.cli("alerts", "--json")+w.cli("halts", "--json")+w.cli("audit", "log", "--json"), "\n") == 2+1+3
-	})
-	before := answers()
-	export := beside("export.json", w.cli("audit", "export", finished.ID))
-	head := jsonLines[struct{ Head string }](t, w.cli("audit", "verify", "--json"))[0].Head
-	backup := w.dir.Path("..", "backup.tar.gz")
-	w.cli("backup", backup)
-	require.NoError(t, w.stop(syscall.SIGTERM))
-	assertStoredFieldsAreKnown(t, w.dir)
-
-	w.executable = ""
-	w.start()
-	assert.NotContains(t, w.log(), "backup", "an upgrade is no restore")
-	after := answers()
-	// A reason that was empty may now explain the wait.
-	delete(before["show "+batch[1].ID].([]any)[0].(map[string]any), "reason")
-	assertKept(t, "", before, after)
-	assert.Equal(t, "given\nmade\n", c.output(waiting))
-	assert.Equal(t, container, w.awaitSandbox("session:s:"), "the session keeps the container that has the old guest")
-	assert.Equal(t, "hello\nmade\n", c.output(full))
-	assert.Equal(t, batch[2].Digest, c.reply("--key the-batch", scripts...)[2].Digest, "an old key finds its blocks")
-	c.allow(batch[0])
-	assert.Equal(t, "1\n2\n", c.output(batch[2]))
-	assert.Equal(t, "uploaded", c.reply("--session s", "true")[0].Uploads[0].Name)
-	assert.Equal(t, signals.CauseSubmitterHalted, w.submit("sh", "true", "").Cause)
-	w.cli("resume", "--submitter", "orchestrator")
-	w.cli("audit", "verify", "--head", head)
-	w.cli("audit", "replay", export)
-	w.cli("audit", "replay", beside("straddling.json", w.cli("audit", "export", batch[1].ID)))
-
-	t.Run("its command line", func(*testing.T) {
-		w.executable = release.Executable
-		defer func() { w.executable = "" }()
-		w.cli("files", "put", "s", beside("later", "new\n"))
-		blocks := c.reply("--session s", "cp later copy", "cat copy")
-		c.allow(blocks[0])
-		assert.Equal(t, "new\n", c.output(blocks[1]))
-		assert.Equal(t, "new\n", w.cli("files", "get", "s", "copy", "-"))
-		assert.Contains(t, w.cli("list"), finished.ID)
-		assert.Contains(t, w.cli("audit", "log"), blocks[1].ID)
-		w.cli("session", "restart", "s")
-		w.cli("session", "close", "s")
-	})
-
-	t.Run("its Python client", func(t *testing.T) {
-		cmd := exec.CommandContext(w.ctx, testenv.Tool(t, "python3"), "-uBc", `import countersign
-client = countersign.Client()
-client.open_session("py")
-block = client.submit([("sh", "echo 42 | tee answer")], session="py").blocks[0]
-print(block.id)
-print(client.wait(block.id).output.strip(), [f.name for f in client.files("py")], client.close_session("py").status)`)
-		cmd.Env, cmd.Stderr = append(w.command().Env, "PYTHONPATH="+filepath.Join(release.Source, "clients/python/src")), t.Output()
-		stdout, err := cmd.StdoutPipe()
-		require.NoError(t, err)
-		require.NoError(t, cmd.Start())
-		var id, output, files, status string
-		_, err = fmt.Fscanln(stdout, &id)
-		require.NoError(t, err)
-		c.allow(w.get(signals.Block{ID: id}))
-		_, err = fmt.Fscanln(stdout, &output, &files, &status)
-		require.NoError(t, err)
-		require.NoError(t, cmd.Wait())
-		assert.Equal(t, []string{"42", "['answer']", "closed"}, []string{output, files, status})
-	})
-
-	t.Run("its backup", func(*testing.T) {
-		w.crash()
-		require.NoError(t, os.RemoveAll(string(w.dir)))
-		w.cli("restore", backup)
-		w.start()
-		w.cli("audit", "verify", "--head", head)
-		assert.Equal(t, "hello\nmade\n", c.output(full))
-	})
-	assert.Equal(t, 1, w.runs("waiting"))
-}
-
-func TestBlocksQueuedByTheFirstReleaseKeepTheirApprovals(t *testing.T) {
-	t.Parallel()
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		t.Run(signal.String(), func(t *testing.T) {
+	archives, err := filepath.Glob("testdata/releases/*.tar.gz")
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, len(archives), 2)
+	for _, archive := range archives {
+		t.Run(strings.TrimSuffix(filepath.Base(archive), ".tar.gz"), func(t *testing.T) {
 			t.Parallel()
-			w := emptyWorld(t, "", "", "")
-			w.executable = testenv.FirstRelease(t).Executable
-			w.start()
-			w.hostID = jsonLines[signals.Host](t, w.cli("hosts", "--json"))[0].ID
-			c := newCommandLine(w)
-			var blocks []signals.Block
-			for _, script := range []string{mark("held") + untilReleased, inOrder("1"), inOrder("2"), inOrder("3")} {
-				b := c.reply("--session s", script)[0]
-				c.allow(b)
-				w.awaitRun("held")
-				blocks = append(blocks, w.awaitStatus(b, signals.Running)) // as that release shows a block that is queued
-			}
-			testenv.Eventually(t, "all are listed", func() bool { return strings.Count(w.cli("list", "--status", "running", "--json"), "\n") == len(blocks) })
-			_ = w.stop(signal)
-			w.executable = ""
-			w.start()
-			w.release()
-			for _, b := range blocks {
-				c.result(b)
-			}
-			assert.Equal(t, []any{1, []string{"1", "2", "3"}}, []any{w.runs("held"), w.order()})
-			w.replay(map[string]string{"queued-by-first-release": blocks[1].ID})
+			testUpgrade(t, archive)
 		})
 	}
 }
 
-// testReleasedWorker has one host run the first release, as it does while a cluster is upgraded, and then upgrades it.
-func (m *team) testReleasedWorker() {
-	t := m.t
-	old := emptyWorld(t, m.engines[0].Host, "", "")
-	old.executable, old.marks, old.flags, old.env = testenv.FirstRelease(t).Executable, m.marks, m.workers[0].flags, m.workers[0].env
-	old.configure(`profiles.old.image = "`+testenv.Image(t)+`"`, "")
-	old.launch("worker")
-	testenv.Eventually(t, "the old worker has joined", func() bool {
-		for _, h := range jsonLines[signals.Host](t, m.cli("hosts", "--json")) {
-			if h.State == signals.HostUp && len(h.Profiles) == 2 {
-				old.hostID = h.ID
-			}
-		}
-		return old.hostID != ""
-	})
-	c := newCommandLine(m.world)
-	blocks := c.reply("--session old --profile old", "echo 1 > f", "cat f")
-	c.allow(blocks[1])
-	c.allow(blocks[0])
-	assert.Equal(t, "1\n", c.result(blocks[1]))
-	assert.Equal(t, "1\n", m.cli("files", "get", "old", "f", "-"))
-	m.moveFolder("old")
-	assert.Equal(t, "alone\n", c.output(c.reply("--profile old", "echo alone")[0]))
+// unpackFixture returns a world on a release's data directory, which is as that release would have left it in this place.
+func unpackFixture(t *testing.T, archive string) (*world, fixture) {
+	w := emptyWorld(t, "", "", "")
+	output, err := exec.Command("tar", "-xzf", archive, "--no-same-owner", "-C", w.dir.Path("..")).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	var f fixture
+	data, err := os.ReadFile(w.dir.Path("..", "fixture.json"))
+	require.NoError(t, cmp.Or(err, json.Unmarshal(data, &f)))
+	w.hostID, w.flags = f.Host, []string{"--allow-unsandboxed"}
+	configureFixture(w, "")
 
-	waiting := c.reply("--session old", "cat f")[0]
-	require.NoError(t, old.stop(syscall.SIGTERM))
-	old.executable = ""
-	m.startWorker(old)
-	assert.Equal(t, "1\n", c.output(waiting))
-	m.moveFolder("old") // its sandbox still has the old guest
-	m.cli("session", "close", "old")
-	old.cli("worker", "--drain")
-	m.awaitHost(old, "")
+	witness, firstReleases, err := w.dir.Witness(ledger.File)
+	require.NoError(t, err)
+	db, err := sql.Open("sqlite", "file:"+sqlitedb.EscapePath(w.dir.Path(ledger.File)))
+	require.NoError(t, err)
+	defer db.Close()
+	_, err = db.Exec(`UPDATE host SET witness = iif((SELECT user_version FROM pragma_user_version) = 1, ?, ?)`, firstReleases, witness)
+	require.NoError(t, err)
+	return w, f
+}
+
+func testUpgrade(t *testing.T, archive string) {
+	w, f := unpackFixture(t, archive)
+	c := commandLine{w, f.Agent, f.Ann}
+	assertStoredFieldsAreKnown(t, w.dir)
+
+	// The session's container stands in for the release's own, which had no label for its protocol either.
+	_, err := testenv.Docker(w.engine, "run", "--detach", "--rm", "--network", "none", "--name", f.Container,
+		"--label", "countersign.host="+f.Host, "--label", "countersign.sandbox="+f.Sandbox, testenv.Image(t), "sleep", "600")
+	require.NoError(t, err)
+	if !f.Checkpointed {
+		before, err := os.ReadFile(w.dir.Path(embedded.Folder, "schema"))
+		require.NoError(t, err)
+		assert.Regexp(t, "nothing was upgraded.* the session s has files that are only in its sandbox.*countersign files get", w.tryToStart())
+		after, _ := os.ReadFile(w.dir.Path(embedded.Folder, "schema"))
+		require.Equal(t, before, after)
+		require.Len(t, w.containers(), 1)
+		_, err = testenv.Docker(w.engine, "rm", "--force", f.Container)
+		require.NoError(t, err)
+		delete(f.Answers, "session show s")
+		delete(f.Answers, "files ls s")
+	}
+	w.start()
+	assert.NotContains(t, w.log(), "backup", "an upgrade is no restore")
+	// A reason that was empty may now explain the wait.
+	delete(f.Answers["show "+f.Batch[1].ID].([]any)[0].(map[string]any), "reason")
+	if f.Answers["files ls h"] == nil { // that release listed nothing for a local session
+		f.Answers["files ls h"] = []any{map[string]any{"name": "uploaded"}}
+	}
+	assertKept(t, "", f.Answers, ask(w, slices.Collect(maps.Keys(f.Answers))))
+
+	if f.Checkpointed {
+		assert.Equal(t, "given\nmade\n", c.output(c.reply("--session s", "cat uploaded made")[0]))
+	}
+	assert.Equal(t, "given\n", c.output(f.Waiting))
+	assert.Equal(t, "uploaded", c.reply("--session h", "true")[0].Uploads[0].Name)
+	assert.Equal(t, f.Batch[2].Digest, c.reply(batchFlags, batchScripts...)[2].Digest, "an old key finds its blocks")
+	c.allow(f.Batch[0])
+	assert.Equal(t, "1\n2\n", c.output(f.Batch[2]))
+	assert.Equal(t, signals.Pending, w.get(f.Full).Status, "no setting's default has changed the profile's hash")
+	assert.Equal(t, signals.CauseSubmitterHalted, w.submit("sh", "true", "").Cause)
+	w.cli("resume", "--submitter", "orchestrator")
+	w.cli("alerts", "ack", f.Denied.ID+".denied")
+	w.cli("audit", "verify", "--head", f.Head)
+	w.cli("audit", "replay", w.dir.Path("..", "export.json"))
+	w.cli("audit", "replay", w.beside("straddling.json", w.cli("audit", "export", f.Batch[1].ID)))
+
+	w.crash()
+	require.NoError(t, os.RemoveAll(string(w.dir)))
+	w.cli("restore", w.dir.Path("..", "backup.tar.gz"))
+	configureFixture(w, "")
+	w.start()
+	w.cli("audit", "verify", "--head", f.Head)
+	assert.Equal(t, "alone\n", c.output(f.Alone))
+}
+
+// testOtherRelease registers a host as an earlier release's worker would.
+func (m *team) testOtherRelease() {
+	admin := m.behindTheDoor()
+	old := payload.Registration{Route: payload.Route{Queue: "countersign-old", HostTimeout: time.Hour}, ID: "old", Address: "127.0.0.1:1", Version: "v0", Capacity: 1}
+	_, err := admin.ExecuteWorkflow(m.ctx, sdk.StartWorkflowOptions{ID: payload.HostID(old.ID), TaskQueue: signals.TaskQueue, Memo: map[string]any{payload.MemoKey: old}}, payload.HostWorkflow)
+	require.NoError(m.t, err)
+	testenv.Eventually(m.t, "the host is listed with the reason", func() bool { return strings.Contains(m.cli("hosts"), `its worker is the release "v0"`) })
+	require.NoError(m.t, admin.TerminateWorkflow(m.ctx, payload.HostID(old.ID), "", "the test is over"))
+	testenv.Eventually(m.t, "the host has left", func() bool { return !strings.Contains(m.cli("hosts"), "v0") })
 }

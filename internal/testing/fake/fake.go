@@ -1,4 +1,4 @@
-// Package fake has a backend and a cluster that live in memory, for tests of the runner and the gate that need no engine.
+// Package fake has a backend, a cluster and a Temporal server that live in memory, for tests that need no engine.
 package fake
 
 import (

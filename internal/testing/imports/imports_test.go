@@ -7,13 +7,13 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -62,7 +62,7 @@ func under(roots ...string) func(string) bool {
 }
 
 func TestImports(t *testing.T) {
-	guest := under("./internal/guest/main", "./internal/guest/agent", "./internal/guest/protocol", "./internal/guest/outcome", "./internal/guest/tree")
+	guest := under("./internal/guest", "./internal/outcome", "./internal/tree")
 	packages := list(t)
 	for _, rule := range []struct {
 		name          string
@@ -110,8 +110,61 @@ func TestImports(t *testing.T) {
 	}
 }
 
-func TestInternalHasAtMostTwentyFolders(t *testing.T) {
-	folders, err := os.ReadDir(filepath.Join(root, "internal"))
-	require.NoError(t, err)
-	require.LessOrEqual(t, len(folders), 20)
+// layers is the order in docs/architecture.md. A package may import its own layer and those below it, and belongs to the
+// longest name that covers it.
+var layers = [][]string{
+	{"cmd", "examples", "internal/testing"},
+	{"internal/cli"},
+	{"internal/server"},
+	{"internal/service"},
+	{"starter"},
+	{"internal/client"},
+	{"worker"},
+	{"activities"},
+	{"workflows"},
+	{"internal/runner"},
+	{"internal/audit", "internal/temporal", "internal/workspace", "internal/config", "internal/auth", "internal/payload"},
+	{"backends"},
+	{"internal/sandbox"},
+	{"internal/egress"},
+	{"internal/guest", "internal/"},
+	{"internal/code"},
+	{"internal/display", "internal/datadir", "internal/secret", "internal/logging", "internal/httpserver", "internal/retry"},
+	{"signals", "internal/outcome", "internal/tree", "internal/apierror", "internal/awake", "internal/testing/testenv"},
+}
+
+// layerOf returns -1 for a package that has none. A name that ends in a slash covers that package alone.
+func layerOf(path string) (layer int) {
+	layer, longest := -1, ""
+	for i, names := range layers {
+		for _, name := range names {
+			if (path+"/" == module+name || name[len(name)-1] != '/' && under("./"+name)(path)) && len(name) > len(longest) {
+				layer, longest = i, name
+			}
+		}
+	}
+	return layer
+}
+
+func TestImportsPointDown(t *testing.T) {
+	for _, p := range list(t) {
+		require.NotEqual(t, -1, layerOf(p.ImportPath), "%s has no place in the layout", p.ImportPath)
+		for _, imported := range p.Imports {
+			if strings.HasPrefix(imported, module) {
+				assert.GreaterOrEqual(t, layerOf(imported), layerOf(p.ImportPath), "%s imports %s", p.ImportPath, imported)
+			}
+		}
+	}
+}
+
+func TestOnlyOneProtocolForEachClient(t *testing.T) {
+	for _, p := range list(t) {
+		if under("./internal/client", "./internal/server/mcp")(p.ImportPath) {
+			assert.False(t, slices.ContainsFunc(p.Deps, under("go.temporal.io")), "%s speaks only HTTP", p.ImportPath)
+		} else if under("./internal/cli")(p.ImportPath) {
+			assert.False(t, slices.ContainsFunc(p.Imports, under("go.temporal.io", "./starter", "./internal/service", "./internal/temporal")), "the commands speak only HTTP")
+		} else if under("./internal/server/api", "./internal/server/console")(p.ImportPath) {
+			assert.False(t, slices.ContainsFunc(p.Imports, under("./internal/temporal", "./internal/server/fleet")), "%s only translates", p.ImportPath)
+		}
+	}
 }

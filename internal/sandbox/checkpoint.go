@@ -1,0 +1,70 @@
+package sandbox
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/countersign/countersign/internal/guest/protocol"
+	"github.com/countersign/countersign/internal/tree"
+)
+
+// Checkpointer is a sandbox whose files can be kept. Each name starts with tree.Workspace or tree.Home.
+type Checkpointer interface {
+	// Scan says what has changed since the scan with that token, or else lists everything.
+	Scan(ctx context.Context, since string) (tree.Changes, error)
+	// Pack returns the contents of files that the last scan listed, one after another.
+	Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error)
+	// Unpack puts the entries of a tar archive in place. With replace, they take the place of everything that was there,
+	// and keep their modes and times.
+	Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error
+}
+
+// maxScan bounds the JSON of a scan.
+const maxScan = 256 << 20
+
+// open asks for a handle. It has no time limit of its own, since a scan may hash gigabytes.
+func (s *Sandbox) open(ctx context.Context, op string, body any) (*handle, error) {
+	var opened protocol.Handle
+	_, err := s.conn.call(ctx, op, body, nil, &opened)
+	return &handle{ctx: ctx, sandbox: s, id: opened.ID}, fileError(err)
+}
+
+// Scan implements Checkpointer.
+func (s *Sandbox) Scan(ctx context.Context, since string) (changes tree.Changes, err error) {
+	answer, err := s.open(ctx, protocol.OpScan, protocol.Scan{Since: since})
+	if err != nil || answer.id == 0 {
+		return tree.Changes{Token: since}, err
+	}
+	defer answer.Close()
+	err = json.NewDecoder(io.LimitReader(answer, maxScan)).Decode(&changes)
+	return changes, err
+}
+
+// Pack implements Checkpointer.
+func (s *Sandbox) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error) {
+	return s.open(ctx, protocol.OpPack, names)
+}
+
+// Unpack implements Checkpointer.
+func (s *Sandbox) Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error {
+	archive, err := s.open(ctx, protocol.OpUnpack, protocol.Unpack{Replace: replace})
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	// Through a pipe, so that the next frame is made while the last is on its way.
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		_, err := io.CopyBuffer(archive, r, make([]byte, protocol.MaxData))
+		r.CloseWithError(err)
+		sent <- err
+	}()
+	buffered := bufio.NewWriterSize(w, protocol.MaxData)
+	// Even after a failure, so that every file that was written whole is in place.
+	err = cmp.Or(write(buffered), buffered.Flush(), w.Close(), <-sent, archive.CloseWrite())
+	return fileError(err)
+}

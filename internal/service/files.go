@@ -1,0 +1,147 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/link"
+	"github.com/countersign/countersign/internal/runner/session"
+	"github.com/countersign/countersign/internal/tree"
+	"github.com/countersign/countersign/signals"
+)
+
+// Download is contents on their way to a caller, who must close them. They have the tree.Attributes of their file.
+type Download struct {
+	Contents io.ReadCloser
+	// Size is negative if it is not known.
+	Size int64
+}
+
+// openSession returns a session and its host, if the caller may see it and it has not closed.
+func (s *Service) openSession(ctx context.Context, name string) (signals.Session, link.Host, error) {
+	found, err := s.Session(ctx, name)
+	if err != nil {
+		return found, nil, err
+	} else if found.Status == signals.SessionClosed {
+		return found, nil, apierror.Conflict("the session %s is closed (%s), and %s: open it again", found.Name, found.Reason, payload.FilesAfterClose(found.Reason))
+	}
+	host, err := s.fleet.Host(found.Host)
+	return found, host, err
+}
+
+// Files lists a session's files, with those of their hashes that its host knows.
+func (s *Service) Files(ctx context.Context, name string) ([]signals.File, error) {
+	_, host, err := s.openSession(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return host.Files(ctx, name)
+}
+
+func (s *Service) logTransfer(ctx context.Context, what string, owner zap.Field, name string, size int64) {
+	s.log.Info(what, owner, zap.String("name", display.Line(name)), zap.Int64("size", size), zap.String("by", callerOf(ctx).Name))
+}
+
+// Upload puts a file in a session or, if the upload is a folder's, the contents of a tar archive. It returns the files.
+func (s *Service) Upload(ctx context.Context, u session.Upload, contents io.Reader) ([]signals.File, error) {
+	caller := callerOf(ctx)
+	if err := auth.Need(caller, "upload", auth.Operator, auth.Uploader); err != nil {
+		return nil, err
+	}
+	found, host, err := s.openSession(ctx, u.Session)
+	if err := cmp.Or(err, auth.MayUpload(caller, found)); err != nil {
+		return nil, err
+	}
+	u.By = caller.Name
+	files, err := host.Put(ctx, u, contents)
+	if err != nil {
+		return nil, err
+	}
+	size := int64(0)
+	for _, f := range files {
+		size += f.Size
+	}
+	s.logTransfer(ctx, kindOf(u.IsFolder)+" uploaded", zap.String("session", u.Session), u.Name, size)
+	return append([]signals.File{}, files...), nil
+}
+
+func kindOf(isFolder bool) string {
+	if isFolder {
+		return "folder"
+	}
+	return "file"
+}
+
+// MayDownload says why the caller may not have the files of a session, or of a block with that owner, profile and host.
+func (s *Service) MayDownload(ctx context.Context, owner signals.Session) error {
+	return auth.MayDownload(callerOf(ctx), owner, s.fleet.Offer(owner.Host, owner.Profile).OrchestratorDownloads)
+}
+
+// SessionFile opens a file of a session or, as a tar archive, a folder.
+func (s *Service) SessionFile(ctx context.Context, sessionName, name string, isFolder bool) (Download, error) {
+	found, host, err := s.openSession(ctx, sessionName)
+	if err := cmp.Or(err, s.MayDownload(ctx, found)); err != nil {
+		return Download{}, err
+	}
+	contents, size, err := host.Get(ctx, found.Name, name, isFolder)
+	if err == nil {
+		s.logTransfer(ctx, kindOf(isFolder)+" downloaded", zap.String("session", found.Name), name, size)
+	}
+	return Download{contents, size}, err
+}
+
+// kept opens what a block's host keeps for it under a hash.
+func (s *Service) kept(ctx context.Context, b signals.Block, hash string) (Download, error) {
+	host, err := s.fleet.Host(b.Host)
+	if err != nil {
+		return Download{}, err
+	}
+	contents, size, err := host.Output(ctx, b.ID, hash)
+	return Download{contents, size}, err
+}
+
+// BlockFile opens a file as a block made it, under the rules for its submitter's sessions.
+func (s *Service) BlockFile(ctx context.Context, b signals.Block, name string) (Download, error) {
+	if err := s.MayDownload(ctx, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}); err != nil {
+		return Download{}, err
+	}
+	at := slices.IndexFunc(b.Files, func(f signals.File) bool { return f.Name == name })
+	if at < 0 {
+		return Download{}, apierror.NotFound("the block %s lists no file %.300q: see `countersign files ls %[1]s`", b.ID, name)
+	}
+	d, err := s.kept(ctx, b, b.Files[at].SHA256)
+	if apierror.IsNotFound(err) && signals.IsNamedSession(b.Session, b.ID) {
+		return d, apierror.NotFound("%.300q is not kept for the block %s: get it from its session, with `countersign files get %s`", name, b.ID, b.Session)
+	} else if apierror.IsNotFound(err) {
+		return d, apierror.NotFound("%.300q is not kept for the block %s: files are kept for 24 hours after a block with no session, or for the profile's keep_files, and only if the host's store had room", name, b.ID)
+	} else if err != nil {
+		return d, err
+	}
+	s.logTransfer(ctx, "file downloaded", zap.String("block", b.ID), name, d.Size)
+	attributes := tree.Attributes{Executable: b.Files[at].Executable}
+	if modified := b.Files[at].Modified; !modified.IsZero() {
+		attributes.Modified = modified.UnixNano()
+	}
+	return Download{attributes.Attach(d.Contents), d.Size}, nil
+}
+
+// Display opens a figure that a block showed. Whoever may read the block may have it.
+func (s *Service) Display(ctx context.Context, b signals.Block, name string) (Download, error) {
+	at := slices.IndexFunc(b.Displays, func(d signals.File) bool { return d.Name == name })
+	if at < 0 {
+		return Download{}, apierror.NotFound("the block %s showed no figure called %.100q", b.ID, name)
+	}
+	d, err := s.kept(ctx, b, b.Displays[at].SHA256)
+	if apierror.IsNotFound(err) {
+		err = apierror.NotFound("%s is no longer kept: figures are kept for 7 days, or for the profile's keep_files, and only if the host's store had room", name)
+	}
+	return d, err
+}

@@ -1,0 +1,46 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
+)
+
+// Receipts lists receipts. With catchUp, it first records the blocks that have only just finished.
+func (s *Service) Receipts(ctx context.Context, filter audit.Filter, catchUp bool) ([]audit.Row, error) {
+	if err := mayOversee(ctx, "read receipts"); err != nil {
+		return nil, err
+	} else if catchUp {
+		s.recorder.CatchUp(ctx)
+	}
+	return s.recorder.Store.Log(ctx, filter)
+}
+
+// Export returns a finished block's history and receipt. An empty run means its first.
+func (s *Service) Export(ctx context.Context, id, run string) (audit.Export, error) {
+	if err := mayOversee(ctx, "read receipts"); err != nil {
+		return audit.Export{}, err
+	} else if err := s.recorder.Record(ctx, id); err != nil && status.Code(err) != codes.InvalidArgument {
+		return audit.Export{}, err
+	}
+	return s.recorder.Store.Export(ctx, id, run)
+}
+
+// PruneHistories removes the kept code and output of the blocks that finished before a time, and counts them.
+func (s *Service) PruneHistories(ctx context.Context, before time.Time) (int64, error) {
+	if err := auth.Need(callerOf(ctx), "prune histories", auth.Operator); err != nil {
+		return 0, err
+	} else if before.IsZero() {
+		return 0, apierror.Invalid("until must be a time, such as 2026-03-01")
+	}
+	count, err := s.recorder.Store.Prune(ctx, before)
+	s.log.Info("histories pruned", zap.Int64("count", count), zap.Time("until", before), zap.String("by", callerOf(ctx).Name))
+	return count, err
+}

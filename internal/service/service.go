@@ -1,0 +1,89 @@
+// Package service is all that a caller can do, each operation once. The HTTP API and the console only translate to it.
+//
+// Each method acts as the caller in its context. What concerns a workflow goes through the door, which checks the caller's
+// roles and signs for them. For the rest, the method checks the roles itself.
+package service
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/link"
+	"github.com/countersign/countersign/internal/temporal"
+	"github.com/countersign/countersign/signals"
+	"github.com/countersign/countersign/starter"
+)
+
+// Fleet is the server's hosts.
+type Fleet interface {
+	Host(id string) (link.Host, error)
+	// Offer returns what a host says of a profile. It is the zero value if either is unknown.
+	Offer(host, profile string) payload.Offer
+	Hosts(ctx context.Context) []signals.Host
+	// Profiles describes each profile, or only the one that is named.
+	Profiles(ctx context.Context, only string) []signals.Profile
+	// Tags are the languages whose fences are meant to run in a profile.
+	Tags(profile string) []string
+	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
+}
+
+// Index is a temporal.Index.
+type Index interface {
+	Touch(id string)
+	Unfinished(ctx context.Context) (*temporal.Unfinished, error)
+}
+
+// Service has the operations. Those that an orchestrator's own client has are that client's.
+type Service struct {
+	*starter.Client
+	temporal temporal.Caller
+	index    Index
+	fleet    Fleet
+	recorder *audit.Recorder
+	log      *zap.Logger
+}
+
+// New returns a service that reaches Temporal through a door in this process.
+func New(door grpc.ClientConnInterface, index Index, fleet Fleet, recorder *audit.Recorder, log *zap.Logger) *Service {
+	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, recorder, log}
+}
+
+func callerOf(ctx context.Context) auth.Caller {
+	caller, _ := auth.CallerOf(ctx) // nobody has no role
+	return caller
+}
+
+// mayOversee refuses a caller who may see only their own work.
+func mayOversee(ctx context.Context, action string) error {
+	return auth.Need(callerOf(ctx), action, auth.Overseer, auth.Operator, auth.Auditor)
+}
+
+// Hosts lists the worker hosts.
+func (s *Service) Hosts(ctx context.Context) ([]signals.Host, error) {
+	if err := mayOversee(ctx, "list hosts"); err != nil {
+		return nil, err
+	}
+	return s.fleet.Hosts(ctx), nil
+}
+
+// Profiles describes each profile, or only the one that is named.
+func (s *Service) Profiles(ctx context.Context, only string) []signals.Profile {
+	return s.fleet.Profiles(ctx, only)
+}
+
+// Tags are the languages whose fences are meant to run in a profile or, if none is named, in a session.
+func (s *Service) Tags(ctx context.Context, session, profile string) []string {
+	if profile == "" && session != "" {
+		if found, err := s.Session(ctx, session); err == nil {
+			profile = found.Profile
+		}
+	}
+	return s.fleet.Tags(cmp.Or(profile, signals.DefaultProfile))
+}

@@ -26,8 +26,8 @@ test-all: ## every test
 chaos: ## the long crash suite; SEED repeats a run's choices
 	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 3h -run '^Test(Chaos|ALaptopsSleep)' ./internal/testing/e2e
 
-soak: ## 5,000 blocks in one session, and 10,000 in the inbox
-	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks)$$' ./internal/testing/e2e
+soak: ## 5,000 blocks in one session, 10,000 in the inbox, and a 1.5 GB file
+	@COUNTERSIGN_LONG=1 scripts/with-engine scripts/test -v -timeout 1h -run '^Test(LongSession|ManyBlocks|LargeDataOnTheDefaults)$$' ./internal/testing/e2e
 
 bench: build ## against the unsafe way; ONLY picks benchmarks by name, and PROGRAMS adds a folder of *.py
 	@scripts/with-engine scripts/bench

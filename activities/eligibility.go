@@ -24,10 +24,18 @@ func (a operation) recheck(ctx context.Context, in payload.RecheckInput) (payloa
 	if stop, err := a.host.CheckHalt(ctx, signals.HaltSubmitter, in.Submitter); stop != nil || err != nil {
 		return payload.Eligibility{Stop: stop}, err
 	}
-	if p := a.host.Config.Profiles[in.Sandbox.Profile]; p == nil || p.Sandbox("").Settings != in.Sandbox.Settings {
-		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s changed while the block waited: submit it again", in.Sandbox.Profile)}, nil
+	name := in.Sandbox.Profile
+	if s, err := a.host.Ledger.Session(in.Session); err == nil && s.Status == signals.SessionOpen {
+		name = s.Profile
 	}
+	p := a.host.Config.Profiles[name]
+	if p == nil {
+		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s was removed while the block waited: submit it again", name)}, nil
+	}
+	shown := in.Sandbox
+	in.Sandbox = p.Sandbox(shown.ImageID)
 	eligibility, err := a.eligibility(ctx, in)
+	eligibility.ProfileChanged = shown.Profile != name || shown.Settings != in.Sandbox.Settings
 	if a.host.RestoredAfter(in.SubmittedAt) {
 		eligibility.Hint = "the host's data was restored from a backup while this block waited, so it may have run since that backup was taken"
 	}

@@ -20,8 +20,8 @@ func (a operation) execute(ctx context.Context, in payload.ExecuteInput) (payloa
 	info := activity.GetInfo(ctx)
 	block := info.WorkflowExecution.ID
 	sandbox, err := a.gate(info, in)
-	if errors.Is(err, errTooFewApprovals) && in.Attempt > 0 && !a.host.Started(block) {
-		// The rule may have changed since the workflow last looked. It then keeps the approvals that still count.
+	if (errors.Is(err, errTooFewApprovals) || errors.Is(err, errProfileChanged)) && in.Attempt > 0 && !a.host.Started(block) {
+		// The profile may have changed since the workflow last looked. It then keeps any approvals that still count.
 		answer := payload.Waiting("")
 		answer.Stale = true
 		return answer, nil
@@ -37,7 +37,10 @@ func (a operation) execute(ctx context.Context, in payload.ExecuteInput) (payloa
 	return result, nil
 }
 
-var errTooFewApprovals = errors.New("it lacks the approvals that its profile needs")
+var (
+	errTooFewApprovals = errors.New("it lacks the approvals that its profile needs")
+	errProfileChanged  = errors.New("its profile has changed since it was shown")
+)
 
 // gate checks that the approvals cover exactly what would run: this block, in
 // this run, on this host, in the profile as it is configured now.
@@ -71,7 +74,7 @@ func (a operation) gate(info activity.Info, in payload.ExecuteInput) (signals.Sa
 	case digest == in.Approval.Digest:
 		return sandbox, nil
 	case sandbox.Settings != in.Settings:
-		return signals.Sandbox{}, errors.New("its profile has changed since it was shown")
+		return signals.Sandbox{}, errProfileChanged
 	}
 	return signals.Sandbox{}, errors.New("the approval is for other code, or for another host")
 }

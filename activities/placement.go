@@ -27,7 +27,7 @@ type Fleet interface {
 	OtherRelease(host string) *payload.Result
 	// PlaceBlock and PlaceSession wait for a host that has room.
 	PlaceBlock(ctx context.Context, profile string) (payload.Route, *payload.Result, error)
-	PlaceSession(ctx context.Context, profile string) (payload.Route, *payload.Result, error)
+	PlaceSession(ctx context.Context, profile, preferredHost string) (payload.Route, *payload.Result, error)
 }
 
 // Register adds the activities to the worker that runs the workflows.
@@ -62,7 +62,7 @@ func (a *Placement) prepare(ctx context.Context, in payload.PrepareInput) (plan 
 }
 
 func (a *Placement) openSession(ctx context.Context, in payload.SessionInput) (payload.SessionReport, error) {
-	route, stop, err := a.Fleet.PlaceSession(ctx, in.Session.Profile)
+	route, stop, err := a.Fleet.PlaceSession(ctx, in.Session.Profile, in.LastHost)
 	if stop != nil {
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}

@@ -32,7 +32,7 @@ func (a operation) checkSession(ctx context.Context, in payload.SessionInput) (p
 	if busy {
 		used = time.Now()
 	}
-	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Busy: busy, IdleIn: a.idleIn(s, used), HostPatience: hostPatience}, err
+	return payload.SessionReport{Status: s.Status, Reason: s.Reason, Profile: s.Profile, Busy: busy, IdleIn: a.idleIn(s, used), HostPatience: hostPatience}, err
 }
 
 // hostPatience has a session wait for its host for good.

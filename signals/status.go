@@ -57,6 +57,7 @@ type Cause string
 const (
 	CauseExitCode    Cause = "exit_code"
 	CauseOutOfMemory Cause = "out_of_memory"
+	CauseOutOfSpace  Cause = "out_of_space"
 
 	CauseTimeLimit Cause = "time_limit"
 

@@ -130,6 +130,14 @@ func (c *Client) Stderr(ctx context.Context, id string) (io.ReadCloser, error) {
 	return c.output(ctx, id, "stderr")
 }
 
+// Undo returns a session's files to just before one of its blocks. The answer names the later blocks that went with it.
+func (c *Client) Undo(ctx context.Context, id string) (signals.Edit, error) {
+	if c.downloads == nil {
+		return signals.Edit{}, errors.New("an undo needs a client that Dial made")
+	}
+	return c.downloads.UndoBlock(ctx, id, false)
+}
+
 func (c *Client) output(ctx context.Context, id, stream string) (io.ReadCloser, error) {
 	if c.downloads == nil {
 		return nil, errors.New("whole output needs a client that Dial made")

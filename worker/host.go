@@ -56,7 +56,7 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 	}
 	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
 
-	// Waiting blocks look again: those whose profile has changed end, and those from before a restore get a warning.
+	// Waiting blocks look again: those whose profile has changed get new digests, and those from before a restore get a warning.
 	restored := h.Ledger.RestoredAt
 	if time.Since(restored) < time.Minute {
 		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")

@@ -25,6 +25,9 @@ func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	} else if err != nil {
 		return interrupted(ctx)
 	}
+	if eligibility.ProfileChanged && eligibility.Stop == nil && workflow.GetVersion(ctx, "profile-change", workflow.DefaultVersion, 1) == 1 {
+		return b.prepareAgain(ctx, eligibility.Hint)
+	}
 	uploaded := eligibility.UploadCount != b.plan.UploadCount
 	eligibility.FileView = eligibility.Whole(b.plan.Uploads)
 	if b.plan.Eligibility = eligibility; eligibility.Stop != nil {
@@ -43,13 +46,7 @@ func (b *block) recheck(ctx workflow.Context) *payload.Result {
 		b.takeApprovals(ctx)
 	}
 	if uploaded {
-		b.UploadRevision++
-		b.Digest, b.warning = signals.Digest(b.Block), "files were uploaded to the session while this block waited, which changed its digest"
-		if len(b.approvals) > 0 {
-			b.withdrawApproval(ctx, b.approvers()+" approved this block, but files have been uploaded to its session since, so it needs a new approval")
-			b.approvals = nil
-			b.countApprovals(ctx)
-		}
+		b.revise(ctx, "files in its session were uploaded, removed or put back by an undo")
 	}
 	if b.approval == nil || !b.current {
 		b.showFiles()
@@ -58,6 +55,45 @@ func (b *block) recheck(ctx workflow.Context) *payload.Result {
 		b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest))
 	}
 	workflow.SetCurrentDetails(ctx, details(b.Block))
+	return nil
+}
+
+// revise gives the block a digest that it has never had, and drops its approvals, because of something that has happened.
+func (b *block) revise(ctx workflow.Context, what string) {
+	b.UploadRevision++
+	b.Digest, b.warning = signals.Digest(b.Block), "while this block waited, "+what+", so it has a new digest"
+	if len(b.approvals) > 0 {
+		b.withdrawApproval(ctx, b.approvers()+" approved this block, but since then "+what+", so it needs a new approval")
+		b.approvals = nil
+		b.countApprovals(ctx)
+	}
+}
+
+// prepareAgain is for a block whose profile has changed. It then waits for a decision on the new sandbox.
+func (b *block) prepareAgain(ctx workflow.Context, hint string) *payload.Result {
+	in := payload.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}
+	if b.Session != "" {
+		in.Submission.Profile = "" // the session may have been moved
+	}
+	options := activityOptions(b.plan.Route)
+	options.ScheduleToCloseTimeout = longestPrepare
+	var plan payload.Plan
+	if err := call(ctx, options, payload.Prepare, in, &plan); b.waitForHost(ctx, err) {
+		return nil // the gate refuses the old digest
+	} else if err != nil {
+		return interrupted(ctx)
+	} else if plan.Stop != nil {
+		return plan.Stop
+	} else if plan.Redirect || plan.Generation != b.plan.Generation {
+		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", b.Session)
+	}
+	changes := display.SandboxChanges(*b.Sandbox, *plan.Sandbox)
+	b.plan, b.plan.Hint = plan, hint
+	b.Profile, b.Language, b.Filename, b.TimeoutSeconds, b.Sandbox = plan.Profile, plan.Language, plan.Filename, plan.TimeoutSeconds, plan.Sandbox
+	b.revise(ctx, "its profile changed ("+changes+")")
+	b.countApprovals(ctx)
+	b.showFiles()
+	b.show(ctx, signals.Pending, keyword(signals.AttrDigest, b.Digest), keyword(signals.AttrProfile, b.Profile), keyword(signals.AttrSettings, payload.Settings(*b.Sandbox)))
 	return nil
 }
 

@@ -135,7 +135,14 @@ func (s *session) serve(ctx workflow.Context, wait time.Duration) string {
 		if s.HostPatience = report.HostPatience; err == nil {
 			s.HostSilentSince = time.Time{}
 		}
-		if report.Status != s.Session.Status {
+		moved := report.Profile != "" && report.Profile != s.Session.Profile && workflow.GetVersion(ctx, "session-move", workflow.DefaultVersion, 1) == 1
+		if moved {
+			s.Session.Profile = report.Profile
+			if err := workflow.UpsertTypedSearchAttributes(ctx, keyword(signals.AttrProfile, report.Profile)); err != nil {
+				workflow.GetLogger(ctx).Error("the session's profile is not searchable", "error", err)
+			}
+		}
+		if moved || report.Status != s.Session.Status {
 			s.record(ctx, report.Status, report.Reason)
 		}
 		if info := workflow.GetInfo(ctx); (info.GetCurrentHistoryLength() > sessionHistory || info.GetContinueAsNewSuggested()) && !signalled() && workflow.AllHandlersFinished(ctx) {

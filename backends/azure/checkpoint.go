@@ -20,6 +20,9 @@ const pieceSize = 16 << 20
 // Scan always lists everything, since the session keeps no earlier listing.
 func (s *session) Scan(ctx context.Context, _ string) (tree.Changes, error) {
 	r, err := s.callWrapper(ctx, wrapperRequest{Op: "scan"})
+	for i := range r.Entries { // the wrapper gives neither, so a block would have forged them
+		r.Entries[i].Holes, r.Entries[i].SameAs = 0, ""
+	}
 	return tree.Changes{Whole: true, Changed: r.Entries}, err
 }
 

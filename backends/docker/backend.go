@@ -151,12 +151,12 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 		return nil, nil, err
 	}
 	began := time.Now()
-	err = b.launch(ctx, spec, info.Architecture)
+	err = b.launch(ctx, spec, info)
 	// Neither case is an unavailable backend, and no code has been sent: a
 	// crash left a container of this name, or the guest's volume was pruned.
 	if cerrdefs.IsConflict(err) || err != nil && b.reinstalledGuest(ctx, spec.ImageID, info.Architecture, began) {
 		if err = b.remove(ctx, spec.ID); err == nil {
-			err = b.launch(ctx, spec, info.Architecture)
+			err = b.launch(ctx, spec, info)
 		}
 	}
 	if err != nil {
@@ -174,8 +174,8 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 	return s, languages, nil
 }
 
-func (b *backend) launch(ctx context.Context, spec backends.Spec, arch string) error {
-	volume, err := b.guestVolume(ctx, spec.ImageID, arch)
+func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.InspectResponse) error {
+	volume, err := b.guestVolume(ctx, spec.ImageID, info.Architecture)
 	if err != nil {
 		return err
 	}
@@ -186,9 +186,18 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, arch string) e
 	if err != nil {
 		return err
 	}
-	config, host := b.containerConfig(spec, volume, engine)
+	config, host := b.containerConfig(spec, volume, b.imageVolumes(spec, info), engine)
 	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
 		return b.wrapError("create the container", err)
+	}
+	if b.profile.OnDisk {
+		removeHelper, err := b.handOverVolumes(ctx, spec)
+		var removing sync.WaitGroup
+		removing.Go(removeHelper)
+		defer removing.Wait()
+		if err != nil {
+			return b.wrapError("prepare the container's volumes", err)
+		}
 	}
 	if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
 		return b.wrapError("start the container", err)

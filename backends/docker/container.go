@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,7 +55,7 @@ func (b *backend) lockedDown() *container.HostConfig {
 		Runtime:        p.Runtime,
 		// Any other driver would store what crosses the guest's stdout, files included.
 		LogConfig: container.LogConfig{Type: "none"},
-		ShmSize:   min(64<<20, p.Memory/16),
+		ShmSize:   p.SharedMemory(),
 		Resources: container.Resources{
 			Memory: p.Memory, MemorySwap: p.Memory, PidsLimit: &p.Processes,
 			// A quota, since the engine refuses NanoCPUs above the machine's count.
@@ -67,7 +66,7 @@ func (b *backend) lockedDown() *container.HostConfig {
 }
 
 // containerConfig returns a sandbox's settings, which with lockedDown's hold all of its isolation.
-func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine abilities) (*container.Config, *container.HostConfig) {
+func (b *backend) containerConfig(spec backends.Spec, guestVolume string, imageVolumes []string, engine abilities) (*container.Config, *container.HostConfig) {
 	p := b.profile
 	uid, gid := user(spec, engine)
 	tmpfs := func(bytes int64) string {
@@ -92,7 +91,7 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine
 	// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
 	host.ExtraHosts = []string{hostname + ":127.0.0.1"}
 	host.DNS, host.DNSSearch = []string{protocol.ResolverIP}, []string{"."}
-	host.Tmpfs = map[string]string{"/tmp": tmpfs(p.Tmp), homeDir: tmpfs(p.Home), scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)}
+	host.Tmpfs = map[string]string{scriptsDir: tmpfs(2<<20 + outcome.MaxDisplayBytes)}
 	host.Mounts = []mount.Mount{guestMount(guestVolume, true)}
 	host.DeviceRequests = gpuRequests(p.GPUs)
 	if b.hasBytecodeVolume(spec.ImageID) {
@@ -102,9 +101,17 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, engine
 		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+seccompProfile())
 		host.Sysctls = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"} // for the guest's resolver
 	}
-	if spec.WorkDir == "" {
-		host.Tmpfs[workspaceDir] = tmpfs(p.Workspace)
-	} else {
+	for _, folder := range b.ownFolders(spec) {
+		if p.OnDisk {
+			host.Mounts = append(host.Mounts, b.volume(folder.path, false))
+		} else {
+			host.Tmpfs[folder.path] = tmpfs(folder.size)
+		}
+	}
+	for _, target := range imageVolumes {
+		host.Mounts = append(host.Mounts, b.volume(target, true))
+	}
+	if spec.WorkDir != "" {
 		host.Mounts = append(host.Mounts, bind(spec.WorkDir, workspaceDir, true))
 		if engine.has("userns") { // a remapped user could not write the folder, nor the operator remove what it left
 			host.UsernsMode = "host"
@@ -157,11 +164,8 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 			setup.Writable = append(setup.Writable, m.Target)
 		}
 	}
-	if info.Config != nil { // the engine makes a writable volume for each that the image declares
-		for volume := range info.Config.Volumes {
-			setup.Writable = append(setup.Writable, path.Join("/", volume))
-		}
-	}
+	volumes := b.imageVolumes(spec, info)
+	setup.Writable, setup.Limits = append(setup.Writable, volumes...), b.limits(spec, volumes)
 	if b.hasBytecodeVolume(spec.ImageID) {
 		setup.Env["SANDBOX_BYTECODE"] = bytecodeDir
 	}

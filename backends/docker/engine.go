@@ -3,6 +3,7 @@ package docker
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"sync"
@@ -116,6 +117,7 @@ func (e *Engine) list(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, e.wrapError("list containers", err)
 	}
+	e.removeUnusedVolumes(ctx)
 	var ids []string
 	for _, c := range containers {
 		if _, inUse := e.transient.Load(c.Labels[labelSandbox]); !inUse {
@@ -127,7 +129,7 @@ func (e *Engine) list(ctx context.Context) ([]string, error) {
 
 // reserveTemporaryID reserves an ID for a short-lived container. The returned function removes that container.
 func (e *Engine) reserveTemporaryID(ctx context.Context, purpose string) (id string, remove func()) {
-	id = fmt.Sprintf("%s:%d", purpose, time.Now().UnixNano())
+	id = purpose + ":" + rand.Text()
 	e.transient.Store(id, true)
 	return id, func() {
 		_ = e.remove(context.WithoutCancel(ctx), id) // failing that, the next sweep does

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -85,7 +86,9 @@ func (b *backend) tryFolders(ctx context.Context, s *sandbox.Sandbox, engine abi
 		paths = append(paths, protocol.Access{Path: m.Target, Write: m.Writable})
 	}
 	refused, err := s.Refused(ctx, paths)
-	if slices.Contains(refused, paths[0]) {
+	if slices.Contains(refused, paths[0]) && b.profile.WorkDir == "" {
+		return nil, errors.New("a sandbox cannot write to its volumes, since this engine does not let their owner be set: use Docker Engine, or set checkpoints = false in the profile")
+	} else if slices.Contains(refused, paths[0]) {
 		return nil, fmt.Errorf("a sandbox cannot write to work_dir: %s", engine.folderRemedy(b.profile.WorkDir))
 	}
 	for i, m := range b.profile.Mounts {

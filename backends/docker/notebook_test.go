@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func TestNotebook(t *testing.T) {

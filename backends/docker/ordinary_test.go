@@ -10,8 +10,8 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/backends/backendtest"
-	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
 func displayNames(r backendtest.Result) (names []string) {

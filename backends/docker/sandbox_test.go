@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,23 +76,31 @@ func TestLockDown(t *testing.T) {
 }
 
 func TestRunawayBlocksLeaveTheSandboxWorking(t *testing.T) {
-	b := newBox(t, "memory = \"256MiB\"\nprocesses = 96")
+	const limits = "memory = \"256MiB\"\nprocesses = 96\nworkspace_size = \"64MiB\"\nmax_files = 8192\n"
+	onDisk, inMemory := newBox(t, limits), newBox(t, limits+"checkpoints = false")
+	const fillDisk, fillFolder = "trap 'rm big' EXIT; cat /dev/zero > big", "import itertools\nfor i in itertools.count(): open(f'/tmp/{i}', 'w').close()"
 	for name, c := range map[string]struct {
 		language, code string
 		timeout        time.Duration
 		end            outcome.End
 		says           string
 	}{
-		"one memory hog":   {"python", "x = []\nwhile True: x.append(bytes(range(256)) * 4096)", 0, outcome.OutOfMemory, ""},
-		"many memory hogs": {"sh", "for i in $(seq 40); do python -c 'import time; x = b\"x\" * (12 << 20); time.sleep(5)' & p=\"$p $!\"; done; for i in $p; do wait $i || exit 1; done", 0, outcome.OutOfMemory, ""},
-		"a process hog":    {"python", "import os, time\nwhile os.fork(): pass\ntime.sleep(999)", 0, outcome.Exited, "Resource temporarily unavailable"},
-		"a fork bomb":      {"python", "import os\nwhile True:\n    try: os.fork()\n    except OSError: pass", 2 * time.Second, outcome.TimedOut, ""},
-		"a full disk":      {"sh", "trap 'rm big' EXIT; cat /dev/zero > big", 0, outcome.Exited, "No space left"},
-		"endless files":    {"python", "import itertools\nfor i in itertools.count(): open(f'/tmp/{i}', 'w').close()", 0, outcome.Exited, "No space left"},
-		"endless output":   {"sh", "yes & yes >&2", 2 * time.Second, outcome.TimedOut, "bytes dropped"},
-		"signals to PID 1": {"sh", "for s in $(seq 64); do kill -$s 1; done; exit 3", 0, outcome.Exited, ""},
-		"a wrecked floor":  {"sh", "cd /.countersign/run; rm -f *; mkdir -p block.py/x block.sh; chmod 0 block.py . /workspace; exit 3", 0, outcome.Exited, ""},
+		"one memory hog":          {"python", "x = []\nwhile True: x.append(bytes(range(256)) * 4096)", 0, outcome.OutOfMemory, ""},
+		"many memory hogs":        {"sh", "for i in $(seq 40); do python -c 'import time; x = b\"x\" * (12 << 20); time.sleep(5)' & p=\"$p $!\"; done; for i in $p; do wait $i || exit 1; done", 0, outcome.OutOfMemory, ""},
+		"a process hog":           {"python", "import os, time\nwhile os.fork(): pass\ntime.sleep(999)", 0, outcome.Exited, "Resource temporarily unavailable"},
+		"a fork bomb":             {"python", "import os\nwhile True:\n    try: os.fork()\n    except OSError: pass", 2 * time.Second, outcome.TimedOut, ""},
+		"a full disk":             {"sh", fillDisk, 0, outcome.OutOfSpace, ""},
+		"endless files":           {"python", fillFolder, 0, outcome.OutOfSpace, ""},
+		"a full disk in memory":   {"sh", fillDisk, 0, outcome.Exited, "No space left"},
+		"endless files in memory": {"python", fillFolder, 0, outcome.Exited, "No space left"},
+		"endless output":          {"sh", "yes & yes >&2", 2 * time.Second, outcome.TimedOut, "bytes dropped"},
+		"signals to PID 1":        {"sh", "for s in $(seq 64); do kill -$s 1; done; exit 3", 0, outcome.Exited, ""},
+		"a wrecked floor":         {"sh", "cd /.countersign/run; rm -f *; mkdir -p block.py/x block.sh; chmod 0 block.py . /workspace; exit 3", 0, outcome.Exited, ""},
 	} {
+		b := onDisk
+		if strings.HasSuffix(name, "in memory") {
+			b = inMemory
+		}
 		r := b.Await(b.Begin(backends.Run{Language: c.language, Code: c.code, Timeout: c.timeout}))
 		assert.Equal(t, c.end, r.End, "%s: %.300s", name, r.Both)
 		assert.NotZero(t, r.ExitCode, name)

@@ -97,7 +97,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run code:", a.runCommand(), a.submitCommand(), a.outputCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.profilesCommand(), a.mcpCommand())
+	group("Run code:", a.runCommand(), a.submitCommand(), a.outputCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.diffCommand(), a.undoCommand(), a.profilesCommand(), a.mcpCommand())
 	group("Oversee:", a.reviewCommand(), a.openCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
 	group("Operate:", a.serveCommand(), a.workerCommand(), a.hostsCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.notifyCommand(),
 		a.tokenCommand(), a.keyCommand(), a.auditCommand(), a.backupCommand(), a.restoreCommand(), a.orphansCommand(), a.rebindCommand(), a.doctorCommand())

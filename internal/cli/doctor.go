@@ -88,10 +88,14 @@ func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
 		d.report("waiting blocks", "this configuration ends none", err)
 	}
 	for _, b := range blocks {
-		d.report("waiting block", "", fmt.Errorf("this configuration would end %s, from %s, since it changes the profile %s: have it decided first", b.ID, b.Submitter, b.Profile))
+		if c.Profiles[b.Profile] == nil {
+			d.report("waiting block", "", fmt.Errorf("this configuration would end %s, from %s, since it removes the profile %s: have it decided first", b.ID, b.Submitter, b.Profile))
+		} else {
+			d.report("waiting block", fmt.Sprintf("%s, from %s, would get a new digest and lose any approval, since this configuration changes the profile %s", b.ID, b.Submitter, b.Profile), nil)
+		}
 	}
 	for _, name := range sessions {
-		d.report("session", "", fmt.Errorf("this configuration changes the profile of the session %s, which could run nothing more until it is restarted", name))
+		d.report("session", "", fmt.Errorf("with this configuration nothing more could run in the session %s", name))
 	}
 }
 

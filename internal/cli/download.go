@@ -26,8 +26,8 @@ import (
 // remoteFiles opens the files of a session or of a block.
 type remoteFiles func(name string) (contents io.ReadCloser, size int64, err error)
 
-func sessionFiles(ctx context.Context, c *client.Client, session string) remoteFiles {
-	return func(name string) (io.ReadCloser, int64, error) { return c.GetFile(ctx, session, name) }
+func sessionFiles(ctx context.Context, c *client.Client, session string, v client.Version) remoteFiles {
+	return func(name string) (io.ReadCloser, int64, error) { return c.GetFileAt(ctx, session, name, v) }
 }
 
 // blockFiles opens the files that a block made, and the figures that it showed.
@@ -112,8 +112,8 @@ func failsAll(err error) bool {
 }
 
 // fetchFolder fetches a session's folder, under the name local.
-func fetchFolder(ctx context.Context, c *client.Client, session, name string, to *destination, local string) error {
-	archive, err := c.GetFolder(ctx, session, name)
+func fetchFolder(ctx context.Context, c *client.Client, session, name string, v client.Version, to *destination, local string) error {
+	archive, err := c.GetFolder(ctx, session, name, v)
 	if err != nil {
 		return err
 	}
@@ -168,9 +168,9 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 	}
 	var err error
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(folders))) {
-		err = errors.Join(err, unlessGone(name, fetchFolder(ctx, c, session, name, to, name)))
+		err = errors.Join(err, unlessGone(name, fetchFolder(ctx, c, session, name, client.Version{}, to, name)))
 	}
-	err = errors.Join(err, fetchFiles(sessionFiles(ctx, c, session), slices.Sorted(maps.Keys(made)), "", to, unlessGone))
+	err = errors.Join(err, fetchFiles(sessionFiles(ctx, c, session, client.Version{}), slices.Sorted(maps.Keys(made)), "", to, unlessGone))
 	for _, b := range blocks {
 		for _, shown := range b.Displays {
 			if made[shown.Name].SHA256 == shown.SHA256 { // a notebook keeps a copy in its workspace

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"strings"
 
@@ -28,20 +29,32 @@ func (a *app) filesCommand() *cobra.Command {
 			return cmp.Or(a.printFiles(sent, ""), err)
 		})),
 		a.getFilesCommand(),
-		command("ls SESSION|BLOCK", "List a session's files, or those that a block made", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
-			files, err := c.Files(ctx, args[0])
-			if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock {
-				files, err = append(b.Files, shownOnly(b)...), nil
-				if b.FilesDropped > 0 {
-					note("The block made %d more files, which its result does not list.", b.FilesDropped)
-				}
+		a.listFilesCommand(), a.removeFileCommand(), a.fetchFileCommand())
+}
+
+func addVersionFlags(cmd *cobra.Command, v *client.Version) *cobra.Command {
+	cmd.Flags().StringVar(&v.At, "at", "", "a session's files as this block left them")
+	cmd.Flags().StringVar(&v.Before, "before", "", "a session's files as this block found them")
+	cmd.Flags().BoolVar(&v.Kept, "kept", false, keptUsage)
+	cmd.MarkFlagsMutuallyExclusive("at", "before")
+	return cmd
+}
+
+func (a *app) listFilesCommand() *cobra.Command {
+	var version client.Version
+	return addVersionFlags(command("ls SESSION|BLOCK", "List a session's files, or those that a block made", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		files, err := c.FilesAt(ctx, args[0], version)
+		if b, isBlock := blockInstead(ctx, c, args[0], err); isBlock && version == (client.Version{}) {
+			files, err = append(b.Files, shownOnly(b)...), nil
+			if b.FilesDropped > 0 {
+				note("The block made %d more files, which its result does not list.", b.FilesDropped)
 			}
-			if err != nil {
-				return err
-			}
-			return a.printFiles(files, "No files.")
-		})),
-		a.fetchFileCommand())
+		}
+		if err != nil {
+			return err
+		}
+		return a.printFiles(files, "No files.")
+	})), &version)
 }
 
 // blockInstead returns the block with an ID, after the error of asking for a session of that name.
@@ -59,20 +72,23 @@ func (a *app) printFiles(files []signals.File, none string) error {
 
 func (a *app) getFilesCommand() *cobra.Command {
 	var force bool
+	var version client.Version
 	cmd := command("get SESSION|BLOCK NAME [LOCAL]", `Download a file or folder ("." is everything; LOCAL "-" is standard output)`, 2, 3,
 		a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
-			return a.getFiles(ctx, c, args, force)
+			return a.getFiles(ctx, c, args, version, force)
 		}))
 	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
-	return cmd
+	return addVersionFlags(cmd, &version)
 }
 
-func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, force bool) error {
+func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, version client.Version, force bool) error {
 	owner, name, local := args[0], path.Clean(args[1]), append(args, "")[2]
-	open := sessionFiles(ctx, c, owner)
+	open := sessionFiles(ctx, c, owner, version)
 	_, err := c.Session(ctx, owner)
 	b, isBlock := blockInstead(ctx, c, owner, err)
-	if isBlock {
+	if isBlock && version != (client.Version{}) {
+		return fmt.Errorf("%s is a block, and --at, --before and --kept choose among a session's files: name the session", owner)
+	} else if isBlock {
 		open = blockFiles(ctx, c, owner, shownOnly(b)...)
 	}
 	prefix := strings.TrimPrefix(name+"/", "./")
@@ -89,7 +105,7 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, for
 	case isBlock:
 		err = fetchFiles(open, inside, prefix, to, func(_ string, err error) error { return err })
 	default:
-		if err = fetchFolder(ctx, c, owner, name, to, "."); name != "." && (apierror.IsNotFound(err) || status.Code(err) == codes.InvalidArgument) {
+		if err = fetchFolder(ctx, c, owner, name, version, to, "."); name != "." && (apierror.IsNotFound(err) || status.Code(err) == codes.InvalidArgument) {
 			return a.getFile(open, name, local, force)
 		}
 	}

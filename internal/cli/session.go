@@ -50,22 +50,37 @@ func (a *app) sessionCommand() *cobra.Command {
 	list.Flags().BoolVar(&all, "all", false, "include closed sessions")
 	list.Flags().IntVar(&limit, "limit", defaultLimit, "the most sessions to list")
 
-	return parent("session", "Keep files and packages from block to block", open, list, a.pruneCommand(),
+	ending := func(verb, short, done string, end func(*client.Client, context.Context, string) (signals.Session, error), endAndPurge func(*client.Client, context.Context, string) (signals.Session, error)) *cobra.Command {
+		var purge bool
+		cmd := command(verb+" NAME", short+", once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+			if purge {
+				end, done = endAndPurge, done+" and purged"
+			}
+			s, err := end(c, ctx, args[0])
+			return changed(done, s, err)
+		}))
+		cmd.Flags().BoolVar(&purge, "purge", false, purgeUsage)
+		return cmd
+	}
+	var target string
+	move := command("move NAME --profile PROFILE", "Give a session another profile, with its files", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+		s, err := c.MoveSession(ctx, args[0], target)
+		return changed("Moved", s, err)
+	}))
+	move.Flags().StringVar(&target, "profile", "", "the profile to give it")
+
+	return parent("session", "Keep files and packages from block to block", open, list, move, a.pruneCommand(), a.logCommand(), a.recoverCommand(),
 		command("show NAME", "Show a session", 1, 1, a.as(auth.Operator, a.showSession)),
-		command("restart NAME", "Clear a session, once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
-			s, err := c.RestartSession(ctx, args[0])
-			return changed("Restarted", s, err)
-		})),
-		command("close NAME", "Close a session, once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
-			s, err := c.CloseSession(ctx, args[0])
-			return changed("Closed", s, err)
-		})))
+		ending("restart", "Clear a session", "Restarted", (*client.Client).RestartSession, (*client.Client).RestartAndPurge),
+		ending("close", "Close a session", "Closed", (*client.Client).CloseSession, (*client.Client).CloseAndPurge))
 }
+
+const purgeUsage = "delete the files at once, with any that are kept from earlier restarts and closes"
 
 func (a *app) pruneCommand() *cobra.Command {
 	var idleText string
-	var dryRun bool
-	cmd := command("prune --idle TIME", "Close the sessions that have been unused for that long, and delete their files", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	var dryRun, purge bool
+	cmd := command("prune --idle TIME", "Close the sessions that have been unused for that long", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		idle, err := config.ParseDuration(idleText)
 		if err != nil {
 			return fmt.Errorf("--idle: %w", err)
@@ -74,9 +89,12 @@ func (a *app) pruneCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		closed := sessions
+		closed, closeSession := sessions, c.CloseSession
+		if purge {
+			closeSession = c.CloseAndPurge
+		}
 		for i := 0; !dryRun && i < len(sessions) && err == nil; i++ {
-			if _, err = c.CloseSession(ctx, sessions[i].Name); err != nil {
+			if _, err = closeSession(ctx, sessions[i].Name); err != nil {
 				closed = sessions[:i]
 			}
 		}
@@ -90,6 +108,7 @@ func (a *app) pruneCommand() *cobra.Command {
 	}))
 	cmd.Flags().StringVar(&idleText, "idle", "", "how long a session must have been unused, such as 30d")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list them")
+	cmd.Flags().BoolVar(&purge, "purge", false, purgeUsage)
 	return cmd
 }
 

@@ -25,7 +25,12 @@ type fileList struct{ Files []signals.File }
 
 // Files lists a session's workspace.
 func (c *Client) Files(ctx context.Context, session string) ([]signals.File, error) {
-	list, err := askOfSession[fileList](ctx, c, session, request{method: http.MethodGet, path: "/files"})
+	return c.FilesAt(ctx, session, Version{})
+}
+
+// FilesAt lists a version of a session's workspace.
+func (c *Client) FilesAt(ctx context.Context, session string, v Version) ([]signals.File, error) {
+	list, err := askOfSession[fileList](ctx, c, session, request{method: http.MethodGet, path: "/files", query: v.query()})
 	return list.Files, err
 }
 
@@ -61,14 +66,19 @@ func (c *Client) download(ctx context.Context, path string, query url.Values, re
 
 // GetFile downloads a file from a session's workspace.
 func (c *Client) GetFile(ctx context.Context, session, name string) (contents io.ReadCloser, size int64, err error) {
+	return c.GetFileAt(ctx, session, name, Version{})
+}
+
+// GetFileAt downloads a version of a file.
+func (c *Client) GetFileAt(ctx context.Context, session, name string, v Version) (contents io.ReadCloser, size int64, err error) {
 	path, err := sessionPath(session, "/files/"+name)
-	return c.download(ctx, path, nil, cmp.Or(err, checkFileName(name)))
+	return c.download(ctx, path, v.query(), cmp.Or(err, checkFileName(name)))
 }
 
 // GetFolder downloads a folder of a session's workspace, or "." for all of it, as a tar archive.
-func (c *Client) GetFolder(ctx context.Context, session, name string) (archive io.ReadCloser, err error) {
+func (c *Client) GetFolder(ctx context.Context, session, name string, v Version) (archive io.ReadCloser, err error) {
 	path, err := sessionPath(session, "/archive")
-	archive, _, err = c.download(ctx, path, url.Values{"path": {name}}, err)
+	archive, _, err = c.download(ctx, path, v.query("path", name), err)
 	return archive, err
 }
 

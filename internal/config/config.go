@@ -29,6 +29,7 @@ type Config struct {
 	SessionIdle     Duration `toml:"session_idle"`
 	SandboxIdle     Duration `toml:"sandbox_idle"`
 	CheckpointQuota Size     `toml:"checkpoint_quota"`
+	KeepClosed      Duration `toml:"keep_closed"`
 	Lease           Duration `toml:"lease"`
 	Retention       Duration `toml:"retention"`
 	HostTimeout     Duration `toml:"host_timeout"`
@@ -105,6 +106,7 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	}
 	check.duration("sandbox_idle", &c.SandboxIdle, 30*time.Minute, time.Second, 365*day)
 	check.size("checkpoint_quota", &c.CheckpointQuota, 20<<30, 1<<20)
+	check.duration("keep_closed", &c.KeepClosed, 7*day, time.Second, 3650*day)
 	check.duration("lease", &c.Lease, 10*time.Minute, 3*time.Second, day)
 	check.duration("retention", &c.Retention, 365*day, day, 3650*day)
 	check.duration("host_timeout", &c.HostTimeout, 2*time.Minute, 3*time.Second, day)

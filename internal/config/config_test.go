@@ -37,8 +37,10 @@ func TestDefaults(t *testing.T) {
 	s := p.Sandbox("")
 	require.Equal(t, []any{"python:3-slim", int64(2 << 30), 1.0, int64(256), true}, []any{s.Image, s.MemoryBytes, s.CPUs, s.Processes, s.Watched})
 	require.Empty(t, s.Egress)
-	// A change here ends every pending block at an upgrade.
-	require.Equal(t, "6b7f495dca6c61ae022221934bb683e3147754f7679169d58ee49389018aa95b", s.Settings)
+	require.Equal(t, int64(10<<30), s.WorkspaceBytes)
+	// A change to either gives every waiting block a new digest at an upgrade.
+	require.Equal(t, "2be2a1a17cda5a9baeed02e46d4e0ac9d1e382a47cb1bb4749b82901d2c5f234", s.Settings)
+	require.Equal(t, "6b7f495dca6c61ae022221934bb683e3147754f7679169d58ee49389018aa95b", profile(t, "checkpoints = false").Sandbox("").Settings)
 }
 
 func TestImageOverridesOnlyTheDefaultProfile(t *testing.T) {
@@ -85,7 +87,7 @@ func TestErrorsNameTheKey(t *testing.T) {
 		p + "memory = 'lots'":                                   "memory",
 		p + "memory = -1":                                       "memory",
 		p + "memory = 512":                                      "profiles.p.memory must be at least 64MiB",
-		p + "workspace_size = '2g'":                             "profiles.p.memory is too small",
+		p + "checkpoints = false\nworkspace_size = '2g'":        "profiles.p.memory is too small",
 		p + "cpus = 'x'":                                        "cpus",
 		p + "cpus = nan":                                        "profiles.p.cpus",
 		p + "processes = 1.5":                                   "processes",

@@ -56,20 +56,19 @@ func (p *Profile) validateDocker(check *checker) {
 	p.validatePreload(check)
 
 	check.size("memory", &p.Memory, 2<<30, 64<<20)
-	check.size("workspace_size", &p.Workspace, p.Memory.Bytes/4, 1<<20)
-	check.size("tmp_size", &p.Tmp, p.Memory.Bytes/8, 1<<20)
-	check.size("home_size", &p.Home, p.Memory.Bytes/8, 1<<20)
-	inMemory := p.Tmp.Bytes + p.Home.Bytes
-	if p.WorkDir == "" {
-		inMemory += p.Workspace.Bytes
+	if p.FilesOnDisk() {
+		check.size("workspace_size", &p.Workspace, 10<<30, 1<<20)
+		check.that(p.Tmp.Bytes == 0 || p.Tmp.Bytes >= 1<<20, "tmp_size", "must be at least 1MiB")
+		check.that(p.Home.Bytes == 0 || p.Home.Bytes >= 1<<20, "home_size", "must be at least 1MiB")
+		p.MaxFiles = cmp.Or(p.MaxFiles, p.Memory.Bytes>>14)
+	} else {
+		p.validateFilesInMemory(check)
 	}
-	check.that(inMemory <= p.Memory.Bytes/4*3, "memory", "is too small: workspace_size, tmp_size and home_size count as memory, and together may take at most three quarters of it")
 
 	p.CPUs = cmp.Or(p.CPUs, 1)
 	check.that(p.CPUs >= 0.1 && p.CPUs <= 1024, "cpus", "must be from 0.1 to 1024")
 	p.Processes = cmp.Or(p.Processes, 256)
 	check.that(p.Processes >= 64 && p.Processes <= 1<<20, "processes", "must be from 64 to 1048576")
-	p.MaxFiles = cmp.Or(p.MaxFiles, p.Memory.Bytes>>15)
 	check.that(p.MaxFiles >= 100, "max_files", "must be at least 100")
 	check.that(gpuRequest.MatchString(p.GPUs), "gpus", `must be "all", a count such as "1", or "device=0,1"`)
 	check.that(p.Unwatched || !gVisor.MatchString(p.Runtime), "runtime",
@@ -97,6 +96,24 @@ func (p *Profile) validateDocker(check *checker) {
 	}
 }
 
+// FilesOnDisk reports whether a sandbox's own folders are volumes. Otherwise they are in its memory.
+func (p *Profile) FilesOnDisk() bool {
+	return p.Backend == BackendDocker && p.AllowsFilesOnDisk() && p.WorkDir == ""
+}
+
+func (p *Profile) validateFilesInMemory(check *checker) {
+	check.size("workspace_size", &p.Workspace, p.Memory.Bytes/4, 1<<20)
+	check.size("tmp_size", &p.Tmp, p.Memory.Bytes/8, 1<<20)
+	check.size("home_size", &p.Home, p.Memory.Bytes/8, 1<<20)
+	inMemory := p.Tmp.Bytes + p.Home.Bytes
+	if p.WorkDir == "" {
+		inMemory += p.Workspace.Bytes
+	}
+	check.that(inMemory <= p.Memory.Bytes/4*3, "memory",
+		"is too small: with work_dir or checkpoints = false, workspace_size, tmp_size and home_size count as memory, and together may take at most three quarters of it")
+	p.MaxFiles = cmp.Or(p.MaxFiles, p.Memory.Bytes>>15)
+}
+
 // egressPolicy is what the profile's sandboxes may reach.
 func (p *Profile) egressPolicy() egress.Policy {
 	policy := egress.Policy{Hosts: map[string]netip.Addr{}}
@@ -118,6 +135,6 @@ func (p *Profile) Container() sandbox.Container {
 	return sandbox.Container{
 		Settings: p.Settings(), Image: p.SandboxImage(), BaseImage: p.Image, Requirements: p.requirements(), Runtime: p.Runtime, GPUs: p.GPUs,
 		Unwatched: p.Unwatched, CPUs: p.CPUs, Processes: p.Processes, Workspace: p.Workspace.Bytes, Tmp: p.Tmp.Bytes, Home: p.Home.Bytes,
-		MaxFiles: p.MaxFiles, WorkDir: p.WorkDir, Mounts: p.Mounts, ExtraHosts: p.ExtraHosts,
+		OnDisk: p.FilesOnDisk(), MaxFiles: p.MaxFiles, WorkDir: p.WorkDir, Mounts: p.Mounts, ExtraHosts: p.ExtraHosts,
 	}
 }

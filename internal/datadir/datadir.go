@@ -187,7 +187,7 @@ func Rename(from, to string) error {
 
 // CheckSpace returns an error if the directory's disk is full.
 func (d Dir) CheckSpace() error {
-	if d.Free() < 1<<20 {
+	if free, _ := d.Space(); free < 1<<20 {
 		return fmt.Errorf("the disk that holds %s is full: free some space there, and all work will go on by itself", d)
 	}
 	return nil

@@ -4,8 +4,10 @@ package datadir
 
 import (
 	"errors"
+	"io/fs"
 	"math"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,17 +39,20 @@ func identify(path string) (identity, error) {
 	return identity{inode: stat.Ino, changed: stat.Ctim.Nano(), modified: stat.Mtim.Nano()}, err
 }
 
-// Free returns how many bytes can still be written to the directory's disk, or the largest number if that is not known.
-func (d Dir) Free() int64 {
+// Allocated returns the room that a file takes, which its holes do not.
+func Allocated(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+
+// Space returns how many bytes can still be written to the directory's disk, or the largest number if that is not known, and its size.
+func (d Dir) Space() (free, whole int64) {
 	var disk unix.Statfs_t
 	if unix.Statfs(string(d), &disk) != nil || disk.Blocks == 0 {
-		return math.MaxInt64
+		return math.MaxInt64, 0
 	} else if disk.Files > 0 && disk.Ffree == 0 {
-		return 0
+		return 0, 0
 	}
-	free := disk.Bavail
+	blocks := disk.Bavail
 	if os.Geteuid() == 0 { // root may use the reserve
-		free = disk.Bfree
+		blocks = disk.Bfree
 	}
-	return int64(free * uint64(disk.Bsize))
+	return int64(blocks * uint64(disk.Bsize)), int64(disk.Blocks * uint64(disk.Bsize))
 }

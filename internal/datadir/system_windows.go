@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"errors"
+	"io/fs"
 	"math"
 	"os"
 
@@ -28,5 +29,8 @@ func syncFolder(string) error { return nil }
 
 func identify(string) (identity, error) { return identity{}, errors.ErrUnsupported }
 
-// Free returns the largest number, which means that the free space is not known.
-func (Dir) Free() int64 { return math.MaxInt64 }
+// Allocated returns a file's size, since its holes are not known.
+func Allocated(info fs.FileInfo) int64 { return info.Size() }
+
+// Space returns the largest number, which means that the free space is not known.
+func (Dir) Space() (free, whole int64) { return math.MaxInt64, 0 }

@@ -46,6 +46,9 @@ func Rules(s signals.Sandbox) []string {
 		rules = append(rules, "Each block is a new process: a session's files last, but variables and the current folder do not. "+
 			"Processes left in the background are killed when the block ends. %magics and !commands do not work.")
 	}
+	if s.Backend == "docker" {
+		rules = append(rules, "Keep what you need in the working folder, since /tmp may be emptied between blocks.")
+	}
 	if s.Watched && len(s.Egress) == 0 {
 		rules = append(rules, "There is no network. Trying to reach it, or to gain privileges, halts you until an operator steps in. Packages cannot be downloaded.")
 	} else if s.Watched {

@@ -11,10 +11,14 @@ type End string
 const (
 	Exited      End = "exited"
 	OutOfMemory End = "out_of_memory"
+	OutOfSpace  End = "out_of_space"
 	TimedOut    End = "timed_out"
 	Killed      End = "killed" // on request
 	Halted      End = "halted"
 )
+
+// HostReserve is the free space that a host keeps for itself.
+const HostReserve = "reserve"
 
 // MaxFiles is the most files that an outcome lists, and MaxConnections the most destinations.
 const (
@@ -25,7 +29,7 @@ const (
 // Outcome is a finished run.
 type Outcome struct {
 	End End `json:"end"`
-	// ExitCode has meaning when End is Exited or OutOfMemory. A signal gives 128 plus its number.
+	// ExitCode has meaning only if HasExitCode says so. A signal gives 128 plus its number.
 	ExitCode int `json:"exit_code"`
 	// Attempt says what a halted block tried, worded to follow "it tried to".
 	Attempt string `json:"attempt,omitempty"`
@@ -42,11 +46,20 @@ type Outcome struct {
 	LeftRunning int `json:"left_running,omitempty"`
 	// MemoryKills counts the processes that were killed because the sandbox ran out of memory.
 	MemoryKills int `json:"memory_kills,omitempty"`
+	// LimitMet names the limit on the sandbox's files that the block met, if it met one: a setting, or HostReserve.
+	LimitMet string `json:"limit_met,omitempty"`
+	// LeftTemporary means that /tmp holds files.
+	LeftTemporary bool `json:"left_temporary,omitempty"`
 	// Deleted are the files that were there before the block and are gone, with the sizes that they had.
 	Deleted        []File    `json:"deleted,omitempty"`
 	DeletedDropped int       `json:"deleted_dropped,omitempty"`
 	StartedAt      time.Time `json:"started_at"`
 	FinishedAt     time.Time `json:"finished_at"`
+}
+
+// HasExitCode reports whether the process ended by itself, or was killed for lack of memory or room.
+func (o *Outcome) HasExitCode() bool {
+	return o.End == Exited || o.End == OutOfMemory || o.End == OutOfSpace
 }
 
 // File is a file in a workspace.

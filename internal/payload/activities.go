@@ -49,6 +49,8 @@ const WarmLife = time.Minute
 type Eligibility struct {
 	// Stop ends the block unrun. Nil lets it go on.
 	Stop *Result `json:"stop,omitempty"`
+	// ProfileChanged means that the block would now run in another sandbox than it was prepared for.
+	ProfileChanged bool `json:"profile_changed,omitempty"`
 	// Queued means that the block before it in its batch has not finished.
 	Queued bool `json:"queued,omitempty"`
 	FileView
@@ -169,6 +171,8 @@ type SessionInput struct {
 	Session signals.Session `json:"session"`
 	// Opening tells this opening of the name from others.
 	Opening string `json:"opening,omitempty"`
+	// LastHost is where the name was last open, and so where its kept files are.
+	LastHost string `json:"last_host,omitempty"`
 	// Draining closes the session as soon as it has no unfinished block.
 	Draining bool `json:"draining,omitempty"`
 	// HostPatience is how long the session waits for a host that does not answer.
@@ -186,6 +190,8 @@ type SessionReport struct {
 	Status   signals.SessionStatus `json:"status"`
 	Reason   string                `json:"reason,omitempty"`
 	Host     string                `json:"host,omitempty"`
+	// Profile is the one that the session has now, since it can be moved.
+	Profile string `json:"profile,omitempty"`
 	// Busy means that the session has an unfinished block.
 	Busy bool `json:"busy,omitempty"`
 	// HostPatience is for the session's input.

@@ -71,7 +71,7 @@ func SessionClosed(session, reason string) *Result {
 // FilesAfterClose says what became of the files of a session that closed for that reason.
 func FilesAfterClose(reason string) string {
 	if ClosedOnPurpose(reason) {
-		return "its files are gone"
+		return "only an operator can bring back any files that are still kept, with `countersign session recover`"
 	}
 	return "only an operator can get its saved files, with `countersign orphans`"
 }

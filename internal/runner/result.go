@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
@@ -29,16 +31,21 @@ func (op Op) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	o.Folders = o.Folders[:min(len(o.Folders), outcome.MaxFolders)]
 	op.mask(&o)
 	displaysNote := op.keepDisplays(c, &o)
-	var profile signals.Sandbox
-	if p := op.Config.Profiles[c.Sandbox.Profile]; p != nil {
-		profile = p.Sandbox("")
+	p := cmp.Or(op.Config.Profiles[c.Sandbox.Profile], &config.Profile{})
+	profile := p.Sandbox("")
+	if o.LimitMet == outcome.HostReserve {
+		op.AlertUnsaved(fmt.Sprintf("reserve.%s.%d", op.ID(), time.Now().Unix()/3600), errors.New("free some room on it"), signals.Alert{
+			Block: c.Block, Profile: p.Name, Message: "the disk of the Docker engine is nearly full, so blocks that write are stopped",
+		})
 	}
 	result := &payload.Result{Ran: signals.RanYes, Outcome: &o}
 	end := func(status signals.Status, cause signals.Cause, format string, args ...any) {
 		result.Status, result.Cause, result.Reason = status, cause, fmt.Sprintf(format, args...)
 	}
 	memory := ""
-	if profile.MemoryBytes > 0 {
+	if profile.MemoryBytes > 0 && p.FilesOnDisk() {
+		memory = fmt.Sprintf(" (the sandbox has %s)", display.Bytes(profile.MemoryBytes))
+	} else if profile.MemoryBytes > 0 {
 		memory = fmt.Sprintf(" (the sandbox has %s, its files included)", display.Bytes(profile.MemoryBytes))
 	}
 	switch {
@@ -52,8 +59,12 @@ func (op Op) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 		end(signals.Cancelled, signals.CauseCancelled, "the block was cancelled while it ran")
 	case o.End == outcome.OutOfMemory:
 		end(signals.Failed, signals.CauseOutOfMemory, "the block ran out of memory%s: work in smaller pieces", memory)
+	case o.End == outcome.OutOfSpace:
+		end(signals.Failed, signals.CauseOutOfSpace, "the block was stopped because %s", limitMet(o.LimitMet, p))
+	case o.ExitCode != 0 && o.LimitMet != "":
+		end(signals.Failed, signals.CauseOutOfSpace, "the block exited with code %d, and %s", o.ExitCode, limitMet(o.LimitMet, p))
 	case o.ExitCode != 0:
-		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(op.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, profile)))
+		end(signals.Failed, signals.CauseExitCode, "the block exited with code %d%s", o.ExitCode, cmp.Or(op.missingModuleAdvice(o.Output, profile), advice(o.Output.Streams[outcome.Stderr].Data, p)))
 	case o.End != outcome.Exited:
 		return payload.Lost(signals.CauseResultLost, "its backend did not say how the block ended")
 	default:
@@ -65,6 +76,7 @@ func (op Op) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 		}
 	}
 	note(o.MemoryKills > 0 && o.End != outcome.OutOfMemory, "a process of the block ran out of memory and was killed"+memory+", so its work is missing: work in smaller pieces")
+	note(o.LimitMet != "" && result.Cause != signals.CauseOutOfSpace, limitMet(o.LimitMet, p))
 	note(o.KernelLost, "the notebook's kernel was ended, so its variables are gone")
 	note(o.LeftRunning > 0, fmt.Sprintf("the processes that the block left running (%d) were killed, since none outlives its block: start a server and use it in one block", o.LeftRunning))
 	note(displaysNote != "", displaysNote)
@@ -133,14 +145,45 @@ func (op Op) missingModuleAdvice(output outcome.Output, profile signals.Sandbox)
 	return advice
 }
 
+// limitMet words the limit on a sandbox's files that a block met.
+func limitMet(limit string, p *config.Profile) string {
+	const remedy = ": remove files or write less"
+	switch limit {
+	case outcome.HostReserve:
+		return "the host's disk is nearly full: write less, or wait for the operator, who has been told"
+	case "max_files":
+		return fmt.Sprintf("the sandbox met its limit of %d files and folders (max_files)%s", p.MaxFiles, remedy)
+	case "tmp_size":
+		return fmt.Sprintf("/tmp met its limit of %s (tmp_size)%s", display.Bytes(p.Tmp.Bytes), remedy)
+	case "home_size":
+		return fmt.Sprintf("the home folder met its limit of %s (home_size)%s", display.Bytes(p.Home.Bytes), remedy)
+	}
+	return fmt.Sprintf("the sandbox's files met their limit of %s (workspace_size)%s", display.Bytes(p.Workspace.Bytes), remedy)
+}
+
+// foldersInMemory lists the folders that the kernel refuses to write to once they are full, with their sizes.
+func foldersInMemory(p *config.Profile) string {
+	folders := "/dev/shm holds " + display.Bytes(p.Container().SharedMemory())
+	if !p.FilesOnDisk() {
+		folders = fmt.Sprintf("/tmp holds %s (tmp_size), the home folder holds %s (home_size), and %s", display.Bytes(p.Tmp.Bytes), display.Bytes(p.Home.Bytes), folders)
+	}
+	if !p.FilesOnDisk() && p.WorkDir == "" {
+		folders = fmt.Sprintf("/workspace holds %s (workspace_size), %s", display.Bytes(p.Workspace.Bytes), folders)
+	}
+	return folders
+}
+
 // advice names the sandbox's limit behind a failure that would otherwise puzzle a model.
-func advice(stderr []byte, profile signals.Sandbox) string {
+func advice(stderr []byte, p *config.Profile) string {
+	profile := p.Sandbox("")
 	says := func(text string) bool { return bytes.Contains(stderr, []byte(text)) }
 	switch {
 	case says("No matching distribution found") && len(profile.Egress) == 0:
 		return ": this profile has no network, so ask the operator for an image with that package, an uploaded wheel, or a profile that allows a package index"
 	case says("ENOTCACHED") && len(profile.Egress) == 0:
 		return ": this profile has no network, so ask the operator for an image with that package, or for an upload of node_modules"
+	case says("No space left on device") && p.Backend == config.BackendDocker:
+		return ": a folder of the sandbox is full, so remove files or write less; " + foldersInMemory(p)
 	case says("No space left on device"):
 		return ": a folder of the sandbox is full, so remove files or write less"
 	case profile.Processes > 0 && (says("Resource temporarily unavailable") || says("Cannot fork") || says("can't start new thread")):

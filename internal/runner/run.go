@@ -237,7 +237,7 @@ func (op Op) logResult(c ledger.Claim, result payload.Result) {
 	}
 	_, _, output := o.Output.Text()
 	exitCode := zap.Skip()
-	if o.End == outcome.Exited || o.End == outcome.OutOfMemory {
+	if o.HasExitCode() {
 		exitCode = zap.Int("exit_code", o.ExitCode)
 	}
 	op.Log.Info("block executed", zap.String("block", c.Block), zap.String("session", c.Sandbox.Session), zap.String("submitter", c.Submitter),

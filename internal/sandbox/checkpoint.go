@@ -22,6 +22,12 @@ type Checkpointer interface {
 	Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error
 }
 
+// Editor is a sandbox that can be taken from one checkpoint to another, and that takes hard links.
+type Editor interface {
+	// Edit removes files and folders, and then puts the entries of a tar archive in place, with their modes and times.
+	Edit(ctx context.Context, remove []tree.Name, write func(archive io.Writer) error) error
+}
+
 // maxScan bounds the JSON of a scan.
 const maxScan = 256 << 20
 
@@ -50,7 +56,16 @@ func (s *Sandbox) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, e
 
 // Unpack implements Checkpointer.
 func (s *Sandbox) Unpack(ctx context.Context, replace bool, write func(archive io.Writer) error) error {
-	archive, err := s.open(ctx, protocol.OpUnpack, protocol.Unpack{Replace: replace})
+	return s.unpack(ctx, protocol.Unpack{Exact: replace, Replace: replace}, write)
+}
+
+// Edit implements Editor.
+func (s *Sandbox) Edit(ctx context.Context, remove []tree.Name, write func(archive io.Writer) error) error {
+	return s.unpack(ctx, protocol.Unpack{Exact: true, Remove: remove}, write)
+}
+
+func (s *Sandbox) unpack(ctx context.Context, request protocol.Unpack, write func(archive io.Writer) error) error {
+	archive, err := s.open(ctx, protocol.OpUnpack, request)
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func fileError(err error) error {
 	case refusal.Kind == protocol.NotFound:
 		return ErrNoFile
 	case refusal.Kind == protocol.NoSpace:
-		return ErrNoSpace
+		return fmt.Errorf("%w (%s)", ErrNoSpace, refusal.Message)
 	}
 	return fmt.Errorf("%w: %s", ErrRefused, refusal.Message)
 }
@@ -76,7 +76,7 @@ func fileError(err error) error {
 // Put implements backends.Sandbox.
 func (s *Sandbox) Put(ctx context.Context, name string, size int64, contents io.Reader) error {
 	var created protocol.Handle
-	if err := s.ask(ctx, protocol.OpCreate, protocol.Handle{Name: name, Attributes: tree.AttributesOf(contents)}, nil, &created); err != nil {
+	if err := s.ask(ctx, protocol.OpCreate, protocol.Handle{Name: name, Size: size, Attributes: tree.AttributesOf(contents)}, nil, &created); err != nil {
 		return fileError(err)
 	}
 	file := &handle{ctx: ctx, sandbox: s, id: created.ID}

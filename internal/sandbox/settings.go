@@ -37,13 +37,18 @@ type Container struct {
 	Unwatched        bool
 	CPUs             float64
 	Processes        int64
-	Workspace        int64
-	Tmp, Home        int64
-	MaxFiles         int64
-	WorkDir          string
-	Mounts           []Mount
-	ExtraHosts       map[string]string
+	// OnDisk puts the workspace, the home folder and /tmp on volumes. Those with no size of their own then share the workspace's.
+	OnDisk     bool
+	Workspace  int64
+	Tmp, Home  int64
+	MaxFiles   int64
+	WorkDir    string
+	Mounts     []Mount
+	ExtraHosts map[string]string
 }
+
+// SharedMemory is the size of /dev/shm.
+func (c Container) SharedMemory() int64 { return min(64<<20, c.Memory/16) }
 
 // Mount is a host path that a sandbox can see.
 type Mount struct {

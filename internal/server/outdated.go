@@ -8,16 +8,18 @@ import (
 
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/internal/temporal/embedded"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
 // ErrNotUpgraded means that the waiting blocks cannot be read without upgrading Temporal's database, which only a start may do.
 var ErrNotUpgraded = errors.New("not checked, because Temporal's database is an older release's: the next start upgrades it")
 
-// Outdated returns what a start with the configuration would end on the data directory's
-// host: its waiting blocks, and the sessions that would have to be restarted. It changes neither.
+// Outdated returns what a start with the configuration would do on the data directory's host: the waiting blocks whose
+// profile it changes, and the sessions that could not go on, each with the reason. It changes neither.
 func Outdated(ctx context.Context, o Options) (blocks []signals.Entry, sessions []string, err error) {
 	if _, err := os.Stat(o.Dir.Path(ledger.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
@@ -28,12 +30,15 @@ func Outdated(ctx context.Context, o Options) (blocks []signals.Entry, sessions 
 	}
 	defer hostLedger.Close()
 	open, err := hostLedger.OpenSessions()
-	if err != nil {
+	store, storeErr := workspace.Open(o.Dir, 0)
+	if err := errors.Join(err, storeErr); err != nil {
 		return nil, nil, err
 	}
-	for _, session := range open {
-		if now := o.Config.Profiles[session.Profile]; now == nil || session.Made != nil && session.Made.Settings != now.Sandbox("").Settings {
-			sessions = append(sessions, session.Name)
+	for _, s := range open {
+		if now := o.Config.Profiles[s.Profile]; now == nil {
+			sessions = append(sessions, s.Name+", because its profile "+s.Profile+" is gone")
+		} else if why := session.Obstacle(s, now, store); why != "" {
+			sessions = append(sessions, s.Name+", because "+why)
 		}
 	}
 	var s Server

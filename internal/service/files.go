@@ -37,13 +37,26 @@ func (s *Service) openSession(ctx context.Context, name string) (signals.Session
 	return found, host, err
 }
 
+// readable returns the session that a selection is from, and its host. Only an operator reads what is kept from before a
+// restart or a close, and that is all that a closed session has.
+func (s *Service) readable(ctx context.Context, from *session.Selection) (signals.Session, link.Host, error) {
+	found, host, err := s.openSession(ctx, from.Session)
+	if found.Status == signals.SessionClosed && payload.ClosedOnPurpose(found.Reason) && callerOf(ctx).Has(auth.Operator) {
+		from.Kept = true
+		host, err = s.fleet.Host(found.Host)
+	} else if err == nil && from.Kept {
+		err = auth.Need(callerOf(ctx), "read the files from before a restart or a close", auth.Operator)
+	}
+	return found, host, err
+}
+
 // Files lists a session's files, with those of their hashes that its host knows.
-func (s *Service) Files(ctx context.Context, name string) ([]signals.File, error) {
-	_, host, err := s.openSession(ctx, name)
+func (s *Service) Files(ctx context.Context, from session.Selection) ([]signals.File, error) {
+	_, host, err := s.readable(ctx, &from)
 	if err != nil {
 		return nil, err
 	}
-	return host.Files(ctx, name)
+	return host.Files(ctx, from)
 }
 
 func (s *Service) logTransfer(ctx context.Context, what string, owner zap.Field, name string, size int64) {
@@ -85,15 +98,18 @@ func (s *Service) MayDownload(ctx context.Context, owner signals.Session) error 
 	return auth.MayDownload(callerOf(ctx), owner, s.fleet.Offer(owner.Host, owner.Profile).OrchestratorDownloads)
 }
 
-// SessionFile opens a file of a session or, as a tar archive, a folder.
-func (s *Service) SessionFile(ctx context.Context, sessionName, name string, isFolder bool) (Download, error) {
-	found, host, err := s.openSession(ctx, sessionName)
+// SessionFile opens a file of a session, a folder as a tar archive, or a patch.
+func (s *Service) SessionFile(ctx context.Context, from session.Selection) (Download, error) {
+	found, host, err := s.readable(ctx, &from)
 	if err := cmp.Or(err, s.MayDownload(ctx, found)); err != nil {
 		return Download{}, err
 	}
-	contents, size, err := host.Get(ctx, found.Name, name, isFolder)
-	if err == nil {
-		s.logTransfer(ctx, kindOf(isFolder)+" downloaded", zap.String("session", found.Name), name, size)
+	contents, size, err := host.Get(ctx, from)
+	if kind := kindOf(from.IsFolder); err == nil {
+		if from.IsDiff {
+			kind = "diff"
+		}
+		s.logTransfer(ctx, kind+" downloaded", zap.String("session", found.Name), from.Name, size)
 	}
 	return Download{contents, size}, err
 }

@@ -44,6 +44,9 @@ func (e Entry) Header() *tar.Header {
 		Format: tar.FormatPAX, Typeflag: kinds[e.Kind], Name: string(e.Name), Linkname: string(e.Target),
 		Mode: int64(e.Mode), ModTime: time.Unix(0, e.Modified), Size: e.Size,
 	}
+	if e.SameAs != "" {
+		header.Typeflag, header.Linkname, header.Size = tar.TypeLink, string(e.SameAs), 0
+	}
 	if e.SHA256 != "" {
 		header.PAXRecords = map[string]string{hashRecord: e.SHA256}
 	}
@@ -65,7 +68,7 @@ func writeEntries(archive *tar.Writer, entries []Entry, open func(Entry) (io.Rea
 		if err := archive.WriteHeader(entry.Header()); err != nil {
 			return err
 		}
-		if entry.Kind != File {
+		if entry.Kind != File || entry.SameAs != "" {
 			continue
 		}
 		contents, err := open(entry)
@@ -106,7 +109,7 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 		case tar.TypeSymlink:
 			entry = Entry{Name: entry.Name, Kind: Link, Target: Name(header.Linkname)}
 		case tar.TypeLink:
-			return fmt.Errorf("%.300q is a hard link: make the archive with tar --hard-dereference", header.Name)
+			entry.Kind, entry.SameAs, entry.SHA256 = File, Name(path.Clean(header.Linkname)), header.PAXRecords[hashRecord]
 		default:
 			return fmt.Errorf("%.300q is not a plain file, a folder or a symbolic link", header.Name)
 		}
@@ -124,7 +127,7 @@ func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error 
 // Placer puts entries under a folder. No name or link makes it write outside. After a folder, it needs a call to Finish.
 type Placer struct {
 	Root *os.Root
-	// Exact keeps whole modes and every link. Otherwise only [Attributes] are kept, and a link must stay inside.
+	// Exact keeps whole modes, hard links and every symbolic link. Otherwise only [Attributes] are kept, and a link must stay inside.
 	Exact bool
 
 	folders []Entry
@@ -152,7 +155,11 @@ func (p *Placer) Place(entry Entry, contents io.Reader) error {
 	}
 	partial := path.Join(parent, PartialPrefix+rand.Text())
 	var err error
-	if entry.Kind == File {
+	if entry.SameAs != "" && !p.Exact {
+		return errors.New("it is a hard link")
+	} else if entry.SameAs != "" {
+		err = p.Root.Link(string(entry.SameAs), partial)
+	} else if entry.Kind == File {
 		err = p.write(partial, entry, contents)
 	} else if p.Exact || entry.StaysInside() && !p.hasLink(parent) {
 		err = p.Root.Symlink(string(entry.Target), partial)
@@ -162,8 +169,8 @@ func (p *Placer) Place(entry Entry, contents io.Reader) error {
 	if err == nil {
 		err = p.Root.Rename(partial, name)
 	}
-	if err != nil {
-		_ = p.Root.Remove(partial) // it may never have been made
+	if err != nil || entry.SameAs != "" {
+		_ = p.Root.Remove(partial) // a rename leaves it if both are names of one file
 	}
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EISDIR) {
 		return errors.New("a folder has that name")
@@ -190,9 +197,9 @@ func (p *Placer) write(name string, entry Entry, contents io.Reader) error {
 		return err
 	}
 	if p.buffer == nil {
-		p.buffer = make([]byte, 256<<10)
+		p.buffer = NewBuffer()
 	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{f}, contents, p.buffer) // a bare file would bring a new buffer each time
+	_, _, err = CopySparse(f, contents, p.buffer)
 	if err = cmp.Or(err, f.Close()); err != nil {
 		return err
 	}

@@ -4,14 +4,17 @@ package tree
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"net/url"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // The two folders of a sandbox that are kept. Between a worker and a sandbox, each name starts with one of them.
@@ -62,6 +65,10 @@ type Entry struct {
 	Size     int64       `json:"size,omitempty"`
 	SHA256   string      `json:"sha256,omitempty"`
 	Target   Name        `json:"target,omitempty"`
+	// Holes is how many of a file's bytes take no room when it is written by [CopySparse]. Zero may mean that it is not known.
+	Holes int64 `json:"holes,omitempty"`
+	// SameAs is set in a hard link, and is the first of that file's names.
+	SameAs Name `json:"same_as,omitempty"`
 }
 
 // Changes is how a sandbox's files differ from those of an earlier scan.
@@ -72,6 +79,8 @@ type Changes struct {
 	Whole   bool    `json:"whole,omitempty"`
 	Changed []Entry `json:"changed,omitempty"`
 	Removed []Name  `json:"removed,omitempty"`
+	// LeftOut describes some of the files that have changed and cannot be kept.
+	LeftOut []string `json:"left_out,omitempty"`
 }
 
 // Describe returns the entry, without a hash, for what is at a name under root. It reports false for a special file.
@@ -90,11 +99,34 @@ func Describe(root *os.Root, name string, info fs.FileInfo) (Entry, bool) {
 	return entry, true
 }
 
+// ErrTooDeep means that a folder's name is longer than [MaxName].
+var ErrTooDeep = fmt.Errorf("its name is longer than %d bytes", MaxName)
+
+// Listed returns a name as JSON shows it, with U+FFFD for each byte that is not UTF-8.
+func (n Name) Listed() string { return string([]rune(string(n))) }
+
+// Unlisted returns the one of some names that is listed in that way. If none is, or several are, it returns listed and false.
+func Unlisted(listed string, names iter.Seq[string]) (string, bool) {
+	var found []string
+	for name := range names {
+		if name == listed {
+			return name, true
+		} else if !utf8.ValidString(name) && Name(name).Listed() == listed {
+			found = append(found, name)
+		}
+	}
+	if len(found) != 1 {
+		return listed, false
+	}
+	return found[0], true
+}
+
 // Walk visits everything below dir, each folder before its contents, and follows no link. Unlike fs.WalkDir it takes names
-// that are not UTF-8. It goes on past a folder that cannot be read, and returns the first such error.
+// that are not UTF-8. It goes on past a folder that cannot be read, and returns the first such error. That is
+// [ErrTooDeep] only if there was no other.
 func Walk(root *os.Root, dir string, visit func(name string, info fs.FileInfo)) error {
 	if len(dir) > MaxName {
-		return fmt.Errorf("the name %.60q… is longer than %d bytes", dir, MaxName)
+		return fmt.Errorf("%.60q…: %w", dir, ErrTooDeep)
 	}
 	// The dot makes this fail, and not block, if a named pipe has taken the folder's place.
 	f, err := root.Open(dir + "/.")
@@ -106,8 +138,10 @@ func Walk(root *os.Root, dir string, visit func(name string, info fs.FileInfo)) 
 	for _, info := range infos {
 		name := strings.TrimPrefix(dir+"/"+info.Name(), "./")
 		visit(name, info)
-		if info.IsDir() {
-			err = cmp.Or(err, Walk(root, name, visit))
+		if !info.IsDir() {
+			continue
+		} else if below := Walk(root, name, visit); below != nil && (err == nil || errors.Is(err, ErrTooDeep)) {
+			err = below
 		}
 	}
 	return err

@@ -7,12 +7,16 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"iter"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
 	"sort"
+	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
@@ -36,6 +40,8 @@ type Checkpoint struct {
 	ID string
 	// Entries are in the order of their names.
 	Entries []Entry
+	// LeftOut describes the files that the scan which gave it could not keep. It is not stored.
+	LeftOut []string
 	// token names the sandbox's scan that gave it.
 	token string
 
@@ -82,7 +88,7 @@ func check(e tree.Entry) error {
 	valid := kept && e.Name.Valid() && e.Mode == e.Mode.Perm() && len(e.Target) <= tree.MaxName
 	switch e.Kind {
 	case tree.File:
-		valid = valid && sha256Text.MatchString(e.SHA256) && e.Size >= 0 && e.Size < 1<<40
+		valid = valid && sha256Text.MatchString(e.SHA256) && e.Size >= 0 && e.Size < 1<<40 && e.Holes >= 0 && e.Holes <= e.Size
 	case tree.Folder, tree.Link:
 		valid = valid && e.SHA256 == "" && e.Size == 0
 	default:
@@ -99,54 +105,109 @@ func (c *Checkpoint) Next(ctx context.Context, box sandbox.Checkpointer, by sign
 	changes, err := box.Scan(ctx, c.token)
 	if err != nil {
 		return nil, err
-	} else if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {
+	} else if !changes.Whole && len(changes.Changed)+len(changes.Removed)+len(changes.LeftOut) == 0 {
 		return c, nil
 	}
-	next := &Checkpoint{token: changes.Token}
-	replaced := map[tree.Name]bool{}
+	changed := map[tree.Name]Entry{}
 	for _, name := range changes.Removed {
-		replaced[name] = true
+		changed[name] = Entry{}
 	}
-	for _, changed := range changes.Changed {
-		if err := check(changed); err != nil {
+	for i := 0; changes.Whole && i < len(c.Entries); i++ {
+		if old := c.Entries[i]; !old.Withheld && !isOriginal(old.Name) {
+			changed[old.Name] = Entry{}
+		}
+	}
+	for _, found := range changes.Changed {
+		if err := check(found); err != nil {
 			return nil, err
-		} else if replaced[changed.Name] {
-			continue
 		}
-		entry := Entry{Entry: changed, By: &by}
-		if old, ok := c.Find(changed.Name); ok && old.Kind == changed.Kind && old.SHA256 == changed.SHA256 && old.Target == changed.Target {
-			entry.By = old.By
+		entry := Entry{Entry: found, By: &by}
+		if old, ok := c.Find(found.Name); ok && old.Kind == found.Kind && old.SHA256 == found.SHA256 && old.Target == found.Target {
+			entry.By, entry.Holes = old.By, max(old.Holes, found.Holes)
 		}
-		next.Entries, replaced[changed.Name] = append(next.Entries, entry), true
+		changed[found.Name] = entry
 	}
-	for _, old := range c.Entries {
-		if (!changes.Whole || old.Withheld) && !replaced[old.Name] {
-			next.Entries = append(next.Entries, old)
-		}
+	if by.Block != "" {
+		c.keepOriginals(changed)
 	}
-	slices.SortFunc(next.Entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
-	var removed []tree.Name // withheld files whose folder is gone
-	for _, e := range next.Entries {
-		if folder := path.Dir(string(e.Name)); e.Withheld && strings.Contains(folder, "/") {
-			if parent, _ := next.Find(tree.Name(folder)); parent.Kind != tree.Folder {
-				removed = append(removed, e.Name)
-			}
-		}
+	next := c.with(changed)
+	if next.countWithheld() > 0 {
+		all := next
+		next = all.without(func(e tree.Entry) bool { // a withheld file whose folder is gone
+			folder := path.Dir(string(e.Name))
+			parent, _ := all.Find(tree.Name(folder))
+			self, _ := all.Find(e.Name)
+			return self.Withheld && !isOriginal(e.Name) && strings.Contains(folder, "/") && parent.Kind != tree.Folder
+		})
 	}
-	next.Entries = slices.DeleteFunc(next.Entries, func(e Entry) bool {
-		_, found := slices.BinarySearch(removed, e.Name)
-		return found
-	})
-	next.ID = next.hash()
+	next.token, next.LeftOut = changes.Token, changes.LeftOut
 	return next, nil
+}
+
+// with returns a checkpoint in which some names have other entries. The zero value removes one.
+func (c *Checkpoint) with(changed map[tree.Name]Entry) *Checkpoint {
+	next, rest := &Checkpoint{Entries: make([]Entry, 0, len(c.Entries)+len(changed))}, c.Entries
+	for _, name := range slices.Sorted(maps.Keys(changed)) {
+		at, found := (&Checkpoint{Entries: rest}).search(name)
+		if next.Entries = append(next.Entries, rest[:at]...); found {
+			at++
+		}
+		if rest = rest[at:]; changed[name].Name != "" {
+			next.Entries = append(next.Entries, changed[name])
+		}
+	}
+	next.Entries = append(next.Entries, rest...)
+	next.ID = next.hash()
+	return next
+}
+
+// without returns a checkpoint that lacks the chosen entries. A hard link whose first name has gone takes its place.
+func (c *Checkpoint) without(chosen func(tree.Entry) bool) *Checkpoint {
+	changed, successors := map[tree.Name]Entry{}, map[tree.Name]tree.Name{}
+	for _, e := range c.Entries {
+		first, firstChanged := changed[e.SameAs]
+		if chosen(e.Entry) {
+			changed[e.Name] = Entry{}
+		} else if firstChanged && first.Name == "" {
+			was := e.SameAs
+			e.SameAs, successors[was] = successors[was], cmp.Or(successors[was], e.Name)
+			changed[e.Name] = e
+		}
+	}
+	return c.with(changed)
+}
+
+// Without returns the checkpoint without a path of its workspace and all below that, as if it had never been uploaded.
+func (c *Checkpoint) Without(path string) *Checkpoint {
+	return c.without(func(e tree.Entry) bool { return isAt(e.Name, path) })
 }
 
 func (c *Checkpoint) hash() string {
 	h := sha256.New()
+	var line []byte
 	for _, e := range c.Entries {
-		fmt.Fprintf(h, "%s\x00%s\x00%o\x00%d\x00%s\x00%s\x00", e.Name, e.Kind, uint32(e.Mode), e.Modified, e.SHA256, e.Target)
+		line = append(append(append(append(line[:0], e.Name...), 0), e.Kind...), 0)
+		line = append(strconv.AppendUint(line, uint64(e.Mode), 8), 0)
+		line = append(strconv.AppendInt(line, e.Modified, 10), 0)
+		line = append(append(append(append(line, e.SHA256...), 0), e.Target+e.SameAs...), 0) // only one kind has each
+		h.Write(line)
 	}
 	return hex.EncodeToString(h.Sum(nil))
+}
+
+// Unlisted returns the name in the workspace that a listing shows in that way. They differ if it is not UTF-8.
+func (c *Checkpoint) Unlisted(listed string) string {
+	if !strings.ContainsRune(listed, utf8.RuneError) {
+		return listed
+	}
+	name, _ := tree.Unlisted(listed, namesOf(c.Workspace()))
+	return name
+}
+
+func namesOf(entries []tree.Entry) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		_ = slices.ContainsFunc(entries, func(e tree.Entry) bool { return !yield(string(e.Name)) })
+	}
 }
 
 // Resolve follows a name in the workspace through its links. It returns backends.ErrNoFile, or backends.ErrRefused if one leads out.
@@ -183,7 +244,7 @@ func (c *Checkpoint) Startup() []Entry {
 	c.startupOnce.Do(func() {
 		for _, e := range c.Entries {
 			folder, name, _ := strings.Cut(string(e.Name), "/")
-			if e.Kind != tree.Folder && code.RunsAtStartup(name, folder+"/" == tree.Home) {
+			if e.Kind != tree.Folder && !isOriginal(e.Name) && code.RunsAtStartup(name, folder+"/" == tree.Home) {
 				c.startup = append(c.startup, e)
 			}
 		}
@@ -196,6 +257,8 @@ func (e Entry) Label() string {
 	name := strings.ToValidUTF8(string(e.Name), "\ufffd")
 	if rest, ok := strings.CutPrefix(name, tree.Home); ok {
 		return "~/" + rest
+	} else if rest, ok := strings.CutPrefix(name, originalPrefix); ok {
+		return rest + ", as it was uploaded"
 	}
 	return strings.TrimPrefix(name, tree.Workspace)
 }

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // writer stores contents under their hashes. It syncs many files at once, which costs a disk little more than syncing one.
@@ -21,7 +23,7 @@ type writer struct {
 }
 
 func newWriter(dir string) *writer {
-	w := &writer{dir: dir, buffer: make([]byte, 256<<10)}
+	w := &writer{dir: dir, buffer: tree.NewBuffer()}
 	w.syncing.SetLimit(32)
 	return w
 }
@@ -33,7 +35,7 @@ func (w *writer) add(hash string, size int64, contents io.Reader) error {
 		return err
 	}
 	h := sha256.New()
-	copied, err := io.CopyBuffer(io.MultiWriter(f, h), io.LimitReader(contents, size), w.buffer)
+	copied, _, err := tree.CopySparse(f, io.TeeReader(io.LimitReader(contents, size), h), w.buffer)
 	if err == nil && (copied != size || hex.EncodeToString(h.Sum(nil)) != hash) {
 		err = errors.New("it changed while it was read")
 	}

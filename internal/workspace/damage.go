@@ -84,6 +84,18 @@ func (s *Store) Check(key string) (d Damage) {
 			d.Files = append(d.Files, e.Label())
 		}
 	}
+	steps, err := s.readSteps(key)
+	d.List = cmp.Or(d.List, err)
+	var purged purges
+	current := c.hashes()
+	for _, record := range steps {
+		purged.add(record)
+		for _, e := range record.Old.entries() {
+			if !current[e.SHA256] && !purged.covers(e.Entry) && !sound(e.Entry) {
+				d.Files = append(d.Files, fmt.Sprintf("%s, from before step %d", e.Label(), record.Number))
+			}
+		}
+	}
 	return d
 }
 
@@ -100,7 +112,7 @@ func (s *Store) withhold(key string, forNewSandbox bool) (d Damage, err error) {
 	_, d.List = readManifests(s.path(key))
 	next, sound := &Checkpoint{ID: last.ID, Entries: slices.Clone(last.Entries)}, s.isSound(key)
 	for i, e := range next.Entries {
-		if e.Withheld && !forNewSandbox {
+		if e.Withheld && !forNewSandbox || isOriginal(e.Name) {
 			continue
 		}
 		if next.Entries[i].Withheld = !sound(e.Entry); next.Entries[i].Withheld {

@@ -130,7 +130,7 @@ func TestOutputsGoOnlyWhenTheirTimeIsKnownToBeUp(t *testing.T) {
 	require.NoError(t, os.Chtimes(s.path(displaysPrefix+"missing"), time.Time{}, time.Now().Add(-48*time.Hour)))
 	require.NoError(t, s.Prune(time.Hour))
 	assert.ElementsMatch(t, []string{"k", displaysPrefix + "future", displaysPrefix + "garbled", displaysPrefix + "missing"}, s.Keys())
-	_, known := s.expiry(displaysPrefix + "missing")
+	_, known := s.Expiry(displaysPrefix + "missing")
 	assert.True(t, known, "it is not kept for ever")
 }
 

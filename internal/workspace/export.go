@@ -49,11 +49,17 @@ func exportKey(dir datadir.Dir, folder string, visit func(string, *os.File) erro
 			return err
 		}
 	}
-	entries, err := os.ReadDir(dir.Path(folder))
-	for _, entry := range entries {
-		if err == nil && !slices.Contains(manifestFiles, entry.Name()) && !strings.HasPrefix(entry.Name(), ".") {
-			err = export(entry.Name())
+	// The steps come before the contents for the same reason.
+	for _, inside := range []string{historyFolder, "."} {
+		entries, err := os.ReadDir(dir.Path(folder, inside))
+		for _, entry := range entries {
+			if err == nil && !entry.IsDir() && !slices.Contains(manifestFiles, entry.Name()) && !strings.HasPrefix(entry.Name(), ".") {
+				err = export(path.Join(inside, entry.Name()))
+			}
+		}
+		if ignoreMissing(err) != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

@@ -22,7 +22,7 @@ var manifestFiles = []string{"manifest.json", "manifest.copy.json"}
 // format 1 had no second file, and no hash around the manifest.
 const format = 2
 
-// hashedManifest is a manifest file.
+// hashedManifest is the file of a manifest or of a step.
 type hashedManifest struct {
 	Format int `json:"format"`
 	// SHA256 covers the bytes of Manifest.
@@ -48,20 +48,35 @@ type manifestEntry struct {
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-func writeManifests(dir string, c *Checkpoint) error {
-	m := manifest{ID: c.ID}
+func listOf(id string, entries []Entry) manifest {
+	m := manifest{ID: id}
 	writers := map[*signals.Writer]int{}
-	for _, e := range c.Entries {
+	for _, e := range entries {
 		if _, known := writers[e.By]; !known {
 			writers[e.By] = len(m.Writers)
 			m.Writers = append(m.Writers, e.By)
 		}
 		m.Entries = append(m.Entries, manifestEntry{e.Entry, writers[e.By], e.Withheld})
 	}
-	data, err := json.Marshal(m)
-	if err == nil {
-		data, err = json.Marshal(hashedManifest{format, hashOf(data), data})
+	return m
+}
+
+func (m manifest) entries() (entries []Entry) {
+	for _, e := range m.Entries {
+		if e.Writer >= 0 && e.Writer < len(m.Writers) && m.Writers[e.Writer] != nil {
+			entries = append(entries, Entry{e.Entry, m.Writers[e.Writer], e.Withheld})
+		}
 	}
+	return entries
+}
+
+func encodeHashed(format int, value any) ([]byte, error) {
+	data, err := json.Marshal(value)
+	return fmt.Appendf(nil, `{"format":%d,"sha256":%q,"manifest":%s}`, format, hashOf(data), data), err
+}
+
+func writeManifests(dir string, c *Checkpoint) error {
+	data, err := encodeHashed(format, listOf(c.ID, c.Entries))
 	for _, name := range slices.Backward(manifestFiles) {
 		if err == nil {
 			err = datadir.WriteFile(filepath.Join(dir, name), data)
@@ -80,33 +95,40 @@ func readManifests(dir string) (*Checkpoint, error) {
 	return cmp.Or(c, second), cmp.Or(damage, secondDamage)
 }
 
-// readManifest returns ErrDamaged for every failure.
+// readManifest returns ErrDamaged for every failure. version is set only in format 1.
 func readManifest(path string) (c *Checkpoint, version int, err error) {
+	var m manifest
+	if err := readHashed(path, format, &m); err != nil {
+		return nil, 0, err
+	} else if c = (&Checkpoint{ID: m.ID, Entries: m.entries()}); c.hash() != m.ID {
+		return nil, 0, notAsWritten(path)
+	}
+	return c, m.Format, nil
+}
+
+func notAsWritten(path string) error {
+	return fmt.Errorf("%w: %s is not as it was written", ErrDamaged, path)
+}
+
+// readHashed reads a file of at most the known format. It returns ErrDamaged for every failure.
+func readHashed(path string, known int, into any) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	var file hashedManifest
 	err = json.Unmarshal(data, &file)
-	if newer := datadir.CheckFormat(path, file.Format, format); newer != nil {
-		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, newer)
+	if newer := datadir.CheckFormat(path, file.Format, known); newer != nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, newer)
 	}
-	sound := err == nil && (file.Format == 1 || file.Format == format && hashOf(file.Manifest) == file.SHA256)
-	if file.Format != 1 {
+	bare := file.Format == 1 && known > 1
+	if !bare {
 		data = file.Manifest
 	}
-	var m manifest
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	sound = sound && decoder.Decode(&m) == nil
-	c = &Checkpoint{ID: m.ID}
-	for _, e := range m.Entries {
-		if e.Writer >= 0 && e.Writer < len(m.Writers) && m.Writers[e.Writer] != nil {
-			c.Entries = append(c.Entries, Entry{e.Entry, m.Writers[e.Writer], e.Withheld})
-		}
+	if err != nil || file.Format < 1 || !bare && hashOf(data) != file.SHA256 || decoder.Decode(into) != nil {
+		return notAsWritten(path)
 	}
-	if !sound || c.hash() != m.ID {
-		return nil, 0, fmt.Errorf("%w: %s is not as it was written", ErrDamaged, path)
-	}
-	return c, file.Format, nil
+	return nil
 }

@@ -81,15 +81,29 @@ func (s *Store) keep(key string, files []backends.File, until time.Time, open fu
 	return cmp.Or(w.wait(), syncPath(s.dir))
 }
 
-// expiry returns when a block's outputs are to be deleted, if that can be read.
-func (s *Store) expiry(key string) (until time.Time, known bool) {
+// KeepUntil records that the checkpoint of a session which has ended may be deleted at that time, unless that is on record already.
+func (s *Store) KeepUntil(key string, until time.Time) error {
+	if _, known := s.Expiry(key); known {
+		return nil
+	}
+	return s.keepUntil(key, until)
+}
+
+// Expiry returns when a key is to be deleted, if that is on record.
+func (s *Store) Expiry(key string) (until time.Time, known bool) {
 	text, _ := os.ReadFile(s.path(key, expiryFile))
 	until, err := time.Parse(time.RFC3339Nano, string(text))
 	return until, err == nil
 }
 
+// HasExpiry is Expiry for a data directory whose store is not open.
+func HasExpiry(dir datadir.Dir, key string) bool {
+	_, known := (&Store{dir: dir.Path(Folder)}).Expiry(key)
+	return known
+}
+
 func (s *Store) expired(key string) bool {
-	until, known := s.expiry(key)
+	until, known := s.Expiry(key)
 	return known && time.Now().After(until)
 }
 
@@ -111,7 +125,7 @@ func (s *Store) Prune(longest time.Duration) (err error) {
 	for _, key := range s.Keys() {
 		if !IsOfBlock(key) {
 			continue
-		} else if until, known := s.expiry(key); known && time.Now().After(until) {
+		} else if until, known := s.Expiry(key); known && time.Now().After(until) {
 			err = cmp.Or(err, s.Delete(key))
 		} else if info, statErr := os.Stat(s.path(key)); !known && statErr == nil && time.Since(info.ModTime()) > time.Hour { // else it may be being made
 			err = cmp.Or(err, s.keepUntil(key, time.Now().Add(longest)))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/tree"
@@ -51,7 +52,7 @@ func (s stored) Entries() ([]tree.Entry, error) { return s.checkpoint.Workspace(
 func (s stored) Close()                         { s.release() }
 
 func (s stored) Open(name string) (io.ReadCloser, int64, error) {
-	entry, err := s.checkpoint.Resolve(name)
+	entry, err := s.checkpoint.Resolve(s.checkpoint.Unlisted(name))
 	if err != nil {
 		return nil, 0, err
 	} else if entry.Kind != tree.File {
@@ -68,7 +69,7 @@ func (s stored) Open(name string) (io.ReadCloser, int64, error) {
 func (c *Checkpoint) Workspace() (entries []tree.Entry) {
 	for _, e := range c.Entries {
 		if name, ok := strings.CutPrefix(string(e.Name), tree.Workspace); ok {
-			e.Name = tree.Name(name)
+			e.Name, e.SameAs = tree.Name(name), ""
 			entries = append(entries, e.Entry)
 		}
 	}
@@ -98,6 +99,10 @@ func (h HostFolder) Entries() (entries []tree.Entry, err error) {
 
 // Open implements Source.
 func (h HostFolder) Open(name string) (io.ReadCloser, int64, error) {
+	if strings.ContainsRune(name, utf8.RuneError) {
+		entries, _ := h.Entries() // what cannot be listed cannot be opened
+		name, _ = tree.Unlisted(name, namesOf(entries))
+	}
 	root, err := os.OpenRoot(string(h))
 	var f *os.File
 	if err == nil {

@@ -14,9 +14,9 @@ import (
 	"sync"
 
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/tree"
+	"github.com/countersign/countersign/signals"
 )
 
 // Folder is the store's name in the data directory.
@@ -29,20 +29,20 @@ var (
 	ErrDamaged = errors.New("saved files are damaged or gone")
 )
 
-const (
-	// diskReserve is left free, so that checkpoints never keep the databases from being written.
-	diskReserve = 16 << 20
-	// maxCached bounds the entries that are held in memory.
-	maxCached = 200_000
-)
+// maxCached bounds the entries that are held in memory.
+const maxCached = 200_000
 
 // Store has one folder for each key, with that key's files named by their hashes. Keys share nothing, so no sandbox can
 // get another's file by naming its hash, and deleting a folder really deletes.
 //
 // Calls that write under one key must not overlap.
 type Store struct {
-	dir   string
-	quota int64
+	// OwnerOf names the submitter whose share of the history a key counts towards.
+	OwnerOf func(key string) string
+
+	dir      string
+	quota    int64
+	evicting sync.Mutex
 
 	mu sync.Mutex
 	// sizes is what each key takes, with what is being written.
@@ -52,7 +52,7 @@ type Store struct {
 
 // Open opens the store in a data directory.
 func Open(dir datadir.Dir, quota int64) (*Store, error) {
-	s := &Store{dir: dir.Path(Folder), quota: quota, sizes: map[string]int64{}, cached: map[string]*Checkpoint{}}
+	s := &Store{OwnerOf: func(key string) string { return key }, dir: dir.Path(Folder), quota: quota, sizes: map[string]int64{}, cached: map[string]*Checkpoint{}}
 	entries, err := os.ReadDir(s.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
@@ -76,9 +76,10 @@ func (s *Store) Remeasure(key string) { s.measure(key) }
 func (s *Store) measure(key string) {
 	var size int64
 	entries, err := os.ReadDir(s.path(key))
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			size += onDisk(info.Size())
+	steps, _ := os.ReadDir(s.path(key, historyFolder)) // most keys have none
+	for _, entry := range append(entries, steps...) {
+		if info, err := entry.Info(); err == nil && !info.IsDir() {
+			size += onDisk(min(info.Size(), datadir.Allocated(info)))
 		}
 	}
 	s.mu.Lock()
@@ -119,26 +120,6 @@ func (s *Store) used(prefixes ...string) (total int64) {
 	return total
 }
 
-// reserve counts bytes that are about to be written under a key, or returns ErrFull.
-func (s *Store) reserve(key string, size int64) error {
-	if err := os.MkdirAll(s.path(key), 0o700); err != nil {
-		return err
-	}
-	free := datadir.Dir(s.dir).Free()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sizes[key] += 0 // so that the folder is listed, even if it stays empty
-	if used := s.used(); size > 0 && used+size > s.quota {
-		return fmt.Errorf("%w (%s more is needed, and %s of %s is used): close some sessions, or raise checkpoint_quota", ErrFull, display.Bytes(size), display.Bytes(used), display.Bytes(s.quota))
-	} else if size > 0 && hasPrefix(key, streamPrefixes) && s.used(streamPrefixes...)+size > s.quota/2 { // sessions' files come first
-		return fmt.Errorf("%w (blocks' output has taken its half of %s): raise checkpoint_quota, or lower max_output", ErrFull, display.Bytes(s.quota))
-	} else if size > 0 && size+diskReserve > free {
-		return fmt.Errorf("%w (%s more is needed, and the disk of %s has %s free): free some room", ErrFull, display.Bytes(size), s.dir, display.Bytes(free))
-	}
-	s.sizes[key] += size
-	return nil
-}
-
 // Load returns the checkpoint under a key, or ErrDamaged.
 func (s *Store) Load(key string) (*Checkpoint, error) {
 	// Held throughout, so that an older checkpoint cannot be cached after a newer one.
@@ -170,57 +151,92 @@ func (s *Store) cache(key string, c *Checkpoint) {
 func (s *Store) Begin(key string) error {
 	empty := &Checkpoint{}
 	empty.ID = empty.hash()
-	return s.Save(context.Background(), key, nil, &Checkpoint{}, empty)
+	return s.Save(context.Background(), key, nil, &Checkpoint{}, empty, signals.Step{Kind: signals.StepSetup})
 }
 
-// Save stores a checkpoint in place of the last, with whatever contents it lacks from the sandbox. A failure leaves the last one whole.
-func (s *Store) Save(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint) error {
-	if next.ID != last.ID || next.countWithheld() != last.countWithheld() {
-		defer s.measure(key)
-		err := s.write(ctx, key, box, last, next)
-		// After a failure too, which leaves contents that nothing names.
-		defer s.Collect(key)
-		if err != nil {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.cached, key) // the disk knows which checkpoint stands
-			return err
+// Save adds a step to a key's history, with whatever contents its checkpoint lacks from the sandbox. A failure leaves the last one whole.
+func (s *Store) Save(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint, described signals.Step) error {
+	steps, err := s.write(ctx, key, box, last, next, described)
+	if err != nil {
+		s.Collect(key) // a failure leaves contents that nothing names
+		s.measure(key)
+	} else if steps > stepsKept*3/2 {
+		s.shorten(key, stepsKept)
+	}
+	return err
+}
+
+// write returns how many steps the history then has.
+func (s *Store) write(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint, described signals.Step) (int, error) {
+	var missing, arrived []tree.Entry
+	var size int64
+	for _, e := range last.lacks(next) {
+		if _, err := os.Stat(s.path(key, arrivalPrefix+e.SHA256)); err == nil {
+			arrived = append(arrived, e)
+		} else {
+			missing, size = append(missing, e), size+onDisk(e.Size-e.Holes)
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cache(key, next)
-	return nil
+	if err := s.reserve(key, size); err != nil {
+		return 0, err
+	}
+	release, err := hold(s.path(key))
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	for _, e := range arrived {
+		err = cmp.Or(err, os.Rename(s.path(key, arrivalPrefix+e.SHA256), s.path(key, e.SHA256)))
+	}
+	if len(missing)+len(arrived) > 0 {
+		w := newWriter(s.path(key))
+		for len(missing) > 0 && err == nil {
+			var batch []tree.Entry
+			batch, missing = nextBatch(missing)
+			err = fetch(ctx, box, batch, w)
+		}
+		if err = cmp.Or(err, w.wait()); err != nil {
+			return 0, err
+		}
+	}
+	return s.commit(key, last, next, &step{Step: described})
 }
 
-func (s *Store) write(ctx context.Context, key string, box sandbox.Checkpointer, last, next *Checkpoint) error {
-	stored := last.hashes()
-	for _, e := range last.Entries {
+// lacks returns one file for each of the contents that another checkpoint has and this one does not.
+func (c *Checkpoint) lacks(next *Checkpoint) (files []tree.Entry) {
+	if c == next {
+		return nil
+	}
+	stored := c.hashes()
+	for _, e := range c.Entries {
 		if e.Withheld {
 			delete(stored, e.SHA256)
 		}
 	}
-	var missing []tree.Entry
-	var size int64
 	for _, e := range next.Entries {
-		if e.Kind == tree.File && !e.Withheld && !stored[e.SHA256] {
-			stored[e.SHA256], missing, size = true, append(missing, e.Entry), size+onDisk(e.Size)
+		if e.Kind == tree.File && !e.Withheld && !stored[e.SHA256] && !isOriginal(e.Name) {
+			stored[e.SHA256], files = true, append(files, e.Entry)
 		}
 	}
-	err := s.reserve(key, size)
-	if err != nil {
-		return err
+	return files
+}
+
+// commit makes a checkpoint, whose contents are all stored, the current one. The caller holds the key.
+func (s *Store) commit(key string, last, next *Checkpoint, record *step) (steps int, err error) {
+	steps, grown, err := s.writeStep(key, last, next, record)
+	if err == nil && (next.ID != last.ID || len(record.Old.Entries) > 0 || next.countWithheld() != last.countWithheld()) {
+		grown -= s.manifestRoom(key)
+		err = cmp.Or(writeManifests(s.path(key), next), syncPath(s.dir))
+		grown += s.manifestRoom(key)
 	}
-	w := newWriter(s.path(key))
-	for len(missing) > 0 && err == nil {
-		var batch []tree.Entry
-		batch, missing = nextBatch(missing)
-		err = fetch(ctx, box, batch, w)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sizes[key] += grown; err != nil {
+		delete(s.cached, key) // the disk knows which checkpoint stands
+	} else {
+		s.cache(key, next)
 	}
-	if err = cmp.Or(err, w.wait()); err != nil {
-		return err
-	}
-	return cmp.Or(writeManifests(s.path(key), next), syncPath(s.dir))
+	return steps, err
 }
 
 func (c *Checkpoint) countWithheld() (count int) {
@@ -268,26 +284,6 @@ func fetch(ctx context.Context, box sandbox.Checkpointer, files []tree.Entry, w 
 	return nil
 }
 
-// Collect removes the contents that a key's checkpoint no longer names. While they are held, it leaves them for a later call.
-func (s *Store) Collect(key string) {
-	release, err := datadir.LockFolder(s.path(key), datadir.TryExclusive)
-	if err != nil {
-		return
-	}
-	defer release()
-	c, err := s.Load(key)
-	if err != nil {
-		return
-	}
-	wanted := c.hashes()
-	entries, _ := os.ReadDir(s.path(key))
-	for _, entry := range entries {
-		if !slices.Contains(manifestFiles, entry.Name()) && !wanted[entry.Name()] {
-			_ = os.Remove(s.path(key, entry.Name())) // failing that, the next call does
-		}
-	}
-}
-
 // hold keeps the contents in a key's folder from being collected, in any process, until release is called.
 func hold(folder string) (release func(), err error) {
 	return datadir.LockFolder(folder, datadir.Shared)
@@ -305,7 +301,10 @@ func (s *Store) Restore(ctx context.Context, key string, box sandbox.Checkpointe
 	}
 	var entries []tree.Entry
 	for _, e := range c.Entries {
-		if !e.Withheld {
+		if _, takesLinks := box.(sandbox.Editor); !takesLinks {
+			e.SameAs = ""
+		}
+		if !e.Withheld && !isOriginal(e.Name) {
 			entries = append(entries, e.Entry)
 		}
 	}

@@ -78,14 +78,16 @@ func (s *storeTest) reopen() {
 	require.NoError(s.t, err)
 }
 
-func (s *storeTest) save(m *memory) error {
-	last, err := s.Load("k")
+func (s *storeTest) save(m *memory) error { return s.saveIn("k", m) }
+
+func (s *storeTest) saveIn(key string, m *memory) error {
+	last, err := s.Load(key)
 	require.NoError(s.t, err)
 	next, err := last.Next(s.t.Context(), m, signals.Writer{Block: "b"})
 	if err != nil {
 		return err
 	}
-	return s.Save(s.t.Context(), "k", m, last, next)
+	return s.Save(s.t.Context(), key, m, last, next, signals.Step{Kind: signals.StepBlock})
 }
 
 func (s *storeTest) restored() map[string]string {
@@ -118,15 +120,17 @@ func TestContentsGoOnceNothingNamesOrReadsThem(t *testing.T) {
 	reading, err := s.Source("k")
 	require.NoError(t, err)
 	require.NoError(t, s.save(&memory{files: map[string]string{"a": "new"}}))
+	assert.False(t, s.shorten("k", 0))
 	old, _, err := reading.Open("a")
 	require.NoError(t, err)
 	require.NoError(t, iotest.TestReader(old, []byte("old")))
 	old.Close()
 	reading.Close()
 	require.NoError(t, s.save(&memory{files: map[string]string{"a": "newer"}}))
+	assert.True(t, s.shorten("k", 0))
 	left, err := os.ReadDir(s.path("k"))
 	require.NoError(t, err)
-	assert.Len(t, left, 3, "the two manifests, and one file")
+	assert.Len(t, left, 4, "the two manifests, the history's folder, and one file")
 	require.NoError(t, s.Delete("k"))
 	assert.Zero(t, s.Used())
 }

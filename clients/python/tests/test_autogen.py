@@ -134,7 +134,7 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
             self.assertIn("still has its files", (await self.execute(executor, "true"))[1])
             self.assertEqual(await self.execute(executor, "cat in out"), (0, "changed\nmade\n"))
             change_profile()
-            self.assertIn("has changed", (await self.execute(executor, "true"))[1])
+            self.assertEqual(await self.execute(executor, "cat in out; echo $NEW"), (0, "changed\nmade\n1\n"))
             self.assertEqual((self.server.work / executor.session / "out").read_text(), "made\n")
             await executor.restart()
             self.assertEqual(await self.execute(executor, "cat *"), (0, "given\n"))

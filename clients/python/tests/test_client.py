@@ -69,6 +69,19 @@ class Sync(Case):
         self.assertEqual(self.client.restart_session("files").restarts, 1)
         self.assertEqual(self.client.files("files"), [])
 
+    def test_diff_and_undo(self):
+        operator = countersign.Client(self.server.address, token=self.server.token("operator"))
+        self.addCleanup(self.client.close_session, "undone")
+        blocks = []
+        for code in ("echo one > f", "echo two > f"):
+            blocks.append(self.client.submit([("sh", code)], session="undone").blocks[0])
+            self.server.approve(blocks[-1].id)
+            self.client.wait(blocks[-1].id)
+        self.assertIn(b"-one\n+two\n", operator.diff(blocks[1].id))
+        undone = self.client.undo(blocks[1].id)
+        self.assertEqual((undone.blocks, undone.files[0].change), ([blocks[1].id], "changed"))
+        self.assertIn(b"+one\n", operator.patch("undone"))
+
     def test_a_wait_rides_out_a_crash(self):
         (block,) = self.client.submit([("sh", "echo back")]).blocks
         with ThreadPoolExecutor() as pool:

@@ -35,6 +35,9 @@ type guest struct {
 	// selfTest is set while the watcher is being tested, and takes the place of a halt.
 	selfTest atomic.Pointer[sightings]
 
+	// linked is set when a block makes a hard link, through which a file can change with no event under its own name.
+	linked atomic.Bool
+
 	// startMu is held while a run or a prestarted process is being started.
 	startMu sync.Mutex
 
@@ -45,7 +48,8 @@ type guest struct {
 	lastScan string
 
 	mu sync.Mutex
-	// The next five fields are set once, by setUp.
+	// The next six fields are set once, by setUp.
+	disk      *disk
 	setup     *protocol.Setup
 	env       []string
 	workspace *os.Root

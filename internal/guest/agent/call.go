@@ -24,6 +24,8 @@ type call struct {
 	writable []string
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
+	// links is set if the call makes a hard link.
+	links bool
 	// opened is the file that the call opens or connects to, unless it does so through a link.
 	opened string
 	// outside is the address beyond loopback that the call connects or sends to, if any.

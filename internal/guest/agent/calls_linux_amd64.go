@@ -20,6 +20,7 @@ const (
 var legacyCalls = map[int32]callCheck{
 	syscall.SYS_OPEN:  func(c *call) string { return c.checkOpen(atCWD, c.args[0], c.args[1]) },
 	syscall.SYS_CREAT: func(c *call) string { return c.checkOpen(atCWD, c.args[0], syscall.O_WRONLY) },
+	syscall.SYS_LINK:  noteLink,
 	syscall.SYS_MKNOD: func(c *call) string { return checkMknod(c.args[1]) },
 }
 

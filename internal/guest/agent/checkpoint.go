@@ -24,7 +24,7 @@ func (g *guest) scanFiles(request protocol.Scan) (any, error) {
 	defer g.indexMu.Unlock()
 	kept := g.keptIndexes()
 	for _, x := range kept {
-		err := x.hashAll()
+		err := x.hashAll(g.disk.largest())
 		if x.current = x.current && g.procs.inContainer; err != nil {
 			return nil, errors.New(err.Error()) // wrapping could tell the worker that a file it asked for is missing
 		}
@@ -33,7 +33,7 @@ func (g *guest) scanFiles(request protocol.Scan) (any, error) {
 	for _, x := range kept {
 		x.report(&changes)
 	}
-	if !changes.Whole && len(changes.Changed)+len(changes.Removed) == 0 {
+	if !changes.Whole && len(changes.Changed)+len(changes.Removed)+len(changes.LeftOut) == 0 {
 		return protocol.Handle{}, nil
 	}
 	g.lastScan = changes.Token
@@ -128,7 +128,7 @@ func (g *guest) unpackFiles(request protocol.Unpack) (any, error) {
 	done := make(chan error, 1)
 	go func() {
 		// The buffer takes a whole frame, so that the next is on its way while this one's files are written.
-		err := g.unpack(bufio.NewReaderSize(r, 2*protocol.MaxData), request.Replace)
+		err := g.unpack(bufio.NewReaderSize(r, 2*protocol.MaxData), request)
 		done <- err
 		if err == nil {
 			_, _ = io.Copy(io.Discard, r) // an archive may be padded
@@ -140,18 +140,27 @@ func (g *guest) unpackFiles(request protocol.Unpack) (any, error) {
 	return protocol.Handle{ID: id}, err
 }
 
-func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
+func (g *guest) unpack(archive io.Reader, request protocol.Unpack) (err error) {
 	// A prestarted process has already listed the folders, and would not see the new files.
 	g.startMu.Lock()
 	defer g.startMu.Unlock()
 	g.dropPrestarted()
 	defer g.mayHaveChanged()
 	placers := map[*index]*tree.Placer{}
-	hashes := map[*index]map[string]string{}
+	hashes, linked := map[*index]map[string]string{}, map[*index]bool{}
 	for _, x := range g.indexes {
-		placers[x], hashes[x] = &tree.Placer{Root: x.root, Exact: replace}, map[string]string{}
-		if replace && slices.Contains(g.keptIndexes(), x) {
+		placers[x], hashes[x] = &tree.Placer{Root: x.root, Exact: request.Exact}, map[string]string{}
+		if request.Replace && slices.Contains(g.keptIndexes(), x) {
 			err = cmp.Or(err, empty(x.root))
+		}
+	}
+	for _, name := range request.Remove {
+		x, inside, err := g.indexOf(name)
+		if err == nil {
+			err = x.root.RemoveAll(inside)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	err = cmp.Or(err, tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
@@ -160,7 +169,11 @@ func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
 			return err
 		}
 		entry.Name, hashes[x][inside] = tree.Name(inside), entry.SHA256
-		if err := placers[x].Place(entry, contents); err != nil {
+		entry.SameAs = tree.Name(strings.TrimPrefix(string(entry.SameAs), x.prefix))
+		linked[x] = linked[x] || entry.SameAs != ""
+		if err := g.disk.admitFile(x.root, inside, entry.Size, request.Exact); err != nil {
+			return err
+		} else if err := placers[x].Place(entry, contents); err != nil {
 			refusal := toProtocolError(err)
 			refusal.Message = fmt.Sprintf("%.300q: %s", inside, refusal.Message)
 			return refusal
@@ -170,10 +183,11 @@ func (g *guest) unpack(archive io.Reader, replace bool) (err error) {
 	for _, placer := range placers {
 		err = cmp.Or(err, placer.Finish())
 	}
-	if replace && err == nil {
+	if request.Exact && err == nil {
 		g.indexMu.Lock()
 		defer g.indexMu.Unlock()
 		for _, x := range g.keptIndexes() {
+			x.changed["."] = x.changed["."] || linked[x]
 			x.assumeHashes(hashes[x])
 		}
 	}

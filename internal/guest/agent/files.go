@@ -6,13 +6,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/outcome"
@@ -30,7 +33,7 @@ func (readFile) finish() error { return nil }
 
 // openRegular opens a regular file and refuses any other kind. It does not block on a named pipe.
 func (g *guest) openRegular(name string) (*os.File, int64, error) {
-	f, err := g.workspace.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := g.workspace.OpenFile(g.unlisted(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -40,6 +43,27 @@ func (g *guest) openRegular(name string) (*os.File, int64, error) {
 		return nil, 0, errors.New("it is not a plain file")
 	}
 	return f, info.Size(), nil
+}
+
+// unlisted returns the name of the file that a listing shows under a name. They differ if the file's own is not UTF-8.
+func (g *guest) unlisted(listed string) string {
+	if !strings.ContainsRune(listed, utf8.RuneError) {
+		return listed
+	}
+	g.indexMu.Lock()
+	defer g.indexMu.Unlock()
+	name, _ := tree.Unlisted(listed, maps.Keys(g.snapshot()))
+	return name
+}
+
+func isEmpty(folder string) bool {
+	f, err := os.Open(folder)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }
 
 func (g *guest) openFile(h protocol.Handle) (any, error) {
@@ -109,6 +133,9 @@ func (u upload) Close() error {
 }
 
 func (g *guest) createFile(h protocol.Handle) (any, error) {
+	if err := g.disk.admitFile(g.workspace, h.Name, h.Size, false); err != nil {
+		return nil, err
+	}
 	f, err := g.newFile(h.File(h.Name, 0))
 	if err != nil {
 		return nil, err

@@ -56,10 +56,11 @@ func argumentRules() map[int32]rule {
 		syscall.SYS_UNSHARE: slices.Concat(argument(0), when(hasBits, notify, newNamespaces|newTimeNamespace), allow),
 		syscall.SYS_SOCKET: slices.Concat(argument(0), when(equals, notify, syscall.AF_PACKET, afVsock),
 			when(equals, rawSocket, syscall.AF_INET, syscall.AF_INET6), allow),
-		syscall.SYS_SENDTO:  slices.Concat(argument(5), when(equals, allow, 0), notify), // it has no address
-		syscall.SYS_PTRACE:  slices.Concat(argument(0), when(equals, allow, syscall.PTRACE_TRACEME), notify),
-		syscall.SYS_OPENAT:  unlessFolder(2),
-		syscall.SYS_MKNODAT: ifDevice(2),
+		syscall.SYS_SENDTO:    slices.Concat(argument(5), when(equals, allow, 0), notify), // it has no address
+		syscall.SYS_PTRACE:    slices.Concat(argument(0), when(equals, allow, syscall.PTRACE_TRACEME), notify),
+		syscall.SYS_OPENAT:    unlessFolder(2),
+		syscall.SYS_MKNODAT:   ifDevice(2),
+		syscall.SYS_FALLOCATE: unlessFreeing(notify),
 	}
 	for count, calls := range map[uint32][]int32{1: {syscall.SYS_SETUID, syscall.SYS_SETFSUID}, 2: {syscall.SYS_SETREUID}, 3: {syscall.SYS_SETRESUID}} {
 		for _, call := range calls {
@@ -77,6 +78,25 @@ func argumentRules() map[int32]rule {
 
 func unlessFolder(flags uint32) rule {
 	return slices.Concat(argument(flags), when(hasBits, allow, syscall.O_DIRECTORY), notify)
+}
+
+// unlessFreeing allows a fallocate that makes a hole.
+func unlessFreeing(otherwise rule) rule {
+	const punchHole = 2
+	return slices.Concat(argument(1), when(hasBits, allow, punchHole), otherwise)
+}
+
+var unsupported = decide(retErrno | uint32(syscall.EOPNOTSUPP))
+
+// refuseReserving refuses the ioctl requests that are older spellings of fallocate.
+func refuseReserving() rule {
+	const reserve, reserve64, zeroRange = 0x40305828, 0x4030582a, 0x40305839
+	return when(equals, slices.Concat(argument(1), when(equals, unsupported, reserve, reserve64, zeroRange), allow), syscall.SYS_IOCTL)
+}
+
+// unwatchedFilter refuses the calls that take room faster than it can be polled. The C library then writes zeros instead.
+func unwatchedFilter() rule {
+	return slices.Concat(load(0), when(equals, unlessFreeing(unsupported), syscall.SYS_FALLOCATE), refuseReserving(), allow)
 }
 
 func ifDevice(mode uint32) rule {
@@ -101,6 +121,7 @@ func filter() rule {
 		load(number), when(atLeast, unknown, foreignCalls),
 		// The container's profile allows this call only for the guest's sake.
 		when(equals, decide(retErrno|uint32(syscall.EPERM)), sysPidfdGetfd),
+		refuseReserving(),
 	)
 	rules := argumentRules()
 	for _, call := range slices.Sorted(maps.Keys(watchedCalls)) {

@@ -3,12 +3,14 @@
 package agent
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -16,12 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/tree"
 )
-
-// maxHashed bounds the hashing after one block, since a sparse file can be any size.
-const maxHashed = 8 << 30
 
 // clockTick is the longest time for which the kernel gives changed files the same timestamp.
 const clockTick = 10 * time.Millisecond
@@ -32,25 +30,39 @@ type index struct {
 	// prefix starts the folder's names in a scan.
 	prefix string
 	nodes  map[string]*node
-	// looks counts the walks of the folder.
+	// events says where to look. If it is nil, each look walks the whole folder.
+	events *events
+	// changed has the names that the next look must visit, as events.take gives them.
+	changed map[string]bool
+	// timesTell is set on a file system where a write through a memory map moves the file's time.
+	timesTell bool
+	// looks counts the looks at the folder.
 	looks int
 	// removed names the nodes that have gone since the worker was last told of them. Some may have come back.
 	removed map[string]bool
+	// leftOut describes what cannot be kept, by name. The worker is told of each once, and it is then "".
+	leftOut map[string]string
 	// current is set while nothing can have changed since the last look. problem is what that look could not read.
 	current bool
 	problem error
 }
 
-func newIndex(root *os.Root, prefix string) *index {
-	return &index{root: root, prefix: prefix, nodes: map[string]*node{}, removed: map[string]bool{}}
+func newIndex(root *os.Root, prefix string, useEvents bool) *index {
+	const tmpfs, plan9, fuse = 0x01021994, 0x01021997, 0x65735546
+	x := &index{root: root, prefix: prefix, nodes: map[string]*node{}, changed: map[string]bool{".": true}, removed: map[string]bool{}, leftOut: map[string]string{}}
+	var disk syscall.Statfs_t
+	x.timesTell = syscall.Statfs(root.Name(), &disk) == nil && !slices.Contains([]int64{tmpfs, plan9, fuse}, disk.Type)
+	if useEvents {
+		x.events = newEvents()
+	}
+	return x
 }
 
 // state is an entry, with what shows whether its file has been written to.
 type state struct {
 	tree.Entry
-	inode uint64
-	// On tmpfs, writing through a memory map moves only the time of access.
-	changed, accessed int64
+	inode, names uint64
+	changed      int64
 }
 
 // node is one name in an index.
@@ -68,27 +80,110 @@ func (x *index) look() {
 		return
 	}
 	x.looks++
-	var closed []*node
 	_ = x.root.Chmod(".", 0o755) // a block may have removed its permissions
-	x.problem = tree.Walk(x.root, ".", func(name string, info fs.FileInfo) {
-		n := x.update(name, info)
-		if n != nil && n.Kind == tree.Folder && n.Mode&0o500 != 0o500 && x.root.Chmod(name, n.Mode|0o500) == nil {
-			closed = append(closed, n)
+	if x.events != nil {
+		x.events.take(x.changed)
+	}
+	if x.events == nil || x.changed["."] || x.problem != nil || !x.visitChanged() || x.dropUnseen() {
+		x.looks++ // so that what visitChanged saw does not count
+		x.changed, x.problem = map[string]bool{".": true}, x.walk(".")
+		x.dropUnseen()
+		x.pairLinks()
+	}
+	x.changed, x.current = map[string]bool{}, true
+}
+
+// isBelowChanged reports whether a name is in a folder that is walked whole.
+func (x *index) isBelowChanged(name string) bool {
+	for at := strings.LastIndexByte(name, '/'); at >= 0; at = strings.LastIndexByte(name[:at], '/') {
+		if x.changed[name[:at]] {
+			return true
+		}
+	}
+	return x.changed["."]
+}
+
+// visitChanged looks only at the names that had events. It reports false if that is not enough.
+func (x *index) visitChanged() bool {
+	for name, whole := range x.changed {
+		if name == "." || x.isBelowChanged(name) {
+			continue
+		} else if n := x.nodes[name]; n != nil && n.names > 1 {
+			return false // the file's other names had no event
+		}
+		info, err := x.root.Lstat(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil || whole && info.IsDir() && info.Mode()&0o500 != 0o500 {
+			return false
+		}
+		if n := x.update(name, info); n != nil && n.names > 1 || whole && info.IsDir() && x.walk(name) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// walk looks at all that is below a folder, and asks for events from it.
+func (x *index) walk(folder string) error {
+	var closed []*node
+	x.follow(folder)
+	err := tree.Walk(x.root, folder, func(name string, info fs.FileInfo) {
+		if n := x.update(name, info); n != nil && n.Kind == tree.Folder {
+			if n.Mode&0o500 != 0o500 && x.root.Chmod(name, n.Mode|0o500) == nil {
+				closed = append(closed, n)
+			}
+			x.follow(name)
 		}
 	})
 	for _, n := range slices.Backward(closed) {
 		_ = x.root.Chmod(string(n.Name), n.Mode) // it has just been changed the other way
 	}
-	for name, n := range x.nodes {
-		if n.seenIn == x.looks {
-			continue
-		}
-		delete(x.nodes, name)
-		if n.reported.Name != "" {
-			x.removed[name] = true
+	if errors.Is(err, tree.ErrTooDeep) { // update has noted that
+		return nil
+	}
+	return err
+}
+
+// follow asks for a folder's events. If the kernel gives no more, the index does without any.
+func (x *index) follow(folder string) {
+	if x.events != nil && x.events.add(x.root.Name(), folder) != nil {
+		_ = syscall.Close(x.events.fd)
+		x.events = nil
+	}
+}
+
+// dropUnseen removes the nodes that a look should have found and did not. It reports whether any was a hard link.
+func (x *index) dropUnseen() (linked bool) {
+	names := maps.Keys(x.changed)
+	if slices.Contains(slices.Collect(maps.Values(x.changed)), true) {
+		names = maps.Keys(x.nodes)
+	}
+	for name := range names {
+		_, visited := x.changed[name]
+		if n := x.nodes[name]; n != nil && n.seenIn != x.looks && (visited || x.isBelowChanged(name)) {
+			delete(x.nodes, name)
+			if linked = linked || n.names > 1; n.reported.Name != "" {
+				x.removed[name] = true
+			}
 		}
 	}
-	x.current = true
+	return linked
+}
+
+// pairLinks points each hard link to the first of its file's names.
+func (x *index) pairLinks() {
+	first := map[uint64]tree.Name{}
+	for _, n := range x.nodes {
+		if n.names > 1 && (first[n.inode] == "" || n.Name < first[n.inode]) {
+			first[n.inode] = n.Name
+		}
+	}
+	for _, n := range x.nodes {
+		if n.SameAs = ""; n.names > 1 && first[n.inode] != n.Name {
+			n.SameAs = tree.Name(x.prefix) + first[n.inode]
+		}
+	}
 }
 
 // update notes what a look found at a name. It returns nil for what is not kept.
@@ -97,21 +192,52 @@ func (x *index) update(name string, info fs.FileInfo) *node {
 	stat, isStat := info.Sys().(*syscall.Stat_t)
 	if !ok || !isStat || strings.HasPrefix(info.Name(), tree.PartialPrefix) {
 		return nil
+	} else if len(x.prefix)+len(name) > tree.MaxName {
+		x.leaveOut(name[:min(len(name), 100)]+"…", tree.ErrTooDeep.Error())
+		return nil
 	}
 	n := x.nodes[name]
 	if n == nil {
 		n = &node{}
 		x.nodes[name] = n
 	}
-	now := state{entry, stat.Ino, stat.Ctim.Nano(), stat.Atim.Nano()}
+	now := state{entry, stat.Ino, 1, stat.Ctim.Nano()}
+	if entry.Kind == tree.File {
+		now.names = uint64(stat.Nlink) //nolint:unconvert // it is narrower on arm64
+	}
 	if n.inode != now.inode || n.Size != now.Size || n.Modified != now.Modified {
 		n.writtenIn = x.looks
 	}
-	if now.SHA256 = n.SHA256; now != n.state {
+	now.SHA256, now.Holes, now.SameAs = n.SHA256, n.Holes, n.SameAs
+	if now != n.state || !x.timesTell {
 		n.state, n.SHA256 = now, ""
 	}
 	n.seenIn = x.looks
 	return n
+}
+
+func (x *index) leaveOut(name, why string) {
+	if _, known := x.leftOut[name]; !known && len(x.leftOut) < 1000 {
+		x.leftOut[name] = why
+	}
+}
+
+// noteMapped has the next look visit the files with those inodes, which are mapped into memory. A write to a page that is
+// dirty moves no time, so it also writes their pages out.
+func (x *index) noteMapped(mapped map[uint64]bool) {
+	if len(mapped) == 0 {
+		return
+	}
+	x.look() // the block may have made them
+	x.current = false
+	for name, n := range x.nodes {
+		if !mapped[n.inode] || n.Kind != tree.File {
+			continue
+		} else if f, err := x.open(name); err == nil {
+			_, _ = f.Sync(), f.Close()
+		}
+		x.changed[name] = false
+	}
 }
 
 // assumeHashes takes the hashes of files that have just been put back, which the worker checked as it sent them.
@@ -120,14 +246,14 @@ func (x *index) assumeHashes(hashes map[string]string) {
 	x.look()
 	for name, hash := range hashes {
 		if n := x.nodes[name]; n != nil && n.Kind == tree.File {
-			n.SHA256 = hash
+			n.SHA256, n.Holes = hash, 0
 		}
 	}
 }
 
-// open opens a plain file without moving its time of access, even if its mode, or a folder's, forbids its owner to.
+// open opens a plain file, even if its mode, or a folder's, forbids its owner to.
 func (x *index) open(name string) (*os.File, error) {
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOATIME
+	const flags = os.O_RDONLY | syscall.O_NONBLOCK
 	f, err := x.root.OpenFile(name, flags, 0)
 	if !errors.Is(err, fs.ErrPermission) {
 		return f, err
@@ -139,8 +265,10 @@ func (x *index) open(name string) (*os.File, error) {
 			defer x.root.Chmod(part, n.Mode) //nolint:errcheck // it has just been changed the other way
 		}
 	}
-	return x.root.OpenFile(name, flags&^syscall.O_NOATIME, 0)
+	return x.root.OpenFile(name, flags, 0)
 }
+
+var hashBuffer = tree.NewBuffer() // guarded by the guest's indexMu
 
 // hash returns the hash of a file that the index has.
 func (x *index) hash(name string) (string, error) {
@@ -154,44 +282,34 @@ func (x *index) hash(name string) (string, error) {
 	}
 	defer f.Close()
 	h := sha256.New()
-	if _, err := io.CopyN(h, f, n.Size); err != nil {
-		return "", err
+	size, holes, err := tree.CopySparse(nil, io.TeeReader(io.LimitReader(f, n.Size), h), hashBuffer)
+	if err != nil || size != n.Size {
+		return "", cmp.Or(err, io.ErrUnexpectedEOF)
 	}
-	// The kernel records an access only if the file has changed since the last one. Setting its mode counts as a change.
-	if info, err := f.Stat(); err == nil && n.accessed > n.changed && f.Chmod(info.Mode()) == nil {
-		if info, err = f.Stat(); err == nil {
-			n.changed = info.Sys().(*syscall.Stat_t).Ctim.Nano()
-		}
-	}
-	n.SHA256 = hex.EncodeToString(h.Sum(nil))
+	n.SHA256, n.Holes = hex.EncodeToString(h.Sum(nil)), holes
 	return n.SHA256, nil
 }
 
-// hashAll brings the index up to date, with a hash for every file.
-func (x *index) hashAll() error {
+// hashAll brings the index up to date, with a hash for every file that can be kept. A sparse file can be any size, so it
+// reads at most so many bytes, of the smallest files.
+func (x *index) hashAll(budget int64) error {
 	x.look()
-	var size, newest int64
+	var newest int64
 	var unhashed []*node
 	for _, n := range x.nodes {
-		size += min(n.Size, 1<<45)
-		newest = max(newest, n.changed)
-		if n.Kind == tree.File && n.SHA256 == "" {
+		if newest = max(newest, n.changed); n.Kind == tree.File && n.SHA256 == "" {
 			unhashed = append(unhashed, n)
 		}
 	}
-	limit := int64(64 << 30)
-	var disk syscall.Statfs_t
-	if syscall.Statfs(x.root.Name(), &disk) == nil && disk.Blocks > 0 && disk.Blocks < uint64(limit/disk.Bsize) {
-		limit = int64(disk.Blocks) * disk.Bsize
-	}
-	if size > limit {
-		return fmt.Errorf("the files in %s would not fit in a new one once sparse files and hard links are written out in full: remove some", x.root.Name())
-	}
+	slices.SortFunc(unhashed, func(a, b *node) int { return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.Name, b.Name)) })
 	for _, n := range unhashed {
-		if _, err := x.hash(string(n.Name)); err != nil {
+		if first := x.nodes[strings.TrimPrefix(string(n.SameAs), x.prefix)]; first != nil {
+			n.SHA256, n.Holes = first.SHA256, first.Holes
+		} else if budget -= min(n.Size, 1<<45); budget < 0 {
+			x.leaveOut(string(n.Name), "it is too large, with its holes")
+		} else if _, err := x.hash(string(n.Name)); err != nil {
 			return err
 		}
-		newest = max(newest, n.changed)
 	}
 	// So that any later write gets a later time.
 	time.Sleep(min(time.Until(time.Unix(0, newest).Add(clockTick)), clockTick))
@@ -200,8 +318,13 @@ func (x *index) hashAll() error {
 
 // report adds to changes what the worker has not been told, and takes it as told.
 func (x *index) report(changes *tree.Changes) {
-	for _, n := range x.nodes {
-		if changes.Whole || n.reported != n.Entry {
+	for name, n := range x.nodes {
+		if n.Kind == tree.File && n.SHA256 == "" {
+			if n.reported.Name != "" && !changes.Whole {
+				changes.Removed = append(changes.Removed, tree.Name(x.prefix+name))
+			}
+			n.reported = tree.Entry{}
+		} else if changes.Whole || n.reported != n.Entry {
 			n.reported = n.Entry
 			entry := n.Entry
 			entry.Name = tree.Name(x.prefix) + entry.Name
@@ -214,83 +337,9 @@ func (x *index) report(changes *tree.Changes) {
 		}
 	}
 	clear(x.removed)
-}
-
-// mayHaveChanged is called when anything could write to the sandbox's folders, and again when it no longer can.
-func (g *guest) mayHaveChanged() {
-	g.indexMu.Lock()
-	defer g.indexMu.Unlock()
-	for _, x := range g.indexes {
-		x.current = false
-	}
-}
-
-// snapshot returns what the workspace holds. The caller holds indexMu.
-func (g *guest) snapshot() map[string]*node {
-	x := g.indexes[0]
-	x.look()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	// A host's folder can change at any time.
-	x.current = g.procs.inContainer && !g.setup.Shared && (g.run == nil || g.run.hasEnded())
-	return x.nodes
-}
-
-// baseline is the workspace as a block found it.
-type baseline struct {
-	// look is the number of the look that saw it.
-	look int
-	// sizes has each plain file.
-	sizes map[string]int64
-}
-
-// beforeRun looks at the workspace just before a block starts.
-func (g *guest) beforeRun() baseline {
-	defer g.mayHaveChanged()
-	g.indexMu.Lock()
-	defer g.indexMu.Unlock()
-	nodes := g.snapshot()
-	before := baseline{g.indexes[0].looks, make(map[string]int64, len(nodes))}
-	for name, n := range nodes {
-		if n.Kind == tree.File {
-			before.sizes[name] = n.Size
+	for name, why := range x.leftOut {
+		if x.leftOut[name] = ""; why != "" && len(changes.LeftOut) < 5 {
+			changes.LeftOut = append(changes.LeftOut, fmt.Sprintf("%.120q (%s)", name, why))
 		}
-	}
-	return before
-}
-
-// listChanges fills in the files that a block wrote to or deleted. Its own named file always counts as written.
-func (g *guest) listChanges(o *outcome.Outcome, before baseline, ownFile string) {
-	if g.setup.Shared {
-		_ = os.Chmod(g.setup.Workspace, 0o755)
-		grantOwnerAccess(g.workspace)
-	}
-	g.mayHaveChanged()
-	g.indexMu.Lock()
-	defer g.indexMu.Unlock()
-	var changed []outcome.File
-	nodes := g.snapshot()
-	for name, n := range nodes {
-		if n.Kind == tree.File && (n.writtenIn > before.look || name == ownFile) {
-			changed = append(changed, n.listed())
-		}
-	}
-	o.ListChanges(changed, before.sizes, func(name string) bool { return nodes[name] != nil && nodes[name].Kind == tree.File })
-	budget := int64(maxHashed)
-	for i, file := range o.Files {
-		if file.Size <= budget {
-			budget -= file.Size
-			o.Files[i].SHA256, _ = g.indexes[0].hash(file.Name) // a file that cannot be read is listed without one
-		}
-	}
-}
-
-// lookAtHome brings the home folder's index up to date, so that a checkpoint does not meet the caches that a prestarted
-// process is writing there. They count as the next block's.
-func (g *guest) lookAtHome() {
-	g.indexMu.Lock()
-	defer g.indexMu.Unlock()
-	for _, x := range g.indexes[1:] {
-		x.look()
 	}
 }

@@ -78,6 +78,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	_, noOwnFile := g.workspace.Lstat(s.Filename)
 	file, err := g.writeCode(s, code, waiting != nil)
 	before := g.beforeRun()
+	g.disk.begin()
 	// The block's own file has just been written, and does not count as one that was there.
 	if s.Filename != "" && noOwnFile != nil {
 		delete(before.sizes, s.Filename)
@@ -116,6 +117,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 		}
 		g.listDisplays(&r.outcome)
 		g.listChanges(&r.outcome, before, s.Filename)
+		r.outcome.LimitMet, r.outcome.LeftTemporary = g.disk.end(), g.procs.inContainer && !isEmpty("/tmp")
 		g.lease.idle()
 		close(r.done)
 		time.AfterFunc(prestartDelay, g.prestart)
@@ -127,8 +129,10 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 func (g *guest) supervise(r *run, c *child, timeout time.Duration) {
 	drain := copyOutput(c, r.print)
 	limit := time.AfterFunc(timeout, func() { r.stop(outcome.TimedOut, "") })
+	stopPolling := g.disk.poll(func() { r.stop(outcome.OutOfSpace, "") })
 	code := g.procs.wait(c.pid)
 	limit.Stop()
+	stopPolling()
 	g.udp.check() // for a datagram that it sent just before it ended
 	r.mu.Lock()
 	keep := 0
@@ -218,7 +222,7 @@ func (r *run) stop(end outcome.End, attempt string) {
 	if first || end == outcome.Halted && r.outcome.End != outcome.Halted {
 		r.outcome.End, r.outcome.Attempt = end, attempt
 	}
-	if first && end != outcome.Halted && r.interrupt != nil && r.interrupt() {
+	if first && end != outcome.Halted && end != outcome.OutOfSpace && r.interrupt != nil && r.interrupt() {
 		time.AfterFunc(interruptGrace, func() { r.stop(end, "") })
 		return
 	}

@@ -68,24 +68,28 @@ type response struct {
 type listener uintptr
 
 // installFilter filters the calling thread and all that it starts.
-func installFilter() (listener, error) {
+func installFilter(program rule, flags uintptr) (fd uintptr, err error) {
 	if _, _, errno := syscall.RawSyscall6(syscall.SYS_PRCTL, prSetNoNewPrivs, 1, 0, 0, 0, 0); errno != 0 {
 		return 0, errno
 	}
-	program := filter()
 	prog := syscall.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	var errno syscall.Errno
-	// Kernels before 5.19 lack flagWaitKillable, without which a signal can interrupt more of a paused call.
-	for _, flags := range []uintptr{flagNewListener | flagWaitKillable, flagNewListener} {
-		var fd uintptr
-		fd, _, errno = syscall.RawSyscall(sysSeccomp, setModeFilter, flags, uintptr(unsafe.Pointer(&prog)))
-		if errno == 0 {
-			// Since Linux 6.6 this makes each exchange several times quicker.
-			_, _, _ = syscall.RawSyscall(syscall.SYS_IOCTL, fd, ioctlSetFlags, flagSyncWake)
-			return listener(fd), nil
-		}
+	fd, _, errno := syscall.RawSyscall(sysSeccomp, setModeFilter, flags, uintptr(unsafe.Pointer(&prog)))
+	if errno != 0 {
+		return 0, errno
 	}
-	return 0, errno
+	return fd, nil
+}
+
+// listenToCalls installs the filter of watched calls.
+func listenToCalls() (listener, error) {
+	fd, err := installFilter(filter(), flagNewListener|flagWaitKillable)
+	if err != nil { // kernels before 5.19 lack flagWaitKillable, without which a signal can interrupt more of a paused call
+		fd, err = installFilter(filter(), flagNewListener)
+	}
+	if err == nil { // since Linux 6.6 this makes each exchange several times quicker
+		_, _, _ = syscall.RawSyscall(syscall.SYS_IOCTL, fd, ioctlSetFlags, flagSyncWake)
+	}
+	return listener(fd), err
 }
 
 func (l listener) receive() (notification, error) {

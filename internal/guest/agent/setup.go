@@ -21,13 +21,15 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the workspace: %v", err) //nolint:errorlint // wrapping would tell the worker that a file it asked for is missing
 	}
-	g.indexes = []*index{newIndex(workspace, tree.Workspace)}
+	g.disk = newDisk(s.Limits)
+	// Events show every change only in a folder that is the sandbox's own, and only if the watcher reports hard links.
+	g.indexes = []*index{newIndex(workspace, tree.Workspace, s.Watch && !s.Shared)}
 	if s.Home != "" {
 		home, err := os.OpenRoot(s.Home)
 		if err != nil {
 			return nil, fmt.Errorf("open the home folder: %v", err) //nolint:errorlint // as above
 		}
-		g.indexes = append(g.indexes, newIndex(home, tree.Home))
+		g.indexes = append(g.indexes, newIndex(home, tree.Home, s.Watch))
 	}
 	if g.procs.inContainer {
 		if err := g.listen(s); err != nil {
@@ -44,6 +46,9 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 		if err != nil {
 			return nil, explainWatchFailure(err)
 		}
+	} else if len(s.Limits) > 0 {
+		// Where a runtime takes no filter, the limits are still polled.
+		g.procs.onThread(func() { _, _ = installFilter(unwatchedFilter(), 0) })
 	}
 	env := environment(s.Env)
 	g.mu.Lock()

@@ -81,7 +81,15 @@ var watchedCalls = withLegacyCalls(map[int32]callCheck{
 		return c.checkOpen(int32(c.args[0]), c.args[1], binary.NativeEndian.Uint64(how))
 	},
 	syscall.SYS_MKNODAT: func(c *call) string { return checkMknod(c.args[2]) },
+
+	// These are no attempts. The guest needs them to keep track of files.
+	syscall.SYS_LINKAT: noteLink, syscall.SYS_FALLOCATE: always(""),
 })
+
+func noteLink(c *call) string {
+	c.links = true
+	return ""
+}
 
 func withLegacyCalls(calls map[int32]callCheck) map[int32]callCheck {
 	maps.Copy(calls, legacyCalls)
@@ -94,7 +102,7 @@ func (g *guest) watch(writable []string) (err error) {
 		return err
 	}
 	var l listener
-	g.procs.onThread(func() { l, err = installFilter() })
+	g.procs.onThread(func() { l, err = listenToCalls() })
 	if err != nil {
 		return err
 	}
@@ -116,6 +124,14 @@ func (g *guest) watch(writable []string) (err error) {
 				g.haltRun(attempt)
 				l.refuse(n.id, syscall.EPERM)
 				continue
+			}
+			if c.links {
+				g.linked.Store(true)
+			} else if n.number == syscall.SYS_FALLOCATE {
+				if errno := g.disk.admitAllocation(c.readLink(c.proc("fd/"+strconv.Itoa(int(int32(n.args[0]))))), int64(n.args[3])); errno != 0 {
+					l.refuse(n.id, errno)
+					continue
+				}
 			}
 			resume := func() { l.allow(n.id) }
 			if c.opensWritable && g.holdIfPrestarted(c.opened, resume) {

@@ -73,6 +73,8 @@ type Setup struct {
 	Watch   bool              `json:"watch,omitempty"`
 	// Writable lists the folders in which a block can leave files.
 	Writable []string `json:"writable,omitempty"`
+	// Limits bound those of them that are on disk.
+	Limits []Limit `json:"limits,omitempty"`
 	// Names may be looked up without a halt. One that starts with a dot covers all below it.
 	Names []string `json:"names,omitempty"`
 	Proxy bool     `json:"proxy,omitempty"`
@@ -83,6 +85,14 @@ type Setup struct {
 	// Ahead is the command of a Python process to start before each block arrives. Empty starts none.
 	Ahead []string `json:"ahead,omitempty"`
 	Probe []string `json:"probe,omitempty"`
+}
+
+// Limit bounds what some folders hold together. Setting is the profile's key for Bytes.
+type Limit struct {
+	Setting string   `json:"setting"`
+	Folders []string `json:"folders"`
+	Bytes   int64    `json:"bytes"`
+	Files   int64    `json:"files"`
 }
 
 // Start asks for one run.
@@ -145,9 +155,13 @@ type Scan struct {
 	Since string `json:"since,omitempty"`
 }
 
-// Unpack asks to put files in place. With Replace they take the place of all others, and keep their modes and times.
+// Unpack asks to put files in place.
 type Unpack struct {
-	Replace bool `json:"replace,omitempty"`
+	// Exact is for files from a checkpoint. They keep their modes, times and links, and only the host's reserve limits them.
+	Exact bool `json:"exact,omitempty"`
+	// First the files in Remove go or, with Replace, all.
+	Replace bool        `json:"replace,omitempty"`
+	Remove  []tree.Name `json:"remove,omitempty"`
 }
 
 // Handle is an open file or connection.

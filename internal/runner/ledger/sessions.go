@@ -47,7 +47,9 @@ type Files struct {
 	RolledBack      string `json:"rolled_back,omitempty"`
 	// Notice is for the next block's overseer, and for its result.
 	Notice string `json:"notice,omitempty"`
-	// UploadCount goes up at the start and at the end of each upload.
+	// LeftTemporary means that the sandbox has files in /tmp, which no checkpoint has.
+	LeftTemporary bool `json:"left_temporary,omitempty"`
+	// UploadCount goes up at the start and at the end of each upload, removal, undo and recovery.
 	UploadCount int `json:"upload_count,omitempty"`
 	// Overwritten are the uploads that blocks have written to, where no checkpoint tells.
 	Overwritten []signals.Use `json:"overwritten,omitempty"`

@@ -19,10 +19,16 @@ type Host interface {
 	Status(ctx context.Context) (Status, error)
 	Describe(ctx context.Context, profile string) (signals.Profile, error)
 	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
-	Files(ctx context.Context, session string) ([]signals.File, error)
+	Files(ctx context.Context, from session.Selection) ([]signals.File, error)
+	Steps(ctx context.Context, from session.Selection) ([]signals.Step, error)
+	Edit(ctx context.Context, e session.Edit) (signals.Edit, error)
+	// Move gives a session another profile.
+	Move(ctx context.Context, session, profile string) error
+	// Purge deletes what is kept from a session's restarts and closes.
+	Purge(ctx context.Context, session string) error
 	Put(ctx context.Context, u session.Upload, contents io.Reader) ([]signals.File, error)
-	// Get opens a file or, as a tar archive of unknown size, a folder.
-	Get(ctx context.Context, session, name string, isFolder bool) (contents io.ReadCloser, size int64, err error)
+	// Get opens a file or, with no known size, a folder's tar archive or a patch.
+	Get(ctx context.Context, from session.Selection) (contents io.ReadCloser, size int64, err error)
 	// Output opens a file, a figure or a stream that was kept for a block.
 	Output(ctx context.Context, block, hash string) (contents io.ReadCloser, size int64, err error)
 	// Recover says what became of a block whose workflow was terminated, and makes sure that it does not start later.

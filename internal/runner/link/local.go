@@ -1,9 +1,11 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"path"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -48,9 +50,32 @@ func (l Local) Tail(ctx context.Context, block string, from [2]int64) []outcome.
 }
 
 // Files implements Host.
-func (l Local) Files(ctx context.Context, session string) ([]signals.File, error) {
-	files, err := l.Begin().Files(ctx, session)
-	return files, l.fileError(err, "list", session)
+func (l Local) Files(ctx context.Context, from session.Selection) ([]signals.File, error) {
+	files, err := l.Begin().Files(ctx, from)
+	return files, l.fileError(err, "list", from.Session)
+}
+
+// Steps implements Host.
+func (l Local) Steps(ctx context.Context, from session.Selection) ([]signals.Step, error) {
+	steps, err := l.Begin().Steps(ctx, from)
+	return steps, l.fileError(err, "read the log of", from.Session)
+}
+
+// Edit implements Host.
+func (l Local) Edit(ctx context.Context, e session.Edit) (signals.Edit, error) {
+	done, err := l.Begin().Edit(ctx, e)
+	action := map[signals.StepKind]string{signals.StepUndo: "undo in", signals.StepRemoval: "remove", signals.StepRecovery: "recover"}[e.Kind]
+	return done, l.fileError(err, action, cmp.Or(e.Path, e.Session))
+}
+
+// Move implements Host.
+func (l Local) Move(ctx context.Context, session, profile string) error {
+	return l.fileError(l.Begin().Move(ctx, session, profile), "move", session)
+}
+
+// Purge implements Host.
+func (l Local) Purge(ctx context.Context, session string) error {
+	return l.fileError(l.Begin().Purge(ctx, session), "purge", session)
 }
 
 // Put implements Host.
@@ -60,13 +85,12 @@ func (l Local) Put(ctx context.Context, u session.Upload, contents io.Reader) ([
 }
 
 // Get implements Host.
-func (l Local) Get(ctx context.Context, session, name string, isFolder bool) (contents io.ReadCloser, size int64, err error) {
-	if size = -1; isFolder {
-		contents, err = l.Begin().GetFolder(ctx, session, name)
-	} else {
-		contents, size, err = l.Begin().Get(ctx, session, name)
+func (l Local) Get(ctx context.Context, from session.Selection) (io.ReadCloser, int64, error) {
+	contents, size, err := l.Begin().Get(ctx, from)
+	if from.IsDiff {
+		return contents, size, l.fileError(err, "compare", path.Join(from.Session, from.Name))
 	}
-	return contents, size, l.fileError(err, "download", name)
+	return contents, size, l.fileError(err, "download", from.Name)
 }
 
 // Output implements Host.
@@ -86,7 +110,10 @@ func (l Local) fileError(err error, action, name string) error {
 		code = codes.OutOfRange
 	case errors.Is(err, backends.ErrRefused):
 		code = codes.InvalidArgument
-	case errors.Is(err, session.ErrSessionUnusable), errors.Is(err, ledger.ErrNotFound), errors.Is(err, workspace.ErrDamaged):
+	case errors.Is(err, session.ErrNotYours):
+		code = codes.PermissionDenied
+	case errors.Is(err, session.ErrSessionUnusable), errors.Is(err, session.ErrNoHistory), errors.Is(err, session.ErrNotKept), errors.Is(err, workspace.ErrNoStep),
+		errors.Is(err, ledger.ErrNotFound), errors.Is(err, workspace.ErrDamaged):
 		code = codes.FailedPrecondition
 	}
 	return status.Errorf(code, "%s %.300q: %s", action, name, l.Secrets.String(err.Error()))

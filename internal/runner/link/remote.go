@@ -21,6 +21,7 @@ import (
 
 	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -126,8 +127,30 @@ func (r *Remote) IdleSessions(ctx context.Context, idle time.Duration) ([]signal
 }
 
 // Files implements Host.
-func (r *Remote) Files(ctx context.Context, session string) ([]signals.File, error) {
-	return ask[[]signals.File](ctx, r, "files", arguments{Session: session}, nil, 0)
+func (r *Remote) Files(ctx context.Context, from session.Selection) ([]signals.File, error) {
+	return ask[[]signals.File](ctx, r, "files", arguments{Selection: from}, nil, 0)
+}
+
+// Steps implements Host.
+func (r *Remote) Steps(ctx context.Context, from session.Selection) ([]signals.Step, error) {
+	return ask[[]signals.Step](ctx, r, "log", arguments{Selection: from}, nil, 0)
+}
+
+// Edit implements Host.
+func (r *Remote) Edit(ctx context.Context, e session.Edit) (signals.Edit, error) {
+	return ask[signals.Edit](ctx, r, "edit", arguments{Edit: e}, nil, 0)
+}
+
+// Move implements Host.
+func (r *Remote) Move(ctx context.Context, session, profile string) error {
+	_, err := ask[struct{}](ctx, r, "move", arguments{Session: session, Name: profile}, nil, 0)
+	return err
+}
+
+// Purge implements Host.
+func (r *Remote) Purge(ctx context.Context, session string) error {
+	_, err := ask[struct{}](ctx, r, "purge", arguments{Session: session}, nil, 0)
+	return err
 }
 
 // Tail implements Host.

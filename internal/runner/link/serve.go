@@ -24,7 +24,8 @@ import (
 // arguments are those of any of Host's methods. They travel in a header, in gob, which keeps a name's bytes as they are.
 type arguments struct {
 	Session, Name, Block, Hash, Run string
-	IsFolder                        bool
+	Selection                       session.Selection
+	Edit                            session.Edit
 	Upload                          session.Upload
 	Idle                            time.Duration
 	From                            [2]int64
@@ -100,13 +101,21 @@ func serve(h Host, w http.ResponseWriter, r *http.Request, in arguments) (any, e
 	case "idle":
 		return h.IdleSessions(ctx, in.Idle)
 	case "files":
-		return h.Files(ctx, in.Session)
+		return h.Files(ctx, in.Selection)
+	case "log":
+		return h.Steps(ctx, in.Selection)
+	case "edit":
+		return h.Edit(ctx, in.Edit)
+	case "move":
+		return struct{}{}, h.Move(ctx, in.Session, in.Name)
+	case "purge":
+		return struct{}{}, h.Purge(ctx, in.Session)
 	case "put":
 		body := Receive(w, r)
 		defer body.Close()
 		return h.Put(ctx, in.Upload, body)
 	case "get":
-		return send(h.Get(ctx, in.Session, in.Name, in.IsFolder))
+		return send(h.Get(ctx, in.Selection))
 	case "output":
 		return send(h.Output(ctx, in.Block, in.Hash))
 	case "tail":

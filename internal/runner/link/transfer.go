@@ -108,8 +108,8 @@ func (r *Remote) download(ctx context.Context, method string, in arguments) (io.
 }
 
 // Get implements Host.
-func (r *Remote) Get(ctx context.Context, session, name string, isFolder bool) (io.ReadCloser, int64, error) {
-	return r.download(ctx, "get", arguments{Session: session, Name: name, IsFolder: isFolder})
+func (r *Remote) Get(ctx context.Context, from session.Selection) (io.ReadCloser, int64, error) {
+	return r.download(ctx, "get", arguments{Selection: from})
 }
 
 // Output implements Host.

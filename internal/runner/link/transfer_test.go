@@ -50,7 +50,7 @@ func TestBrokenTransfersEnd(t *testing.T) {
 	_, err := remote.Put(t.Context(), session.Upload{Session: "s", Name: "f", Size: 8}, iotest.ErrReader(errors.New("the caller left")))
 	require.ErrorContains(t, err, "the upload broke off (the caller left)")
 
-	contents, _, err := remote.Get(t.Context(), "s", "f", false)
+	contents, _, err := remote.Get(t.Context(), session.Selection{Session: "s", Name: "f"})
 	require.NoError(t, err)
 	hurried := contents.(downloadReader)
 	hurried.timeout = time.Millisecond

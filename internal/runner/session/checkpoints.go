@@ -81,6 +81,7 @@ type scanned struct {
 	key        string
 	box        sandbox.Checkpointer
 	last, next *workspace.Checkpoint
+	step       signals.Step
 	err        error
 }
 
@@ -99,7 +100,12 @@ func (t Turn) scan(ctx context.Context, s ledger.Session, box backends.Sandbox, 
 			by.Or = append(by.Or, display.WriterName(other))
 		}
 	}
-	found := scanned{store: t.Store, key: storeKey(s)}
+	found := scanned{store: t.Store, key: storeKey(s), step: signals.Step{Kind: signals.StepSetup, At: time.Now().UTC(), With: by.Or}}
+	if by.Block != "" {
+		found.step.Kind, found.step.Block, found.step.By, found.step.At = signals.StepBlock, by.Block, by.ApprovedBy, by.At
+	} else if !by.At.IsZero() {
+		found.step.Kind, found.step.By, found.step.At, found.step.Path = signals.StepUpload, by.UploadedBy, by.At, "."
+	}
 	found.box, _ = box.(sandbox.Checkpointer)
 	if found.last, found.err = t.Store.Load(found.key); errors.Is(found.err, workspace.ErrDamaged) {
 		found.last, found.err = &workspace.Checkpoint{}, nil // the sandbox still has everything
@@ -118,7 +124,7 @@ func (s scanned) save(ctx context.Context) error {
 	}
 	ctx, cancel := awake.WithTimeout(ctx, SaveTimeout)
 	defer cancel()
-	return s.store.Save(ctx, s.key, s.box, s.last, s.next)
+	return s.store.Save(ctx, s.key, s.box, s.last, s.next, s.step)
 }
 
 // maxUnsaved bounds the writers that a session remembers. The first ones and the latest are kept.
@@ -223,6 +229,10 @@ func (t Turn) describeScan(s ledger.Session, found scanned, result *payload.Resu
 	if found.err != nil {
 		return
 	}
+	if found.next != found.last && len(found.next.LeftOut) > 0 {
+		result.Reason = strings.TrimPrefix(result.Reason+"; these files cannot be saved, and will be gone when the session gets a new sandbox: "+
+			display.Line(t.Secrets.String(strings.Join(found.next.LeftOut, ", "))), "; ")
+	}
 	if result.Checkpoints.After = found.next.ID; len(s.Unsaved) == 0 {
 		result.Checkpoints.Before = found.last.ID
 	}
@@ -243,11 +253,12 @@ func (t Turn) noteRun(s ledger.Session, by signals.Writer, o *outcome.Outcome) e
 			}
 		}
 	}
-	if s.Notice == "" && overwritten == nil {
+	leftTemporary := o != nil && o.LeftTemporary
+	if s.Notice == "" && overwritten == nil && s.LeftTemporary == leftTemporary {
 		return nil
 	}
 	return t.updateSession(s, func(now *ledger.Session) {
-		if now.Notice == s.Notice {
+		if now.LeftTemporary = leftTemporary && !now.Asleep; now.Notice == s.Notice {
 			now.Notice = ""
 		}
 		for _, use := range overwritten {

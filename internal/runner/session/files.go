@@ -50,7 +50,11 @@ func (op Op) usable(ctx context.Context, name string) (ledger.Session, error) {
 }
 
 // source returns a session's workspace: its host folder, its checkpoint if that is up to date, or else its sandbox's.
-func (op Op) source(ctx context.Context, session string) (workspace.Source, error) {
+func (op Op) source(ctx context.Context, from Selection) (workspace.Source, error) {
+	if from.Kept || from.Block != "" {
+		return op.earlierSource(ctx, from)
+	}
+	session := from.Session
 	if err := op.AwaitSaved(ctx, sessionKey(session)); err != nil {
 		return nil, err
 	}
@@ -117,27 +121,42 @@ func (op Op) listSandbox(ctx context.Context, session string, box backends.Sandb
 	return entries, err
 }
 
-// Get opens a file in a session's workspace.
-func (op Op) Get(ctx context.Context, session, name string) (io.ReadCloser, int64, error) {
-	if err := checkFileName(name); err != nil {
+// Get opens a file, a folder or a patch. The size of the last two is not known, and is given as -1.
+func (op Op) Get(ctx context.Context, from Selection) (contents io.ReadCloser, size int64, err error) {
+	if err := checkFileName(from.Name); err != nil && (from.Name != "." || !from.IsFolder && !from.IsDiff) {
 		return nil, 0, err
 	}
-	open := func() (io.ReadCloser, int64, error) {
-		source, err := op.source(ctx, session)
-		if err != nil {
-			return nil, 0, err
+	switch size = -1; {
+	case from.IsDiff:
+		contents, err = op.diff(ctx, from)
+	case from.IsFolder:
+		var source workspace.Source
+		if source, err = op.source(ctx, from); err == nil {
+			contents, err = workspace.Archive(source, from.Name)
 		}
-		defer source.Close()
-		return source.Open(name)
-	}
-	contents, size, err := open()
-	if errors.Is(err, workspace.ErrDamaged) && op.repairIfIdle(ctx, session) {
-		contents, size, err = open()
+	default:
+		contents, size, err = op.getFile(ctx, from)
 	}
 	if err != nil {
 		return nil, 0, err
 	}
-	return tree.AttributesOf(contents).Attach(download{contents, func() { op.Touch(session) }}), size, nil
+	return tree.AttributesOf(contents).Attach(download{contents, func() { op.Touch(from.Session) }}), size, nil
+}
+
+func (op Op) getFile(ctx context.Context, from Selection) (io.ReadCloser, int64, error) {
+	open := func() (io.ReadCloser, int64, error) {
+		source, err := op.source(ctx, from)
+		if err != nil {
+			return nil, 0, err
+		}
+		defer source.Close()
+		return source.Open(from.Name)
+	}
+	contents, size, err := open()
+	if errors.Is(err, workspace.ErrDamaged) && op.repairIfIdle(ctx, from.Session) {
+		return open()
+	}
+	return contents, size, err
 }
 
 // repairIfIdle is repair for a session that may be asleep or in use. It reports whether it was done.
@@ -148,22 +167,6 @@ func (op Op) repairIfIdle(ctx context.Context, session string) (repaired bool) {
 		return nil
 	})
 	return repaired
-}
-
-// GetFolder returns a folder of a session's workspace, or "." for all of it, as a tar archive.
-func (op Op) GetFolder(ctx context.Context, session, name string) (io.ReadCloser, error) {
-	if err := checkFileName(name); err != nil && name != "." {
-		return nil, err
-	}
-	source, err := op.source(ctx, session)
-	if err != nil {
-		return nil, err
-	}
-	archive, err := workspace.Archive(source, name)
-	if err != nil {
-		return nil, err
-	}
-	return download{archive, func() { op.Touch(session) }}, nil
 }
 
 // Output opens a file that was kept for a block.
@@ -187,9 +190,9 @@ func (d download) Read(p []byte) (int, error) {
 }
 
 // Files lists the plain files in a session's workspace, with their hashes where those are known.
-func (op Op) Files(ctx context.Context, session string) ([]signals.File, error) {
+func (op Op) Files(ctx context.Context, from Selection) ([]signals.File, error) {
 	files := []signals.File{}
-	source, err := op.source(ctx, session)
+	source, err := op.source(ctx, from)
 	if err != nil {
 		return files, err
 	}

@@ -94,6 +94,10 @@ func NewHost(options Options, settings Settings) (*Host, error) {
 	if h.Store, err = workspace.Open(h.Dir, settings.Config.CheckpointQuota.Bytes); err != nil {
 		return nil, err
 	}
+	h.Store.OwnerOf = func(key string) string {
+		s, _ := h.Ledger.Session(sessionOfKey(key)) // those that have been forgotten share one part
+		return s.Owner
+	}
 	sandboxes, err := h.Ledger.Sandboxes()
 	if err != nil {
 		return nil, err

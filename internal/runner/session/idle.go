@@ -120,5 +120,5 @@ func (op Op) largestIdle(except string) string {
 	if named == nil {
 		return ""
 	}
-	return "; the largest idle sessions are " + strings.Join(named, ", ") + ", and `countersign session prune --idle 30d` closes those unused for that long"
+	return "; the largest idle sessions are " + strings.Join(named, ", ") + ", and `countersign session prune --idle 30d --purge` deletes those unused for that long"
 }

@@ -91,7 +91,7 @@ func (h *Host) session(name string) (ledger.Session, error) {
 }
 
 // CloseSession refuses further blocks at once, and removes the sandbox when any running one has ended.
-// The session's saved files are deleted only if it is closed on purpose.
+// The session's saved files are deleted, after keep_closed, only if it is closed on purpose.
 func (op Op) CloseSession(ctx context.Context, name, opening, reason string) error {
 	s, err := op.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.Opening != opening {
@@ -106,16 +106,16 @@ func (op Op) CloseSession(ctx context.Context, name, opening, reason string) err
 	return op.do(ctx, sessionKey(name), func(t Turn) error { return t.discard(ctx, s, payload.ClosedOnPurpose(reason)) })
 }
 
-// discard removes the sandboxes of a session that has closed or is being restarted, and perhaps its saved files.
-func (t Turn) discard(ctx context.Context, s ledger.Session, deleteFiles bool) error {
+// discard removes the sandboxes of a session that has closed or is being restarted, and perhaps retires its saved files.
+func (t Turn) discard(ctx context.Context, s ledger.Session, onPurpose bool) error {
 	now, err := t.Ledger.Session(s.Name)
 	sandboxes, listErr := t.Ledger.Sandboxes()
 	if err := cmp.Or(err, listErr); err != nil {
 		return err
 	}
 	remove := t.removeUnlessNeeded
-	if deleteFiles {
-		remove, err = t.remove, t.Store.Delete(storeKey(s))
+	if onPurpose {
+		remove, err = t.remove, t.retire(s)
 	}
 	for _, box := range sandboxes {
 		// The name may have been opened again.
@@ -213,7 +213,7 @@ func (op Op) refusal(s ledger.Session, c Claimant) *payload.Result {
 		return payload.Unrun(signals.Skipped, signals.CauseSessionRestarted, "the session %s was restarted after this block was submitted: submit it again", s.Name)
 	case s.Made == nil:
 	case s.Made.Settings != c.Sandbox.Settings:
-		return profileChanged(s)
+		return op.checkProfile(s)
 	case isAwake(s) && !canSleep(s) && !op.sameImage(s.Made.ImageID, c.Sandbox.ImageID):
 		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image of the profile %s has changed, and the files of the session %s are only in its sandbox: restart the session", s.Profile, s.Name)
 	}
@@ -228,8 +228,4 @@ func (op Op) filesUnusable(name string, why error) *payload.Result {
 	}
 	return payload.Unrun(signals.Skipped, signals.CauseSandboxLost, "the session %s cannot be woken (%s): the operator has been told, and may be able to mend that; "+
 		"otherwise use another session, or restart this one, which deletes its files", name, display.Line(display.Cut(op.Secrets.String(why.Error()), 700)))
-}
-
-func profileChanged(s ledger.Session) *payload.Result {
-	return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s has changed since the session %s got its sandbox: download what you need, and restart the session", s.Profile, s.Name)
 }

@@ -50,7 +50,7 @@ func sessionOfKey(key string) string {
 	return name
 }
 
-// mayDelete reports whether a session's entry records that its files are to be deleted.
+// mayDelete reports whether a session's entry records that its files are no longer wanted.
 func mayDelete(s ledger.Session) bool {
 	return s.Status == signals.SessionClosed && payload.ClosedOnPurpose(s.Reason)
 }
@@ -64,7 +64,7 @@ func findOrphans(dir datadir.Dir, session func(name string) (ledger.Session, err
 		}
 		for _, entry := range entries {
 			id, ofSession := strings.CutPrefix(entry.Name(), sessionPrefix)
-			if !ofSession {
+			if !ofSession || folder == workspace.Folder && workspace.HasExpiry(dir, entry.Name()) {
 				continue
 			}
 			o := Orphan{ID: id, Session: sessionOfKey(entry.Name()), Reason: "this host has no record of it", Path: dir.Path(folder, entry.Name()), Local: folder == LocalFolder}
@@ -86,7 +86,7 @@ func findOrphans(dir datadir.Dir, session func(name string) (ledger.Session, err
 	return orphans, nil
 }
 
-// pruneStore deletes the outputs whose time is up, and the files of sessions that were closed on purpose. It reports all other
+// pruneStore deletes the outputs whose time is up, and likewise the files of sessions that were closed on purpose. It reports all other
 // files that no session uses.
 func (op Op) pruneStore() error {
 	longest := DisplaysKept
@@ -104,8 +104,12 @@ func (op Op) pruneStore() error {
 		} else if storeKey(s) == key && s.Status != signals.SessionClosed {
 			continue
 		}
-		if c, err := op.Store.Load(key); storeKey(s) == key && (mayDelete(s) || err == nil && len(c.Entries) == 0) {
+		if until, kept := op.Store.Expiry(key); kept && time.Now().Before(until) {
+			continue
+		} else if kept {
 			failure = cmp.Or(failure, op.Store.Delete(key))
+		} else if c, err := op.Store.Load(key); storeKey(s) == key && (mayDelete(s) || err == nil && len(c.Entries) == 0) {
+			failure = cmp.Or(failure, op.doIfIdle(sessionKey(s.Name), func(t Turn) error { return t.retire(s) }))
 		}
 		op.Store.Remeasure(key)
 	}

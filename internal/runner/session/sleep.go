@@ -55,7 +55,10 @@ func addNotice(s *ledger.Session, notice string) {
 }
 
 func markAsleep(s *ledger.Session) {
-	s.Asleep = true
+	if s.Asleep = true; s.LeftTemporary {
+		addNotice(s, "the session has a new sandbox, so what earlier blocks left in /tmp is gone: only the workspace and the home folder are kept")
+		s.LeftTemporary = false
+	}
 	if s.Made.Notebook {
 		addNotice(s, "the notebook has a new kernel, so the variables of earlier blocks are gone")
 	}
@@ -111,10 +114,10 @@ func rollBack(s *ledger.Session, endWaiting bool) {
 	}
 }
 
-// sandboxOf returns the sandbox of a session that Check passed, making it if the session has none, or has one of another image.
+// sandboxOf returns the sandbox of a session that Check passed, making it if the session has none, or has one of another image or other settings.
 func (t Turn) sandboxOf(ctx context.Context, s ledger.Session, profile signals.Sandbox) (backends.Sandbox, error) {
 	entry := sessionSandbox(s)
-	if isAwake(s) && t.sameImage(s.Made.ImageID, profile.ImageID) {
+	if isAwake(s) && s.Made.Settings == profile.Settings && t.sameImage(s.Made.ImageID, profile.ImageID) {
 		if box := t.Connection(entry); box != nil {
 			return box, nil
 		}

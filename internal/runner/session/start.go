@@ -27,8 +27,8 @@ func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInpu
 		var s ledger.Session
 		if s, stop, err = t.Check(ctx, Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: profile}); stop != nil || err != nil {
 			return p, stop, err
-		} else if s.UploadCount != in.UploadCount {
-			return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "files were uploaded to its session", Stale: true}, nil
+		} else if s.UploadCount != in.UploadCount || s.Profile != in.Profile {
+			return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "its session has changed", Stale: true}, nil
 		}
 		p.Entry = sessionSandbox(s)
 		p.Sandbox, err = t.sandboxOf(ctx, s, profile)

@@ -23,6 +23,7 @@ import (
 	"github.com/countersign/countersign/internal/runner/scheduler"
 	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/tree"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -57,8 +58,17 @@ func checkUploadName(name string) error {
 	return checkFileName(name)
 }
 
+// receiver takes in the files of one upload.
+type receiver struct {
+	profile *config.Profile
+	// copyOf may give a copy of a file of that size, for the store.
+	copyOf func(size int64) *workspace.Arrival
+	// names has the files and links that have arrived.
+	names []tree.Name
+}
+
 // send puts an upload in a sandbox, and returns the files that arrived.
-func send(ctx context.Context, box backends.Sandbox, u Upload, contents io.Reader, p *config.Profile) (files []signals.File, err error) {
+func (r *receiver) send(ctx context.Context, box backends.Sandbox, u Upload, contents io.Reader) (files []signals.File, err error) {
 	putFile := func(entry tree.Entry, contents io.Reader) error {
 		if entry.Kind == tree.Link {
 			return fmt.Errorf("%w: %.300q is a link, and this session's sandbox takes only plain files: remove it", backends.ErrRefused, entry.Name)
@@ -69,13 +79,13 @@ func send(ctx context.Context, box backends.Sandbox, u Upload, contents io.Reade
 	}
 	target, takesArchives := box.(sandbox.Checkpointer)
 	if !u.IsFolder {
-		return hashing(u.Attributes.File(u.Name, u.Size), contents, putFile)
+		return r.hashing(u.Attributes.File(u.Name, u.Size), contents, putFile)
 	} else if !takesArchives {
-		return relay(contents, u.Name, p, putFile)
+		return r.relay(contents, u.Name, putFile)
 	}
 	err = target.Unpack(ctx, false, func(w io.Writer) (err error) {
 		out := tar.NewWriter(w)
-		files, err = relay(contents, u.Name, p, func(entry tree.Entry, contents io.Reader) error {
+		files, err = r.relay(contents, u.Name, func(entry tree.Entry, contents io.Reader) error {
 			entry.Name = tree.Workspace + entry.Name
 			failure := out.WriteHeader(entry.Header())
 			if failure != nil || entry.Kind != tree.File {
@@ -94,16 +104,23 @@ func send(ctx context.Context, box backends.Sandbox, u Upload, contents io.Reade
 }
 
 // hashing has put store an entry. If that is a file, it returns it with its hash.
-func hashing(entry tree.Entry, contents io.Reader, put func(tree.Entry, io.Reader) error) ([]signals.File, error) {
-	hash := sha256.New()
-	if err := put(entry, io.TeeReader(contents, hash)); err != nil || entry.Kind != tree.File {
-		return nil, err
+func (r *receiver) hashing(entry tree.Entry, contents io.Reader, put func(tree.Entry, io.Reader) error) (files []signals.File, err error) {
+	hash, sum := sha256.New(), ""
+	if arrival := r.copyOf(entry.Size); arrival != nil {
+		contents = io.TeeReader(contents, arrival)
+		defer func() { arrival.Finish(sum) }()
 	}
-	return []signals.File{{Name: strings.ToValidUTF8(string(entry.Name), "\ufffd"), Size: entry.Size, SHA256: hex.EncodeToString(hash.Sum(nil))}}, nil
+	if err := put(entry, io.TeeReader(contents, hash)); err != nil || entry.Kind == tree.Folder {
+		return nil, err
+	} else if r.names = append(r.names, entry.Name); entry.Kind == tree.Link {
+		return nil, nil
+	}
+	sum = hex.EncodeToString(hash.Sum(nil))
+	return []signals.File{{Name: strings.ToValidUTF8(string(entry.Name), "\ufffd"), Size: entry.Size, SHA256: sum}}, nil
 }
 
 // relay has put store each entry of an archive in a folder of the workspace, within a profile's limits.
-func relay(archive io.Reader, folder string, p *config.Profile, put func(tree.Entry, io.Reader) error) (files []signals.File, err error) {
+func (r *receiver) relay(archive io.Reader, folder string, put func(tree.Entry, io.Reader) error) (files []signals.File, err error) {
 	// The folder itself comes first, since it may be empty.
 	if folder != "." {
 		if err := put(tree.Entry{Name: tree.Name(folder), Kind: tree.Folder}, nil); err != nil {
@@ -115,11 +132,13 @@ func relay(archive io.Reader, folder string, p *config.Profile, put func(tree.En
 	err = tree.Read(archive, func(entry tree.Entry, contents io.Reader) error {
 		if entry.Name = tree.Name(path.Join(folder, string(entry.Name))); entry.Kind == tree.Link && !entry.StaysInside() {
 			return fmt.Errorf("%.300q is a link that could lead out of the workspace", entry.Name)
+		} else if entry.SameAs != "" {
+			return fmt.Errorf("%.300q is a hard link: make the archive with tar --hard-dereference", entry.Name)
 		}
 		total.Size, total.Entries = total.Size+entry.Size, total.Entries+1
-		if failure = checkFits(total, p); failure == nil {
+		if failure = checkFits(total, r.profile); failure == nil {
 			var file []signals.File
-			file, failure = hashing(entry, contents, put)
+			file, failure = r.hashing(entry, contents, put)
 			files = append(files, file...)
 		}
 		return failure
@@ -195,10 +214,19 @@ func (t Turn) receive(ctx context.Context, u Upload, contents io.Reader) ([]sign
 		return nil, err
 	}
 	defer t.tellChanged(u.Session)
-	files, sendErr := send(ctx, box, u, contents, t.Config.Profiles[s.Profile])
+	r := &receiver{profile: t.Config.Profiles[s.Profile], copyOf: func(int64) *workspace.Arrival { return nil }}
+	if tracksWorkspace(s) {
+		r.copyOf = func(size int64) *workspace.Arrival { return t.Store.Receive(storeKey(s), size) }
+		defer t.Store.DropArrivals(storeKey(s))
+	}
+	files, sendErr := r.send(ctx, box, u, contents)
 	err = t.updateSession(s, func(s *ledger.Session) { recordUploads(s, u, files) })
 	if s.Checkpointed {
-		err = cmp.Or(err, t.settleSave(s, by, t.scan(t.Life, s, box, by).save(t.Life)))
+		found := t.scan(t.Life, s, box, by)
+		if found.step.Path = u.Name; found.err == nil {
+			found.next = found.next.Uploaded(r.names, by)
+		}
+		err = cmp.Or(err, t.settleSave(s, by, found.save(t.Life)))
 	}
 	if sendErr != nil {
 		err = cmp.Or(context.Cause(ended), sendErr)
@@ -265,19 +293,18 @@ func (t Turn) sandboxForUpload(ctx context.Context, u Upload) (ledger.Session, b
 	}
 	p := t.Config.Profiles[s.Profile]
 	made := p.Sandbox("")
-	if isAwake(s) {
+	stays := isAwake(s) && s.Made.Settings == made.Settings
+	if stays {
 		made = *s.Made
 	}
 	others := slices.DeleteFunc(slices.Clone(s.Uploads), func(f signals.File) bool { return strings.TrimSuffix(f.Name, "/") == u.Name })
-	switch err = checkFits(u, p); {
-	case len(made.Egress) > 0 && !made.Unsandboxed && !p.UploadsWithEgress:
-		err = fmt.Errorf("%w: code in profile %s can reach the network, and could send the file out: to accept that, set allow_uploads_with_egress = true in the profile", backends.ErrRefused, p.Name)
+	switch err = cmp.Or(checkTakesUploads(p), checkFits(u, p)); {
 	case err != nil:
 	case !listFits(append(others, signals.File{Name: u.Name})):
 		err = fmt.Errorf("%w: a session takes at most %d uploads, with %d KiB of names: upload the files as one folder", backends.ErrRefused, maxUploads, maxUploadNames>>10)
-	case s.Asleep && s.Made.Settings != made.Settings:
-		err = fmt.Errorf("%w: %s", ErrSessionUnusable, profileChanged(s).Reason)
-	case !isAwake(s):
+	case t.checkProfile(s) != nil:
+		err = fmt.Errorf("%w: %s", ErrSessionUnusable, t.checkProfile(s).Reason)
+	case !stays:
 		var image backends.Image
 		image, err = t.Resolve(ctx, s.Profile)
 		made = p.Sandbox(image.ID)

@@ -15,8 +15,16 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
+// versionQuery has the parameters that choose earlier files.
+var versionQuery = []string{"at", "before", "kept"}
+
+// selection reads which version of a session's files a request is for.
+func (r request) selection(name string) session.Selection {
+	return session.Selection{Session: r.PathValue("name"), Name: name, Block: cmp.Or(r.query("before"), r.query("at")), Before: r.query("before") != "", Kept: r.query("kept") == "true"}
+}
+
 func (a *API) listFiles(ctx context.Context, r request) (any, error) {
-	files, err := a.Service.Files(ctx, r.PathValue("name"))
+	files, err := a.Service.Files(ctx, r.selection(""))
 	for i := range files {
 		files[i].SHA256 = "" // a host knows only some of them
 	}
@@ -65,11 +73,13 @@ func (r request) send(d service.Download, err error) (any, error) {
 }
 
 func (a *API) getFile(ctx context.Context, r request) (any, error) {
-	return r.send(a.Service.SessionFile(ctx, r.PathValue("name"), r.PathValue("path"), false))
+	return r.send(a.Service.SessionFile(ctx, r.selection(r.PathValue("path"))))
 }
 
 func (a *API) getFolder(ctx context.Context, r request) (any, error) {
-	return r.send(a.Service.SessionFile(ctx, r.PathValue("name"), path.Clean(r.query("path")), true))
+	from := r.selection(path.Clean(r.query("path")))
+	from.IsFolder = true
+	return r.send(a.Service.SessionFile(ctx, from))
 }
 
 // ofBlock sends a file or a figure of a block, whose name is in the path under that parameter.

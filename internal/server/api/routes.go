@@ -79,6 +79,9 @@ type (
 	fileList struct {
 		Files []signals.File `json:"files"`
 	}
+	stepList struct {
+		Steps []signals.Step `json:"steps"`
+	}
 	profileList struct {
 		Profiles []signals.Profile `json:"profiles"`
 	}
@@ -123,6 +126,8 @@ func (a *API) routes() []route {
 		{"POST /v1/blocks/{id}/approve", "Approve a block", nil, signals.Decision{}, signals.Block{}, a.approve},
 		{"POST /v1/blocks/{id}/deny", "Deny a block", nil, signals.Decision{}, signals.Block{}, a.deny},
 		{"POST /v1/blocks/{id}/cancel", "Ask for a block to end", nil, nil, signals.Block{}, a.cancel},
+		{"GET /v1/blocks/{id}/diff", "Download a unified diff of what a block changed in its session's workspace", nil, nil, rawBytes, a.getBlockDiff},
+		{"POST /v1/blocks/{id}/undo", "Return a session's files to just before a block", []string{"dry_run"}, nil, signals.Edit{}, a.undoBlock},
 		{"GET /v1/blocks/{id}/export", "Export a finished block's history and receipt", []string{"run"}, nil, audit.Export{}, a.exportBlock},
 		{"GET /v1/blocks/{id}/files/{path...}", "Download a file as a block made it, while that is kept", nil, nil, rawBytes, a.ofBlock((*service.Service).BlockFile, "path")},
 
@@ -130,13 +135,19 @@ func (a *API) routes() []route {
 		{"GET /v1/idle-sessions", "List the sessions that have been unused for a time, such as 30d", []string{"for"}, nil, idleList{}, a.listIdleSessions},
 		{"PUT /v1/sessions/{name}", "Open a session", nil, signals.SessionRequest{}, signals.Session{}, a.putSession},
 		{"GET /v1/sessions/{name}", "Read a session", nil, nil, signals.Session{}, a.onSession((*service.Service).Session)},
-		{"POST /v1/sessions/{name}/restart", "Clear a session", nil, nil, signals.Session{}, a.onSession((*service.Service).RestartSession)},
-		{"DELETE /v1/sessions/{name}", "Close a session", nil, nil, signals.Session{}, a.onSession((*service.Service).CloseSession)},
-		{"GET /v1/sessions/{name}/files", "List a session's files", nil, nil, fileList{}, a.listFiles},
+		{"POST /v1/sessions/{name}/restart", "Clear a session. With purge, none of its files is kept", []string{"purge"}, nil, signals.Session{}, a.endSession((*service.Service).RestartSession)},
+		{"DELETE /v1/sessions/{name}", "Close a session. With purge, none of its files is kept", []string{"purge"}, nil, signals.Session{}, a.endSession((*service.Service).CloseSession)},
+		{"POST /v1/sessions/{name}/move", "Give a session another profile", nil, signals.SessionRequest{}, signals.Session{}, a.moveSession},
+		{"POST /v1/sessions/{name}/recover", "Bring back the files from before a session's latest restart or close", nil, nil, signals.Edit{}, a.recoverSession},
+		{"GET /v1/sessions/{name}/log", "List the steps that changed a session's files", []string{"kept"}, nil, stepList{}, a.getLog},
+		{"GET /v1/sessions/{name}/diff", "Download a patch for git of all that has changed since the uploads, in the folder at path", []string{"path", "kept"}, nil, rawBytes, a.getSessionDiff},
+		{"POST /v1/sessions/{name}/undo", "Return a session's files to just before a step of its log", []string{"step", "dry_run"}, nil, signals.Edit{}, a.undoStep},
+		{"GET /v1/sessions/{name}/files", "List a session's files: now, as a block left or found them, or as they were kept at a restart or close", versionQuery, nil, fileList{}, a.listFiles},
+		{"DELETE /v1/sessions/{name}/files/{path...}", "Remove a file or folder. With purge, it goes from the whole history", []string{"purge"}, nil, signals.Edit{}, a.removeFile},
 		{"PUT /v1/sessions/{name}/files/{path...}", "Upload a file, whose path may hold slashes. modified is its time, in seconds since 1970", []string{"modified", "executable"}, rawBytes, signals.File{}, a.putFile},
-		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", nil, nil, rawBytes, a.getFile},
+		{"GET /v1/sessions/{name}/files/{path...}", "Download a file", versionQuery, nil, rawBytes, a.getFile},
 		{"PUT /v1/sessions/{name}/archive", "Upload a tar archive into the folder at path. With size and entries, limits are checked first", []string{"path", "size", "entries"}, rawBytes, fileList{}, a.putFolder},
-		{"GET /v1/sessions/{name}/archive", "Download the folder at path, or the whole workspace, as a tar archive", []string{"path"}, nil, rawBytes, a.getFolder},
+		{"GET /v1/sessions/{name}/archive", "Download the folder at path, or the whole workspace, as a tar archive", append([]string{"path"}, versionQuery...), nil, rawBytes, a.getFolder},
 
 		{"GET /v1/profiles", "Describe the profiles, or the one with that name", []string{"name"}, nil, profileList{}, a.listProfiles},
 		{"GET /v1/hosts", "List the worker hosts", nil, nil, hostList{}, a.listHosts},

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -77,7 +78,7 @@ func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byt
 	if status.Code(err) == codes.PermissionDenied {
 		return nil, status.Error(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
 	} else if err != nil && b.Session != "" {
-		d, err = c.Service.SessionFile(r.Context(), b.Session, f.Name, false)
+		d, err = c.Service.SessionFile(r.Context(), session.Selection{Session: b.Session, Name: f.Name})
 	}
 	const advice = "a profile's keep_files keeps each block's own"
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
@@ -126,7 +127,7 @@ func isOpening(s signals.Session, opened string) bool {
 // contents lists a session's files, and identifies what ending the session would delete. While a block runs, the
 // files may change at any moment and nothing can be uploaded, so that block stands for them.
 func (c *Console) contents(ctx context.Context, s sessionView) (files []signals.File, identity string, err error) {
-	files, err = c.Service.Files(ctx, s.Name)
+	files, err = c.Service.Files(ctx, session.Selection{Session: s.Name})
 	for _, e := range s.Unfinished {
 		if e.Status == signals.Running {
 			return files, fingerprint(e.ID), err

@@ -48,6 +48,8 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 	case !c.owns(earlier):
 		return apierror.Conflict("%s", payload.NotOwner(name).Reason)
 	case !temporal.Open(earlier):
+		in.LastHost = was.Host
+		start = c.startRequest(id, signals.SessionWorkflow, in, in, temporal.SessionAttributes(session))
 		start.WorkflowIdReusePolicy, start.WorkflowIdConflictPolicy = enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE, enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
 		return c.forward(ctx, start)
 	case was.Status == signals.SessionClosed:

@@ -57,12 +57,15 @@ func (f *Fleet) PlaceBlock(ctx context.Context, profile string) (payload.Route, 
 	})
 }
 
-// PlaceSession chooses the host that has the fewest sessions for its size.
-func (f *Fleet) PlaceSession(ctx context.Context, profile string) (payload.Route, *payload.Result, error) {
+// PlaceSession chooses the preferred host if that has room, and otherwise the one that has the fewest sessions for its size.
+func (f *Fleet) PlaceSession(ctx context.Context, profile, preferredHost string) (payload.Route, *payload.Result, error) {
 	return f.place(ctx, profile, func(free []*member) *member {
 		m := slices.MinFunc(free, func(a, b *member) int {
 			return cmp.Or(cmp.Compare(a.Sessions*b.Capacity, b.Sessions*a.Capacity), cmp.Compare(b.freeSlots(), a.freeSlots()))
 		})
+		if at := slices.IndexFunc(free, func(m *member) bool { return m.ID == preferredHost }); at >= 0 {
+			m = free[at]
+		}
 		m.Sessions++ // until the host's next word
 		return m
 	})

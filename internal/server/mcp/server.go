@@ -72,6 +72,7 @@ func New(options Options) *Server {
 	add(s, caller.describe, "describe_sandbox", reads, "Describe the sandbox: its rules, languages, packages and limits.")
 	add(s, caller.listFiles, "list_files", reads, "List the names and sizes of a session's files, a page at a time.")
 	add(s, caller.readFile, "read_file", reads, "Read part of a text file, or look at an image. This runs no code and needs no approval.")
+	add(s, caller.undo, "undo_block", deletes, "Return a session's files to just before one of its blocks, which also takes back the blocks after it. This runs no code and needs no approval.")
 	add(s, caller.listSessions, "list_sessions", reads, "List your sessions that are not closed.")
 	add(s, caller.restart, "restart_session", deletes, "Delete all of a session's files and state, and carry on with an empty one.")
 	add(s, caller.reopen, "reopen_session", keeps, "Give a new sandbox to a session that is lost or closed. This deletes no file that still exists.")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -18,6 +19,16 @@ type sessionInput struct {
 func (t caller) listSessions(ctx context.Context, _ noInput) (*mcp.CallToolResult, any, error) {
 	sessions, err := t.client.Sessions(ctx, false, maxSessions+1)
 	return nil, map[string]any{"sessions": append([]signals.Session{}, first(sessions, maxSessions)...), "more": len(sessions) > maxSessions}, err
+}
+
+type undoInput struct {
+	ID     string `json:"id" jsonschema:"The block's ID."`
+	DryRun bool   `json:"dry_run,omitempty" jsonschema:"Only say what would be taken back."`
+}
+
+func (t caller) undo(ctx context.Context, in undoInput) (*mcp.CallToolResult, any, error) {
+	done, err := t.client.UndoBlock(ctx, in.ID, in.DryRun)
+	return textResult(display.Edit(done)), nil, err
 }
 
 func (t caller) restart(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {

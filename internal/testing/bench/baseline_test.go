@@ -46,12 +46,14 @@ func (u *unsafe) remove() {
 	_ = u.engine.ContainerRemove(context.Background(), u.id, container.RemoveOptions{Force: true})
 }
 
-func (u *unsafe) run(ctx context.Context, code string) error {
+func (u *unsafe) run(ctx context.Context, code string) error { return u.runWith(ctx, "python", code) }
+
+func (u *unsafe) runWith(ctx context.Context, command, code string) error {
 	name := fmt.Sprintf("tmp_code_%x.py", sha256.Sum256([]byte(code)))
 	if err := os.WriteFile(filepath.Join(u.folder, name), []byte(code), 0o644); err != nil {
 		return err
 	}
-	exec, err := u.engine.ContainerExecCreate(ctx, u.id, container.ExecOptions{Cmd: []string{"timeout", "60", "python", name}, AttachStdout: true, AttachStderr: true})
+	exec, err := u.engine.ContainerExecCreate(ctx, u.id, container.ExecOptions{Cmd: []string{"timeout", "60", command, name}, AttachStdout: true, AttachStderr: true})
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,11 @@ func (s *server) stop() {
 }
 
 func (s *server) submit(ctx context.Context, session, code string) (signals.Block, error) {
-	blocks, err := s.orchestrator.Submit(ctx, starter.Request{Session: session, Blocks: []starter.Code{{Language: "python", Code: code}}})
+	return s.submitCode(ctx, session, starter.Code{Language: "python", Code: code})
+}
+
+func (s *server) submitCode(ctx context.Context, session string, code starter.Code) (signals.Block, error) {
+	blocks, err := s.orchestrator.Submit(ctx, starter.Request{Session: session, Blocks: []starter.Code{code}})
 	if err != nil {
 		return signals.Block{}, err
 	} else if b := blocks[0]; b.Status != signals.Pending {
@@ -156,7 +160,11 @@ func (s *server) run(ctx context.Context, session, code string) error {
 
 // approvalToResult times a block that its orchestrator is waiting for, and that is approved after a pause.
 func (s *server) approvalToResult(session, code string, pause time.Duration) time.Duration {
-	b, err := s.submit(s.b.Context(), session, code)
+	return s.approvalToResultOf(session, starter.Code{Language: "python", Code: code}, pause)
+}
+
+func (s *server) approvalToResultOf(session string, code starter.Code, pause time.Duration) time.Duration {
+	b, err := s.submitCode(s.b.Context(), session, code)
 	require.NoError(s.b, err)
 	ended := make(chan error, 1)
 	go func() { ended <- s.result(s.b.Context(), b.ID) }()

@@ -131,12 +131,12 @@ func TestTheLargestBlockAndOutputFitInHistory(t *testing.T) {
 
 func TestEachEndingIsExplained(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "", "memory = \"128MiB\"\ntimeout = \"3s\"")
+	w := newWorld(t, "", "memory = \"128MiB\"\ntimeout = \"3s\"\ntmp_size = \"16MiB\"")
 	slow := w.run("python", `print("a"); import time; time.sleep(99)`, "s", signals.TimedOut)
 	assert.Equal(t, []any{"a\n", (*int)(nil), signals.RanYes}, []any{slow.Output, slow.ExitCode, slow.Ran})
 	assert.Equal(t, 124, *w.run("sh", "exit 124", "s", signals.Failed).ExitCode)
 	assert.Equal(t, signals.CauseOutOfMemory, w.run("python", "x = b'x' * (1 << 29)", "s", signals.Failed).Cause)
-	assert.Contains(t, w.run("sh", "cat /dev/zero > /tmp/f", "s", signals.Failed).Reason, "is full")
+	assert.Contains(t, w.run("sh", "cat /dev/zero > /tmp/f", "s", signals.Failed).Reason, "/tmp met its limit of 16 MiB")
 	request := one("sh", "rm /tmp/f; pip install absent", "s")
 	request.Timeout = time.Minute
 	pip := w.submitAs(w.orchestrator, request)[0]

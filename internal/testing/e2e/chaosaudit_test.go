@@ -17,6 +17,7 @@ import (
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/testing/testenv"
+	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -143,7 +144,7 @@ func (c *chaos) auditFiles(ended map[string]signals.Block) {
 		}
 	}
 	c.t.Logf("%d blocks checked their files, and the changes of %d that had ended were lost and reported", checked, lost)
-	// Those of a terminated session are kept until an operator removes them. No others may be.
+	// Those of a terminated session are kept until an operator removes them. All others must have a time to go.
 	testenv.Eventually(c.t, "no closed session's files are left", func() bool {
 		for _, host := range c.hosts {
 			for _, o := range jsonLines[session.Orphan](c.t, host.cli("orphans", "--json")) {
@@ -153,7 +154,9 @@ func (c *chaos) auditFiles(ended map[string]signals.Block) {
 			}
 		}
 		return !slices.ContainsFunc(c.hosts, func(w *world) bool {
-			return slices.ContainsFunc(w.storeKeys(), func(key string) bool { return strings.HasPrefix(filepath.Base(key), "session+") })
+			return slices.ContainsFunc(w.storeKeys(), func(key string) bool {
+				return strings.HasPrefix(filepath.Base(key), "session+") && !workspace.HasExpiry(w.dir, filepath.Base(key))
+			})
 		})
 	})
 }
@@ -168,10 +171,16 @@ func (c *chaos) auditLeaks(ctx context.Context) {
 	})
 	for _, host := range c.hosts {
 		host.awaitNoContainers()
+		host.awaitNoVolumes()
 		volumes, err := testenv.Docker(host.engine, "volume", "ls", "--quiet")
 		require.NoError(c.t, err)
 		for _, volume := range strings.Fields(volumes) {
-			assert.True(c.t, strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left", volume)
+			// An engine that is stopped while it makes a volume can leave that one, empty and with no label to find it by.
+			described, _ := testenv.Docker(host.engine, "volume", "inspect", "--format", "{{len .Labels}} {{.Mountpoint}}", volume)
+			folder, unlabelled := strings.CutPrefix(described, "0 ")
+			files, err := os.ReadDir(folder)
+			halfMade := unlabelled && err == nil && len(files) == 0 && slices.ContainsFunc(c.damage, func(d damage) bool { return d.kind == "restart the engine" })
+			assert.True(c.t, halfMade || strings.HasPrefix(volume, "countersign-guest-"), "the volume %s is left: %s %v", volume, described, files)
 		}
 	}
 }

@@ -129,10 +129,10 @@ func TestAnIdleSessionSleepsAndWakes(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o700), info.Mode().Perm())
 
-	w.cli("session", "restart", "s")
+	w.cli("session", "restart", "s", "--purge")
 	assert.Empty(t, w.storeKeys())
 	assert.Empty(t, w.run("sh", "ls; touch new", "s", signals.Succeeded).Stdout)
-	w.cli("session", "close", "s")
+	w.cli("session", "close", "s", "--purge")
 	assert.Empty(t, w.storeKeys())
 
 	w.openSession("n", "book")
@@ -144,7 +144,7 @@ func TestAnIdleSessionSleepsAndWakes(t *testing.T) {
 	later = w.ends(later, signals.Succeeded)
 	assert.Equal(t, "False file\n", later.Stdout)
 	assert.Contains(t, later.Notice, "variables of earlier blocks are gone")
-	w.cli("session", "close", "n")
+	w.cli("session", "close", "n", "--purge")
 
 	w.openSession("off", "secret")
 	w.run("sh", "echo private > file", "off", signals.Succeeded)

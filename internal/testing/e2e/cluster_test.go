@@ -29,6 +29,7 @@ import (
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
+	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -250,7 +251,7 @@ func (m *team) testLink() {
 	_, err = link.Dial(m.workers[1].hostID, address, own).Status(m.ctx)
 	require.ErrorContains(t, err, "something else answers there")
 	for _, other := range []tls.Certificate{{}, certificate(t.TempDir())} {
-		_, err = link.Dial(w.hostID, address, other).Files(m.ctx, "a")
+		_, err = link.Dial(w.hostID, address, other).Files(m.ctx, session.Selection{Session: "a"})
 		require.ErrorContains(t, err, "does not trust")
 	}
 	probe := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}} //nolint:gosec // as a health check does

@@ -126,13 +126,13 @@ func TestFilesAreDeletedOnlyWhenSomeoneSaysSo(t *testing.T) {
 	})
 	w.saved("kept")
 	assert.Equal(t, []signals.IdleSession{{Name: "idle"}}, func() (closed []signals.IdleSession) {
-		for _, s := range jsonLines[signals.IdleSession](t, w.cli("session", "prune", "--idle", "3s", "--json")) {
+		for _, s := range jsonLines[signals.IdleSession](t, w.cli("session", "prune", "--idle", "3s", "--purge", "--json")) {
 			closed = append(closed, signals.IdleSession{Name: s.Name})
 		}
 		return closed
 	}())
 	require.NoError(t, w.orchestrator.Cancel(w.ctx, waiting.ID))
-	w.cli("session", "close", "waited-in")
+	w.cli("session", "close", "waited-in", "--purge")
 	assert.Len(t, w.storeKeys(), 1)
 
 	// With another Temporal database or another ledger, every session would seem to have ended.

@@ -127,7 +127,7 @@ func TestAnUploaderMovesOnlyItsOwnFiles(t *testing.T) {
 		_, putErr := c.PutFile(w.ctx, session, "f", 1, strings.NewReader("y"))
 		_, putFolderErr := c.PutFolder(w.ctx, session, ".", 0, 0, strings.NewReader(""))
 		file, _, getErr := c.GetFile(w.ctx, session, "f")
-		folder, getFolderErr := c.GetFolder(w.ctx, session, ".")
+		folder, getFolderErr := c.GetFolder(w.ctx, session, ".", client.Version{})
 		if getErr == nil && getFolderErr == nil {
 			require.NoError(t, errors.Join(file.Close(), folder.Close()))
 		}

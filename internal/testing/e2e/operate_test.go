@@ -50,29 +50,31 @@ func TestMetricsCountAndNameNobody(t *testing.T) {
 	assert.NotRegexp(t, "a-session|orchestrator|overseer|"+denied.ID, w.fetch("/metrics", http.StatusOK))
 }
 
-func TestAChangedProfileEndsItsBlocksBeforeAnyoneIsAsked(t *testing.T) {
+func TestAChangedProfileRevisesItsBlocksBeforeAnyoneIsAsked(t *testing.T) {
 	t.Parallel()
 	other := fmt.Sprintf("[profiles.other]\nimage = %q", testenv.Image(t))
 	w := newWorld(t, "", other)
 	w.run("sh", "true", "s", signals.Succeeded)
+	w.put("s", "upload", "")
 	changed := w.submit("sh", mark("n"), "")
 	request := one("sh", "true", "")
 	request.Profile = "other"
 	kept := w.submitAs(w.orchestrator, request)[0]
 	assert.Contains(t, w.cli("doctor"), "ends none")
 
-	w.configure("", "env = { NEW = \"1\" }\n"+other+"\ndescription = \"which changes nothing that runs\"")
+	w.configure("", "egress = [\"index.test:443\"]\n"+other+"\ndescription = \"which changes nothing that runs\"")
 	foretold := func() bool {
 		output, err := w.command("doctor").Output()
 		assert.NotContains(t, string(output), kept.ID)
-		return err != nil && strings.Contains(string(output), "would end "+changed.ID) && strings.Contains(string(output), "the session s,")
+		return err != nil && strings.Contains(string(output), changed.ID+", from orchestrator, would get a new digest") && strings.Contains(string(output), "the session s, because it has uploads")
 	}
 	testenv.Eventually(t, "doctor names the block", foretold)
 	require.NoError(t, w.stop(syscall.SIGTERM))
 	assert.True(t, foretold(), "with no server running")
 
 	w.start()
-	assert.Equal(t, signals.CauseProfileChanged, w.ends(changed, signals.Skipped).Cause)
+	testenv.Eventually(t, "the block has a new digest", func() bool { return w.get(changed).Digest != changed.Digest })
+	assert.Contains(t, w.get(changed).Hints[0], "egress was none and is index.test:443")
 	assert.Zero(t, w.runs("n"))
 	w.approve(kept)
 	w.ends(kept, signals.Succeeded)
@@ -92,7 +94,9 @@ func TestAChangedProfileIsNotWhatWasApproved(t *testing.T) {
 	w.configure("", `env = { NEW = "1" }`)
 	w.start()
 	w.approve(b)
-	assert.Contains(t, w.ends(b, signals.Escalated).Reason, "its profile has changed")
+	testenv.Eventually(t, "the block has a new digest", func() bool { return w.get(b).Digest != b.Digest })
+	assert.Equal(t, signals.Pending, w.get(b).Status)
+	assert.Contains(t, w.get(b).Hints[0], "env was none and is NEW")
 	assert.Zero(t, w.runs("n"))
 }
 

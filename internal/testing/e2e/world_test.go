@@ -90,7 +90,7 @@ func emptyWorld(t *testing.T, engine, settings, profile string) *world {
 	t.Cleanup(func() {
 		w.crash()
 		for _, id := range w.containers() {
-			_, _ = testenv.Docker(w.engine, "rm", "--force", id)
+			_, _ = testenv.Docker(w.engine, "rm", "--force", "--volumes", id)
 		}
 		if log := w.log(); t.Failed() {
 			t.Logf("the end of the server's log:\n%s", log[max(len(log)-6000, 0):])
@@ -243,6 +243,14 @@ func (w *world) containers() []string {
 func (w *world) awaitNoContainers() {
 	w.t.Helper()
 	testenv.Eventually(w.t, "no container is left", func() bool { return len(w.containers()) == 0 })
+}
+
+func (w *world) awaitNoVolumes() {
+	w.t.Helper()
+	testenv.Eventually(w.t, "no volume is left", func() bool {
+		names, err := testenv.Docker(w.engine, "volume", "ls", "--quiet", "--filter", "label=countersign.host="+w.hostID)
+		return err == nil && strings.TrimSpace(names) == ""
+	})
 }
 
 // mark is shell code that counts a run of itself, independently of the ledger.

@@ -2,6 +2,6 @@
 
 from ._async import AsyncClient
 from ._client import Client
-from ._types import Block, Error, File, Profile, Report, Session, Submission
+from ._types import Block, Error, File, Profile, Report, Session, Submission, Undo
 
-__all__ = ["AsyncClient", "Block", "Client", "Error", "File", "Profile", "Report", "Session", "Submission"]
+__all__ = ["AsyncClient", "Block", "Client", "Error", "File", "Profile", "Report", "Session", "Submission", "Undo"]

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from ._attributes import apply_headers, as_query
 from ._transport import Interrupt, StrPath, Transport, Unreachable
-from ._types import Block, Error, File, Profile, Report, Session, Submission, decode, decode_block
+from ._types import Block, Error, File, Profile, Report, Session, Submission, Undo, decode, decode_block
 
 T = TypeVar("T")
 
@@ -133,12 +133,26 @@ class Client:
 
     def display(self, block_id: str, name: str) -> bytes:
         """Return a figure that a block showed, by its name in the block's `displays`."""
-        path = f"{block_path(block_id)}/displays/{segment(name)}"
-        return self._retry(lambda: b"".join(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt)))
+        return self._bytes(f"{block_path(block_id)}/displays/{segment(name)}")
 
     def cancel(self, block_id: str) -> Block:
         """Withdraw a block that waits, or stop one that runs. A finished block stays as it is."""
         return decode_block(self._call("POST", block_path(block_id) + "/cancel"))
+
+    def undo(self, block_id: str, *, dry_run: bool = False) -> Undo:
+        """Return a session's files to just before one of its blocks, which also takes back the blocks after it."""
+        path = f"{block_path(block_id)}/undo?dry_run={str(dry_run).lower()}"
+        answer = self._retry(lambda: self._once("POST", path, timeout=None), repeatable=False)
+        blocks = [step["block"] for step in answer.get("undone", ()) if "block" in step]
+        return Undo(blocks, [decode(File, f) for f in answer.get("files", ())], answer.get("note", ""), answer)
+
+    def diff(self, block_id: str) -> bytes:
+        """Return a unified diff of what a block changed in its session's workspace. It needs the right to download."""
+        return self._bytes(block_path(block_id) + "/diff")
+
+    def patch(self, session: str, folder: str = ".") -> bytes:
+        """Return all that has changed in a session's folder since the uploads, as a patch that `git apply` takes."""
+        return self._bytes(f"{session_path(session)}/diff?path={quote(folder, safe='')}")
 
     def profiles(self) -> list[Profile]:
         """Describe the sandboxes on offer."""
@@ -251,6 +265,9 @@ class Client:
 
     def _call(self, method: str, path: str, body: object = None, headers: dict[str, str] | None = None) -> Any:
         return self._retry(lambda: self._once(method, path, body, headers))
+
+    def _bytes(self, path: str) -> bytes:
+        return self._retry(lambda: b"".join(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt)))
 
     def _once(
         self,

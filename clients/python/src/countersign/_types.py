@@ -110,6 +110,16 @@ class Profile:
     prompt: str = ""
 
 
+@dataclass(frozen=True)
+class Undo:
+    """What an undo took back: the IDs of the `blocks`, and up to 100 `files`. `json` holds every field that the server sent."""
+
+    blocks: list[str]
+    files: list[File]
+    note: str
+    json: dict[str, Any] = field(repr=False)
+
+
 def decode(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{f.name: data[f.name] for f in fields(kind) if data.get(f.name) is not None})
 

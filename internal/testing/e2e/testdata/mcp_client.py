@@ -40,6 +40,7 @@ async def main():
             "run_code",
             "wait_for_result",
             "cancel_block",
+            "undo_block",
             "read_output",
             "describe_sandbox",
             "list_files",
@@ -75,6 +76,9 @@ async def main():
             decide("deny", fresh["id"], "--reason", "once is enough")
             _, text, failed = await call(session, "wait_for_result", {"id": fresh["id"], "wait_seconds": None})
             assert failed and "once is enough" in text, text
+
+        _, text, failed = await call(session, "undo_block", {"id": block["id"]})
+        assert not failed and "Took back: block " + block["id"] in text, text
 
         for tool in ("list_files", "close_session", "reopen_session", "restart_session"):
             _, text, failed = await call(session, tool, {"session": "s"})

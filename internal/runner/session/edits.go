@@ -1,0 +1,270 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/awake"
+	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
+	"github.com/countersign/countersign/internal/workspace"
+	"github.com/countersign/countersign/signals"
+)
+
+// Edit asks for a change to a session's files that runs no code: an undo, a removal or a recovery.
+type Edit struct {
+	Session string
+	Kind    signals.StepKind
+	By      string
+	// ByAgent means that the caller has only an owner's rights.
+	ByAgent bool
+	// Block or, with none, Step is the first that an undo takes back.
+	Block string
+	Step  int
+	// Path is what a removal takes out. With Purge it goes from the whole history.
+	Path  string
+	Purge bool
+	// DryRun changes nothing.
+	DryRun bool
+}
+
+// ErrNotYours means that an agent asked to take back what a person did.
+var ErrNotYours = errors.New("only an overseer or an operator may do that")
+
+// maxEditFiles bounds the files that the answer to an edit names.
+const maxEditFiles = 100
+
+// Edit changes a session's files, once any running block has ended. Blocks that wait in the session get new digests.
+func (op Op) Edit(ctx context.Context, e Edit) (done signals.Edit, err error) {
+	if e.Kind == signals.StepRemoval {
+		if err := checkFileName(e.Path); err != nil {
+			return done, err
+		}
+	}
+	err = op.do(ctx, sessionKey(e.Session), func(t Turn) (err error) {
+		done, err = t.edit(ctx, e)
+		return err
+	})
+	return done, err
+}
+
+// plan is an edit that has been worked out.
+type plan struct {
+	signals.Edit
+	next *workspace.Checkpoint
+	// notice is for the agent and the next block's overseer.
+	notice string
+	// recovered is the key that a recovery takes its files from.
+	recovered string
+}
+
+func (t Turn) edit(ctx context.Context, e Edit) (signals.Edit, error) {
+	defer t.Touch(e.Session)
+	s, err := t.editable(ctx, e)
+	if err != nil {
+		return signals.Edit{}, err
+	}
+	h, err := t.Store.History(storeKey(s))
+	if err != nil {
+		return signals.Edit{}, err
+	}
+	defer h.Close()
+	p := &plan{Edit: signals.Edit{Session: s.Name, Step: signals.Step{Kind: e.Kind, At: time.Now().UTC(), By: e.By}}}
+	switch e.Kind {
+	case signals.StepUndo:
+		err = p.undo(h, e)
+	case signals.StepRemoval:
+		err = t.planRemoval(p, h, e)
+	default:
+		err = t.planRecovery(p, h, s)
+	}
+	if err != nil {
+		return signals.Edit{}, err
+	}
+	p.Files = h.Head.Compare(p.next, &p.Step, maxEditFiles)
+	for i := range p.Files {
+		p.Files[i].Name = t.Secrets.String(p.Files[i].Name)
+	}
+	if !e.DryRun {
+		err = t.commit(s, h, p)
+	}
+	return p.Edit, err
+}
+
+// editable returns a session whose checkpoint has all its files.
+func (t Turn) editable(ctx context.Context, e Edit) (ledger.Session, error) {
+	s, err := t.usable(ctx, e.Session)
+	if err != nil {
+		return s, err
+	}
+	if p := t.Config.Profiles[s.Profile]; e.Kind == signals.StepRecovery && s.Made == nil && p.KeepsCheckpoints() && len(t.keptKeys(s.Name)) > 0 {
+		// It is made a sleeping session with no files.
+		err = t.Store.Begin(storeKey(s))
+		if err == nil {
+			err = t.updateSession(s, func(s *ledger.Session) { s.Made, s.Asleep, s.Checkpointed = new(p.Sandbox("")), true, true })
+		}
+	} else if isAwake(s) && s.Checkpointed && len(s.Unsaved) > 0 {
+		err = t.saveAgain(ctx, s)
+	}
+	if err != nil {
+		return s, err
+	} else if s, err = t.Ledger.Session(s.Name); err != nil {
+		return s, err
+	} else if len(s.Unsaved) > 0 {
+		return s, errUnsaved
+	} else if e.Kind == signals.StepRecovery && (s.Checkpointed || len(t.keptKeys(s.Name)) == 0) {
+		return s, t.checkKept(s.Name)
+	}
+	return s, t.checkHistory(s)
+}
+
+func (op Op) checkKept(name string) error {
+	h, _, err := op.openKept(name)
+	if err == nil {
+		h.Close()
+	}
+	return err
+}
+
+func (p *plan) undo(h *workspace.History, e Edit) error {
+	first, _, err := h.Find(e.Block, e.Step)
+	if err != nil {
+		return explainNoStep(err)
+	}
+	p.Step.Undid, p.Undone = first, h.Since(first)
+	for _, step := range p.Undone {
+		// An undo that went no further back than this one loses nothing by it.
+		harmless := step.Kind == signals.StepUndo && step.Undid >= first
+		personal := step.Kind != signals.StepBlock && step.Kind != signals.StepSetup && step.By != e.By && !harmless
+		if e.ByAgent && (personal || len(step.With) > 0) {
+			return fmt.Errorf("%w, since it would take back step %d (%s) by %s: ask the user, or have a block make the change", ErrNotYours, step.Number, display.StepName(step), step.By)
+		}
+	}
+	p.next, err = h.Before(first)
+	p.Note = "An undo reaches only the workspace and the home folder. It does not reach a notebook's variables, /tmp, mounts, or anything that was sent over the network."
+	p.notice = fmt.Sprintf("%s returned the session's files to how they were before step %d, which took back the changes of %s", e.By, first, display.StepNames(p.Undone))
+	return err
+}
+
+func (t Turn) planRemoval(p *plan, h *workspace.History, e Edit) error {
+	_, exists := h.Head.Find(tree.Name(tree.Workspace + h.Head.Unlisted(e.Path)))
+	p.Step.Path, p.Step.Purged = h.Head.Unlisted(e.Path), e.Purge
+	p.next, p.notice = h.Head.Without(p.Step.Path), fmt.Sprintf("%s removed %.300q from the workspace", e.By, e.Path)
+	if e.Purge {
+		hashes, existed := h.Versions(p.Step.Path)
+		var copies []string
+		for _, entry := range p.next.Entries {
+			if hashes[entry.SHA256] && entry.Size > 0 {
+				copies = append(copies, t.label(entry))
+			}
+		}
+		if copies != nil {
+			p.Note = "The same contents are still in " + workspace.NameFiles(copies) + ": purge those too."
+		}
+		wasKept, err := t.purgeKept(e.Session, p.Step)
+		if exists = existed || wasKept; err != nil {
+			return err
+		}
+	}
+	if !exists {
+		return backends.ErrNoFile
+	}
+	return nil
+}
+
+// purgeKept takes a path out of what is kept from a session's restarts and closes. It reports whether any had it.
+func (t Turn) purgeKept(session string, step signals.Step) (found bool, err error) {
+	for _, key := range t.keptKeys(session) {
+		h, err := t.Store.History(key)
+		if err != nil {
+			return found, err
+		}
+		if _, existed := h.Versions(step.Path); existed {
+			found = true
+			_, err = h.Commit(h.Head.Without(step.Path), step)
+		}
+		if h.Close(); err != nil {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+func (t Turn) planRecovery(p *plan, h *workspace.History, s ledger.Session) error {
+	kept, key, err := t.openKept(s.Name)
+	if err != nil {
+		return err
+	}
+	defer kept.Close()
+	profile := t.Config.Profiles[s.Profile]
+	if size, _ := kept.Head.SandboxRoom(); profile.Workspace.Bytes > 0 && size > profile.Workspace.Bytes {
+		return checkFits(Upload{Size: size}, profile)
+	} else if len(uploadsIn(kept.Head)) > 0 {
+		if err := checkTakesUploads(profile); err != nil {
+			return err
+		}
+	}
+	p.recovered, p.notice = key, p.Step.By+" brought back the files that the session had before it was last restarted or closed, in place of those that it had"
+	p.next, err = h.Adopt(kept)
+	return err
+}
+
+// uploadsIn returns the files of a checkpoint that are as somebody uploaded them.
+func uploadsIn(c *workspace.Checkpoint) (files []signals.File) {
+	for _, e := range c.Uploads().Entries {
+		if e.Kind == tree.File && e.By.UploadedBy != "" {
+			files = append(files, signals.File{Name: e.Label(), Size: e.Size, SHA256: e.SHA256, UploadedBy: e.By.UploadedBy})
+		}
+	}
+	return files
+}
+
+// commit makes a plan's checkpoint the session's, and then brings its sandbox into line or gives that up.
+func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
+	// It counts as asleep meanwhile, so that after a crash its next sandbox is made from whichever checkpoint stands.
+	err := t.updateSession(s, func(now *ledger.Session) {
+		if now.UploadCount++; isAwake(s) {
+			markAsleep(now)
+		}
+		addNotice(now, p.notice)
+		if p.recovered != "" {
+			if files := uploadsIn(p.next); len(files) > 0 {
+				recordUploads(now, Upload{Name: ".", By: files[0].UploadedBy}, files)
+			}
+		} else if p.Step.Purged {
+			now.Uploads = slices.DeleteFunc(now.Uploads, func(f signals.File) bool { return sandbox.Within(strings.TrimSuffix(f.Name, "/"), p.Step.Path) })
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer t.tellChanged(s.Name)
+	entry := sessionSandbox(s)
+	box := t.Connection(entry)
+	editor, canEdit := box.(sandbox.Editor)
+	if p.Step, err = h.Commit(p.next, p.Step); err == nil && p.recovered != "" {
+		err = t.Store.Delete(p.recovered)
+	}
+	ctx, cancel := awake.WithTimeout(t.Life, SaveTimeout)
+	defer cancel()
+	stays := err == nil && isAwake(s) && canEdit && h.Apply(ctx, editor, p.next) == nil && t.scan(ctx, s, box, signals.Writer{}).save(ctx) == nil
+	// The count goes up again, for a block that was shown the files in between.
+	err = cmp.Or(err, t.updateSession(s, func(now *ledger.Session) {
+		if now.UploadCount++; stays {
+			now.Asleep, now.Notice, now.LeftTemporary = false, s.Notice, s.LeftTemporary
+			addNotice(now, p.notice)
+		}
+	}))
+	if _, missing := t.Ledger.Sandbox(entry.ID); !stays && missing == nil {
+		_ = t.remove(ctx, entry) // failing that, the sweep does, or the next sandbox takes its place
+	}
+	return err
+}

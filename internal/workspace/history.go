@@ -1,0 +1,217 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
+	"github.com/countersign/countersign/signals"
+)
+
+// ErrNoStep means that a history does not have a block or a step, or no longer has it.
+var ErrNoStep = errors.New("is not in the session's history")
+
+// History is a key's checkpoint and the steps that led to it. None of their contents is collected until it is closed.
+type History struct {
+	Head    *Checkpoint
+	store   *Store
+	key     string
+	release func()
+	// steps are those that took effect, the newest first.
+	steps []step
+	// written are all that were read, which includes any that a crash cut off.
+	written []step
+}
+
+// History opens a key's history. It reaches back as far as the steps are sound.
+func (s *Store) History(key string) (*History, error) {
+	release, err := hold(s.path(key))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	h := &History{store: s, key: key, release: release}
+	if h.Head, err = s.Load(key); err != nil {
+		release()
+		return nil, err
+	}
+	h.written, _ = s.readSteps(key) // Check reports damage
+	id := h.Head.ID
+	for _, record := range h.written {
+		if record.After == id {
+			h.steps, id = append(h.steps, record), record.Before
+		}
+	}
+	return h, nil
+}
+
+// Close lets the history's contents be collected.
+func (h *History) Close() { h.release() }
+
+// Since lists the steps from the one with that number on, the oldest first. It leaves out setting up that changed no file.
+func (h *History) Since(number int) []signals.Step {
+	steps := []signals.Step{}
+	for _, record := range slices.Backward(h.steps) {
+		idle := record.Created+record.Changed+record.Deleted == 0
+		// After a crash, a block's files may have been saved twice.
+		repeats := len(steps) > 0 && record.Block != "" && steps[len(steps)-1].Block == record.Block
+		if record.Number >= number && (!idle || record.Kind != signals.StepSetup && !repeats) {
+			steps = append(steps, record.Step)
+		}
+	}
+	return steps
+}
+
+// Find returns the numbers of the first and the last step that are a block's or, with no block, that have the number.
+func (h *History) Find(block string, number int) (first, last int, err error) {
+	for _, record := range h.steps {
+		if block != "" && record.Block == block || block == "" && record.Number == number {
+			first, last = record.Number, max(last, record.Number)
+		}
+	}
+	if first == 0 && block != "" {
+		return 0, 0, fmt.Errorf("the block %s %w", block, ErrNoStep)
+	} else if first == 0 {
+		return 0, 0, fmt.Errorf("step %d %w", number, ErrNoStep)
+	}
+	return first, last, nil
+}
+
+// Before returns the checkpoint from just before the step with that number, without what has been purged since.
+func (h *History) Before(number int) (*Checkpoint, error) {
+	earlier, id := map[tree.Name]Entry{}, h.Head.ID
+	for _, record := range h.steps {
+		if record.Number < number {
+			break
+		}
+		for _, name := range record.Added {
+			earlier[name] = Entry{}
+		}
+		for _, e := range record.Old.entries() {
+			earlier[e.Name] = e
+		}
+		id = record.Before
+	}
+	c := h.Head.with(earlier)
+	if c.ID != id {
+		return nil, fmt.Errorf("%w: the list of files from before step %d is not as it was written", ErrDamaged, number)
+	}
+	var purged purges
+	for _, record := range h.written {
+		if record.Number >= number {
+			purged.add(record)
+		}
+	}
+	if purged.paths == nil {
+		return c, nil
+	}
+	return c.without(purged.covers), nil
+}
+
+// Source returns the workspace of one of the history's checkpoints. Closing it closes the history.
+func (h *History) Source(c *Checkpoint) Source { return stored{h.store, h.key, c, h.release} }
+
+// Commit makes one of the history's checkpoints, or one with fewer files, the current one. It returns the step that this adds.
+func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error) {
+	record := &step{Step: s}
+	if s.Purged {
+		record.PurgedHashes = h.hashesOnlyAt(s.Path, next)
+	}
+	if _, err := h.store.commit(h.key, h.Head, next, record); err != nil {
+		return s, err
+	}
+	var err error
+	for _, hash := range record.PurgedHashes {
+		err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(h.key, hash))))
+		for _, earlier := range h.steps {
+			if earlier.Block != "" {
+				err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(outputsPrefix+earlier.Block, hash))))
+			}
+		}
+	}
+	if s.Purged {
+		h.store.measure(h.key)
+	}
+	return record.Step, err
+}
+
+// Versions returns the hashes of all the contents that a path, or anything below it, has had. It reports whether it ever existed.
+func (h *History) Versions(path string) (hashes map[string]bool, existed bool) {
+	hashes = map[string]bool{}
+	add := func(e tree.Entry) {
+		if isAt(e.Name, path) {
+			if existed = true; e.Kind == tree.File {
+				hashes[e.SHA256] = true
+			}
+		}
+	}
+	for _, e := range h.Head.Entries {
+		add(e.Entry)
+	}
+	for _, record := range h.written {
+		for _, e := range record.Old.Entries {
+			add(e.Entry)
+		}
+	}
+	return hashes, existed
+}
+
+func (h *History) hashesOnlyAt(path string, next *Checkpoint) []string {
+	hashes, _ := h.Versions(path)
+	delete(hashes, hashOf(nil)) // it tells nothing, and other files of the history may need it
+	for _, e := range next.Entries {
+		delete(hashes, e.SHA256)
+	}
+	return slices.Sorted(maps.Keys(hashes))
+}
+
+// Adopt returns another key's checkpoint, once it has given this history that one's contents.
+func (h *History) Adopt(from *History) (*Checkpoint, error) {
+	for hash := range from.Head.hashes() {
+		if hash == "" {
+			continue
+		} else if err := os.Link(h.store.path(from.key, hash), h.store.path(h.key, hash)); err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	h.store.measure(h.key)
+	return from.Head.with(nil), syncPath(h.store.path(h.key))
+}
+
+// Apply takes a sandbox from the history's head to another of its checkpoints.
+func (h *History) Apply(ctx context.Context, box sandbox.Editor, next *Checkpoint) error {
+	var remove []tree.Name
+	place, removed := map[tree.Name]bool{}, map[string]bool{}
+	for _, c := range h.Head.changesTo(next) {
+		name := string(c.name())
+		if isOriginal(c.name()) || c.old.Entry == c.now.Entry {
+			continue
+		} else if removed[path.Dir(name)] {
+			removed[name] = true
+		} else if c.old.Name != "" && (c.old.Kind != c.now.Kind || c.now.Withheld) {
+			remove, removed[name] = append(remove, c.old.Name), true
+		}
+		// A folder's time moves with what is put in it.
+		place[c.name()], place[tree.Name(path.Dir(name))] = true, true
+	}
+	var entries []tree.Entry
+	for _, e := range next.Entries {
+		if !e.Withheld && (place[e.Name] || place[e.SameAs]) {
+			entries = append(entries, e.Entry)
+		}
+	}
+	return box.Edit(ctx, remove, func(archive io.Writer) error {
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) {
+			contents, _, err := h.store.contents(h.key, e.SHA256)
+			return contents, err
+		})
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/tree"
@@ -26,6 +27,8 @@ type Checkpointer interface {
 type Editor interface {
 	// Edit removes files and folders, and then puts the entries of a tar archive in place, with their modes and times.
 	Edit(ctx context.Context, remove []tree.Name, write func(archive io.Writer) error) error
+	// Assume spares the next scan from reading files that have just been uploaded. They are named relative to the workspace.
+	Assume(ctx context.Context, files []tree.Entry) error
 }
 
 // maxScan bounds the JSON of a scan.
@@ -64,22 +67,48 @@ func (s *Sandbox) Edit(ctx context.Context, remove []tree.Name, write func(archi
 	return s.unpack(ctx, protocol.Unpack{Exact: true, Remove: remove}, write)
 }
 
+// Assume implements Editor.
+func (s *Sandbox) Assume(ctx context.Context, files []tree.Entry) error {
+	return s.ask(ctx, protocol.OpAssume, files, nil, nil)
+}
+
 func (s *Sandbox) unpack(ctx context.Context, request protocol.Unpack, write func(archive io.Writer) error) error {
 	archive, err := s.open(ctx, protocol.OpUnpack, request)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	// Through a pipe, so that the next frame is made while the last is on its way.
-	r, w := io.Pipe()
-	sent := make(chan error, 1)
-	go func() {
-		_, err := io.CopyBuffer(archive, r, make([]byte, protocol.MaxData))
-		r.CloseWithError(err)
-		sent <- err
-	}()
-	buffered := bufio.NewWriterSize(w, protocol.MaxData)
+	out := &stream{handle: archive}
+	buffered := bufio.NewWriterSize(out, protocol.MaxData)
 	// Even after a failure, so that every file that was written whole is in place.
-	err = cmp.Or(write(buffered), buffered.Flush(), w.Close(), <-sent, archive.CloseWrite())
+	err = cmp.Or(write(buffered), buffered.Flush(), out.awaitAllBut(0), archive.CloseWrite())
 	return fileError(err)
+}
+
+// stream writes to a handle without waiting for each answer.
+type stream struct {
+	*handle
+	unanswered []func() (protocol.Frame, error)
+	err        error
+}
+
+func (s *stream) awaitAllBut(count int) error {
+	for ; len(s.unanswered) > count; s.unanswered = s.unanswered[1:] {
+		_, err := s.unanswered[0]()
+		s.err = cmp.Or(s.err, err)
+	}
+	return s.err
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	const window = 16
+	for chunk := range slices.Chunk(p, protocol.MaxData) {
+		await, err := s.sandbox.conn.begin(s.ctx, protocol.OpStream, protocol.Handle{ID: s.id}, chunk)
+		if err != nil {
+			return 0, err
+		} else if s.unanswered = append(s.unanswered, await); s.awaitAllBut(window) != nil {
+			return 0, s.err
+		}
+	}
+	return len(p), nil
 }

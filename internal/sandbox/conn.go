@@ -18,8 +18,9 @@ var errDisconnected = errors.New("the connection to the sandbox broke")
 
 // conn matches answers to requests.
 type conn struct {
-	stream   io.Closer
-	outgoing chan []byte
+	stream io.Closer
+	// outgoing has encoded frames. Each buffer goes back to the pool once it is written.
+	outgoing chan *[]byte
 	broken   chan struct{}
 
 	mu      sync.Mutex
@@ -29,7 +30,7 @@ type conn struct {
 
 func newConn(stream io.ReadWriteCloser) *conn {
 	// IDs start at random, so that an answer meant for an earlier worker matches no request.
-	c := &conn{stream: stream, outgoing: make(chan []byte), broken: make(chan struct{}), next: rand.Uint64() >> 12, waiting: map[uint64]chan protocol.Frame{}}
+	c := &conn{stream: stream, outgoing: make(chan *[]byte), broken: make(chan struct{}), next: rand.Uint64() >> 12, waiting: map[uint64]chan protocol.Frame{}}
 	go c.receive(stream)
 	go c.send(stream)
 	return c
@@ -57,57 +58,74 @@ func (c *conn) send(w io.Writer) {
 	for {
 		select {
 		case line := <-c.outgoing:
-			if _, err := w.Write(line); err != nil {
+			if _, err := w.Write(*line); err != nil {
 				c.stream.Close()
 			}
+			buffers.Put(line)
 		case <-c.broken:
 			return
 		}
 	}
 }
 
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // call sends a request and decodes the answer's body into result, if that is not nil.
 // A refusal by the guest is a *protocol.Error.
 func (c *conn) call(ctx context.Context, op string, body any, data []byte, result any) ([]byte, error) {
-	request, answer := protocol.Frame{Op: op, Data: data}, make(chan protocol.Frame, 1)
+	await, err := c.begin(ctx, op, body, data)
+	if err != nil {
+		return nil, err
+	}
+	frame, err := await()
+	if err == nil && result != nil {
+		if err := json.Unmarshal(frame.Body, result); err != nil {
+			return nil, fmt.Errorf("read the guest's answer to %s: %w", op, err)
+		}
+	}
+	return frame.Data, err
+}
+
+// begin sends a request, after any that were begun before it. Unless it fails, await must be called once.
+func (c *conn) begin(ctx context.Context, op string, body any, data []byte) (await func() (protocol.Frame, error), err error) {
+	request, answer, line := protocol.Frame{Op: op, Data: data}, make(chan protocol.Frame, 1), buffers.Get().(*[]byte)
 	c.mu.Lock()
 	c.next++
 	request.ID = c.next
 	c.waiting[request.ID] = answer
 	c.mu.Unlock()
-	defer func() {
+	forget := func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.waiting, request.ID)
-	}()
-	var err error
-	if request.Body, err = json.Marshal(body); err != nil {
-		return nil, err
 	}
-	line, err := request.Encode()
+	if request.Body, err = json.Marshal(body); err == nil {
+		*line, err = request.EncodeIn(*line)
+	}
 	if err != nil {
+		forget()
 		return nil, err
 	}
-	for outgoing := c.outgoing; ; {
+	select {
+	case c.outgoing <- line:
+	case <-c.broken: // await reports these two
+	case <-ctx.Done():
+	}
+	return func() (frame protocol.Frame, err error) {
+		defer forget()
 		select {
-		case outgoing <- line:
-			outgoing = nil
-		case frame := <-answer:
-			if frame.Error != nil {
-				return nil, frame.Error
-			}
-			if result != nil {
-				if err := json.Unmarshal(frame.Body, result); err != nil {
-					return nil, fmt.Errorf("read the guest's answer to %s: %w", request.Op, err)
-				}
-			}
-			return frame.Data, nil
+		case frame = <-answer:
 		case <-c.broken:
 			if len(answer) == 0 {
-				return nil, errDisconnected
+				return frame, errDisconnected
 			}
+			frame = <-answer
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return frame, context.Cause(ctx)
 		}
-	}
+		if frame.Error != nil {
+			return frame, frame.Error
+		}
+		return frame, nil
+	}, nil
 }

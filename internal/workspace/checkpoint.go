@@ -141,6 +141,9 @@ func (c *Checkpoint) Next(ctx context.Context, box sandbox.Checkpointer, by sign
 		})
 	}
 	next.token, next.LeftOut = changes.Token, changes.LeftOut
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(changed)), runsAtStartup) && next.countWithheld()+c.countWithheld() == 0 {
+		next.startupOnce.Do(func() { next.startup = c.Startup() })
+	}
 	return next, nil
 }
 
@@ -239,12 +242,16 @@ func (c *Checkpoint) Resolve(name string) (Entry, error) {
 	return entry, nil
 }
 
+func runsAtStartup(name tree.Name) bool {
+	folder, rest, _ := strings.Cut(string(name), "/")
+	return !isOriginal(name) && code.RunsAtStartup(rest, folder+"/" == tree.Home)
+}
+
 // Startup returns the files that run before any block's own code.
 func (c *Checkpoint) Startup() []Entry {
 	c.startupOnce.Do(func() {
 		for _, e := range c.Entries {
-			folder, name, _ := strings.Cut(string(e.Name), "/")
-			if e.Kind != tree.Folder && !isOriginal(e.Name) && code.RunsAtStartup(name, folder+"/" == tree.Home) {
+			if e.Kind != tree.Folder && runsAtStartup(e.Name) {
 				c.startup = append(c.startup, e)
 			}
 		}

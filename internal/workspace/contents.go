@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 	"path/filepath"
@@ -79,4 +80,37 @@ func (s *Store) contents(key, hash string) (_ io.ReadCloser, size int64, err err
 		return nil, 0, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return f, size, nil
+}
+
+// checking is a stored file that is hashed as it is read. Closing it returns ErrDamaged unless it was read whole and is sound.
+type checking struct {
+	file *os.File
+	hash hash.Hash
+	want string
+}
+
+func (s *Store) openChecking(key string, e tree.Entry) (io.ReadCloser, error) {
+	f, err := os.Open(s.path(key, e.SHA256))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	} else if info, err := f.Stat(); err != nil || info.Size() != e.Size {
+		f.Close()
+		return nil, notAsWritten(f.Name())
+	}
+	return checking{f, sha256.New(), e.SHA256}, nil
+}
+
+func (c checking) Read(p []byte) (int, error) {
+	n, err := c.file.Read(p)
+	if c.hash.Write(p[:n]); err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return n, err
+}
+
+func (c checking) Close() error {
+	if c.file.Close(); hex.EncodeToString(c.hash.Sum(nil)) != c.want {
+		return notAsWritten(c.file.Name())
+	}
+	return nil
 }

@@ -209,9 +209,6 @@ func (h *History) Apply(ctx context.Context, box sandbox.Editor, next *Checkpoin
 		}
 	}
 	return box.Edit(ctx, remove, func(archive io.Writer) error {
-		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) {
-			contents, _, err := h.store.contents(h.key, e.SHA256)
-			return contents, err
-		})
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return h.store.openChecking(h.key, e) })
 	})
 }

@@ -33,10 +33,10 @@ func (c *Checkpoint) keepOriginals(changed map[tree.Name]Entry) {
 }
 
 // Uploaded returns the checkpoint with some files of its workspace put down to an upload, even if that left them as they were.
-func (c *Checkpoint) Uploaded(names []tree.Name, by signals.Writer) *Checkpoint {
+func (c *Checkpoint) Uploaded(sent []tree.Entry, by signals.Writer) *Checkpoint {
 	changed := map[tree.Name]Entry{}
-	for _, name := range names {
-		if e, found := c.Find(tree.Workspace + name); found {
+	for _, file := range sent {
+		if e, found := c.Find(tree.Workspace + file.Name); found && e.SHA256 == file.SHA256 { // else it did not arrive
 			e.By = &by
 			changed[e.Name], changed[originalName(e.Name)] = e, Entry{}
 		}

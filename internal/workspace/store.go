@@ -291,13 +291,27 @@ func hold(folder string) (release func(), err error) {
 
 // Restore gives a new sandbox the sound files of a key's checkpoint, and returns the damage that it found.
 func (s *Store) Restore(ctx context.Context, key string, box sandbox.Checkpointer) (Damage, error) {
+	// A sandbox that can be emptied again is sent the files as they are checked, which takes half the time.
+	_, startsOver := box.(sandbox.Editor)
+	if c, damage := readManifests(s.path(key)); startsOver && damage == nil && c.countWithheld() == 0 {
+		if err := s.send(ctx, key, c, box); !errors.Is(err, ErrDamaged) {
+			return Damage{}, err
+		}
+	}
 	damage, err := s.withhold(key, true)
 	if err != nil {
 		return damage, err
 	}
 	c, err := s.Load(key)
-	if err != nil || len(c.Entries) == 0 {
+	if err != nil {
 		return damage, err
+	}
+	return damage, s.send(ctx, key, c, box)
+}
+
+func (s *Store) send(ctx context.Context, key string, c *Checkpoint, box sandbox.Checkpointer) error {
+	if len(c.Entries) == 0 {
+		return nil
 	}
 	var entries []tree.Entry
 	for _, e := range c.Entries {
@@ -308,14 +322,8 @@ func (s *Store) Restore(ctx context.Context, key string, box sandbox.Checkpointe
 			entries = append(entries, e.Entry)
 		}
 	}
-	return damage, box.Unpack(ctx, true, func(archive io.Writer) error {
-		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) {
-			f, err := os.Open(s.path(key, e.SHA256)) // it has just been checked
-			if err != nil {
-				return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-			}
-			return f, nil
-		})
+	return box.Unpack(ctx, true, func(archive io.Writer) error {
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return s.openChecking(key, e) })
 	})
 }
 

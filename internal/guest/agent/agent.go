@@ -10,6 +10,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -72,11 +73,17 @@ func Serve(leaseLength time.Duration) {
 	g.lease = newLease(leaseLength, g.exit)
 	frames := protocol.NewReader(os.Stdin)
 	for {
-		frame, err := frames.Next()
+		frame, err := frames.Borrow()
 		if err != nil {
 			// A container's input stays open while workers come and go. Only a local guest gets here.
 			g.exit()
 		}
+		if frame.Op == protocol.OpStream { // it waits only for the disk
+			frame.Op = protocol.OpWrite
+			g.answer(frame)
+			continue
+		}
+		frame.Data = bytes.Clone(frame.Data)
 		go g.answer(frame)
 	}
 }
@@ -167,6 +174,8 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 		return withBody(f, g.packFiles)
 	case protocol.OpUnpack:
 		return withBody(f, g.unpackFiles)
+	case protocol.OpAssume:
+		return withBody(f, g.assumeUploaded)
 	case protocol.OpOpen:
 		return withBody(f, g.openFile)
 	case protocol.OpCreate:

@@ -36,8 +36,8 @@ func (g *guest) snapshot() map[string]*node {
 type baseline struct {
 	// look is the number of the look that saw it.
 	look int
-	// sizes has each plain file.
-	sizes map[string]int64
+	// ownFile is the block's own, if that was made just before the look.
+	ownFile string
 }
 
 // beforeRun looks at the workspace just before a block starts.
@@ -45,14 +45,9 @@ func (g *guest) beforeRun() baseline {
 	defer g.mayHaveChanged()
 	g.indexMu.Lock()
 	defer g.indexMu.Unlock()
-	nodes := g.snapshot()
-	before := baseline{g.indexes[0].looks, make(map[string]int64, len(nodes))}
-	for name, n := range nodes {
-		if n.Kind == tree.File {
-			before.sizes[name] = n.Size
-		}
-	}
-	return before
+	g.snapshot()
+	clear(g.indexes[0].dropped)
+	return baseline{look: g.indexes[0].looks}
 }
 
 // noteUnseenWrites has the next look cover what a block may have changed with no event: any file, if it made a hard link, and
@@ -85,12 +80,21 @@ func (g *guest) listChanges(o *outcome.Outcome, before baseline, ownFile string)
 	g.noteUnseenWrites()
 	var changed []outcome.File
 	nodes := g.snapshot()
+	existed := map[string]int64{} // of the files that the block touched
 	for name, n := range nodes {
 		if n.Kind == tree.File && (n.writtenIn > before.look || name == ownFile) {
-			changed = append(changed, n.listed())
+			if changed = append(changed, n.listed()); n.madeIn <= before.look {
+				existed[name] = n.Size
+			}
 		}
 	}
-	o.ListChanges(changed, before.sizes, func(name string) bool { return nodes[name] != nil && nodes[name].Kind == tree.File })
+	for name, n := range g.indexes[0].dropped {
+		if n.madeIn <= before.look {
+			existed[name] = n.Size
+		}
+	}
+	delete(existed, before.ownFile)
+	o.ListChanges(changed, existed, func(name string) bool { return nodes[name] != nil && nodes[name].Kind == tree.File })
 	budget := int64(maxHashed)
 	for i, file := range o.Files {
 		if file.Size <= budget {

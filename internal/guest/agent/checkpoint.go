@@ -127,8 +127,7 @@ func (g *guest) unpackFiles(request protocol.Unpack) (any, error) {
 	r, w := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
-		// The buffer takes a whole frame, so that the next is on its way while this one's files are written.
-		err := g.unpack(bufio.NewReaderSize(r, 2*protocol.MaxData), request)
+		err := g.unpack(bufio.NewReaderSize(r, 64<<10), request)
 		done <- err
 		if err == nil {
 			_, _ = io.Copy(io.Discard, r) // an archive may be padded
@@ -192,6 +191,18 @@ func (g *guest) unpack(archive io.Reader, request protocol.Unpack) (err error) {
 		}
 	}
 	return err
+}
+
+// assumeUploaded answers OpAssume.
+func (g *guest) assumeUploaded(files []tree.Entry) (any, error) {
+	hashes := map[string]string{}
+	for _, f := range files {
+		hashes[string(f.Name)] = f.SHA256
+	}
+	g.indexMu.Lock()
+	defer g.indexMu.Unlock()
+	g.indexes[0].assumeHashes(hashes)
+	return nil, nil
 }
 
 // empty removes all that a folder holds.

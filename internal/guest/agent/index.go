@@ -40,6 +40,8 @@ type index struct {
 	looks int
 	// removed names the nodes that have gone since the worker was last told of them. Some may have come back.
 	removed map[string]bool
+	// dropped has the plain files that have gone since the latest block started, as they were last seen.
+	dropped map[string]node
 	// leftOut describes what cannot be kept, by name. The worker is told of each once, and it is then "".
 	leftOut map[string]string
 	// current is set while nothing can have changed since the last look. problem is what that look could not read.
@@ -49,7 +51,7 @@ type index struct {
 
 func newIndex(root *os.Root, prefix string, useEvents bool) *index {
 	const tmpfs, plan9, fuse = 0x01021994, 0x01021997, 0x65735546
-	x := &index{root: root, prefix: prefix, nodes: map[string]*node{}, changed: map[string]bool{".": true}, removed: map[string]bool{}, leftOut: map[string]string{}}
+	x := &index{root: root, prefix: prefix, nodes: map[string]*node{}, changed: map[string]bool{".": true}, removed: map[string]bool{}, dropped: map[string]node{}, leftOut: map[string]string{}}
 	var disk syscall.Statfs_t
 	x.timesTell = syscall.Statfs(root.Name(), &disk) == nil && !slices.Contains([]int64{tmpfs, plan9, fuse}, disk.Type)
 	if useEvents {
@@ -68,8 +70,8 @@ type state struct {
 // node is one name in an index.
 type node struct {
 	state
-	// seenIn is the last look that found it, and writtenIn the last that found it written to.
-	seenIn, writtenIn int
+	// seenIn is the last look that found it, writtenIn the last that found it written to, and madeIn the first that found it to be of its kind.
+	seenIn, writtenIn, madeIn int
 	// reported is what the worker was last told of it.
 	reported tree.Entry
 }
@@ -162,6 +164,7 @@ func (x *index) dropUnseen() (linked bool) {
 	for name := range names {
 		_, visited := x.changed[name]
 		if n := x.nodes[name]; n != nil && n.seenIn != x.looks && (visited || x.isBelowChanged(name)) {
+			x.noteDropped(n)
 			delete(x.nodes, name)
 			if linked = linked || n.names > 1; n.reported.Name != "" {
 				x.removed[name] = true
@@ -169,6 +172,12 @@ func (x *index) dropUnseen() (linked bool) {
 		}
 	}
 	return linked
+}
+
+func (x *index) noteDropped(n *node) {
+	if _, known := x.dropped[string(n.Name)]; !known && n.Kind == tree.File && x.prefix == tree.Workspace {
+		x.dropped[string(n.Name)] = *n
+	}
 }
 
 // pairLinks points each hard link to the first of its file's names.
@@ -200,6 +209,10 @@ func (x *index) update(name string, info fs.FileInfo) *node {
 	if n == nil {
 		n = &node{}
 		x.nodes[name] = n
+	}
+	if n.Kind != entry.Kind {
+		x.noteDropped(n)
+		n.madeIn = x.looks
 	}
 	now := state{entry, stat.Ino, 1, stat.Ctim.Nano()}
 	if entry.Kind == tree.File {
@@ -240,7 +253,7 @@ func (x *index) noteMapped(mapped map[uint64]bool) {
 	}
 }
 
-// assumeHashes takes the hashes of files that have just been put back, which the worker checked as it sent them.
+// assumeHashes takes the hashes of files that the worker has just sent, and hashed as it did so.
 func (x *index) assumeHashes(hashes map[string]string) {
 	x.current = false
 	x.look()
@@ -297,7 +310,10 @@ func (x *index) hashAll(budget int64) error {
 	var newest int64
 	var unhashed []*node
 	for _, n := range x.nodes {
-		if newest = max(newest, n.changed); n.Kind == tree.File && n.SHA256 == "" {
+		if n.Kind == tree.File {
+			newest = max(newest, n.changed)
+		}
+		if n.Kind == tree.File && n.SHA256 == "" {
 			unhashed = append(unhashed, n)
 		}
 	}

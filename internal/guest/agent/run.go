@@ -81,9 +81,9 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	g.disk.begin()
 	// The block's own file has just been written, and does not count as one that was there.
 	if s.Filename != "" && noOwnFile != nil {
-		delete(before.sizes, s.Filename)
+		before.ownFile = s.Filename
 	} else if s.Filename == "" && s.InWorkspace {
-		delete(before.sizes, path.Base(file))
+		before.ownFile = path.Base(file)
 	}
 
 	g.mu.Lock()

@@ -2,8 +2,8 @@
 // the guest's standard input and output. The worker asks and the guest answers.
 //
 // When a worker dies, frames can be cut short in both directions, and a reader of length prefixes could not find the
-// next frame. So each frame is one line, with its own newlines escaped and a checksum, and a reader skips any line whose
-// checksum is wrong.
+// next frame. So each frame ends with a separator, which is escaped inside it, and has a checksum. A reader skips whatever
+// has the wrong checksum.
 package protocol
 
 import (
@@ -14,6 +14,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"slices"
 )
 
 // MaxData is the most raw data in one frame.
@@ -30,42 +31,44 @@ type Frame struct {
 	Data  []byte          `json:"-"`
 }
 
-// Encode returns the frame as a line. The line also starts with a newline, which ends any partial frame before it.
-func (f Frame) Encode() ([]byte, error) {
+// Neither byte occurs in UTF-8, so text passes at the speed of a copy. An escape comes before either one with its lowest bit flipped.
+const (
+	separator = 0xfa
+	escape    = 0xf8
+)
+
+// Encode returns the frame's bytes. They also start with a separator, which ends any partial frame before them.
+func (f Frame) Encode() ([]byte, error) { return f.EncodeIn(nil) }
+
+// EncodeIn is Encode into a buffer that is no longer needed.
+func (f Frame) EncodeIn(buffer []byte) ([]byte, error) {
 	head, err := json.Marshal(f)
 	if err != nil {
 		return nil, err
 	}
-	raw := make([]byte, 4, 4+len(head)+1+len(f.Data))
-	raw = append(raw, head...)
-	raw = append(raw, 0)
-	raw = append(raw, f.Data...)
-	binary.BigEndian.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
-	line := append(make([]byte, 0, len(raw)+len(raw)/16+4), '\n')
-	line = append(appendEscaped(line, raw), '\n')
+	head = append(head, 0)
+	checksum := binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, f.Data))
+	line := append(slices.Grow(buffer[:0], len(head)+len(f.Data)+len(f.Data)/64+16), separator)
+	line = append(appendEscaped(appendEscaped(appendEscaped(line, checksum), head), f.Data), separator)
 	if len(line) > maxLine {
 		return nil, errors.New("the frame is too large")
 	}
 	return line, nil
 }
 
-// escape comes before a newline or an escape whose lowest bit is flipped.
-const escape = 0xf8
-
 func appendEscaped(line, raw []byte) []byte {
 	for piece := range bytes.SplitSeq(raw, []byte{escape}) {
-		for text := range bytes.Lines(piece) {
-			if line = append(line, text...); text[len(text)-1] == '\n' {
-				line = append(line[:len(line)-1], escape, '\n'^1)
-			}
+		for part := range bytes.SplitSeq(piece, []byte{separator}) {
+			line = append(append(line, part...), escape, separator^1)
 		}
-		line = append(line, escape, escape^1)
+		line[len(line)-1] = escape ^ 1
 	}
 	return line[:len(line)-2]
 }
 
+// unescape works in place.
 func unescape(line []byte) []byte {
-	raw := make([]byte, 0, len(line))
+	raw := line[:0]
 	for {
 		at := bytes.IndexByte(line, escape)
 		if at < 0 {
@@ -97,13 +100,20 @@ type Reader struct {
 }
 
 // NewReader returns a Reader of r.
-func NewReader(r io.Reader) *Reader { return &Reader{r: bufio.NewReaderSize(r, 64<<10)} }
+func NewReader(r io.Reader) *Reader { return &Reader{r: bufio.NewReaderSize(r, 256<<10)} }
 
 // Next returns the next whole frame.
 func (r *Reader) Next() (Frame, error) {
+	f, err := r.Borrow()
+	f.Data = bytes.Clone(f.Data)
+	return f, err
+}
+
+// Borrow is Next, but the frame's data is valid only until the next call.
+func (r *Reader) Borrow() (Frame, error) {
 	r.line = r.line[:0]
 	for {
-		part, err := r.r.ReadSlice('\n')
+		part, err := r.r.ReadSlice(separator)
 		if len(r.line) < maxLine {
 			r.line = append(r.line, part...)
 		}

@@ -37,7 +37,7 @@ var (
 )
 
 func TestFramesSurviveTheTrip(t *testing.T) {
-	frames := []Frame{first, {ID: 3, Op: OpWrite, Data: bytes.Repeat([]byte{'\n'}, MaxData)}, second}
+	frames := []Frame{first, {ID: 3, Op: OpWrite, Data: bytes.Repeat([]byte{separator}, MaxData)}, second}
 	var stream []byte
 	for _, f := range frames {
 		stream = append(stream, encode(t, f)...)
@@ -46,7 +46,7 @@ func TestFramesSurviveTheTrip(t *testing.T) {
 }
 
 func TestEscapedFramesSurviveTheTripAndATear(t *testing.T) {
-	for _, data := range [][]byte{{'\n'}, {escape}, {escape, escape, '\n', escape ^ 1, '\n' ^ 1, 0}, bytes.Repeat([]byte{'\n'}, MaxData)} {
+	for _, data := range [][]byte{{separator}, {escape}, {escape, escape, separator, escape ^ 1, separator ^ 1, 0}, bytes.Repeat([]byte{separator}, MaxData)} {
 		line := encode(t, Frame{ID: 3, Data: data})
 		require.Equal(t, []Frame{{ID: 3, Data: data}}, readAll(t, bytes.NewReader(slices.Concat(line[:len(line)-2], line))))
 	}
@@ -80,7 +80,7 @@ func TestOversizedLines(t *testing.T) {
 func FuzzReader(f *testing.F) {
 	line := encode(f, first)
 	f.Add(line, []byte("data"))
-	f.Add(line[:20], []byte{0, '\n'})
+	f.Add(line[:20], []byte{0, separator})
 	f.Add([]byte("\r\n====\nAAAA"), []byte{})
 	f.Fuzz(func(t *testing.T, noise, data []byte) {
 		frames := readAll(t, bytes.NewReader(slices.Concat(noise, encode(t, Frame{ID: 7, Data: data}))))

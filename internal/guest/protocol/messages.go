@@ -30,9 +30,11 @@ const (
 	OpScan   = "scan"   // Scan → Handle of tree.Changes as JSON, or no handle if there are none
 	OpPack   = "pack"   // []tree.Name → Handle of those files' contents, one after another
 	OpUnpack = "unpack" // Unpack → Handle that takes a tar archive
+	OpAssume = "assume" // []tree.Entry, the names and hashes of files that have just been uploaded to the workspace
 	OpAccept = "accept" // Block → Handle of a connection to the proxy
 	OpRead   = "read"   // Handle → data, which is empty at the end
 	OpWrite  = "write"  // Handle, and data
+	OpStream = "stream" // OpWrite for the Handle of OpUnpack; these are done in order, so several may be on their way
 	OpFinish = "finish" // Handle; puts a created file in place, or ends a connection's writes
 	OpClose  = "close"  // Handle
 )

@@ -63,8 +63,8 @@ type receiver struct {
 	profile *config.Profile
 	// copyOf may give a copy of a file of that size, for the store.
 	copyOf func(size int64) *workspace.Arrival
-	// names has the files and links that have arrived.
-	names []tree.Name
+	// sent has the files, with their hashes, and the links.
+	sent []tree.Entry
 }
 
 // send puts an upload in a sandbox, and returns the files that arrived.
@@ -78,20 +78,27 @@ func (r *receiver) send(ctx context.Context, box backends.Sandbox, u Upload, con
 		return box.Put(ctx, string(entry.Name), entry.Size, entry.Attributes().Attach(io.NopCloser(contents)))
 	}
 	target, takesArchives := box.(sandbox.Checkpointer)
-	if !u.IsFolder {
-		return r.hashing(u.Attributes.File(u.Name, u.Size), contents, putFile)
-	} else if !takesArchives {
-		return r.relay(contents, u.Name, putFile)
+	each := func(put func(tree.Entry, io.Reader) error) ([]signals.File, error) {
+		if u.IsFolder {
+			return r.relay(contents, u.Name, put)
+		}
+		return r.hashing(u.Attributes.File(u.Name, u.Size), contents, put)
+	}
+	editor, hasGuest := box.(sandbox.Editor)
+	if !takesArchives || !u.IsFolder && !hasGuest {
+		return each(putFile)
 	}
 	err = target.Unpack(ctx, false, func(w io.Writer) (err error) {
-		out := tar.NewWriter(w)
-		files, err = r.relay(contents, u.Name, func(entry tree.Entry, contents io.Reader) error {
-			entry.Name = tree.Workspace + entry.Name
+		out, buffer := tar.NewWriter(w), tree.NewBuffer()
+		files, err = each(func(entry tree.Entry, contents io.Reader) error {
+			if entry.Name = tree.Workspace + entry.Name; entry.Modified == 0 {
+				entry.Modified = time.Now().UnixNano()
+			}
 			failure := out.WriteHeader(entry.Header())
 			if failure != nil || entry.Kind != tree.File {
 				return failure
-			} else if _, err := io.Copy(recordingWriter{out, &failure}, contents); err != nil && failure == nil {
-				return fmt.Errorf("%w: the upload broke off (%w)", backends.ErrRefused, err)
+			} else if n, err := io.CopyBuffer(recordingWriter{out, &failure}, io.LimitReader(contents, entry.Size), buffer); (err != nil || n < entry.Size) && failure == nil {
+				return fmt.Errorf("%w: the upload broke off (%w)", backends.ErrRefused, cmp.Or(err, io.ErrUnexpectedEOF))
 			}
 			return failure
 		})
@@ -100,6 +107,11 @@ func (r *receiver) send(ctx context.Context, box backends.Sandbox, u Upload, con
 		}
 		return out.Close()
 	})
+	if err != nil && !u.IsFolder {
+		return nil, err
+	} else if !u.IsFolder { // in a folder, two names may lead to one file
+		_ = editor.Assume(ctx, r.sent) // failing that, it reads the file
+	}
 	return files, err
 }
 
@@ -112,10 +124,12 @@ func (r *receiver) hashing(entry tree.Entry, contents io.Reader, put func(tree.E
 	}
 	if err := put(entry, io.TeeReader(contents, hash)); err != nil || entry.Kind == tree.Folder {
 		return nil, err
-	} else if r.names = append(r.names, entry.Name); entry.Kind == tree.Link {
+	} else if entry.Kind == tree.File {
+		sum = hex.EncodeToString(hash.Sum(nil))
+	}
+	if r.sent = append(r.sent, tree.Entry{Name: entry.Name, SHA256: sum}); entry.Kind == tree.Link {
 		return nil, nil
 	}
-	sum = hex.EncodeToString(hash.Sum(nil))
 	return []signals.File{{Name: strings.ToValidUTF8(string(entry.Name), "\ufffd"), Size: entry.Size, SHA256: sum}}, nil
 }
 
@@ -224,7 +238,7 @@ func (t Turn) receive(ctx context.Context, u Upload, contents io.Reader) ([]sign
 	if s.Checkpointed {
 		found := t.scan(t.Life, s, box, by)
 		if found.step.Path = u.Name; found.err == nil {
-			found.next = found.next.Uploaded(r.names, by)
+			found.next = found.next.Uploaded(r.sent, by)
 		}
 		err = cmp.Or(err, t.settleSave(s, by, found.save(t.Life)))
 	}

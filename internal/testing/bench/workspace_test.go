@@ -55,7 +55,7 @@ func BenchmarkLarge(b *testing.B) {
 
 // BenchmarkRepository works in a git repository of 10,000 files.
 func BenchmarkRepository(b *testing.B) {
-	s, baseline := startServer(b), startUnsafe(b, engine(b), testenv.Image(b))
+	s, baseline := startServerOn(b, *toolsImage), startUnsafe(b, engine(b), *toolsImage)
 	const create = `import os, subprocess, time
 for n in range(10_000):
     os.makedirs(f"src/{n // 100}", exist_ok=True)

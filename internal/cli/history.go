@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
@@ -47,7 +48,9 @@ func (a *app) diffCommand() *cobra.Command {
 			} else if len(args) == 0 {
 				err = errors.New("name a block, or a session with --session")
 			} else {
-				diff, err = c.BlockDiff(ctx, args[0])
+				if diff, err = c.BlockDiff(ctx, args[0]); apierror.IsNotFound(err) {
+					err = fmt.Errorf("there is no block %.100q: for a session, add --session before its name", args[0])
+				}
 			}
 			if err != nil {
 				return err
@@ -103,6 +106,8 @@ func (a *app) undoCommand() *cobra.Command {
 			// A block's ID may be all digits, but not so few.
 			if step, err := strconv.Atoi(args[0]); err == nil && session != "" && len(args[0]) < 10 {
 				return a.printEdit(c.UndoStep(ctx, session, step, dryRun))
+			} else if err == nil && len(args[0]) < 4 {
+				return fmt.Errorf("a step's number needs its session: run `countersign undo --session NAME %d`", step)
 			} else if b, err := c.Get(ctx, args[0]); err == nil && session != "" && b.Session != session {
 				return fmt.Errorf("the block %s is not in the session %s: see `countersign session log %[2]s`", b.ID, display.Line(session))
 			}

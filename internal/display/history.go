@@ -57,7 +57,7 @@ func Edit(e signals.Edit) string {
 	}
 	if more := e.Step.Created + e.Step.Changed + e.Step.Deleted - len(e.Files); more > 0 {
 		fmt.Fprintf(&text, "  and %d more\n", more)
-	} else if len(e.Files) == 0 {
+	} else if len(e.Files) == 0 && !e.Step.Purged {
 		text.WriteString("No file in the workspace differs.\n")
 	}
 	if e.Note != "" {

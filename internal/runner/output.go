@@ -49,7 +49,8 @@ func (c *streamCopier) copyPiece(ctx context.Context, source backends.OutputSour
 		from = math.MaxInt64 // so that the block does not wait for a reader
 	}
 	offset, data, err := source.Output(ctx, c.claim.Delivery(), c.stream, from)
-	if err != nil || offset >= limit || offset < from {
+	isShort := total < 0 && offset+int64(len(data)) <= 2*outcome.Keep // it has ended, and the outcome is on its way
+	if err != nil || offset >= limit || offset < from || isShort {
 		return 0, err
 	}
 	data = data[:min(int64(len(data)), limit-offset)]

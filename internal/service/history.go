@@ -67,6 +67,9 @@ func (s *Service) Undo(ctx context.Context, name, block string, step int, dryRun
 // RemoveFile removes a file or a folder, for whoever may upload. An operator may also purge it from the history.
 func (s *Service) RemoveFile(ctx context.Context, name, path string, purge bool) (signals.Edit, error) {
 	found, host, err := s.openSession(ctx, name)
+	if purge { // which a closed session's kept files need too
+		found, host, err = s.readable(ctx, &session.Selection{Session: name})
+	}
 	if err = cmp.Or(err, auth.MayUpload(callerOf(ctx), found)); err == nil && purge {
 		err = MayPurge(ctx)
 	}

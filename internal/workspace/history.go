@@ -12,6 +12,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/signals"
@@ -87,6 +88,20 @@ func (h *History) Find(block string, number int) (first, last int, err error) {
 
 // Before returns the checkpoint from just before the step with that number, without what has been purged since.
 func (h *History) Before(number int) (*Checkpoint, error) {
+	c, err := h.listBefore(number)
+	var purged purges
+	for _, record := range h.written {
+		if record.Number >= number {
+			purged.add(record)
+		}
+	}
+	if err != nil || len(purged) == 0 {
+		return c, err
+	}
+	return c.without(purged.covers), nil
+}
+
+func (h *History) listBefore(number int) (*Checkpoint, error) {
 	earlier, id := map[tree.Name]Entry{}, h.Head.ID
 	for _, record := range h.steps {
 		if record.Number < number {
@@ -104,16 +119,7 @@ func (h *History) Before(number int) (*Checkpoint, error) {
 	if c.ID != id {
 		return nil, fmt.Errorf("%w: the list of files from before step %d is not as it was written", ErrDamaged, number)
 	}
-	var purged purges
-	for _, record := range h.written {
-		if record.Number >= number {
-			purged.add(record)
-		}
-	}
-	if purged.paths == nil {
-		return c, nil
-	}
-	return c.without(purged.covers), nil
+	return c, nil
 }
 
 // Source returns the workspace of one of the history's checkpoints. Closing it closes the history.
@@ -122,68 +128,87 @@ func (h *History) Source(c *Checkpoint) Source { return stored{h.store, h.key, c
 // Commit makes one of the history's checkpoints, or one with fewer files, the current one. It returns the step that this adds.
 func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error) {
 	record := &step{Step: s}
-	if s.Purged {
-		record.PurgedHashes = h.hashesOnlyAt(s.Path, next)
+	versions, uploaded := h.Versions(s.Path)
+	if current := next.hashes(); s.Purged {
+		record.PurgedHashes = slices.DeleteFunc(slices.Sorted(maps.Keys(uploaded)), func(hash string) bool { return current[hash] })
 	}
-	if _, err := h.store.commit(h.key, h.Head, next, record); err != nil {
-		return s, err
+	if _, err := h.store.commit(h.key, h.Head, next, record); err != nil || !s.Purged {
+		return record.Step, err
 	}
+	// At once, although others may be reading the history.
+	defer h.store.measure(h.key)
+	wanted, _ := h.store.historyHashes(h.key) // what comes before a damaged step cannot be returned to
+	maps.Copy(wanted, next.hashes())
 	var err error
-	for _, hash := range record.PurgedHashes {
-		err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(h.key, hash))))
+	for _, e := range versions {
+		if e.Kind != tree.File || wanted[e.SHA256] {
+			continue
+		}
+		wanted[e.SHA256] = true
+		err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(h.key, e.SHA256))))
 		for _, earlier := range h.steps {
 			if earlier.Block != "" {
-				err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(outputsPrefix+earlier.Block, hash))))
+				err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(outputsPrefix+earlier.Block, e.SHA256))))
 			}
 		}
-	}
-	if s.Purged {
-		h.store.measure(h.key)
 	}
 	return record.Step, err
 }
 
-// Versions returns the hashes of all the contents that a path, or anything below it, has had. It reports whether it ever existed.
-func (h *History) Versions(path string) (hashes map[string]bool, existed bool) {
-	hashes = map[string]bool{}
-	add := func(e tree.Entry) {
-		if isAt(e.Name, path) {
-			if existed = true; e.Kind == tree.File {
-				hashes[e.SHA256] = true
+// Versions returns all that a path, or anything below it, has been, and the hashes of those files that no block wrote.
+func (h *History) Versions(path string) (versions []Entry, uploaded map[string]bool) {
+	uploaded = map[string]bool{}
+	add := func(entries []Entry) {
+		for _, e := range entries {
+			if path == "" || !isAt(e.Name, path) {
+				continue
+			} else if versions = append(versions, e); e.Size > 0 && e.By.Block == "" {
+				uploaded[e.SHA256] = true
 			}
 		}
 	}
-	for _, e := range h.Head.Entries {
-		add(e.Entry)
+	add(h.Head.Entries)
+	for i := 0; path != "" && i < len(h.written); i++ {
+		add(h.written[i].Old.entries())
 	}
-	for _, record := range h.written {
-		for _, e := range record.Old.Entries {
-			add(e.Entry)
-		}
-	}
-	return hashes, existed
+	return versions, uploaded
 }
 
-func (h *History) hashesOnlyAt(path string, next *Checkpoint) []string {
-	hashes, _ := h.Versions(path)
-	delete(hashes, hashOf(nil)) // it tells nothing, and other files of the history may need it
-	for _, e := range next.Entries {
-		delete(hashes, e.SHA256)
-	}
-	return slices.Sorted(maps.Keys(hashes))
-}
-
-// Adopt returns another key's checkpoint, once it has given this history that one's contents.
-func (h *History) Adopt(from *History) (*Checkpoint, error) {
-	for hash := range from.Head.hashes() {
-		if hash == "" {
-			continue
-		} else if err := os.Link(h.store.path(from.key, hash), h.store.path(h.key, hash)); err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+// Recover makes another history's checkpoint the current one. It adds a step, which it returns, and then that history's steps.
+func (h *History) Recover(from *History, s signals.Step) (signals.Step, error) {
+	stored, err := os.ReadDir(h.store.path(from.key))
+	for _, file := range stored {
+		if err == nil && sha256Text.MatchString(file.Name()) {
+			if err = os.Link(h.store.path(from.key, file.Name()), h.store.path(h.key, file.Name())); errors.Is(err, fs.ErrExist) {
+				err = nil
+			}
 		}
 	}
-	h.store.measure(h.key)
-	return from.Head.with(nil), syncPath(h.store.path(h.key))
+	defer h.store.measure(h.key)
+	start, listErr := from.listBefore(0)
+	if err = cmp.Or(err, listErr, syncPath(h.store.path(h.key))); err != nil {
+		return s, err
+	}
+	first := &step{Step: s}
+	_, _, err = h.store.writeStep(h.key, h.Head, start, first)
+	for i := len(from.written) - 1; i >= 0 && err == nil; i-- {
+		record, offset := from.written[i], first.Number+1-from.written[len(from.written)-1].Number
+		record.Number, record.RecoveredBy = record.Number+offset, max(record.RecoveredBy+offset, first.Number)
+		if record.Undid > 0 {
+			record.Undid = max(record.Undid+offset, first.Number+1)
+		}
+		var data []byte
+		if data, err = encodeHashed(stepFormat, record); err == nil {
+			err = datadir.WriteFile(h.store.stepPath(h.key, record.Number), data)
+		}
+	}
+	if err == nil {
+		err = writeManifests(h.store.path(h.key), from.Head)
+	}
+	h.store.mu.Lock()
+	defer h.store.mu.Unlock()
+	delete(h.store.cached, h.key)
+	return first.Step, err
 }
 
 // Apply takes a sandbox from the history's head to another of its checkpoints.

@@ -98,6 +98,33 @@ func TestEveryStepThatIsListedCanBeReturnedTo(t *testing.T) {
 	assert.True(t, evicted)
 }
 
+func TestAPurgeLeavesOtherFilesHistoriesAndARecoveryBringsItsOwn(t *testing.T) {
+	s := newStoreTest(t)
+	s.quota = 1 << 20
+	require.NoError(t, s.Begin("kept"))
+	require.NoError(t, s.saveIn("kept", &memory{files: map[string]string{"report": "first", "spare": "first"}}))
+	require.NoError(t, s.saveIn("kept", &memory{files: map[string]string{"report": "broken", "spare": "first"}}))
+	h := s.history("kept")
+	_, err := h.Commit(h.Head.Without("spare"), signals.Step{Kind: signals.StepRemoval, Path: "spare", Purged: true})
+	require.NoError(t, err)
+	h.Close()
+
+	require.NoError(t, s.save(&memory{files: map[string]string{"spare": "another"}}))
+	h, kept := s.history("k"), s.history("kept")
+	recovery, err := h.Recover(kept, signals.Step{Kind: signals.StepRecovery})
+	require.NoError(t, cmp.Or(err, s.Delete("kept")))
+	h.Close()
+	kept.Close()
+	s.Collect("k")
+	h = s.history("k")
+	defer h.Close()
+	for number, want := range map[int]map[string]string{recovery.Number: {"spare": "another"}, recovery.Number + 2: {"report": "first"}, 100: {"report": "broken"}} {
+		c, err := h.Before(number)
+		require.NoError(t, err)
+		assert.Equal(t, want, h.read(t, c))
+	}
+}
+
 func TestAtLeastAHundredStepsAreKept(t *testing.T) {
 	s := newStoreTest(t)
 	s.quota = 1 << 30

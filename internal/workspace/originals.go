@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -33,8 +34,14 @@ func (c *Checkpoint) keepOriginals(changed map[tree.Name]Entry) {
 }
 
 // Uploaded returns the checkpoint with some files of its workspace put down to an upload, even if that left them as they were.
-func (c *Checkpoint) Uploaded(sent []tree.Entry, by signals.Writer) *Checkpoint {
+// If they are all of a folder, then what blocks deleted from that is gone from the uploader's copy too.
+func (c *Checkpoint) Uploaded(sent []tree.Entry, folder string, by signals.Writer) *Checkpoint {
 	changed := map[tree.Name]Entry{}
+	for _, e := range c.Under(tree.Name(path.Join(originalPrefix, folder) + "/")) {
+		if _, exists := c.Find(tree.Workspace + e.Name[len(originalPrefix):]); !exists && folder != "" {
+			changed[e.Name] = Entry{}
+		}
+	}
 	for _, file := range sent {
 		if e, found := c.Find(tree.Workspace + file.Name); found && e.SHA256 == file.SHA256 { // else it did not arrive
 			e.By = &by

@@ -34,8 +34,10 @@ type step struct {
 	// Old has the entries that the step changed or removed, and Added the names that were new.
 	Old   manifest    `json:"old"`
 	Added []tree.Name `json:"added,omitempty"`
-	// PurgedHashes are the contents that a purge deleted.
+	// PurgedHashes are the uploaded contents that a purge took out under every name.
 	PurgedHashes []string `json:"purged_hashes,omitempty"`
+	// RecoveredBy is the number of the recovery that brought the step over from another history. A purge reaches no further back.
+	RecoveredBy int `json:"recovered_by,omitempty"`
 }
 
 // change is what became of one name. An entry that did not exist is the zero value.
@@ -128,7 +130,9 @@ func (s *Store) writeStep(key string, last, next *Checkpoint, record *step) (cou
 	if len(old)+len(record.Added) == 0 && record.Kind == signals.StepSetup {
 		return len(numbers), 0, nil
 	}
-	last.Compare(next, &record.Step, 0)
+	if record.Kind != signals.StepRecovery { // that one counts the steps that it brings too
+		last.Compare(next, &record.Step, 0)
+	}
 	record.Number, record.Before, record.After, record.Old = latest+1, last.ID, next.ID, listOf("", old)
 	data, err := encodeHashed(stepFormat, record)
 	if err == nil && latest == 0 {
@@ -156,25 +160,20 @@ func (s *Store) readSteps(key string) (steps []step, err error) {
 	return steps, nil
 }
 
-// purges is what the steps that have been passed, going back in time, took out of the history.
-type purges struct {
-	paths  []string
-	hashes map[string]bool
-}
+// purges are those among the steps that have been passed, going back in time, which reach that far.
+type purges []step
 
 func (p *purges) add(s step) {
-	if !s.Purged {
-		return
-	} else if p.paths = append(p.paths, s.Path); p.hashes == nil {
-		p.hashes = map[string]bool{}
-	}
-	for _, hash := range s.PurgedHashes {
-		p.hashes[hash] = true
+	if *p = slices.DeleteFunc(*p, func(later step) bool { return later.RecoveredBy >= s.Number }); s.Purged {
+		*p = append(*p, s)
 	}
 }
 
 func (p *purges) covers(e tree.Entry) bool {
-	return p.hashes[e.SHA256] && e.Size > 0 || slices.ContainsFunc(p.paths, func(path string) bool { return isAt(e.Name, path) })
+	return slices.ContainsFunc(*p, func(s step) bool {
+		_, found := slices.BinarySearch(s.PurgedHashes, e.SHA256)
+		return found || isAt(e.Name, s.Path)
+	})
 }
 
 // isAt reports whether a name is a path in the workspace, is below it, or is its original.

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/awake"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/sandbox"
@@ -62,12 +62,19 @@ type plan struct {
 	next *workspace.Checkpoint
 	// notice is for the agent and the next block's overseer.
 	notice string
-	// recovered is the key that a recovery takes its files from.
-	recovered string
+	// kept is the history that a recovery brings back, and keptKey is its key.
+	kept    *workspace.History
+	keptKey string
 }
 
 func (t Turn) edit(ctx context.Context, e Edit) (signals.Edit, error) {
 	defer t.Touch(e.Session)
+	if s, err := t.Ledger.Session(e.Session); e.Purge && (errors.Is(err, ledger.ErrNotFound) || err == nil && (s.Status == signals.SessionClosed || s.Made == nil)) {
+		// All that it has is what is kept from before a restart or a close.
+		p := &plan{Edit: signals.Edit{Session: e.Session, Step: signals.Step{Kind: e.Kind, At: time.Now().UTC(), By: e.By, Path: e.Path, Purged: true}}}
+		err := t.purge(p, nil)
+		return p.Edit, err
+	}
 	s, err := t.editable(ctx, e)
 	if err != nil {
 		return signals.Edit{}, err
@@ -84,7 +91,10 @@ func (t Turn) edit(ctx context.Context, e Edit) (signals.Edit, error) {
 	case signals.StepRemoval:
 		err = t.planRemoval(p, h, e)
 	default:
-		err = t.planRecovery(p, h, s)
+		if p.kept, p.keptKey, err = t.openKept(s.Name); err == nil {
+			defer p.kept.Close()
+			err = p.recover(t.Config.Profiles[s.Profile])
+		}
 	}
 	if err != nil {
 		return signals.Edit{}, err
@@ -141,9 +151,7 @@ func (p *plan) undo(h *workspace.History, e Edit) error {
 	}
 	p.Step.Undid, p.Undone = first, h.Since(first)
 	for _, step := range p.Undone {
-		// An undo that went no further back than this one loses nothing by it.
-		harmless := step.Kind == signals.StepUndo && step.Undid >= first
-		personal := step.Kind != signals.StepBlock && step.Kind != signals.StepSetup && step.By != e.By && !harmless
+		personal := step.Kind != signals.StepBlock && step.Kind != signals.StepSetup && step.By != e.By
 		if e.ByAgent && (personal || len(step.With) > 0) {
 			return fmt.Errorf("%w, since it would take back step %d (%s) by %s: ask the user, or have a block make the change", ErrNotYours, step.Number, display.StepName(step), step.By)
 		}
@@ -155,66 +163,69 @@ func (p *plan) undo(h *workspace.History, e Edit) error {
 }
 
 func (t Turn) planRemoval(p *plan, h *workspace.History, e Edit) error {
-	_, exists := h.Head.Find(tree.Name(tree.Workspace + h.Head.Unlisted(e.Path)))
 	p.Step.Path, p.Step.Purged = h.Head.Unlisted(e.Path), e.Purge
 	p.next, p.notice = h.Head.Without(p.Step.Path), fmt.Sprintf("%s removed %.300q from the workspace", e.By, e.Path)
 	if e.Purge {
-		hashes, existed := h.Versions(p.Step.Path)
-		var copies []string
-		for _, entry := range p.next.Entries {
-			if hashes[entry.SHA256] && entry.Size > 0 {
-				copies = append(copies, t.label(entry))
-			}
-		}
-		if copies != nil {
-			p.Note = "The same contents are still in " + workspace.NameFiles(copies) + ": purge those too."
-		}
-		wasKept, err := t.purgeKept(e.Session, p.Step)
-		if exists = existed || wasKept; err != nil {
-			return err
-		}
-	}
-	if !exists {
+		return t.purge(p, h)
+	} else if len(p.next.Entries) == len(h.Head.Entries) {
 		return backends.ErrNoFile
 	}
 	return nil
 }
 
-// purgeKept takes a path out of what is kept from a session's restarts and closes. It reports whether any had it.
-func (t Turn) purgeKept(session string, step signals.Step) (found bool, err error) {
-	for _, key := range t.keptKeys(session) {
+// purge takes a path out of what is kept from a session's restarts and closes, and notes what a purge of that and of its
+// present history, if it has one, leaves.
+func (t Turn) purge(p *plan, present *workspace.History) error {
+	var histories []*workspace.History
+	for _, key := range t.keptKeys(p.Session) {
 		h, err := t.Store.History(key)
 		if err != nil {
-			return found, err
-		}
-		if _, existed := h.Versions(step.Path); existed {
-			found = true
-			_, err = h.Commit(h.Head.Without(step.Path), step)
-		}
-		if h.Close(); err != nil {
-			return found, err
-		}
-	}
-	return found, nil
-}
-
-func (t Turn) planRecovery(p *plan, h *workspace.History, s ledger.Session) error {
-	kept, key, err := t.openKept(s.Name)
-	if err != nil {
-		return err
-	}
-	defer kept.Close()
-	profile := t.Config.Profiles[s.Profile]
-	if size, _ := kept.Head.SandboxRoom(); profile.Workspace.Bytes > 0 && size > profile.Workspace.Bytes {
-		return checkFits(Upload{Size: size}, profile)
-	} else if len(uploadsIn(kept.Head)) > 0 {
-		if err := checkTakesUploads(profile); err != nil {
 			return err
 		}
+		defer h.Close()
+		histories = append(histories, h)
 	}
-	p.recovered, p.notice = key, p.Step.By+" brought back the files that the session had before it was last restarted or closed, in place of those that it had"
-	p.next, err = h.Adopt(kept)
-	return err
+	if present != nil {
+		histories = append(histories, present)
+	}
+	hashes, found := map[string]bool{}, false
+	for _, h := range histories {
+		versions, _ := h.Versions(p.Step.Path)
+		for _, e := range versions {
+			hashes[e.SHA256], found = e.Size > 0, true
+		}
+		if len(versions) > 0 && h != present {
+			if _, err := h.Commit(h.Head.Without(p.Step.Path), p.Step); err != nil {
+				return err
+			}
+		}
+	}
+	if !found {
+		return backends.ErrNoFile
+	}
+	var copies []string
+	for _, h := range histories {
+		for _, e := range h.Head.Without(p.Step.Path).Entries {
+			if hashes[e.SHA256] && !slices.Contains(copies, t.label(e)) {
+				copies = append(copies, t.label(e))
+			}
+		}
+	}
+	p.Note = "It is gone from the whole history, with any earlier exact copies of what was uploaded there. What was made from it, such as a git commit, is not."
+	if copies != nil {
+		p.Note += " The same contents are still in " + workspace.NameFiles(copies) + ": purge those too."
+	}
+	return nil
+}
+
+func (p *plan) recover(profile *config.Profile) error {
+	p.next, p.notice = p.kept.Head, p.Step.By+" brought back the files that the session had before it was last restarted or closed, in place of those that it had"
+	if size, _ := p.next.SandboxRoom(); profile.Workspace.Bytes > 0 && size > profile.Workspace.Bytes {
+		return checkFits(Upload{Size: size}, profile)
+	} else if len(uploadsIn(p.next)) > 0 {
+		return checkTakesUploads(profile)
+	}
+	return nil
 }
 
 // uploadsIn returns the files of a checkpoint that are as somebody uploaded them.
@@ -235,12 +246,10 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 			markAsleep(now)
 		}
 		addNotice(now, p.notice)
-		if p.recovered != "" {
+		if p.kept != nil {
 			if files := uploadsIn(p.next); len(files) > 0 {
 				recordUploads(now, Upload{Name: ".", By: files[0].UploadedBy}, files)
 			}
-		} else if p.Step.Purged {
-			now.Uploads = slices.DeleteFunc(now.Uploads, func(f signals.File) bool { return sandbox.Within(strings.TrimSuffix(f.Name, "/"), p.Step.Path) })
 		}
 	})
 	if err != nil {
@@ -250,8 +259,10 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 	entry := sessionSandbox(s)
 	box := t.Connection(entry)
 	editor, canEdit := box.(sandbox.Editor)
-	if p.Step, err = h.Commit(p.next, p.Step); err == nil && p.recovered != "" {
-		err = t.Store.Delete(p.recovered)
+	if p.kept == nil {
+		p.Step, err = h.Commit(p.next, p.Step)
+	} else if p.Step, err = h.Recover(p.kept, p.Step); err == nil {
+		err = t.Store.Delete(p.keptKey)
 	}
 	ctx, cancel := awake.WithTimeout(t.Life, SaveTimeout)
 	defer cancel()

@@ -142,7 +142,7 @@ func (op Op) diff(ctx context.Context, from Selection) (io.ReadCloser, error) {
 	}
 	before, after, err := around(h, from.Block)
 	if prefix := tree.Name(path.Join(tree.Workspace, from.Name) + "/"); err == nil && from.Name != "." && len(before.Under(prefix))+len(after.Under(prefix)) == 0 {
-		err = backends.ErrNoFile
+		err = fmt.Errorf("%w: the workspace has no such folder: see `countersign files ls`", backends.ErrRefused)
 	}
 	if err != nil {
 		h.Close()

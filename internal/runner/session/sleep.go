@@ -49,9 +49,9 @@ func (op Op) MaySleep(s ledger.Session) bool {
 }
 
 func addNotice(s *ledger.Session, notice string) {
-	if !strings.Contains(s.Notice, notice) {
-		s.Notice = display.Cut(strings.TrimPrefix(s.Notice+"; "+notice, "; "), 2000)
-	}
+	// One that is there already moves to the end, since the last says how things stand.
+	earlier := strings.TrimPrefix(strings.Replace("; "+s.Notice+"; ", "; "+notice+"; ", "; ", 1), "; ")
+	s.Notice = display.Cut(strings.TrimPrefix(earlier+notice, "; "), 2000)
 }
 
 func markAsleep(s *ledger.Session) {

@@ -70,9 +70,10 @@ type receiver struct {
 // send puts an upload in a sandbox, and returns the files that arrived.
 func (r *receiver) send(ctx context.Context, box backends.Sandbox, u Upload, contents io.Reader) (files []signals.File, err error) {
 	putFile := func(entry tree.Entry, contents io.Reader) error {
-		if entry.Kind == tree.Link {
+		switch entry.Kind {
+		case tree.Link:
 			return fmt.Errorf("%w: %.300q is a link, and this session's sandbox takes only plain files: remove it", backends.ErrRefused, entry.Name)
-		} else if entry.Kind == tree.Folder {
+		case tree.Folder:
 			return nil
 		}
 		return box.Put(ctx, string(entry.Name), entry.Size, entry.Attributes().Attach(io.NopCloser(contents)))
@@ -237,8 +238,15 @@ func (t Turn) receive(ctx context.Context, u Upload, contents io.Reader) ([]sign
 	err = t.updateSession(s, func(s *ledger.Session) { recordUploads(s, u, files) })
 	if s.Checkpointed {
 		found := t.scan(t.Life, s, box, by)
-		if found.step.Path = u.Name; found.err == nil {
-			found.next = found.next.Uploaded(r.sent, by)
+		wholeFolder := ""
+		if found.step.Path = u.Name; sendErr == nil && u.IsFolder {
+			wholeFolder = u.Name
+		}
+		if found.err == nil {
+			found.next = found.next.Uploaded(r.sent, wholeFolder, by)
+			if sendErr != nil && len(found.step.With)+len(found.last.Compare(found.next, new(signals.Step), 1)) == 0 {
+				found.step.Kind = signals.StepSetup // nothing arrived
+			}
 		}
 		err = cmp.Or(err, t.settleSave(s, by, found.save(t.Life)))
 	}

@@ -31,6 +31,7 @@ func imageWithVolume(t *testing.T) string {
 }
 
 func TestTheLimitOnFilesHoldsAndHaltsNobody(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const limits = "workspace_size = \"32MiB\"\nmax_files = 500\n"
 	w := newWorld(t, `lease = "30s"`, limits+fmt.Sprintf("[profiles.volume]\nimage = %q\ntmp_size = \"8MiB\"\n%s[profiles.unwatched]\nimage = %q\nunwatched = true\n%[2]s"+
@@ -66,6 +67,7 @@ func TestTheLimitOnFilesHoldsAndHaltsNobody(t *testing.T) {
 }
 
 func TestWhatIsSavedComesBackAsItWas(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, `checkpoint_quota = "100MiB"`, `memory = "256MiB"`)
 	made := w.run("python", `import os

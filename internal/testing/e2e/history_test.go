@@ -78,6 +78,11 @@ func TestASessionHasAHistory(t *testing.T) {
 			inFolder(t, repo, "git apply '"+patch+"'; git status --porcelain --ignored; cat link 'new file'"))
 		assert.Regexp(t, `(?s)upload of repo.*`+first.ID+`.*1 +1 +1 +block `+wrong.ID+`.*orchestrator.*undo to before step 3`, w.cli("session", "log", "code"))
 
+		w.cli("files", "put", "code", repo, "repo")
+		w.run("sh", "echo three >> repo/a", "code", signals.Succeeded)
+		patch = w.beside("patch", w.cli("diff", "--session", "code", "repo"))
+		assert.Equal(t, "one\ntwo\nthree\n", inFolder(t, repo, "git apply '"+patch+"'; cat a"), "the next round starts from the next upload")
+
 		w.cli("undo", "--session", "code", strconv.Itoa(undone.Step.Number))
 		assert.Equal(t, "wrong\nx\n", w.run("sh", "cat repo/a repo/junk/deep/x", "code", signals.Succeeded).Output, "an undo can be undone")
 	})
@@ -86,6 +91,7 @@ func TestASessionHasAHistory(t *testing.T) {
 		before := w.run("sh", "echo made > made", "data", signals.Succeeded)
 		w.put("data", "mistake", "not for the agent")
 		w.put("data", "input", "given")
+		w.put("data", "spare", "purged while the session is closed")
 		_, err := w.orchestrator.UndoBlock(w.ctx, before.ID, false)
 		require.ErrorContains(t, err, "upload of mistake")
 		moved := w.run("sh", "cp mistake copy; echo more >> mistake", "data", signals.Succeeded)
@@ -102,7 +108,9 @@ func TestASessionHasAHistory(t *testing.T) {
 		assert.Equal(t, "given", w.cli("files", "get", "data", "input", "-"))
 		assert.NotContains(t, w.cli("orphans", "--json"), "data")
 
+		assert.Contains(t, w.cli("files", "rm", "data", "spare", "--purge"), "gone from the whole history")
 		w.cli("session", "recover", "data")
+		assert.Equal(t, "not for the agent", w.cli("files", "get", "data", "copy", "-", "--at", moved.ID), "its history comes back with it")
 		after := w.run("sh", "cat made input", "data", signals.Succeeded)
 		assert.Equal(t, "made\ngiven", after.Output)
 		assert.True(t, slices.ContainsFunc(after.Uploads, func(f signals.File) bool { return f.Name == "input" }), "the overseer is shown the upload")
@@ -132,6 +140,7 @@ func TestKeptFilesGoWhenTheirTimeIsUp(t *testing.T) {
 }
 
 func TestASessionOutlivesItsSettings(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	others := fmt.Sprintf("[profiles.small]\nimage = %[1]q\nworkspace_size = \"1MiB\"\n[profiles.online]\nimage = %[1]q\negress = [\"index.test:443\"]\n"+
 		"[profiles.other]\nimage = %[1]q\nenv = { WHERE = \"other\" }", testenv.Image(t))
@@ -228,10 +237,22 @@ func TestTheHistoryMatchesASimpleModel(t *testing.T) {
 			}
 		case kind == 4 && len(files) > 0 && round > rounds/2:
 			w.cli("session", "restart", "s")
-			steps, before, files = nil, map[int]state{}, state{}
-			for !attempt(func(c *client.Client) (signals.Edit, error) { return c.RecoverSession(w.ctx, "s") }) {
-				continue
+			kept, keptBefore := steps, before
+			steps, before = nil, map[int]state{}
+			for len(w.saved("s")) == 0 {
+				attempt(func(c *client.Client) (signals.Edit, error) { return c.RecoverSession(w.ctx, "s") })
 			}
+			// The steps that came back follow the recovery's own.
+			steps = w.steps("s")
+			own := len(steps) - len(kept) - 1
+			require.Equal(t, signals.StepRecovery, steps[own].Kind)
+			for i, step := range steps {
+				if before[step.Number] = (state{}); i > own {
+					before[step.Number] = keptBefore[kept[i-own-1].Number]
+				}
+			}
+			files = next
+			continue
 		case kind == 5:
 			w.put("s", name, contents(round))
 			next[name] = round

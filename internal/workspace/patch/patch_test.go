@@ -53,9 +53,10 @@ func TestGitAppliesEachKindOfChange(t *testing.T) {
 	want := map[string]tree.Entry{}
 	for n := range 600 {
 		name, old, now := fmt.Sprint(n, []string{"", " with space", "\"\t\n\\", "é\xff"}[n%4]), version(), version()
-		if old.Kind == tree.Link {
+		switch old.Kind {
+		case tree.Link:
 			require.NoError(t, os.Symlink(string(old.Target), filepath.Join(dir, name)))
-		} else if old.Kind == tree.File {
+		case tree.File:
 			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(stored[old.SHA256]), old.Mode))
 		}
 		if want[name] = now; old != now {

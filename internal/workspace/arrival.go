@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // arrivalPrefix starts the name of a large upload's copy, which spares fetching that from the sandbox once it is there.
@@ -20,6 +22,9 @@ func isArriving(entry fs.DirEntry) bool {
 type Arrival struct {
 	file *os.File
 	err  error
+	// flushing has the disk work while the rest arrives. unflushed counts the bytes since it was last started.
+	flushing  errgroup.Group
+	unflushed int
 }
 
 // Receive returns nil if a file of that size is not worth copying, or there is no room.
@@ -31,19 +36,24 @@ func (s *Store) Receive(key string, size int64) *Arrival {
 	if err != nil {
 		return nil
 	}
-	return &Arrival{file: file}
+	a := &Arrival{file: file}
+	a.flushing.SetLimit(1)
+	return a
 }
 
 func (a *Arrival) Write(p []byte) (int, error) {
 	if a.err == nil {
 		_, a.err = a.file.Write(p)
 	}
+	if a.unflushed += len(p); a.unflushed > 64<<20 && a.flushing.TryGo(a.file.Sync) {
+		a.unflushed = 0
+	}
 	return len(p), nil
 }
 
 // Finish offers the copy to the next save, or drops it if hash is empty.
 func (a *Arrival) Finish(hash string) {
-	if hash == "" || a.err != nil || a.file.Sync() != nil || os.Rename(a.file.Name(), filepath.Join(filepath.Dir(a.file.Name()), arrivalPrefix+hash)) != nil {
+	if a.flushing.Wait() != nil || hash == "" || a.err != nil || a.file.Sync() != nil || os.Rename(a.file.Name(), filepath.Join(filepath.Dir(a.file.Name()), arrivalPrefix+hash)) != nil {
 		_ = os.Remove(a.file.Name()) // failing that, it is collected later
 	}
 	a.file.Close()

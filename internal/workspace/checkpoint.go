@@ -188,12 +188,16 @@ func (c *Checkpoint) Without(path string) *Checkpoint {
 func (c *Checkpoint) hash() string {
 	h := sha256.New()
 	var line []byte
-	for _, e := range c.Entries {
-		line = append(append(append(append(line[:0], e.Name...), 0), e.Kind...), 0)
+	for i := range c.Entries {
+		e := &c.Entries[i]
+		line = append(append(append(append(line, e.Name...), 0), e.Kind...), 0)
 		line = append(strconv.AppendUint(line, uint64(e.Mode), 8), 0)
 		line = append(strconv.AppendInt(line, e.Modified, 10), 0)
 		line = append(append(append(append(line, e.SHA256...), 0), e.Target+e.SameAs...), 0) // only one kind has each
-		h.Write(line)
+		if len(line) > 32<<10 || i == len(c.Entries)-1 {
+			h.Write(line)
+			line = line[:0]
+		}
 	}
 	return hex.EncodeToString(h.Sum(nil))
 }

@@ -240,8 +240,8 @@ func (s *Store) commit(key string, last, next *Checkpoint, record *step) (steps 
 }
 
 func (c *Checkpoint) countWithheld() (count int) {
-	for _, e := range c.Entries {
-		if e.Withheld {
+	for i := range c.Entries {
+		if c.Entries[i].Withheld {
 			count++
 		}
 	}

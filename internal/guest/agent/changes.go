@@ -81,7 +81,7 @@ func (g *guest) listChanges(o *outcome.Outcome, before baseline, ownFile string)
 	var changed []outcome.File
 	nodes := g.snapshot()
 	existed := map[string]int64{} // of the files that the block touched
-	for name, n := range nodes {
+	for name, n := range g.indexes[0].visited {
 		if n.Kind == tree.File && (n.writtenIn > before.look || name == ownFile) {
 			if changed = append(changed, n.listed()); n.madeIn <= before.look {
 				existed[name] = n.Size

@@ -30,6 +30,8 @@ type index struct {
 	// prefix starts the folder's names in a scan.
 	prefix string
 	nodes  map[string]*node
+	// visited has the nodes that a look has visited since the worker was last told of them. No other can have changed.
+	visited map[string]*node
 	// events says where to look. If it is nil, each look walks the whole folder.
 	events *events
 	// changed has the names that the next look must visit, as events.take gives them.
@@ -51,7 +53,7 @@ type index struct {
 
 func newIndex(root *os.Root, prefix string, useEvents bool) *index {
 	const tmpfs, plan9, fuse = 0x01021994, 0x01021997, 0x65735546
-	x := &index{root: root, prefix: prefix, nodes: map[string]*node{}, changed: map[string]bool{".": true}, removed: map[string]bool{}, dropped: map[string]node{}, leftOut: map[string]string{}}
+	x := &index{root: root, prefix: prefix, nodes: map[string]*node{}, visited: map[string]*node{}, changed: map[string]bool{".": true}, removed: map[string]bool{}, dropped: map[string]node{}, leftOut: map[string]string{}}
 	var disk syscall.Statfs_t
 	x.timesTell = syscall.Statfs(root.Name(), &disk) == nil && !slices.Contains([]int64{tmpfs, plan9, fuse}, disk.Type)
 	if useEvents {
@@ -166,6 +168,7 @@ func (x *index) dropUnseen() (linked bool) {
 		if n := x.nodes[name]; n != nil && n.seenIn != x.looks && (visited || x.isBelowChanged(name)) {
 			x.noteDropped(n)
 			delete(x.nodes, name)
+			delete(x.visited, name)
 			if linked = linked || n.names > 1; n.reported.Name != "" {
 				x.removed[name] = true
 			}
@@ -225,7 +228,7 @@ func (x *index) update(name string, info fs.FileInfo) *node {
 	if now != n.state || !x.timesTell {
 		n.state, n.SHA256 = now, ""
 	}
-	n.seenIn = x.looks
+	n.seenIn, x.visited[name] = x.looks, n
 	return n
 }
 
@@ -309,7 +312,7 @@ func (x *index) hashAll(budget int64) error {
 	x.look()
 	var newest int64
 	var unhashed []*node
-	for _, n := range x.nodes {
+	for _, n := range x.visited {
 		if n.Kind == tree.File {
 			newest = max(newest, n.changed)
 		}
@@ -334,8 +337,13 @@ func (x *index) hashAll(budget int64) error {
 
 // report adds to changes what the worker has not been told, and takes it as told.
 func (x *index) report(changes *tree.Changes) {
-	for name, n := range x.nodes {
+	candidates := x.visited
+	if x.visited = map[string]*node{}; changes.Whole {
+		candidates = x.nodes
+	}
+	for name, n := range candidates {
 		if n.Kind == tree.File && n.SHA256 == "" {
+			x.visited[name] = n // the next scan may have time for it
 			if n.reported.Name != "" && !changes.Whole {
 				changes.Removed = append(changes.Removed, tree.Name(x.prefix+name))
 			}

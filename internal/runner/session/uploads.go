@@ -13,6 +13,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -119,11 +120,12 @@ func (r *receiver) send(ctx context.Context, box backends.Sandbox, u Upload, con
 // hashing has put store an entry. If that is a file, it returns it with its hash.
 func (r *receiver) hashing(entry tree.Entry, contents io.Reader, put func(tree.Entry, io.Reader) error) (files []signals.File, err error) {
 	hash, sum := sha256.New(), ""
+	var copies io.Writer = hash
 	if arrival := r.copyOf(entry.Size); arrival != nil {
-		contents = io.TeeReader(contents, arrival)
+		copies = together{hash, arrival}
 		defer func() { arrival.Finish(sum) }()
 	}
-	if err := put(entry, io.TeeReader(contents, hash)); err != nil || entry.Kind == tree.Folder {
+	if err := put(entry, io.TeeReader(contents, copies)); err != nil || entry.Kind == tree.Folder {
 		return nil, err
 	} else if entry.Kind == tree.File {
 		sum = hex.EncodeToString(hash.Sum(nil))
@@ -132,6 +134,16 @@ func (r *receiver) hashing(entry tree.Entry, contents io.Reader, put func(tree.E
 		return nil, nil
 	}
 	return []signals.File{{Name: strings.ToValidUTF8(string(entry.Name), "\ufffd"), Size: entry.Size, SHA256: sum}}, nil
+}
+
+// together writes at the same time to two writers that never fail.
+type together [2]io.Writer
+
+func (t together) Write(p []byte) (int, error) {
+	var first sync.WaitGroup
+	defer first.Wait()
+	first.Go(func() { _, _ = t[0].Write(p) })
+	return t[1].Write(p)
 }
 
 // relay has put store each entry of an archive in a folder of the workspace, within a profile's limits.

@@ -70,7 +70,10 @@ class Block:
     def stage_output(self) -> int:
         """Copies a piece of one stream to where the host can fetch it, and returns its size."""
         with open(os.path.join(self.root, self.request["staged"]), "xb") as copy:
-            with contextlib.suppress(Failure, OSError), workspace.reading(self.output, str(self.request["stream"])) as file:
+            with (
+                contextlib.suppress(Failure, OSError),
+                workspace.reading(self.output, str(self.request["stream"])) as file,
+            ):
                 file.seek(self.request["skip"])
                 copy.write(file.read(self.request["max_output"]))
             return copy.tell()

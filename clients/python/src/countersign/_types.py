@@ -112,7 +112,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Undo:
-    """What an undo took back: the IDs of the `blocks`, and up to 100 `files`. `json` holds every field that the server sent."""
+    """What an undo took back: the IDs of the `blocks`, and up to 100 `files`. `json` holds the whole answer."""
 
     blocks: list[str]
     files: list[File]

@@ -124,7 +124,7 @@ func TestLargeDataOnTheDefaults(t *testing.T) {
 		fmt.Fprintln(rows, "id,city,note")
 		for n := range c.rows {
 			if row := fmt.Sprintf("%d,city %d,a note of about the usual length\n", 10_000_000+n, n%900+100); n%10 == 0 {
-				fmt.Fprint(rows, strings.Replace(row, "city ", ",", 1)[:10], "a note with no city, of the usual length\n")
+				fmt.Fprintf(rows, "%d,,a note of the usual length with no city\n", 10_000_000+n)
 			} else {
 				fmt.Fprint(io.MultiWriter(rows, want), row)
 			}

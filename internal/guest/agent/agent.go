@@ -47,6 +47,8 @@ type guest struct {
 	indexes []*index
 	// lastScan is the token of the latest scan that the worker was sent.
 	lastScan string
+	// ranSinceScan is set if a block has started since the latest scan.
+	ranSinceScan atomic.Bool
 
 	mu sync.Mutex
 	// The next six fields are set once, by setUp.

@@ -47,6 +47,7 @@ func (g *guest) beforeRun() baseline {
 	defer g.indexMu.Unlock()
 	g.snapshot()
 	clear(g.indexes[0].dropped)
+	g.ranSinceScan.Store(true)
 	return baseline{look: g.indexes[0].looks}
 }
 

@@ -30,6 +30,10 @@ func (g *guest) scanFiles(request protocol.Scan) (any, error) {
 		}
 	}
 	changes := tree.Changes{Token: rand.Text(), Whole: request.Since == "" || request.Since != g.lastScan}
+	// A lock file that came and went, as git's does, is not worth a checkpoint before the block's result. The next scan reports it.
+	if g.ranSinceScan.Swap(false) && !changes.Whole && !slices.ContainsFunc(kept, (*index).changedBeyondFolderTimes) {
+		return protocol.Handle{}, nil
+	}
 	for _, x := range kept {
 		x.report(&changes)
 	}

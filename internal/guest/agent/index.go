@@ -335,6 +335,20 @@ func (x *index) hashAll(budget int64) error {
 	return x.problem
 }
 
+// changedBeyondFolderTimes reports whether the worker has more to be told than the times that folders got from what came and went in them.
+func (x *index) changedBeyondFolderTimes() bool {
+	for _, n := range x.visited {
+		was := n.reported
+		if n.Kind == tree.Folder && n.Modified == n.changed {
+			was.Modified = n.Modified
+		}
+		if was != n.Entry {
+			return true
+		}
+	}
+	return len(x.removed) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(x.leftOut)), func(why string) bool { return why != "" })
+}
+
 // report adds to changes what the worker has not been told, and takes it as told.
 func (x *index) report(changes *tree.Changes) {
 	candidates := x.visited

@@ -160,18 +160,21 @@ func (t Turn) settleSave(s ledger.Session, by signals.Writer, failure error) err
 	return nil
 }
 
-// repair stores again, from an awake session's sandbox, whatever is damaged in its checkpoint.
-func (t Turn) repair(ctx context.Context, s ledger.Session) error {
+// saveLast stores, from an awake session's sandbox, whatever its checkpoint lacks or has only damaged.
+func (t Turn) saveLast(ctx context.Context, s ledger.Session) error {
 	damage, err := t.Store.Withhold(storeKey(s))
 	t.alertDamage(s, damage, "it is being stored again, from the session's sandbox")
-	if err != nil && !errors.Is(err, workspace.ErrDamaged) || damage.Err() == nil {
+	if err != nil && !errors.Is(err, workspace.ErrDamaged) {
 		return err
 	}
 	box, err := t.Reach(ctx, sessionSandbox(s))
-	if err != nil {
-		return err
+	if err == nil {
+		err = t.scan(ctx, s, box, signals.Writer{}).save(ctx)
 	}
-	return t.scan(ctx, s, box, signals.Writer{}).save(ctx)
+	if damage.Err() == nil {
+		return nil // at most some folders' times are missing
+	}
+	return err
 }
 
 // saveAgain tries once more to save a session's files.

@@ -159,11 +159,11 @@ func (op Op) getFile(ctx context.Context, from Selection) (io.ReadCloser, int64,
 	return contents, size, err
 }
 
-// repairIfIdle is repair for a session that may be asleep or in use. It reports whether it was done.
+// repairIfIdle is saveLast for a session that may be asleep or in use. It reports whether it was done.
 func (op Op) repairIfIdle(ctx context.Context, session string) (repaired bool) {
 	_ = op.doIfIdle(sessionKey(session), func(t Turn) error {
 		s, err := t.Ledger.Session(session)
-		repaired = err == nil && canSleep(s) && s.Checkpointed && t.repair(ctx, s) == nil
+		repaired = err == nil && canSleep(s) && s.Checkpointed && t.saveLast(ctx, s) == nil
 		return nil
 	})
 	return repaired

@@ -157,7 +157,7 @@ func (t Turn) wake(ctx context.Context, s ledger.Session, profile signals.Sandbo
 // sleep takes a session's sandbox away.
 func (t Turn) sleep(ctx context.Context, s ledger.Session) error {
 	if s.Checkpointed {
-		if err := t.repair(ctx, s); err != nil && !errors.Is(err, backends.ErrLost) {
+		if err := t.saveLast(ctx, s); err != nil && !errors.Is(err, backends.ErrLost) {
 			return fmt.Errorf("store its damaged files again: %w", err)
 		}
 	}

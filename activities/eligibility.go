@@ -8,6 +8,7 @@ import (
 
 	"go.temporal.io/sdk/activity"
 
+	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/internal/runner/session"
@@ -34,7 +35,11 @@ func (a operation) recheck(ctx context.Context, in payload.RecheckInput) (payloa
 	}
 	shown := in.Sandbox
 	in.Sandbox = p.Sandbox(shown.ImageID)
-	eligibility, err := a.eligibility(ctx, in)
+	program, err := a.program(ctx, in)
+	if err != nil {
+		return payload.Eligibility{}, err
+	}
+	eligibility, err := a.eligibility(ctx, in, program)
 	eligibility.ProfileChanged = shown.Profile != name || shown.Settings != in.Sandbox.Settings
 	if a.host.RestoredAfter(in.SubmittedAt) {
 		eligibility.Hint = "the host's data was restored from a backup while this block waited, so it may have run since that backup was taken"
@@ -42,8 +47,18 @@ func (a operation) recheck(ctx context.Context, in payload.RecheckInput) (payloa
 	return eligibility, err
 }
 
+// program returns a waiting block's code. That is not in a recheck's input, since it would be in the history again each time.
+func (a operation) program(ctx context.Context, in payload.RecheckInput) (effects.Program, error) {
+	block := activity.GetInfo(ctx).WorkflowExecution.ID
+	if program, known := a.host.Program(block, in.Session); known {
+		return program, nil
+	}
+	b, err := a.Cluster.WholeBlock(ctx, block)
+	return effects.Program{Language: b.Language, Code: b.Code, Filename: b.Filename, Sandbox: in.Sandbox}, err
+}
+
 // eligibility looks at a block's session, and at the block before it.
-func (a operation) eligibility(ctx context.Context, in payload.RecheckInput) (payload.Eligibility, error) {
+func (a operation) eligibility(ctx context.Context, in payload.RecheckInput, program effects.Program) (payload.Eligibility, error) {
 	eligibility := payload.Eligibility{Rule: a.host.ApprovalRule(in.Sandbox.Profile)}
 	if rule := eligibility.Rule; slices.ContainsFunc(rule.Allowed, func(name string) bool { return strings.EqualFold(name, in.Submitter) }) && len(rule.Allowed) <= max(rule.Needed, 1) {
 		eligibility.Stop = invalid(signals.CauseBadProfile, "the profile %s needs the approval of %s, who submitted the block and so may not give it: submit it with another token", in.Sandbox.Profile, in.Submitter)
@@ -61,7 +76,10 @@ func (a operation) eligibility(ctx context.Context, in payload.RecheckInput) (pa
 		}
 		eligibility.Queued = !earlier.Status.Finished()
 	}
-	if in.Session == "" || eligibility.Stop != nil {
+	if eligibility.Stop != nil {
+		return eligibility, nil
+	} else if in.Session == "" {
+		eligibility.FileView = a.host.ViewAlone(ctx, program)
 		return eligibility, nil
 	}
 	_, stop, err := a.host.Check(ctx, session.Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: in.Sandbox, Waiting: true})
@@ -69,7 +87,7 @@ func (a operation) eligibility(ctx context.Context, in payload.RecheckInput) (pa
 		stop, err = hostGone(in.Session), nil
 	}
 	if eligibility.Stop = stop; stop == nil && err == nil {
-		eligibility.FileView, err = a.host.View(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Session, in.Mentions, in.KnownUploads)
+		eligibility.FileView, err = a.host.View(ctx, activity.GetInfo(ctx).WorkflowExecution.ID, in.Session, program, eligibility.Queued, in.KnownUploads)
 	}
 	return eligibility, err
 }

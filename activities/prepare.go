@@ -11,6 +11,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
@@ -49,7 +50,8 @@ func (a operation) prepare(ctx context.Context, in payload.PrepareInput) (plan p
 	if plan.Stop, err = a.resolve(ctx, s, &plan); plan.Stop != nil || err != nil {
 		return plan, err
 	}
-	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox, Mentions: plan.Mentions})
+	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox},
+		effects.Program{Language: plan.Language, Code: s.Code, Filename: plan.Filename, Sandbox: *plan.Sandbox})
 	if plan.Stop == nil && err == nil {
 		run := backends.Run{Block: block, Language: plan.Language, Filename: plan.Filename, Code: s.Code}
 		plan.Warm = a.host.Anticipate(ctx, run, s.Session, *plan.Sandbox, s.After != "")
@@ -132,11 +134,7 @@ func (a operation) resolve(ctx context.Context, s signals.Submission, plan *payl
 	}
 	plan.Sandbox = new(p.Sandbox(image.ID))
 	if p.Languages[plan.Language] == nil { // an operator's own command is left alone
-		plan.Language, plan.Hints = code.Interpreter(plan.Language, s.Code, image.Languages, p.Notebook)
-	}
-	plan.Hints = append(plan.Hints, code.Hints(s.Code, *plan.Sandbox)...)
-	if s.Session != "" {
-		plan.Mentions = slices.DeleteFunc(code.Mentions(s.Code), func(name string) bool { return name == plan.Filename })
+		plan.Language, plan.Hints = code.Interpreter(plan.Language, s.Code, image.Languages)
 	}
 	return nil, nil
 }

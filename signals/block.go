@@ -58,7 +58,11 @@ type Block struct {
 	Uploads []File `json:"uploads,omitempty"`
 	// UploadRevision goes up if files are uploaded while the block waits. The digest covers it, so no earlier approval counts.
 	UploadRevision int `json:"upload_revision,omitempty"`
-	// Uses are the files that may run with the block. The list comes from patterns in the code, and can miss.
+	// Effects are what its code may do, the riskiest first. They are kept current while it waits for a decision.
+	Effects []Effect `json:"effects,omitzero"`
+	// Undoable means that its session keeps a history, in which its changes to files can be undone.
+	Undoable bool `json:"undoable,omitempty"`
+	// Uses are the files that may run with the block. The list can miss those behind an unknown effect.
 	// UsesDropped counts those beyond its limit.
 	Uses        []Use `json:"uses,omitempty"`
 	UsesDropped int   `json:"uses_dropped,omitempty"`
@@ -79,6 +83,8 @@ type Block struct {
 	DecisionReason string `json:"decision_reason"`
 	// Approvers is set if the block's profile says who may approve, or needs more than one approval.
 	Approvers *Approvers `json:"approvers,omitempty"`
+	// Decisions are the approvals that stand, and then any denial, each with its note.
+	Decisions []Act `json:"decisions,omitempty"`
 	// LateDenial says who denied the block, and why, if that came too late to stop it.
 	LateDenial string `json:"late_denial,omitempty"`
 
@@ -97,6 +103,8 @@ type Block struct {
 	// Deleted are the files that the block removed or moved away, with the sizes that they had. DeletedDropped counts those beyond the limit.
 	Deleted        []File `json:"deleted,omitempty"`
 	DeletedDropped int    `json:"deleted_dropped,omitempty"`
+	// Unforeseen names those of the changed and deleted files that no effect had named.
+	Unforeseen []string `json:"unforeseen,omitempty"`
 	// Folders sums up those of the dropped files that are in bulky folders.
 	Folders []Folder `json:"folders,omitempty"`
 	// Displays are the figures and rich displays that the block showed. They are output, and not files in its workspace.
@@ -117,6 +125,15 @@ type Block struct {
 	DecidedAt   *time.Time `json:"decided_at"`
 	StartedAt   *time.Time `json:"started_at"`
 	FinishedAt  *time.Time `json:"finished_at"`
+}
+
+// Act is one person's decision on a block.
+type Act struct {
+	By string `json:"by"`
+	// Act is "approved" or "denied".
+	Act    string    `json:"act"`
+	Reason string    `json:"reason,omitempty"`
+	At     time.Time `json:"at"`
 }
 
 // Piece is some of a block's output, as it is sent while the block runs.
@@ -147,7 +164,7 @@ type Entry struct {
 	Profile   string `json:"profile"`
 	Language  string `json:"language"`
 	Submitter string `json:"submitted_by"`
-	// Preview is the start of the code's first line that is not an import.
+	// Preview is a line or two of the code, chosen to tell the block from others.
 	Preview     string    `json:"preview"`
 	SubmittedAt time.Time `json:"submitted_at"`
 	// Position, BatchSize and Approvers are as in the [Block].

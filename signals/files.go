@@ -13,6 +13,8 @@ type Use struct {
 	Why     UseWhy `json:"why"`
 	// WrittenBy last changed its contents.
 	WrittenBy Writer `json:"written_by"`
+	// Uploaded is the hash that it had when it was uploaded, if a block has changed it since.
+	Uploaded string `json:"uploaded,omitempty"`
 	// NotShown is set in a block that has run, if the file came to be like this only after the approval.
 	NotShown bool `json:"not_shown,omitempty"`
 }

@@ -59,6 +59,8 @@ type Session struct {
 	Restarts int        `json:"restarts"`
 	OpenedAt time.Time  `json:"opened_at"`
 	ClosedAt *time.Time `json:"closed_at"`
+	// RestartedAt is the time of the latest restart.
+	RestartedAt time.Time `json:"restarted_at,omitzero"`
 }
 
 // IdleSession is a session that is not in use.

@@ -91,7 +91,7 @@ func newBlock(ctx workflow.Context, keys signature.Keys, s payload.Submission) (
 
 func (b *block) state() payload.State {
 	s := payload.State{Block: b.Block, Code: []byte(b.Code), Output: b.output}
-	s.Block.Code = ""
+	s.Block.Code, s.Block.Decisions = "", payload.Acts(b.approvals, b.denial)
 	return s
 }
 

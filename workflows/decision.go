@@ -19,7 +19,7 @@ const maxIgnored = 5
 func (b *block) recheck(ctx workflow.Context) *payload.Result {
 	var eligibility payload.Eligibility
 	in := payload.RecheckInput{Run: b.subject.Run, Submitter: b.SubmittedBy, Session: b.Session, Generation: b.plan.Generation, After: b.After, Sandbox: *b.Sandbox,
-		SubmittedAt: b.SubmittedAt, Mentions: b.plan.Mentions, KnownUploads: payload.HashUploads(b.plan.Uploads)}
+		SubmittedAt: b.SubmittedAt, KnownUploads: payload.HashUploads(b.plan.Uploads)}
 	if err := call(ctx, activityOptions(b.plan.Route), payload.Recheck, in, &eligibility); b.waitForHost(ctx, err) {
 		return nil // it is asked again when the host is back, and the gate checks it all before a start
 	} else if err != nil {
@@ -99,6 +99,7 @@ func (b *block) prepareAgain(ctx workflow.Context, hint string) *payload.Result 
 
 func (b *block) showFiles() {
 	b.Uploads, b.Uses, b.UsesDropped, b.Hints = b.plan.Uploads, b.plan.Uses, b.plan.UsesDropped, b.hints()
+	b.Effects, b.Undoable = b.plan.Effects, b.plan.Undoable
 }
 
 // takeDecisions empties a signal's channel, and returns its valid decisions. It shows the invalid ones as ignored.
@@ -149,8 +150,13 @@ func stoppedBy(d payload.Decision) string {
 	return strings.TrimSuffix(d.Signature.Name+" stopped the block: "+d.Reason, ": ")
 }
 
-func (b *block) hints() []string {
-	return slices.DeleteFunc(append([]string{b.warning, b.plan.Hint, b.plan.Notice, b.plan.Untracked}, b.plan.Hints...), func(hint string) bool { return hint == "" })
+func (b *block) hints() (hints []string) {
+	for _, hint := range slices.Concat([]string{b.warning, b.plan.Hint, b.plan.Notice, b.plan.Untracked}, b.plan.Hints, b.plan.CodeHints) {
+		if hint != "" && !slices.Contains(hints, hint) {
+			hints = append(hints, hint)
+		}
+	}
+	return hints
 }
 
 func (b *block) denied() *payload.Result {

@@ -22,6 +22,9 @@ func details(b signals.Block) string {
 	for _, warning := range display.Warnings(b.Sandbox) {
 		head.WriteString("**" + warning + "**\n\n")
 	}
+	if summary := display.Summary(b, ""); len(summary) > 0 {
+		head.WriteString(fence(display.Cut(strings.Join(summary, "\n"), 3000)) + "\n")
+	}
 	// So that a long list does not push the code out.
 	const mostUses = 12
 	if len(b.Uses) > mostUses {
@@ -31,9 +34,9 @@ func details(b signals.Block) string {
 		facts.WriteString(fact.Label + ": " + display.Cut(fact.Value, 1000) + "\n")
 	}
 	tail := "\n" + fence(facts.String())
-	if b.Status == signals.Pending {
+	if b.Status == signals.Pending { // the Temporal UI spends a click on formatting JSON that is not indented like this
 		tail += fmt.Sprintf("\nTo run it, send the signal `%s` with:\n\n%s\nTo refuse it, send `%s` with:\n\n%s",
-			signals.Approve, display.Fence("", `{"digest": "`+b.Digest+`", "reason": ""}`), signals.Deny, fence(`{"reason": ""}`))
+			signals.Approve, display.Fence("", "{\n  \"digest\": \""+b.Digest+"\",\n  \"reason\": \"\"\n}"), signals.Deny, fence("{\n  \"reason\": \"\"\n}"))
 	}
 	code := fence(display.Source(b.Code))
 	if head.Len()+len(code)+len(tail) > maxDetails {

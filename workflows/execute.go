@@ -47,7 +47,7 @@ func (b *block) executeInput() payload.ExecuteInput {
 		Run: b.subject.Run, Submitter: b.SubmittedBy, Language: b.Language, Filename: b.Filename, Code: b.Code,
 		Session: b.Session, Generation: b.plan.Generation, TimeoutSeconds: b.TimeoutSeconds,
 		Profile: b.Profile, ImageID: b.Sandbox.ImageID, Settings: b.Sandbox.Settings, Approval: *b.approval,
-		UploadCount: b.plan.UploadCount, UploadRevision: b.UploadRevision, Mentions: b.plan.Mentions, EarlierApprovals: b.approvals[:len(b.approvals)-1],
+		UploadCount: b.plan.UploadCount, UploadRevision: b.UploadRevision, EarlierApprovals: b.approvals[:len(b.approvals)-1],
 	}
 }
 

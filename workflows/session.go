@@ -177,7 +177,7 @@ func (s *session) restart(ctx workflow.Context) (signals.Session, error) {
 	if s.Session.Status == signals.SessionClosed {
 		return s.Session, temporal.NewApplicationError("the session is closed: open it again", "Closed")
 	}
-	s.Session.Restarts++
+	s.Session.Restarts, s.Session.RestartedAt = s.Session.Restarts+1, now(ctx)
 	s.restarted = true
 	s.record(ctx, signals.SessionOpen, "")
 	return s.Session, nil

@@ -238,6 +238,14 @@ func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sand
 }
 
 func (b *backend) connect(ctx context.Context, id string) (*sandbox.Sandbox, error) {
+	stream, err := b.attachTo(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return sandbox.Connect(ctx, stream, b.profile.Settings)
+}
+
+func (b *backend) attachTo(ctx context.Context, id string) (io.ReadWriteCloser, error) {
 	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true})
 	if err != nil {
 		return nil, b.wrapError("attach to the container", err)
@@ -247,7 +255,7 @@ func (b *backend) connect(ctx context.Context, id string) (*sandbox.Sandbox, err
 		_, err := stdcopy.StdCopy(w, io.Discard, attached.Reader)
 		w.CloseWithError(err)
 	}()
-	return sandbox.Connect(ctx, stdio{stdout, attached}, b.profile.Settings)
+	return stdio{stdout, attached}, nil
 }
 
 // stdio is a container's standard input and output.

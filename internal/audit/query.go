@@ -36,7 +36,7 @@ func ParseTime(text string) (time.Time, error) {
 func ParseFilter(query url.Values) (Filter, error) {
 	f := Filter{
 		Person: query.Get("person"), Session: query.Get("session"), Status: signals.Status(strings.ToLower(query.Get("status"))),
-		FileHash: query.Get("sha256"), Text: strings.TrimSpace(query.Get("q")), Limit: 100,
+		Agent: query.Get("agent"), File: query.Get("file"), FileHash: query.Get("sha256"), Text: strings.TrimSpace(query.Get("q")), Limit: 100,
 	}
 	var problems [5]error
 	f.Since, problems[0] = ParseTime(query.Get("since"))

@@ -73,6 +73,15 @@ type Facts struct {
 	Approvals      []payload.Decision `json:"approvals,omitempty"`
 	Deleted        []signals.File     `json:"deleted,omitempty"`
 	DeletedDropped int                `json:"deleted_dropped,omitempty"`
+	Unforeseen     []string           `json:"unforeseen,omitempty"`
+}
+
+// Acts lists the decisions that stood.
+func (f Facts) Acts() []signals.Act {
+	if f.Approvers == nil && f.Approval != nil {
+		return payload.Acts([]payload.Decision{*f.Approval}, f.Denial)
+	}
+	return payload.Acts(f.Approvals, f.Denial)
 }
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

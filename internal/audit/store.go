@@ -151,12 +151,18 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 type Filter struct {
 	Since, Until time.Time
 	// Person is the submitter, or anyone who decided.
-	Person  string
-	Session string
-	Status  signals.Status
+	Person string
+	// Agent is the submitter.
+	Agent string
+	// File is the path, or its last part, of a file that was uploaded, written or deleted.
+	File string
+	// Unforeseen selects, among the latest thousand, those with changes that were not foretold.
+	Unforeseen bool
+	Session    string
+	Status     signals.Status
 	// FileHash is the SHA-256 of a file that was uploaded or produced.
 	FileHash string
-	// Text is words, each of which must be in a name, a reason, a file's name, a hash or the code.
+	// Text is words, each of which must start a word in a name, a reason, a file's name, a hash or the code.
 	Text string
 	// After and Before bound the sequence numbers. With After, the earliest come first; otherwise the latest do.
 	After  *int64
@@ -184,11 +190,21 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 	and(!f.Since.IsZero(), "finished >= ?", f.Since.UnixMilli())
 	and(!f.Until.IsZero(), "finished < ?", f.Until.UnixMilli())
 	and(f.Person != "", "instr(' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers || ' ', ?) > 0", " "+f.Person+" ")
+	and(f.Agent != "", "submitter = ?", f.Agent)
+	and(f.File != "", `EXISTS (SELECT 1 FROM json_each(receipt) list, json_each(iif(list.key IN ('uploads', 'files', 'deleted'), list.value, '[]')) file
+		WHERE instr('/' || (file.value ->> 'name') || char(10), ?) > 0)`, "/"+f.File+"\n")
+	and(f.Unforeseen, "seq > (SELECT max(seq) - 1000 FROM receipts) AND instr(receipt, ?) > 0", `"unforeseen":[`)
 	and(f.Session != "", "session = ?", f.Session)
 	and(f.Status != "", "status = ?", f.Status)
 	and(f.FileHash != "", "seq IN (SELECT seq FROM hashes WHERE sha256 = ?)", strings.ToLower(f.FileHash))
 	for _, word := range strings.Fields(strings.ToLower(f.Text)) {
-		and(true, "instr(lower(block || ' ' || session || ' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers) || ' ' || words, ?) > 0", strings.Trim(word, `"`))
+		word = strings.Trim(word, `"`)
+		start := "[^a-z0-9]"
+		if strings.IndexFunc(word, func(r rune) bool { return r <= 'z' && (r >= 'a' || r >= '0' && r <= '9') }) != 0 {
+			start = ""
+		}
+		and(true, "' ' || lower(block || ' ' || session || ' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers) || ' ' || words GLOB ?",
+			"*"+start+strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(word)+"*")
 	}
 	and(f.Before > 0, "seq < ?", f.Before)
 	if f.After != nil {

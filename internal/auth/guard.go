@@ -20,6 +20,9 @@ const (
 	maxBody = 1 << 20
 )
 
+// SignInEnded is the refusal of a browser whose token no longer works.
+const SignInEnded = "You are signed out, because the token that you signed in with was revoked, was replaced or has expired."
+
 // Refuse answers a browser's request that is not let through.
 type Refuse func(w http.ResponseWriter, r *http.Request, code int, message string)
 
@@ -67,7 +70,9 @@ func (l *Logins) OwnPages(next http.Handler, refuse Refuse) http.Handler {
 				header.Set(PersonHeader, caller.Name)
 				r = r.WithContext(WithCaller(r.Context(), caller))
 			}
-			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+			if r.Method != http.MethodPut || !strings.HasPrefix(r.URL.Path, "/console/") { // an upload has its session's limits
+				r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+			}
 			next.ServeHTTP(w, r)
 		}
 	})
@@ -116,5 +121,9 @@ func (l *Logins) askToSignIn(w http.ResponseWriter, r *http.Request, refuse Refu
 	if WantsPage(r) && isOwnPage(r.URL.Path) {
 		l.setCookie(w, r, nextSuffix, url.QueryEscape(r.URL.RequestURI()), time.Hour)
 	}
-	refuse(w, r, http.StatusUnauthorized, "You are not signed in.")
+	if cookie, _, ok := l.cookieHolder(r); !ok && cookie.fingerprint != "" {
+		refuse(w, r, http.StatusUnauthorized, SignInEnded)
+	} else {
+		refuse(w, r, http.StatusUnauthorized, "You are not signed in.")
+	}
 }

@@ -35,7 +35,9 @@ const (
 // These are safe to show to anyone.
 var (
 	ErrBadLink = errors.New("this link was used already, or has expired")
-	ErrNoKey   = errors.New("the browser sent no key of its own: let this site run scripts and store data, and open the link again")
+	// ErrSignedIn is ErrBadLink for the browser that used the link.
+	ErrSignedIn = fmt.Errorf("%w", ErrBadLink)
+	ErrNoKey    = errors.New("the browser sent no key of its own: let this site run scripts and store data, and open the link again")
 )
 
 // Logins turns one-time links into cookies, and cookies into callers.
@@ -161,8 +163,10 @@ func (l *Logins) usableLink(r *http.Request, code string) (link, Caller, error) 
 		found = l.used[linkUse{hash(code), keyHash(r)}]
 	}
 	caller, err := l.Tokens.Recheck(found.Fingerprint)
-	if signedIn, _ := CallerOf(r.Context()); time.Now().After(found.Expires) || err != nil || !isUnused && signedIn.Name == caller.Name {
+	if signedIn, _ := CallerOf(r.Context()); time.Now().After(found.Expires) || err != nil {
 		return link{}, Caller{}, ErrBadLink
+	} else if !isUnused && signedIn.Name == caller.Name {
+		return link{}, Caller{}, ErrSignedIn
 	}
 	return found, caller, nil
 }

@@ -195,6 +195,27 @@ func (s *Tokens) List() ([]Token, error) {
 	return s.Known()
 }
 
+// Shortfall says why a block of a submitter could never get the approvals that it needs, or returns "".
+func (s *Tokens) Shortfall(needs signals.Approvers, submitter string) string {
+	tokens, err := s.Known()
+	able := slices.DeleteFunc(tokens, func(t Token) bool {
+		return !t.Has(Overseer) || t.Expired() || t.Name == submitter || len(needs.Allowed) > 0 && !slices.ContainsFunc(needs.Allowed, t.IsNamed)
+	})
+	missing := slices.DeleteFunc(slices.Clone(needs.Allowed), func(name string) bool {
+		return name == submitter || slices.ContainsFunc(able, func(t Token) bool { return t.IsNamed(name) })
+	})
+	switch {
+	case err != nil || len(able) >= needs.Needed:
+		return ""
+	case len(missing) > 0:
+		return fmt.Sprintf("it cannot get its approvals, because there is no overseer's token for %s: an operator must run `countersign token add %s --role overseer`", strings.Join(missing, " or "), missing[0])
+	}
+	return fmt.Sprintf("it cannot get its %d approvals, because too few overseers have tokens: an operator must add one for each person", needs.Needed)
+}
+
+// IsNamed reports whether a name is the caller's. No two tokens' names differ only in case.
+func (c Caller) IsNamed(name string) bool { return strings.EqualFold(c.Name, name) }
+
 // Known is List for a store that exists. It writes nothing.
 func (s *Tokens) Known() ([]Token, error) {
 	c, err := s.read()

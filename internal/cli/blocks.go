@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -114,7 +115,7 @@ func (a *app) printEntries(ctx context.Context, c *client.Client, entries []sign
 }
 
 func (a *app) showCommand() *cobra.Command {
-	var wait bool
+	var wait, uses bool
 	cmd := command("show ID", "Show a block: its code, sandbox, decision and output", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
 		get := c.Get
 		if wait {
@@ -139,6 +140,9 @@ func (a *app) showCommand() *cobra.Command {
 		if a.json {
 			err = printJSON(b)
 		} else if writeBlock(os.Stdout, os.Stdout, b); b.Status == signals.Pending {
+			if uses {
+				err = showUsedFiles(ctx, c, b)
+			}
 			suggestDecisions(ctx, c, b)
 		}
 		if wait {
@@ -147,7 +151,27 @@ func (a *app) showCommand() *cobra.Command {
 		return err
 	}))
 	cmd.Flags().BoolVar(&wait, "wait", false, "print its output as it comes, and exit as the block does; a pipe gets only the output")
+	cmd.Flags().BoolVar(&uses, "uses", false, "also print the workspace's files that a waiting block would run")
 	return cmd
+}
+
+func showUsedFiles(ctx context.Context, c *client.Client, b signals.Block) error {
+	for _, use := range b.Uses {
+		if use.Why == signals.UseOverwritten || use.SHA256 == "" || use.Size > signals.MaxCode {
+			continue
+		}
+		contents, err := c.UsedFile(ctx, b.ID, use.Name)
+		if err != nil {
+			return err
+		}
+		text, err := io.ReadAll(contents)
+		if contents.Close(); err != nil {
+			return err
+		}
+		fmt.Printf("\n%s\n\n", styled(os.Stdout, bold, display.Line(use.Name)))
+		writeCode(os.Stdout, os.Stdout, string(text))
+	}
+	return nil
 }
 
 // suggestDecisions prints the commands that decide a pending block, or why the caller's approval would not count.

@@ -114,11 +114,18 @@ const (
 func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 	lines := strings.Split(strings.TrimSuffix(display.Source(b.Code), "\n"), "\n")
 	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, display.Count(len(lines), "line"))))
-	for i, line := range lines {
-		fmt.Fprintf(w, "%s %s\n", styled(screen, faint, fmt.Sprintf("%4d │", i+1)), line)
+	const shortCode = 5
+	summary := ""
+	if lines := display.Summary(b, ""); len(lines) > 0 {
+		summary = styled(screen, bold, strings.Join(lines, "\n")) + "\n\n"
 	}
+	fmt.Fprint(w, summary)
+	writeCode(w, screen, b.Code)
 	fmt.Fprintln(w)
 	printFacts(w, display.Facts(b))
+	if len(lines) > shortCode && summary != "" { // the first has left the screen
+		fmt.Fprint(w, "\n"+strings.TrimSuffix(summary, "\n"))
+	}
 	for _, warning := range display.Warnings(b.Sandbox) {
 		fmt.Fprintf(w, "\n%s\n", styled(screen, red, warning))
 	}
@@ -127,6 +134,12 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 		for line := range strings.SplitSeq(strings.TrimSuffix(display.Output(b.Output), "\n"), "\n") {
 			fmt.Fprintf(w, "%s %s\n", styled(screen, faint, "     │"), line)
 		}
+	}
+}
+
+func writeCode(w io.Writer, screen *os.File, code string) {
+	for i, line := range strings.Split(strings.TrimSuffix(display.Source(code), "\n"), "\n") {
+		fmt.Fprintf(w, "%s %s\n", styled(screen, faint, fmt.Sprintf("%4d │", i+1)), line)
 	}
 }
 

@@ -152,7 +152,7 @@ func writeAttempt(w *bytes.Buffer, previous, b signals.Block) {
 	for _, line := range display.Failure(previous) {
 		fmt.Fprintln(w, margin+line)
 	}
-	changes := display.Diff(previous, b)
+	changes := display.Diff(previous.Code, b.Code)
 	heading := "Changes since then"
 	if len(changes) == 0 {
 		heading = "The code has not changed since then"

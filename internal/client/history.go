@@ -46,6 +46,13 @@ func (c *Client) BlockDiff(ctx context.Context, id string) (io.ReadCloser, error
 	return diff, err
 }
 
+// UsedFile downloads a file that a waiting block would run.
+func (c *Client) UsedFile(ctx context.Context, id, name string) (io.ReadCloser, error) {
+	path, err := blockPath(id, "/uses/"+name)
+	contents, _, err := c.download(ctx, path, nil, err)
+	return contents, err
+}
+
 // SessionDiff downloads a patch of all that has changed in a folder of a session since the uploads.
 func (c *Client) SessionDiff(ctx context.Context, session, folder string, kept bool) (io.ReadCloser, error) {
 	path, err := sessionPath(session, "/diff")

@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/countersign/countersign/signals"
 )
 
 func TestLanguage(t *testing.T) {
@@ -51,30 +49,14 @@ func TestFilenameRefuses(t *testing.T) {
 	require.ErrorContains(t, err, outside, "a workspace with no fixed path")
 }
 
-func TestHints(t *testing.T) {
-	open := signals.Sandbox{Egress: []string{"a.test:443"}}
-	for hint, codes := range map[string][]string{
-		"has hidden characters": {"a\u200b", "a;" + strings.Repeat(" ", 500) + "b"},
-		"uses the network":      {"import os, requests", "from urllib.request import urlopen", "x=$(curl a.test)", "read_csv('https://a.test')"},
-		"starts processes":      {"import subprocess", "os.system('ls')", "nohup ./a &"},
-		"deletes files":         {"rm -rf a", "shutil.rmtree(a)", "p.unlink()", "find . -delete", "ls | xargs rm -f"},
-		"installs packages":     {"pip install a", "python -m pip -q install a", `run(["pip", "install", a])`},
-		"runs text as code":     {"exec(text)", `eval "$a"`, "cat a | sh"},
-		"decodes and runs text": {"exec(base64.b64decode(a))", "echo a | base64 -d | bash"},
+func TestPreviewTellsBlocksApart(t *testing.T) {
+	for code, want := range map[string]string{
+		"#!/usr/bin/env python3\n\"\"\"\nTotal the sales.\n\"\"\"\nimport x\n": "Total the sales.",
+		"import pandas as pd\ndf = pd.read_csv('a')\ndf.plot()\nplt.show()\n":  "df = pd.read_csv('a') … df.plot()",
+		"set -e\nfor f in *; do\n  rm $f\ndone\n":                              "for f in *; do … rm $f",
+		"def main():\n    go()\nif __name__ == '__main__':\n    main()\n":      "def main(): … go()",
+		"import x": "import x",
 	} {
-		for _, code := range codes {
-			require.Equal(t, []string{hint}, Hints(code, open), code)
-		}
+		require.Equal(t, want, Preview(code))
 	}
-	for _, code := range []string{
-		"print('Ж雪')", "rm = 3\nnc = rm + 1", "model.eval()", "ast.literal_eval(a)", "items.remove(a)",
-		"base64.b64decode(a)", "cat a | sha256sum", "import socketserver_notes", "confirm it",
-	} {
-		require.Empty(t, Hints(code, open), code)
-	}
-}
-
-func TestNetworkHintSaysWhatWillHappen(t *testing.T) {
-	require.Equal(t, []string{"uses the network, and this profile has none"}, Hints("import socket", signals.Sandbox{}))
-	require.Contains(t, Hints("import socket", signals.Sandbox{Watched: true})[0], "will halt it")
 }

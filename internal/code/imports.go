@@ -51,3 +51,13 @@ func LeadingImports(program string, allowed []string) (modules []string) {
 		}
 	}
 }
+
+// importedNames reads a list such as "a, b as c".
+func importedNames(list string) (names []string) {
+	for item := range strings.SplitSeq(list, ",") {
+		if words := strings.Fields(item); len(words) > 0 {
+			names = append(names, words[0])
+		}
+	}
+	return names
+}

@@ -2,7 +2,10 @@ package code
 
 import (
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/countersign/countersign/internal/display"
 )
 
 // Language turns a tag, in any letter case, into its usual name.
@@ -30,6 +33,17 @@ var (
 // needsBash reports whether a shell script asks for bash, or uses syntax that plain sh lacks. Models call any shell script "sh".
 func needsBash(script string) bool {
 	return namesBash.MatchString(script) || bashSyntax.MatchString(script)
+}
+
+// Interpreter returns the language that code will run as, in a sandbox that has the given ones. It adds a hint where that
+// differs from what was asked for, or does not suit the code.
+func Interpreter(language, code string, available []string) (chosen string, hints []string) {
+	if language != "sh" || !needsBash(code) {
+		return language, nil
+	} else if slices.Contains(available, "bash") {
+		return "bash", []string{"was submitted as sh, and runs with bash, which it is written for"}
+	}
+	return language, []string{display.FailureHint + ": it is written for bash, and this profile has only sh"}
 }
 
 // UsesOwnLocation reports whether code may look for files beside its own, which must then be in the workspace. Python and

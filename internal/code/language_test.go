@@ -15,28 +15,16 @@ func TestAScriptForBashRunsWithBash(t *testing.T) {
 		"set -euo pipefail", "diff <(ls) b", "cat <<< x", "echo {1..3}", "mkdir -p src/{a,b}", "echo -e 'a\\n'", "ls &> log", "echo ${v^^}", "echo ${v:0:2}",
 		"for ((i=0;i<3;i++)); do :; done", "function f {\n:\n}", "echo $RANDOM", `[ "$a" == b ]`, "time ls", "IFS=$'\\n'",
 	} {
-		language, hints := Interpreter("sh", script, both, false)
+		language, hints := Interpreter("sh", script, both)
 		assert.Equal(t, "bash", language, script)
 		assert.Len(t, hints, 1, "the approval says so")
-		language, hints = Interpreter("sh", script, []string{"sh"}, false)
+		language, hints = Interpreter("sh", script, []string{"sh"})
 		assert.Equal(t, "sh", language)
 		assert.Contains(t, hints[0], display.FailureHint)
 	}
 	for _, script := range []string{"#!/bin/sh\nls", ". ./v.env", "echo $((1 + 2)) ${v:-x}", "echo open source code", `[ "$a" = b ] && ls`, "grep 'x$' f"} {
-		language, hints := Interpreter("sh", script, both, false)
+		language, hints := Interpreter("sh", script, both)
 		assert.Equal(t, "sh", language, script)
-		assert.Empty(t, hints)
-	}
-}
-
-func TestNotebookSyntaxInAScriptGetsAHint(t *testing.T) {
-	for source, hinted := range map[string]bool{
-		"%matplotlib inline\nimport x": true, "import x\n!pip install y": true, "%%time\nf()": true, "r = await f()": true, "!ls": true,
-		"x = (a\n  % b)": false, "x = (a\n != b)": false, "s = '''\n!ls\n'''": false, "async def f():\n    await g()": false,
-	} {
-		_, hints := Interpreter("python", source, nil, false)
-		assert.Equal(t, hinted, len(hints) > 0, source)
-		_, hints = Interpreter("python", source, nil, true)
 		assert.Empty(t, hints)
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// Diff returns the lines of a unified diff between two attempts. It is empty if their code is the same.
-func Diff(previous, b signals.Block) []string {
+// Diff returns the lines of a unified diff between two versions of some code. It is empty if they are the same.
+func Diff(before, after string) []string {
 	text := func(code string) []byte { return []byte(strings.TrimSuffix(Source(code), "\n") + "\n") }
-	lines := strings.Split(strings.TrimSuffix(string(diff.Diff("a", text(previous.Code), "b", text(b.Code))), "\n"), "\n")
+	lines := strings.Split(strings.TrimSuffix(string(diff.Diff("a", text(before), "b", text(after))), "\n"), "\n")
 	return lines[min(len(lines), 3):] // past the lines that name the files
 }
 

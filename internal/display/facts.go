@@ -66,10 +66,12 @@ func Facts(b signals.Block) []Fact {
 		add("Expires", Time(*b.ExpiresAt))
 	}
 	add("Approvals", Approvals(b.Approvers))
-	if b.DecidedBy != "" {
-		add("Decided", b.DecidedBy+at(b.DecidedAt))
+	if len(b.Decisions) == 0 && b.DecidedBy != "" { // it was stored without them, or its workflow was terminated
+		b.Decisions = []signals.Act{{By: b.DecidedBy, Act: "decided", Reason: b.DecisionReason, At: *cmp.Or(b.DecidedAt, &b.SubmittedAt)}}
 	}
-	add("Decision reason", b.DecisionReason)
+	for _, act := range b.Decisions {
+		add("Decided", strings.TrimSuffix(Act(act, b.Ran, b.Cause)+at(&act.At)+": "+act.Reason, ": "))
+	}
 	add("Denied too late", b.LateDenial)
 	for _, ignored := range b.Ignored {
 		add("Ignored", ignored)
@@ -85,6 +87,14 @@ func Facts(b signals.Block) []Fact {
 	return facts
 }
 
+// Act words a decision on a block that ended in that way.
+func Act(act signals.Act, ran signals.Ran, cause signals.Cause) string {
+	if act.Act == "denied" && ran != signals.RanNo && cause == signals.CauseDenied {
+		act.Act = "stopped"
+	}
+	return act.Act + " by " + act.By
+}
+
 // Approvals says how many of the approvals that a block needs it has, and who may give them. It is empty for nil.
 func Approvals(a *signals.Approvers) string {
 	if a == nil {
@@ -95,7 +105,7 @@ func Approvals(a *signals.Approvers) string {
 		text += " (" + strings.Join(a.ApprovedBy, ", ") + ")"
 	}
 	if len(a.Allowed) > 0 && len(a.ApprovedBy) < a.Needed {
-		text += "; the approvers are " + strings.Join(a.Allowed, ", ")
+		text += "; still needed from " + strings.Join(slices.DeleteFunc(slices.Clone(a.Allowed), func(name string) bool { return slices.Contains(a.ApprovedBy, name) }), " or ")
 	}
 	return text
 }

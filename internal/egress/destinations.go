@@ -1,37 +1,18 @@
 package egress
 
 import (
-	"cmp"
 	"fmt"
-	"net"
-	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/signals"
 )
 
 const maxDestinations = 5
 
-var (
-	commentLine = regexp.MustCompile(`(?m)^[ \t]*(?:#|//).*$`)
-	// A URL alone proves nothing: it may be an XML namespace, or text to print.
-	connects = regexp.MustCompile(`\b(?:requests|httpx|aiohttp|urllib3?|urlopen|http\.client|socket|ftplib|websockets?|axios|fetch|read_(?:csv|json|html|excel|parquet|table))\b|` +
-		code.Command(`curl|wget|nc|ssh|ping|dig|nslookup|git|pip3?|npm`))
-	urlHost    = regexp.MustCompile(`\b(https?|wss?|ftp)://(?:[^\s/@"']*@)?([\w.-]+)(?::(\d+))?`)
-	socketHost = regexp.MustCompile(`\b(?:connect|create_connection|gethostbyname|getaddrinfo|HTTPS?Connection)\(\(?\s*["']([\w.-]+\.[\w-]+)["'](?:\s*,\s*(\d+))?`)
-	toolHost   = regexp.MustCompile(`(?m)(?:^|[;&|(])\s*(?:curl|wget|nc|ping|dig|nslookup)\s+(?:-[a-zA-Z]+\s+(?:\d+\s+)?)*["']?([\w-]+(?:\.[\w-]+)+)(?::(\d+))?(?:[/"']|\s*$|\s+[^\sh"'])`)
-	// databaseFile is what sqlite3.connect takes, which looks like a host's name.
-	databaseFile = regexp.MustCompile(`\.(?:db|sqlite3?|duckdb)$`)
-)
-
-// ForbiddenDestinations names the hosts in a block's code that would halt its submitter if the code connected to them.
-// Like the hints, they come from patterns in the text, and can miss.
+// ForbiddenDestinations names the hosts in a block's effects that would halt its submitter if the code connected to them.
 func ForbiddenDestinations(b signals.Block) (hosts []string) {
-	text := commentLine.ReplaceAllString(b.Code, "")
-	if b.Sandbox == nil || !b.Sandbox.Watched || slices.Contains(b.Sandbox.Egress, "*") || !connects.MatchString(text) {
+	if b.Sandbox == nil || !b.Sandbox.Watched || slices.Contains(b.Sandbox.Egress, "*") {
 		return nil
 	}
 	var policy Policy
@@ -40,26 +21,11 @@ func ForbiddenDestinations(b signals.Block) (hosts []string) {
 			policy.Rules = append(policy.Rules, rule)
 		}
 	}
-	consider := func(host, port, usualPort string) {
-		d, err := ParseDestination(net.JoinHostPort(host, cmp.Or(port, usualPort)))
-		address, _ := netip.ParseAddr(d.Host)
-		if err != nil || d.Host == "localhost" || address.IsLoopback() || address.IsUnspecified() || policy.Allows(d) {
-			return
-		}
-		name := d.Host
-		if port != "" {
-			name = d.String()
-		}
-		if len(hosts) < maxDestinations && !slices.Contains(hosts, name) {
+	for _, e := range b.Effects {
+		d, err := ParseDestination(e.Target)
+		name := strings.TrimSuffix(strings.TrimSuffix(e.Target, ":443"), ":80")
+		if e.Kind == signals.EffectConnects && err == nil && !policy.Allows(d) && len(hosts) < maxDestinations && !slices.Contains(hosts, name) {
 			hosts = append(hosts, name)
-		}
-	}
-	for _, m := range urlHost.FindAllStringSubmatch(text, -1) {
-		consider(m[2], m[3], cmp.Or(map[string]string{"https": "443", "wss": "443", "ftp": "21"}[m[1]], "80"))
-	}
-	for _, m := range slices.Concat(socketHost.FindAllStringSubmatch(text, -1), toolHost.FindAllStringSubmatch(text, -1)) {
-		if !databaseFile.MatchString(m[1]) {
-			consider(m[1], m[2], "443")
 		}
 	}
 	return hosts

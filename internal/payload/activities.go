@@ -31,10 +31,8 @@ type Plan struct {
 	TimeoutSeconds float64          `json:"timeout_seconds,omitempty"`
 	Sandbox        *signals.Sandbox `json:"sandbox,omitempty"`
 	// Generation is the session's, which a restart changes.
-	Generation string   `json:"generation,omitempty"`
-	Hints      []string `json:"hints,omitempty"`
-	// Mentions names the files that the code would visibly import or run.
-	Mentions        []string      `json:"mentions,omitempty"`
+	Generation      string        `json:"generation,omitempty"`
+	Hints           []string      `json:"hints,omitempty"`
 	ApprovalTimeout time.Duration `json:"approval_timeout,omitempty"`
 	// Warm means that the host has begun to make the block's sandbox ahead.
 	Warm bool `json:"warm,omitempty"`
@@ -69,7 +67,6 @@ type RecheckInput struct {
 	After       string          `json:"after,omitempty"`
 	Sandbox     signals.Sandbox `json:"sandbox"`
 	SubmittedAt time.Time       `json:"submitted_at,omitzero"`
-	Mentions    []string        `json:"mentions,omitempty"`
 	// KnownUploads is [HashUploads] of the list that the workflow has.
 	KnownUploads string `json:"known_uploads,omitempty"`
 }
@@ -90,8 +87,6 @@ type ExecuteInput struct {
 	Approval       Decision `json:"approval"`
 	// EarlierApprovals are those that the profile needs besides Approval, which came last.
 	EarlierApprovals []Decision `json:"earlier_approvals,omitempty"`
-	// Mentions is the plan's.
-	Mentions []string `json:"mentions,omitempty"`
 	// UploadCount is the session's, as it was shown, and UploadRevision is the block's.
 	UploadCount    int `json:"upload_count,omitempty"`
 	UploadRevision int `json:"upload_revision,omitempty"`

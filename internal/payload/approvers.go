@@ -50,6 +50,17 @@ func (r ApprovalRule) Count(submitter string, approvals []Decision) (counted []D
 	return counted, len(counted) == needed
 }
 
+// Acts lists some approvals, and a denial if that is not nil.
+func Acts(approvals []Decision, denial *Decision) (acts []signals.Act) {
+	for _, d := range approvals {
+		acts = append(acts, signals.Act{By: d.Signature.Name, Act: "approved", Reason: d.Reason, At: d.Signature.At})
+	}
+	if denial != nil {
+		acts = append(acts, signals.Act{By: denial.Signature.Name, Act: "denied", Reason: denial.Reason, At: denial.Signature.At})
+	}
+	return acts
+}
+
 // MayApprove says why a person's approval would not count for a block, or returns nil if it would.
 func MayApprove(a *signals.Approvers, submitter, person string) error {
 	isPerson := func(name string) bool { return strings.EqualFold(name, person) } // no two tokens' names differ only in case

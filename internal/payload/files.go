@@ -9,7 +9,7 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// FileView is what an overseer is shown of the files in a block's session.
+// FileView is what an overseer is shown of the files in a block's session, and of what its code would do to them.
 type FileView struct {
 	Uploads []signals.File `json:"uploads,omitempty"`
 	// OnlyChanges means that Uploads are to be added to the list that the workflow has, once it has dropped those named in
@@ -17,9 +17,12 @@ type FileView struct {
 	OnlyChanges bool     `json:"only_changes,omitempty"`
 	UploadsGone []string `json:"uploads_gone,omitempty"`
 	// UploadCount goes up at the start and at the end of each upload.
-	UploadCount int           `json:"upload_count,omitempty"`
-	Uses        []signals.Use `json:"uses,omitempty"`
-	UsesDropped int           `json:"uses_dropped,omitempty"`
+	UploadCount int              `json:"upload_count,omitempty"`
+	Uses        []signals.Use    `json:"uses,omitempty"`
+	UsesDropped int              `json:"uses_dropped,omitempty"`
+	Effects     []signals.Effect `json:"effects,omitzero"`
+	CodeHints   []string         `json:"code_hints,omitempty"`
+	Undoable    bool             `json:"undoable,omitempty"`
 	// Notice says what the session has lost since its last block, and Untracked why Uses may be short.
 	Notice    string `json:"notice,omitempty"`
 	Untracked string `json:"untracked,omitempty"`

@@ -36,4 +36,5 @@ type Offer struct {
 	Tags                  []string `json:"tags,omitempty"`
 	Unsandboxed           bool     `json:"unsandboxed,omitempty"`
 	OrchestratorDownloads bool     `json:"orchestrator_downloads,omitempty"`
+	Approvers             []string `json:"approvers,omitempty"`
 }

@@ -85,7 +85,7 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	for _, f := range o.Deleted {
 		b.Deleted = append(b.Deleted, signals.File{Name: f.Name, Size: f.Size})
 	}
-	b.DisplaysDropped = o.DisplaysDropped
+	b.Unforeseen, b.DisplaysDropped = display.Unforeseen(*b), o.DisplaysDropped
 	for _, d := range o.Displays {
 		b.Displays = append(b.Displays, signals.File{Name: d.Name, Size: d.Size, SHA256: d.SHA256})
 	}

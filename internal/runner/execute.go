@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/countersign/countersign/backends"
-	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -133,7 +132,7 @@ func (op Op) claimInSandbox(ctx context.Context, t session.Turn, block string, i
 	}
 	claim.Submitter, claim.Sandbox, claim.Timeout = in.Submitter, place.Entry, display.Seconds(in.TimeoutSeconds)
 	if in.Session != "" {
-		claim.ApprovedBy, claim.Hints = in.Approval.Signature.Name, code.Hints(in.Code, profile)
+		claim.ApprovedBy, claim.Hints = in.Approval.Signature.Name, place.Hints
 		for _, earlier := range slices.Backward(in.EarlierApprovals) {
 			claim.ApprovedBy = earlier.Signature.Name + " and " + claim.ApprovedBy
 		}

@@ -90,6 +90,11 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := store.Init(); err != nil {
 		return nil, err
 	}
+	for name, p := range o.Config.Profiles {
+		if why := store.Shortfall(signals.Approvers{Allowed: p.Approvers, Needed: *p.Approvals}, ""); why != "" {
+			o.Log.Warn("no block of a profile can run", zap.String("profile", name), zap.String("why", why))
+		}
+	}
 	signer, err := auth.LoadSigner(o.Dir.Path(auth.KeyFolder))
 	if err != nil {
 		return nil, err

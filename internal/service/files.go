@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
@@ -100,8 +102,16 @@ func (s *Service) MayDownload(ctx context.Context, owner signals.Session) error 
 
 // SessionFile opens a file of a session, a folder as a tar archive, or a patch.
 func (s *Service) SessionFile(ctx context.Context, from session.Selection) (Download, error) {
-	found, host, err := s.readable(ctx, &from)
+	found, _, err := s.readable(ctx, &from)
 	if err := cmp.Or(err, s.MayDownload(ctx, found)); err != nil {
+		return Download{}, err
+	}
+	return s.download(ctx, found.Host, from)
+}
+
+func (s *Service) download(ctx context.Context, hostID string, from session.Selection) (Download, error) {
+	host, err := s.fleet.Host(hostID)
+	if err != nil {
 		return Download{}, err
 	}
 	contents, size, err := host.Get(ctx, from)
@@ -109,9 +119,57 @@ func (s *Service) SessionFile(ctx context.Context, from session.Selection) (Down
 		if from.IsDiff {
 			kind = "diff"
 		}
-		s.logTransfer(ctx, kind+" downloaded", zap.String("session", found.Name), from.Name, size)
+		s.logTransfer(ctx, kind+" downloaded", zap.String("session", from.Session), cmp.Or(from.Name, from.SHA256), size)
 	}
 	return Download{contents, size}, err
+}
+
+// MayReview says why the caller may not read the code that a block would run, or what it changed. Besides those who may
+// download, any overseer may who could approve a block of that submitter in its profile.
+func (s *Service) MayReview(ctx context.Context, b signals.Block) error {
+	caller, approvers := callerOf(ctx), s.fleet.Offer(b.Host, b.Profile).Approvers
+	if caller.Has(auth.Overseer) && caller.Name != b.SubmittedBy && (len(approvers) == 0 || slices.ContainsFunc(approvers, caller.IsNamed)) {
+		return nil
+	} else if s.MayDownload(ctx, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}) == nil {
+		return nil
+	}
+	return status.Errorf(codes.PermissionDenied, "%s may not read files' contents: that is for operators, the approvers of the profile %s, and a session's owner "+
+		"if it has the role uploader or the profile sets orchestrator_downloads", caller.Name, b.Profile)
+}
+
+// UsedFile opens a file that a waiting block would run. With earlier, it is as it was uploaded, or else as it was before the
+// block that last wrote it.
+func (s *Service) UsedFile(ctx context.Context, b signals.Block, name string, earlier bool) (Download, error) {
+	at := slices.IndexFunc(b.Uses, func(u signals.Use) bool { return u.Name == name && u.Why != signals.UseOverwritten && u.SHA256 != "" })
+	if err := s.MayReview(ctx, b); err != nil {
+		return Download{}, err
+	} else if b.Status.Finished() {
+		return Download{}, apierror.Conflict("the block %s has finished: see `countersign diff %[1]s`", b.ID)
+	} else if at < 0 {
+		return Download{}, apierror.NotFound("the block %s is not known to run a file called %.300q: see `countersign show %[1]s`", b.ID, name)
+	}
+	use := b.Uses[at]
+	from := session.Selection{Session: b.Session, SHA256: use.SHA256}
+	if earlier && use.Uploaded != "" {
+		from.SHA256 = use.Uploaded
+	} else if earlier && use.WrittenBy.Block != "" {
+		from = session.Selection{Session: b.Session, Name: name, Block: use.WrittenBy.Block, Before: true}
+	}
+	return s.download(ctx, b.Host, from)
+}
+
+// BlockDiff opens a unified diff of what a block changed in its session.
+func (s *Service) BlockDiff(ctx context.Context, b signals.Block) (Download, error) {
+	name, err := SessionOf(b)
+	if err := cmp.Or(err, s.MayReview(ctx, b)); err != nil {
+		return Download{}, err
+	}
+	from := session.Selection{Session: name, Name: ".", IsDiff: true, Block: b.ID}
+	found, _, err := s.readable(ctx, &from)
+	if err != nil {
+		return Download{}, err
+	}
+	return s.download(ctx, found.Host, from)
 }
 
 // kept opens what a block's host keeps for it under a hash.

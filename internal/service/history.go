@@ -26,10 +26,8 @@ func (s *Service) Steps(ctx context.Context, from session.Selection) ([]signals.
 }
 
 // SessionOf returns the name of the session whose history has a block.
-func (s *Service) SessionOf(ctx context.Context, id string) (string, error) {
-	switch b, err := s.Block(ctx, id); {
-	case err != nil:
-		return "", err
+func SessionOf(b signals.Block) (string, error) {
+	switch {
 	case !signals.IsNamedSession(b.Session, b.ID):
 		return "", apierror.Conflict("the block %s was submitted without a session, so its files have no history: see `countersign files ls %[1]s`", b.ID)
 	case !b.Status.Finished():
@@ -39,6 +37,16 @@ func (s *Service) SessionOf(ctx context.Context, id string) (string, error) {
 	default:
 		return b.Session, nil
 	}
+}
+
+// UndoBlock is Undo for a block in any session.
+func (s *Service) UndoBlock(ctx context.Context, id string, dryRun bool) (signals.Edit, error) {
+	b, err := s.Block(ctx, id)
+	name, noSession := SessionOf(b)
+	if err := cmp.Or(err, noSession); err != nil {
+		return signals.Edit{}, err
+	}
+	return s.Undo(ctx, name, id, 0, dryRun)
 }
 
 func (s *Service) edit(ctx context.Context, host link.Host, e session.Edit) (signals.Edit, error) {

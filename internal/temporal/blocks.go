@@ -25,6 +25,16 @@ func (c *Conn) Block(ctx context.Context, id string) (signals.Entry, error) {
 	return Entry(info), nil
 }
 
+// WholeBlock asks a block's workflow for the block.
+func (c *Conn) WholeBlock(ctx context.Context, id string) (signals.Block, error) {
+	var state payload.State
+	answer, err := c.SDK.QueryWorkflow(ctx, id, "", payload.StateQuery)
+	if err == nil {
+		err = answer.Get(&state)
+	}
+	return state.Whole(), err
+}
+
 // Unfinished lists the unfinished blocks that meet the visibility conditions.
 func (c *Conn) Unfinished(ctx context.Context, conditions ...string) (blocks []signals.Entry, err error) {
 	err = c.each(ctx, signals.BlockWorkflow, conditions, func(info *workflowpb.WorkflowExecutionInfo) error {

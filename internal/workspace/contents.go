@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/tree"
 )
 
@@ -61,6 +63,14 @@ func syncPath(path string) error {
 		return err
 	}
 	return errors.Join(f.Sync(), f.Close())
+}
+
+// Contents opens a key's stored file by its hash.
+func (s *Store) Contents(key, hash string) (io.ReadCloser, int64, error) {
+	if _, err := os.Stat(s.path(key, hash)); !sha256Text.MatchString(hash) || errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, backends.ErrNoFile
+	}
+	return s.contents(key, hash)
 }
 
 // contents opens a stored file, once it has found that to have its hash. It returns ErrDamaged for every failure.

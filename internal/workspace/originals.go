@@ -20,6 +20,14 @@ func originalName(name tree.Name) tree.Name {
 	return originalPrefix + name[len(tree.Workspace):]
 }
 
+// Original returns a file as it was uploaded, if a block has changed it since.
+func (c *Checkpoint) Original(e Entry) (original Entry) {
+	if strings.HasPrefix(string(e.Name), tree.Workspace) {
+		original, _ = c.Find(originalName(e.Name))
+	}
+	return original
+}
+
 // keepOriginals adds to a block's changes the originals of the files that it is the first to change.
 func (c *Checkpoint) keepOriginals(changed map[tree.Name]Entry) {
 	for name, now := range maps.Clone(changed) {

@@ -123,7 +123,13 @@ func (op Op) listSandbox(ctx context.Context, session string, box backends.Sandb
 
 // Get opens a file, a folder or a patch. The size of the last two is not known, and is given as -1.
 func (op Op) Get(ctx context.Context, from Selection) (contents io.ReadCloser, size int64, err error) {
-	if err := checkFileName(from.Name); err != nil && (from.Name != "." || !from.IsFolder && !from.IsDiff) {
+	if from.SHA256 != "" {
+		s, err := op.Ledger.Session(from.Session)
+		if err != nil {
+			return nil, 0, err
+		}
+		return op.Store.Contents(storeKey(s), from.SHA256)
+	} else if err := checkFileName(from.Name); err != nil && (from.Name != "." || !from.IsFolder && !from.IsDiff) {
 		return nil, 0, err
 	}
 	switch size = -1; {

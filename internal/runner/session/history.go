@@ -29,6 +29,8 @@ type Selection struct {
 	// Block chooses the files as it left them or, with Before, as it found them.
 	Block  string
 	Before bool
+	// SHA256 chooses the file with those contents, from anywhere in the history.
+	SHA256 string
 	// Kept chooses the files that were kept at the latest restart or close.
 	Kept bool
 }
@@ -64,12 +66,18 @@ var (
 		"recovered, older than keep_closed or only for one run; `countersign orphans` lists those of sessions that ended otherwise")
 )
 
+// keepsHistory reports whether a session's workspace is in its checkpoints, or will be once it has one.
+func (op Op) keepsHistory(s ledger.Session) bool {
+	p := op.Config.Profiles[s.Profile]
+	return tracksWorkspace(s) || s.Made == nil && p != nil && p.KeepsCheckpoints() && p.WorkDir == ""
+}
+
 // checkHistory refuses a session whose workspace is not in its checkpoints.
 func (op Op) checkHistory(s ledger.Session) error {
-	switch p := op.Config.Profiles[s.Profile]; {
+	switch {
 	case tracksWorkspace(s):
 		return nil
-	case s.Made == nil && p != nil && p.KeepsCheckpoints() && p.WorkDir == "":
+	case op.keepsHistory(s):
 		return fmt.Errorf("%w: it has had no block or upload since it was opened or restarted", ErrNoHistory)
 	case op.workDir(sessionSandbox(s)) != "":
 		return fmt.Errorf("%w: its workspace is a work_dir, of which no copies are kept, so use git in that folder", ErrNoHistory)

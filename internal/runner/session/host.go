@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code/pyast"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -78,6 +79,8 @@ type Host struct {
 
 	mu     sync.Mutex
 	owners map[string]*owner
+	// parsers are by the ID of the image whose Python each is, or by the path of one on this machine.
+	parsers map[string]*pyast.Parser
 }
 
 // Op is one operation on a host. It sees the same settings from its start to its end.
@@ -88,7 +91,7 @@ type Op struct {
 
 // NewHost returns a host that does nothing by itself until Start is called.
 func NewHost(options Options, settings Settings) (*Host, error) {
-	h := &Host{Options: options, Scheduler: scheduler.New(settings.Config.MaxSandboxes), started: time.Now(), owners: map[string]*owner{}, reportedOrphans: map[string]bool{}}
+	h := &Host{Options: options, Scheduler: scheduler.New(settings.Config.MaxSandboxes), started: time.Now(), owners: map[string]*owner{}, parsers: map[string]*pyast.Parser{}, reportedOrphans: map[string]bool{}}
 	h.Apply(settings)
 	var err error
 	if h.Store, err = workspace.Open(h.Dir, settings.Config.CheckpointQuota.Bytes); err != nil {
@@ -135,6 +138,7 @@ func (h *Host) Close() {
 	h.end()
 	h.mu.Unlock()
 	h.working.Wait()
+	h.closeParsers()
 	h.Begin().sweep(ctx)
 	_, _ = h.recordUses(), h.Dir.MoveMarker() // each sweep, start and claim has done those too
 	for _, o := range h.allOwners() {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -21,15 +22,33 @@ const maxUses = 50
 
 // view is what a waiting block was last told of its session's files.
 type view struct {
-	mentions []string
-	shown    [sha256.Size]byte
-	uploads  []signals.File
+	analysis
+	shown   [sha256.Size]byte
+	uploads []signals.File
 }
 
-// View returns what an overseer should know of a session's files before deciding a block that mentions those names.
-// The block is told to look again when that changes. If knownUploads is the hash of the list that it was given last, it
-// gets only the changes to that list.
-func (op Op) View(ctx context.Context, block, session string, mentions []string, knownUploads string) (payload.FileView, error) {
+// Program returns the code of a block that waits in a session, if this process has it.
+func (h *Host) Program(block, session string) (effects.Program, bool) {
+	if session == "" {
+		return effects.Program{}, false
+	}
+	o := h.owner(sessionKey(session))
+	o.viewMu.Lock()
+	defer o.viewMu.Unlock()
+	v, known := o.views[block]
+	return v.program, known
+}
+
+// ViewAlone is View for a block with no session.
+func (op Op) ViewAlone(ctx context.Context, program effects.Program) payload.FileView {
+	report := op.analyze(ctx, analysis{program: program, isQueued: true}, ledger.Session{}, &workspace.Checkpoint{}).report
+	return payload.FileView{Effects: report.Effects, CodeHints: report.Hints}
+}
+
+// View returns what an overseer should know of a block and its session's files before deciding. isQueued says that another block
+// must run first. The block is told to look again when the view changes. If knownUploads is the hash of the list that it was
+// given last, it gets only the changes to that list.
+func (op Op) View(ctx context.Context, block, session string, program effects.Program, isQueued bool, knownUploads string) (payload.FileView, error) {
 	if err := op.AwaitSaved(ctx, sessionKey(session)); err != nil {
 		return payload.FileView{}, err
 	}
@@ -40,16 +59,33 @@ func (op Op) View(ctx context.Context, block, session string, mentions []string,
 	if err != nil {
 		return payload.FileView{}, err
 	}
-	files := op.fileView(s, mentions)
+	a := o.views[block].analysis
+	if a.isQueued != isQueued || a.program.Sandbox.Settings != program.Sandbox.Settings {
+		a = analysis{program: program, isQueued: isQueued}
+	}
+	files := op.fileView(ctx, s, &a)
 	// The blocks that are up to date share one list.
 	if !slices.Equal(o.uploads, files.Uploads) {
 		o.uploads = files.Uploads
 	}
 	last := o.views[block].uploads
-	if o.views[block] = (view{mentions, fingerprint(files), o.uploads}); knownUploads == payload.HashUploads(last) {
+	if o.views[block] = (view{a, fingerprint(files), o.uploads}); knownUploads == payload.HashUploads(last) {
 		files = files.Since(last)
 	}
 	return files, nil
+}
+
+// viewAtStart is the view of a block that is about to start. Its code is read again only if files have changed since it was shown.
+func (op Op) viewAtStart(ctx context.Context, block string, s ledger.Session, program effects.Program) payload.FileView {
+	o := op.owner(sessionKey(s.Name))
+	o.viewMu.Lock()
+	a := o.views[block].analysis
+	o.viewMu.Unlock()
+	a.program = program
+	if !tracksWorkspace(s) && a.report.Effects != nil { // there is nothing to list
+		return payload.FileView{CodeHints: a.report.Hints}
+	}
+	return op.fileView(ctx, s, &a)
 }
 
 func fingerprint(files payload.FileView) [sha256.Size]byte {
@@ -75,32 +111,49 @@ func (op Op) refreshViews(session string) {
 	if err != nil || len(blocks) == 0 {
 		return
 	}
+	// Reading their code again must not hold up the session's next block.
+	go func() {
+		var stale []string
+		for _, b := range blocks {
+			// What the overseer of an approved block was shown stays on the record.
+			if b.Approved == 0 && op.Life.Err() == nil && op.isStale(session, b.ID) {
+				stale = append(stale, b.ID)
+			}
+		}
+		if len(stale) > 0 {
+			op.Cluster.Recheck(op.Life, stale)
+		}
+	}()
+}
+
+func (op Op) isStale(session, block string) bool {
 	o := op.owner(sessionKey(session))
 	o.viewMu.Lock()
 	defer o.viewMu.Unlock()
+	v, known := o.views[block]
 	s, err := op.Ledger.Session(session)
-	if err != nil {
-		return
+	if !known || err != nil {
+		return err == nil
 	}
-	var stale []string
-	for _, b := range blocks {
-		v, known := o.views[b.ID]
-		// What the overseer of an approved block was shown stays on the record.
-		if b.Approved == 0 && (!known || v.shown != fingerprint(op.fileView(s, v.mentions))) {
-			stale = append(stale, b.ID)
-		}
-	}
-	if len(stale) > 0 {
-		go op.Cluster.Recheck(op.Life, stale)
-	}
+	files := op.fileView(op.Life, s, &v.analysis)
+	o.views[block] = v
+	return v.shown != fingerprint(files)
 }
 
 func (op Op) label(entry workspace.Entry) string {
 	return display.Cut(op.Secrets.String(entry.Label()), 300)
 }
 
-func (op Op) fileView(s ledger.Session, mentions []string) payload.FileView {
-	files := payload.FileView{Uploads: s.Uploads, UploadCount: s.UploadCount, Notice: s.Notice}
+// fileView brings an analysis up to date, and returns the view.
+func (op Op) fileView(ctx context.Context, s ledger.Session, a *analysis) payload.FileView {
+	checkpoint := &workspace.Checkpoint{}
+	if s.Checkpointed {
+		if stored, err := op.Store.Load(storeKey(s)); err == nil {
+			checkpoint = stored
+		}
+	}
+	*a = op.analyze(ctx, *a, s, checkpoint)
+	files := payload.FileView{Uploads: s.Uploads, UploadCount: s.UploadCount, Notice: s.Notice, Effects: a.report.Effects, CodeHints: a.report.Hints, Undoable: op.keepsHistory(s)}
 	add := func(use signals.Use) {
 		if slices.ContainsFunc(files.Uses, func(other signals.Use) bool { return other.Name == use.Name }) {
 			return
@@ -111,13 +164,8 @@ func (op Op) fileView(s ledger.Session, mentions []string) payload.FileView {
 		files.Uses = append(files.Uses, use)
 	}
 	addEntry := func(entry workspace.Entry, why signals.UseWhy) {
-		add(signals.Use{Name: op.label(entry), LinksTo: display.Cut(op.Secrets.String(string(entry.Target)), 300), Size: entry.Size, SHA256: entry.SHA256, Why: why, WrittenBy: *entry.By})
-	}
-	checkpoint := &workspace.Checkpoint{}
-	if s.Checkpointed {
-		if stored, err := op.Store.Load(storeKey(s)); err == nil {
-			checkpoint = stored
-		}
+		add(signals.Use{Name: op.label(entry), LinksTo: display.Cut(op.Secrets.String(string(entry.Target)), 300), Size: entry.Size, SHA256: entry.SHA256, Why: why, WrittenBy: *entry.By,
+			Uploaded: checkpoint.Original(entry).SHA256})
 	}
 	for _, entry := range checkpoint.Startup() {
 		addEntry(entry, signals.UseStartup)
@@ -125,7 +173,7 @@ func (op Op) fileView(s ledger.Session, mentions []string) payload.FileView {
 			addEntry(target, signals.UseStartup)
 		}
 	}
-	for _, name := range mentions {
+	for _, name := range a.report.Uses {
 		if entry, err := checkpoint.Resolve(name); err == nil && entry.Kind == tree.File {
 			addEntry(entry, signals.UseNamed)
 		}
@@ -155,7 +203,7 @@ func (op Op) fileView(s ledger.Session, mentions []string) payload.FileView {
 	})
 	switch {
 	case s.Made == nil && op.workDir(sessionSandbox(s)) == "": // it has no files yet
-	case !tracksWorkspace(s) && len(mentions) > 0:
+	case !tracksWorkspace(s) && len(a.report.Uses) > 0:
 		files.Untracked = "this profile does not track who wrote the workspace's files"
 	case len(s.Unsaved) > 0:
 		files.Untracked = "the latest changes to the session's files could not be saved yet, so their writers are not shown, and they would be lost with its sandbox"

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
 	"github.com/countersign/countersign/signals"
@@ -16,6 +17,8 @@ type Place struct {
 	Sandbox backends.Sandbox
 	// Uses is the session's files that the block uses, as they are now. It is nil if there is nothing to say of those.
 	Uses *[]signals.Use
+	// Hints are those about its code.
+	Hints []string
 }
 
 // PlaceFor returns the sandbox in which an approved block is to run, making it if need be, or else the host's answer about the block.
@@ -33,9 +36,8 @@ func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInpu
 		p.Entry = sessionSandbox(s)
 		p.Sandbox, err = t.sandboxOf(ctx, s, profile)
 		if s, err := t.Ledger.Session(in.Session); err == nil {
-			if uses := t.fileView(s, in.Mentions).Uses; len(uses) > 0 || len(in.Mentions) > 0 {
-				p.Uses = new(append([]signals.Use{}, uses...))
-			}
+			files := t.viewAtStart(ctx, block, s, effects.Program{Language: in.Language, Code: in.Code, Filename: in.Filename, Sandbox: profile})
+			p.Uses, p.Hints = new(append([]signals.Use{}, files.Uses...)), files.CodeHints
 		}
 	}
 	switch {

@@ -25,11 +25,19 @@ func (a *API) getSessionDiff(ctx context.Context, r request) (any, error) {
 }
 
 func (a *API) getBlockDiff(ctx context.Context, r request) (any, error) {
-	name, err := a.Service.SessionOf(ctx, r.PathValue("id"))
+	b, err := a.Service.Block(ctx, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
-	return r.send(a.Service.SessionFile(ctx, session.Selection{Session: name, Name: ".", IsDiff: true, Block: r.PathValue("id")}))
+	return r.send(a.Service.BlockDiff(ctx, b))
+}
+
+func (a *API) getUsedFile(ctx context.Context, r request) (any, error) {
+	b, err := a.Service.Block(ctx, r.PathValue("id"))
+	if err != nil {
+		return nil, err
+	}
+	return r.send(a.Service.UsedFile(ctx, b, r.PathValue("path"), r.query("earlier") == "true"))
 }
 
 // flag reads a parameter that guards against a loss, so a misspelt value is refused.
@@ -43,11 +51,10 @@ func (r request) flag(name string) (bool, error) {
 
 func (a *API) undoBlock(ctx context.Context, r request) (any, error) {
 	dryRun, err := r.flag("dry_run")
-	name, sessionErr := a.Service.SessionOf(ctx, r.PathValue("id"))
-	if err := cmp.Or(err, sessionErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return a.Service.Undo(ctx, name, r.PathValue("id"), 0, dryRun)
+	return a.Service.UndoBlock(ctx, r.PathValue("id"), dryRun)
 }
 
 func (a *API) undoStep(ctx context.Context, r request) (any, error) {

@@ -37,10 +37,12 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
 	return redirect(w, r, next)
 }
 
-// badLink is no error for someone who is signed in, and who has probably opened their link twice.
+// badLink is no error for someone who has opened their own link twice.
 func badLink(w http.ResponseWriter, r *http.Request, err error) error {
-	if callerOf(r).Name != "" {
+	if errors.Is(err, auth.ErrSignedIn) {
 		return redirect(w, r, "/console/")
+	} else if name := callerOf(r).Name; name != "" {
+		return status.Errorf(codes.FailedPrecondition, "%v, so you are still signed in as %s: to sign in as someone else, get a new link with `countersign open`", err, name)
 	}
 	return status.Error(codes.Unauthenticated, err.Error())
 }

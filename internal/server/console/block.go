@@ -3,6 +3,7 @@ package console
 import (
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -42,6 +43,14 @@ type blockView struct {
 	// Shown identifies what the page shows besides the digest. See shown.
 	Shown string
 
+	// Effects lead the page. Undoing says whether it can be undone, and Shortfall why it cannot get its approvals.
+	Effects            []effectLine
+	Undoing, Shortfall string
+	Used               []usedFile
+	Changes            *changes
+	// Query carries the inbox's filter on.
+	Query string
+
 	Lines    [][]span
 	Facts    []display.Fact
 	Touches  []display.Fact
@@ -52,11 +61,18 @@ type blockView struct {
 	Failure                    []string
 	Diff                       []span
 	Text                       string
-	Figures                    []figure
+	// IsTable means that the output has columns, which wrapping would break.
+	IsTable bool
+	Figures []figure
 }
 
-// shown identifies the files that a block is shown to use. They can change while it waits, and its digest does not cover them.
-func shown(b signals.Block) string { return fingerprint(b.Uses) }
+// shown identifies the files that a block is shown to use, and to put at risk. They can change while it waits, and its digest does not cover them.
+func shown(b signals.Block) string {
+	return fingerprint([]any{b.Uses, slices.DeleteFunc(display.EffectLines(b.Effects, ""), func(l display.EffectLine) bool { return !l.IsRisk })})
+}
+
+// columns matches two lines in a row that each have a gap or a bar between words.
+var columns = regexp.MustCompile(`(?m)^.*\S(?: {2,}|\t| \| )\S.*\n.*\S(?: {2,}|\t| \| )\S`)
 
 func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 	current, err := c.Service.Block(r.Context(), r.PathValue("id"))
@@ -112,7 +128,13 @@ func (c *Console) viewOf(r *http.Request, b signals.Block, attempts func() (serv
 		Lines: highlight(b.Language, b.Code), Warnings: display.Warnings(b.Sandbox), Text: readable(b.Output), Figures: c.figures(r, b),
 	}
 	_, v.Filter = inboxFilter(r)
-	v.Skip = nextAfter(b, v.Filter, "")
+	v.Skip, v.Query, v.IsTable = nextAfter(b, v.Filter, ""), withQuery("", v.Filter), columns.MatchString(v.Text)
+	if b.Status.Finished() {
+		v.Changes = c.changesOf(r, b)
+	} else if v.Used = c.usedFiles(r, b); b.Effects != nil {
+		v.Undoing = display.Undoing(b)
+	}
+	v.Effects = effectLines(b, caller.Name, v.Used)
 	for _, fact := range display.Facts(b) {
 		switch {
 		case display.IsAboutUses(fact):
@@ -127,15 +149,16 @@ func (c *Console) viewOf(r *http.Request, b signals.Block, attempts func() (serv
 	if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, caller.Name); refusal != nil {
 		v.Refusal = refusal.Error()
 	}
+	if b.Approvers != nil {
+		v.Shortfall = c.Logins.Tokens.Shortfall(*b.Approvers, b.SubmittedBy)
+	}
 	if hosts := egress.ForbiddenDestinations(b); len(hosts) > 0 {
 		v.Forbidden, v.ForbiddenDenial = egress.DestinationWarning(b, hosts), egress.DestinationDenial(b, hosts)
 	}
 	earlier, err := attempts()
 	if v.Previous = earlier.RevisedBy(b); v.Previous != nil {
 		v.Failure = display.Failure(*v.Previous)
-		for _, line := range display.Diff(*v.Previous, b) {
-			v.Diff = append(v.Diff, span{map[byte]string{'+': "added", '-': "removed", '@': "hunk"}[line[0]], line})
-		}
+		v.Diff = diffSpans(display.Diff(v.Previous.Code, b.Code))
 	}
 	return v, err
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/secret"
@@ -41,7 +42,15 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"join":      strings.Join,
 	"count":     display.Count,
 	"sentence":  sentence,
-	"words":     func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
+	"acts": func(r audit.Receipt) (words []string) {
+		for _, act := range r.Acts() {
+			words = append(words, display.Line(strings.TrimSuffix(display.Act(act, r.Ran, r.Cause)+": "+display.Cut(act.Reason, 100), ": ")))
+		}
+		return words
+	},
+	"unforeseen":  display.NotForetold,
+	"signInEnded": func() string { return auth.SignInEnded },
+	"words":       func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
 }).ParseFS(files, "templates/*.html"))
 
 // sentence gives a message its capital and its full stop. It leaves alone a first word that may be a name.
@@ -91,23 +100,28 @@ type page func(http.ResponseWriter, *http.Request) error
 func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, serve := range map[string]page{
-		"GET /console/{$}":                       c.showInbox,
-		"GET /console/pulse":                     c.servePulse,
-		"GET /console/next":                      c.next,
-		"GET /console/runs/{run}":                c.showRun,
-		"GET /console/blocks/{id}":               c.showBlock,
-		"GET /console/blocks/{id}/output":        c.serveOutput,
-		"POST /console/blocks/{id}/{decision}":   c.decide,
-		"GET /console/sessions":                  c.showSessions,
-		"GET /console/sessions/{name}":           c.showSession,
-		"POST /console/sessions/{name}/{action}": c.endSession,
-		"GET /console/alerts":                    c.showAlerts,
-		"POST /console/alerts/ack":               c.acknowledge,
-		"POST /console/halts/resume":             c.resume,
-		"GET /console/history":                   c.showHistory,
-		"GET /console/account":                   c.showAccount,
-		"POST /console/account":                  c.showQRCode,
-		"POST /console/logout":                   c.signOut,
+		"GET /console/{$}":                             c.showInbox,
+		"GET /console/pulse":                           c.servePulse,
+		"GET /console/next":                            c.next,
+		"GET /console/runs/{run}":                      c.showRun,
+		"GET /console/blocks/{id}":                     c.showBlock,
+		"GET /console/blocks/{id}/output":              c.serveOutput,
+		"POST /console/blocks/{id}/{decision}":         c.decide,
+		"GET /console/blocks/{id}/outcome":             c.serveOutcome,
+		"POST /console/blocks/{id}/undo":               c.undo,
+		"PUT /console/sessions/{name}/files/{path...}": c.upload,
+		"POST /console/sessions/{name}/recover":        c.recoverSession,
+		"POST /console/sessions/{name}/undo":           c.undo,
+		"GET /console/sessions":                        c.showSessions,
+		"GET /console/sessions/{name}":                 c.showSession,
+		"POST /console/sessions/{name}/{action}":       c.endSession,
+		"GET /console/alerts":                          c.showAlerts,
+		"POST /console/alerts/ack":                     c.acknowledge,
+		"POST /console/halts/resume":                   c.resume,
+		"GET /console/history":                         c.showHistory,
+		"GET /console/account":                         c.showAccount,
+		"POST /console/account":                        c.showQRCode,
+		"POST /console/logout":                         c.signOut,
 		"/console/": func(http.ResponseWriter, *http.Request) error {
 			return status.Error(codes.NotFound, "there is no such page")
 		},
@@ -115,6 +129,8 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 		mux.Handle(pattern, c.throughLoader(c.Logins.Guard(c.handle(serve), c.refuse)))
 	}
 	mux.Handle("GET /console/blocks/{id}/files/{name...}", c.Logins.Guard(c.handle(c.showImage), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/download/{name...}", c.Logins.Guard(c.handle(c.downloadBlockFile), c.refuse))
+	mux.Handle("GET /console/sessions/{name}/files/{path...}", c.Logins.Guard(c.handle(c.download), c.refuse))
 	mux.Handle("GET /console/blocks/{id}/displays/{name}", c.Logins.Guard(c.handle(c.showDisplay), c.refuse))
 	mux.Handle("GET "+auth.LoginPath, c.throughLoader(c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse)))
 	mux.Handle("POST "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.signIn), c.refuse))

@@ -70,14 +70,27 @@ func nextAfter(b signals.Block, filter url.Values, decided string) string {
 }
 
 // outcome says what became of the block that was just decided.
-type outcome struct{ ID, Text string }
+type outcome struct {
+	ID, Text string
+	// IsFinal is false while the text may change.
+	IsFinal bool
+}
+
+func (c *Console) serveOutcome(w http.ResponseWriter, r *http.Request) error {
+	writeJSON(w, http.StatusOK, c.outcomeOf(r, r.PathValue("id")))
+	return nil
+}
 
 // outcome takes only the block's ID from the address, which anyone can write, and the rest from the block itself.
 func (c *Console) outcome(r *http.Request) *outcome {
 	if isRefresh(r) || r.FormValue("decided") == "" {
 		return nil
 	}
-	b, err := c.Service.Get(r.Context(), r.FormValue("decided"))
+	return c.outcomeOf(r, r.FormValue("decided"))
+}
+
+func (c *Console) outcomeOf(r *http.Request, id string) *outcome {
+	b, err := c.Service.Get(r.Context(), id)
 	if err != nil {
 		return nil
 	}
@@ -91,6 +104,10 @@ func (c *Console) outcome(r *http.Request) *outcome {
 		text = "was denied by " + by + "."
 	case b.Cause == signals.CauseDenied:
 		text = "was stopped. " + sentence(b.Reason)
+	case b.DecidedBy != "" && b.Status == signals.Succeeded:
+		text = "was approved by " + by + ". It succeeded."
+	case b.DecidedBy != "" && b.Status.Finished():
+		text = fmt.Sprintf("was approved by %s. It ended as %s. %s", by, strings.ReplaceAll(string(b.Status), "_", " "), sentence(display.Cut(b.Reason, 200)))
 	case b.DecidedBy != "":
 		text = "was approved by " + by + "."
 	case b.Status == signals.Pending && b.Approvers != nil:
@@ -101,5 +118,8 @@ func (c *Console) outcome(r *http.Request) *outcome {
 	if later := b.BatchSize - b.Position; later > 0 && b.Cause == signals.CauseDenied {
 		text += " The rest of its reply, " + display.Count(later, "block") + ", is skipped."
 	}
-	return &outcome{b.ID, text}
+	if len(b.Unforeseen) > 0 {
+		text += " " + display.NotForetold(b.Unforeseen) + "."
+	}
+	return &outcome{b.ID, text, b.Status.Finished()}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/runner/session"
+	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -72,13 +73,24 @@ func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 	return figures
 }
 
-// image returns a file as the block saved it: from what was kept for the block, or else from its session if that has not changed it.
+// blockFile opens a file as a block left it, from what was kept for the block or from its session's history.
+func (c *Console) blockFile(r *http.Request, b signals.Block, name string) (service.Download, error) {
+	d, err := c.Service.BlockFile(r.Context(), b, name)
+	if status.Code(err) == codes.NotFound && b.Session != "" {
+		from := session.Selection{Session: b.Session, Name: name}
+		if b.Checkpoints != nil && b.Checkpoints.After != "" && b.Sandbox.WorkDir == "" {
+			from.Block = b.ID
+		}
+		return c.Service.SessionFile(r.Context(), from)
+	}
+	return d, err
+}
+
+// image returns a file that is an image, if it is still as the block saved it.
 func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byte, error) {
-	d, err := c.Service.BlockFile(r.Context(), b, f.Name)
+	d, err := c.blockFile(r, b, f.Name)
 	if status.Code(err) == codes.PermissionDenied {
 		return nil, status.Error(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
-	} else if err != nil && b.Session != "" {
-		d, err = c.Service.SessionFile(r.Context(), session.Selection{Session: b.Session, Name: f.Name})
 	}
 	const advice = "a profile's keep_files keeps each block's own"
 	if err != nil {
@@ -116,7 +128,6 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 }
 
 // showDisplay serves a figure that the block showed, which is part of its output.
-// It is an attachment in a sandbox, so a script in an SVG or HTML figure never runs with the console's rights.
 func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
 	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
 	if err != nil {
@@ -127,8 +138,7 @@ func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer d.Contents.Close()
-	w.Header().Set("Content-Disposition", "attachment")
-	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:")
+	asAttachment(w, r.PathValue("name"))
 	w.Header().Set("Content-Type", mime.TypeByExtension(path.Ext(r.PathValue("name"))))
 	_, _ = io.Copy(w, d.Contents) // it fails only if the browser or the host has gone
 	return nil

@@ -3,6 +3,7 @@ package console
 import (
 	"net/http"
 	"strconv"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,6 +18,9 @@ func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
+	if len(query.Get("until")) == len(time.DateOnly) { // the form's last day is included
+		filter.Until = filter.Until.AddDate(0, 0, 1)
+	}
 	filter.Limit = listSize
 	filter.After = nil
 	rows, err := c.Service.Receipts(r.Context(), filter, !isRefresh(r))
@@ -29,6 +33,6 @@ func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 		older = withQuery("/console/history", query)
 	}
 	return c.render(w, r, "history", "History", map[string]any{
-		"Rows": rows, "Text": query.Get("q"), "Status": filter.Status, "Session": filter.Session, "Statuses": signals.Statuses(), "Older": older,
+		"Rows": rows, "Query": query, "Status": filter.Status, "Session": filter.Session, "Statuses": signals.Statuses(), "Older": older,
 	})
 }

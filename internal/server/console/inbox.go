@@ -5,7 +5,9 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
@@ -28,6 +30,8 @@ type choice struct {
 
 type inboxPage struct {
 	ForYou, ForOthers, Approved, Running []row
+	// Unforeseen are the blocks of the last day that changed files which their effects had not named.
+	Unforeseen []audit.Row
 	// More counts the pending blocks that are not shown.
 	More    int
 	Filters []choice
@@ -64,7 +68,7 @@ func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 	page := inboxPage{Query: withQuery("", query), Outcome: c.outcome(r)}
 	for _, e := range chosen {
 		list := map[signals.Status]*[]row{signals.Pending: &page.ForOthers, signals.Approved: &page.Approved, signals.Running: &page.Running}[e.Status]
-		if isFor(e, me) {
+		if isFor(e, callerOf(r)) {
 			list = &page.ForYou
 		}
 		if list != nil && len(*list) < inboxSize {
@@ -73,6 +77,8 @@ func (c *Console) showInbox(w http.ResponseWriter, r *http.Request) error {
 			page.More++
 		}
 	}
+	// The inbox is of use even if the receipts cannot be read.
+	page.Unforeseen, _ = c.Service.Receipts(r.Context(), audit.Filter{Unforeseen: true, Since: time.Now().Add(-24 * time.Hour), Agent: filter.Submitter, Session: filter.Session, Limit: 10}, false)
 	for i, name := range []string{"agent", "session", "profile"} {
 		values := []string{query.Get(name)}
 		for _, e := range all {
@@ -92,13 +98,12 @@ func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	me := callerOf(r).Name
 	if decided := r.FormValue("decided"); decided != "" {
 		query.Set("decided", decided)
 	}
 	after, _ := strconv.ParseInt(r.FormValue("after"), 10, 64)
 	for _, e := range chosen {
-		if isFor(e, me) && e.SubmittedAt.UnixMicro() > after {
+		if isFor(e, callerOf(r)) && e.SubmittedAt.UnixMicro() > after {
 			return redirect(w, r, withQuery("/console/blocks/"+e.ID, query))
 		}
 	}

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -10,7 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/payload"
+	sessions "github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
 )
@@ -27,8 +30,8 @@ type pulse struct {
 	Viewers []string `json:"viewers"`
 }
 
-func isFor(e signals.Entry, person string) bool {
-	return e.Status == signals.Pending && payload.MayApprove(e.Approvers, e.Submitter, person) == nil
+func isFor(e signals.Entry, person auth.Caller) bool {
+	return e.Status == signals.Pending && person.Has(auth.Overseer) && payload.MayApprove(e.Approvers, e.Submitter, person.Name) == nil
 }
 
 // servePulse takes the blocks and the session that a page is about. A page that names neither is about everything.
@@ -46,7 +49,7 @@ func (c *Console) servePulse(w http.ResponseWriter, r *http.Request) error {
 	p := pulse{Alerts: len(t.Serious) + len(t.Halts), Viewers: c.viewers.note(me, blocks)}
 	state := []any{p.Alerts}
 	for _, e := range all {
-		if isFor(e, me) {
+		if isFor(e, callerOf(r)) {
 			p.Pending, p.Newest = p.Pending+1, e.SubmittedAt.UnixMicro()
 		}
 		if len(blocks) == 0 && session == "" || slices.Contains(blocks, e.ID) || session != "" && e.Session == session {
@@ -55,7 +58,10 @@ func (c *Console) servePulse(w http.ResponseWriter, r *http.Request) error {
 	}
 	if session != "" && len(blocks) == 0 {
 		s, _ := c.Service.Session(r.Context(), session) // its page says what is wrong
-		state = append(state, s)
+		brief, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		steps, _ := c.Service.Steps(brief, sessions.Selection{Session: session})
+		state = append(state, s, steps[max(len(steps)-1, 0):])
 	}
 	p.Version = fingerprint(state)
 	writeJSON(w, http.StatusOK, p)

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -11,9 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
@@ -65,37 +64,41 @@ func (c *Console) showSessions(w http.ResponseWriter, r *http.Request) error {
 type sessionPage struct {
 	sessionView
 	// IsLatest is false if the name has been opened again since.
-	IsLatest, MayEnd bool
-	Steps            []step
-	// IsCut means that there are older steps.
+	IsLatest, MayEnd, MayUpload, MayUndo bool
+	Events                               []event
+	// IsCut means that there are older events.
 	IsCut        bool
-	Files        []signals.File
-	MoreFiles    int
+	Folder       folder
 	FilesProblem string
+	// Kept counts the files from before its latest restart or close, if the caller may bring those back.
+	Kept int
 	// Shown identifies what a restart or a close would delete. See contents.
 	Shown string
 }
 
-// step is a finished block, with what was uploaded before it.
-type step struct {
-	audit.Row
-	AfterRestart bool
-	Uploads      string
-	Wrote        string
-	Figures      []figure
-}
-
-// showSession shows the opening in the "opened" parameter, or else the latest.
+// showSession shows the opening in the "opened" parameter, or the one that the block in "block" was in, or else the latest.
 func (c *Console) showSession(w http.ResponseWriter, r *http.Request) error {
 	ctx := r.Context()
 	s, err := c.Service.Session(ctx, r.PathValue("name"))
 	if err != nil {
 		return err
 	}
-	page := sessionPage{IsLatest: !r.URL.Query().Has("opened") || isOpening(s, r.FormValue("opened"))}
+	isWanted := func(s signals.Session) bool {
+		return !r.URL.Query().Has("opened") || isOpening(s, r.FormValue("opened"))
+	}
+	if r.URL.Query().Has("block") {
+		b, err := c.Service.Block(ctx, r.FormValue("block"))
+		if err != nil {
+			return err
+		}
+		isWanted = func(s signals.Session) bool {
+			return sessionView{Session: s}.includes(b.SubmittedAt, *cmp.Or(b.FinishedAt, new(time.Now())))
+		}
+	}
+	page := sessionPage{IsLatest: isWanted(s)}
 	if !page.IsLatest {
 		openings, _, err := c.Service.Sessions(ctx, s.Name, true, service.Page{Size: service.MaxPage})
-		at := slices.IndexFunc(openings, func(s signals.Session) bool { return isOpening(s, r.FormValue("opened")) })
+		at := slices.IndexFunc(openings, isWanted)
 		if err != nil {
 			return err
 		} else if at < 0 {
@@ -111,11 +114,12 @@ func (c *Console) showSession(w http.ResponseWriter, r *http.Request) error {
 	isOpen := page.IsLatest && s.Status != signals.SessionClosed
 	caller := callerOf(r)
 	page.MayEnd = isOpen && (caller.Has(auth.Operator) || caller.Has(auth.Orchestrator) && caller.Name == s.Owner)
-	if err := c.addSteps(r, &page); err != nil {
+	page.MayUpload, page.MayUndo = isOpen && auth.MayUpload(caller, s) == nil, isOpen && caller.Has(auth.Overseer, auth.Operator)
+	if err := c.addEvents(r, &page); err != nil {
 		return err
 	}
-	if isOpen {
-		c.addFiles(ctx, &page)
+	if page.IsLatest && (isOpen || caller.Has(auth.Operator)) {
+		c.addFiles(r, &page)
 	}
 	return c.render(w, r, "session", "Session "+s.Name, page)
 }
@@ -137,76 +141,51 @@ func (c *Console) contents(ctx context.Context, s sessionView) (files []signals.
 	return files, fingerprint([]any{files, err == nil}), err
 }
 
-func (c *Console) addFiles(ctx context.Context, page *sessionPage) {
-	var err error
-	if page.Files, page.Shown, err = c.contents(ctx, page.sessionView); err != nil {
+func (c *Console) addFiles(r *http.Request, page *sessionPage) {
+	files, identity, err := c.contents(r.Context(), page.sessionView)
+	if page.Shown = identity; err != nil {
 		page.FilesProblem = status.Convert(err).Message()
 	}
-	page.Files = display.HiddenLast(page.Files)
-	page.MoreFiles = max(len(page.Files)-listSize, 0)
-	page.Files = page.Files[:len(page.Files)-page.MoreFiles]
+	page.Folder = c.browse(r, page.Session, files)
+	if callerOf(r).Has(auth.Operator) && (page.Restarts > 0 || page.Status == signals.SessionClosed) {
+		kept, _ := c.Service.Files(r.Context(), session.Selection{Session: page.Name, Kept: true}) // there may be none
+		page.Kept = len(kept)
+	}
 }
 
-func (c *Console) addSteps(r *http.Request, page *sessionPage) error {
-	filter := audit.Filter{Session: page.Name, Since: page.OpenedAt.Add(-time.Second), Limit: listSize}
-	if page.ClosedAt != nil && !page.IsLatest {
-		filter.Until = page.ClosedAt.Add(24 * time.Hour) // the longest that a block can run
-		filter.Limit = audit.MaxPage
-	}
-	rows, err := c.Service.Receipts(r.Context(), filter, !isRefresh(r))
-	page.IsCut = len(rows) == filter.Limit
-	rows = slices.DeleteFunc(rows, func(row audit.Row) bool { return !page.includes(row.Receipt.SubmittedAt, row.Receipt.FinishedAt) })
-	slices.SortStableFunc(rows, func(a, b audit.Row) int { return a.Receipt.FinishedAt.Compare(b.Receipt.FinishedAt) })
+func pathOf(s signals.Session) string {
+	return "/console/sessions/" + s.Name + "?opened=" + strconv.FormatInt(s.OpenedAt.UnixMilli(), 10)
+}
 
-	// Of the images that were saved under one name, the session has only the last.
-	lastWriter := map[string]string{}
-	uploaded, lineage := map[signals.File]bool{}, ""
-	for _, row := range rows {
-		receipt := row.Receipt
-		s := step{Row: row, Wrote: display.Files(receipt.Files, receipt.FilesDropped)}
-		if receipt.Checkpoints != nil {
-			s.AfterRestart, lineage = lineage != "" && lineage != receipt.Checkpoints.Lineage, receipt.Checkpoints.Lineage
-		}
-		if s.AfterRestart {
-			clear(uploaded)
-			clear(lastWriter)
-		}
-		s.Uploads = display.Files(slices.DeleteFunc(slices.Clone(receipt.Uploads), func(f signals.File) bool { return uploaded[f] }), 0)
-		for _, f := range receipt.Uploads {
-			uploaded[f] = true
-		}
-		for _, f := range receipt.Files {
-			lastWriter[f.Name] = receipt.ID
-		}
-		for _, f := range receipt.Displays {
-			s.Figures = append(s.Figures, c.displayFigure(r, receipt.ID, f))
-		}
-		page.Steps = append(page.Steps, s)
+// shownSession returns the session in the address, if that is still the opening and the restart that its page showed.
+func (c *Console) shownSession(r *http.Request) (signals.Session, error) {
+	s, err := c.Service.Session(r.Context(), r.PathValue("name"))
+	if err == nil && (!isOpening(s, r.FormValue("opened")) || strconv.Itoa(s.Restarts) != r.FormValue("restarts")) {
+		err = status.Errorf(codes.FailedPrecondition, "nothing was done: the session %s has been restarted or opened again since its page was shown", s.Name)
 	}
-	if page.Status != signals.SessionOpen || c.Service.MayDownload(r.Context(), page.Session) != nil {
+	return s, err
+}
+
+func (c *Console) recoverSession(w http.ResponseWriter, r *http.Request) error {
+	s, err := c.shownSession(r)
+	if err == nil {
+		_, err = c.Service.RecoverSession(r.Context(), s.Name)
+	}
+	if err != nil {
 		return err
 	}
-	for i, s := range page.Steps {
-		for _, f := range savedImages(s.Receipt.Files, s.Receipt.Displays) {
-			if lastWriter[f.Name] == s.Receipt.ID {
-				page.Steps[i].Figures = append(page.Steps[i].Figures, c.fileFigure(r, s.Receipt.ID, f))
-			}
-		}
-	}
-	return err
+	return redirect(w, r, "/console/sessions/"+s.Name)
 }
 
 // endSession closes or restarts the very session that was shown, with the files that were shown.
 func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
-	s, err := c.Service.Session(r.Context(), r.PathValue("name"))
+	s, err := c.shownSession(r)
 	end := map[string]func(context.Context, string) (signals.Session, error){"close": c.Service.CloseSession, "restart": c.Service.RestartSession}[r.PathValue("action")]
 	switch {
 	case err != nil:
 		return err
 	case end == nil:
 		return status.Error(codes.NotFound, "a session is closed or restarted")
-	case !isOpening(s, r.PostFormValue("opened")) || strconv.Itoa(s.Restarts) != r.PostFormValue("restarts"):
-		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the session %s has been restarted or opened again since its page was shown", s.Name)
 	}
 	unfinished, err := c.Service.Unfinished(r.Context(), service.Filter{Session: s.Name})
 	if err != nil {
@@ -223,6 +202,5 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	if _, err := end(ctx, s.Name); err != nil && ctx.Err() == nil {
 		return err
 	}
-	target := "/console/sessions/" + s.Name + "?opened=" + r.PostFormValue("opened")
-	return redirect(w, r, target)
+	return redirect(w, r, pathOf(s))
 }

@@ -236,7 +236,17 @@ func (b browser) ready(block signals.Block) {
 	b.until(`!window.isBeingLeft && document.querySelector("[data-armed] .block.current").dataset.id`, block.ID)
 }
 
-// picture checks that a page fits its screen and, on a phone, a finger. With -screenshots it also saves the page, light and dark.
+// checkAccessibility runs axe-core's rules for WCAG 2.1, levels A and AA.
+func (b browser) checkAccessibility(name string) {
+	b.t.Helper()
+	axe, err := os.ReadFile(testenv.NodeModule(b.t, "axe-core/axe.min.js"))
+	require.NoError(b.t, err)
+	b.do(chromedp.Evaluate(string(axe)+";0", nil))
+	assert.Empty(b.t, b.await(`axe.run({ runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"], preload: false })
+		.then((r) => r.violations.map((v) => v.id + ": " + v.nodes.map((n) => n.html + " " + n.failureSummary).slice(0, 2)).join("\n"))`), name)
+}
+
+// picture checks that a page is accessible, and fits its screen and, on a phone, a finger. With -screenshots it also saves the page, light and dark.
 func (b browser) picture(name string) {
 	b.t.Helper()
 	if name != "temporal" {
@@ -245,6 +255,9 @@ func (b browser) picture(name string) {
 	if b.width == phoneWidth {
 		assert.Empty(b.t, b.eval(`[...document.querySelectorAll("button, select, summary, nav a, a.row, .skip, .who, .steps a, .pages a")]
 			.filter((e) => e.checkVisibility() && Math.min(e.offsetHeight, e.offsetWidth) < 44).map((e) => e.outerHTML)`), "%s has small touch targets", name)
+	}
+	if name != "temporal" {
+		b.checkAccessibility(name)
 	}
 	if *screenshots == "" {
 		return

@@ -89,7 +89,7 @@ func emptyWorld(t *testing.T, engine, settings, profile string) *world {
 	w.configure(settings, profile)
 	t.Cleanup(func() {
 		w.crash()
-		for _, id := range w.containers() {
+		for _, id := range append(w.containers(), w.parsers()...) {
 			_, _ = testenv.Docker(w.engine, "rm", "--force", "--volumes", id)
 		}
 		if log := w.log(); t.Failed() {
@@ -232,12 +232,18 @@ func (w *world) namespace() string {
 	return embedded.Namespace
 }
 
-func (w *world) containers() []string {
-	ids, err := testenv.Docker(w.engine, "ps", "--all", "--quiet", "--filter", "label=countersign.host="+w.hostID)
-	if err != nil {
-		return nil
+// containers lists the host's containers, apart from its parsers, which stay between blocks.
+func (w *world) containers() []string { return w.listContainers(false) }
+func (w *world) parsers() []string    { return w.listContainers(true) }
+
+func (w *world) listContainers(parsers bool) (ids []string) {
+	list, err := testenv.Docker(w.engine, "ps", "--all", "--format", `{{.ID}} {{.Label "countersign.sandbox"}}`, "--filter", "label=countersign.host="+w.hostID)
+	for line := range strings.Lines(list) {
+		if id, sandbox, _ := strings.Cut(line, " "); err == nil && strings.HasPrefix(sandbox, "parser:") == parsers {
+			ids = append(ids, id)
+		}
 	}
-	return strings.Fields(ids)
+	return ids
 }
 
 func (w *world) awaitNoContainers() {

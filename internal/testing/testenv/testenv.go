@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -62,6 +63,16 @@ func Slow(t testing.TB) {
 
 // Long reports whether the long versions of the tests were asked for.
 func Long() bool { return os.Getenv("COUNTERSIGN_LONG") != "" }
+
+// NodeModule returns the path of a file in the checkout's node_modules, for a test in a package of internal/testing.
+func NodeModule(t testing.TB, name string) string {
+	t.Helper()
+	path, _ := filepath.Abs("../../../node_modules/" + name)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, name+" is not installed: run `npm ci`")
+	}
+	return path
+}
 
 // image is the one that scripts/image builds.
 var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:2")

@@ -2,6 +2,7 @@
 
 import "./keys.js";
 import "./live.js";
+import "./upload.js";
 import { isLoading, reload } from "./pages.js";
 
 document.addEventListener("pageenter", () => {
@@ -13,6 +14,17 @@ document.addEventListener("pageenter", () => {
 
 document.addEventListener("change", (event) => {
   if (event.target.matches("#filters select")) event.target.form.requestSubmit();
+});
+
+// A link to a line of code leaves the address alone, since going back to an address loads its page again.
+document.addEventListener("click", (event) => {
+  const line = document.getElementById(event.target.closest(".effects a")?.hash.slice(1));
+  if (!line) return;
+  event.preventDefault();
+  line.closest("details")?.toggleAttribute("open", true);
+  line.tabIndex = -1;
+  line.focus({ preventScroll: true });
+  line.scrollIntoView({ block: "center" });
 });
 
 // The server answers an address with an empty page, since the browser sent no key.

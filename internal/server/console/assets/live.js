@@ -47,6 +47,12 @@ async function followOutput(block) {
   if (wasAtEnd) output.scrollTop = output.scrollHeight;
 }
 
+async function followOutcome(notice) {
+  const outcome = await (await get(`/console/blocks/${notice.dataset.awaits}/outcome`)).json();
+  if (outcome?.IsFinal) delete notice.dataset.awaits;
+  if (outcome) changePage(() => (notice.querySelector("span").textContent = outcome.Text));
+}
+
 function showCounts(pulse) {
   byId("pending-count").textContent = pulse.pending || "";
   byId("alerts-count").textContent = pulse.alerts || "";
@@ -68,6 +74,7 @@ async function update() {
   const pulse = await (await get(`/console/pulse?${query}`)).json();
   showCounts(pulse);
   if (!live) return;
+  if (byId("outcome")?.dataset.awaits) await followOutcome(byId("outcome"));
   if (byId("viewers")) changePage(() => showViewers(pulse.viewers));
   // The first version may already be newer than the page.
   if (pulse.version !== version) refreshAt = followUps.slice(version ? 0 : 1, version ? undefined : 2).map((delay) => Date.now() + delay);

@@ -36,11 +36,12 @@ function enter(page, url, isNewEntry) {
   }
   address = url.href;
   document.title = page.title;
+  const menu = document.activeElement?.matches("select") && document.activeElement.id;
   document.body.replaceChildren(...page.body.childNodes);
   const current = document.querySelector(".block.current");
   if (!history.state && current && current !== document.querySelector(".block")) current.scrollIntoView();
   else scrollTo(0, history.state?.scrollY ?? 0);
-  document.querySelector("[autofocus]")?.focus();
+  (document.getElementById(menu) ?? document.querySelector("[autofocus]"))?.focus();
   announce("pageenter");
 }
 

@@ -1,0 +1,523 @@
+package effects
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/countersign/countersign/internal/code/pyast"
+	"github.com/countersign/countersign/internal/display"
+)
+
+type node = pyast.Node
+
+// python is one Python process.
+type python struct {
+	*analysis
+	scope *scope
+	frame *frame
+	// argv, searchPath and variables are sys.argv, sys.path and what the code has set in libraries.
+	argv, searchPath value
+	modules          map[string]value
+	// methods has the classes' methods by name, for a call on something that is not known.
+	methods map[string][]atom
+	// passed are the functions that were used as values, and so may be called from anywhere.
+	passed        []atom
+	callsAnything bool
+}
+
+// frame is one call of a function.
+type frame struct {
+	owner, self, returned value
+	yielded               []value
+	isGenerator           bool
+}
+
+// flow says how a statement ended.
+type flow int
+
+const (
+	onward flow = iota
+	// mayLeave means that what follows may be passed over.
+	mayLeave
+	continued
+	broke
+	returned
+)
+
+func (a *analysis) newPython(folder string, argv []string) *python {
+	p := &python{analysis: a, frame: &frame{}, modules: map[string]value{}, methods: map[string][]atom{}, argv: a.listOfTexts(text, false, argv)}
+	folders := []string{folder}
+	for _, list := range a.environment.vars["PYTHONPATH"].texts() {
+		for entry := range strings.SplitSeq(list, ":") {
+			folders = append(folders, a.absolute(entry)...)
+		}
+	}
+	p.searchPath = a.listOfTexts(text, true, folders)
+	return p
+}
+
+// inProcess reads what another process does. Its variables and its folder are its own.
+func (a *analysis) inProcess(read func()) {
+	outer := a.environment
+	a.environment = newScope(nil)
+	a.spend(len(outer.vars))
+	for name, v := range outer.vars {
+		a.environment.vars[name] = v
+	}
+	read()
+	a.environment = outer
+}
+
+func (a *analysis) runPython(s script, args []string) {
+	folder := path.Dir(a.absolute(cmp.Or(s.name, "-c"))[0])
+	a.inProcess(func() {
+		p := a.newPython(folder, append([]string{s.name}, args...))
+		if s.isBlock {
+			p.push(p.searchPath[0].object, nil, textOf(workspaceRoot))
+		}
+		p.module(s, "__main__", newScope(nil))
+		p.finish()
+	})
+}
+
+// finish calls the functions that went where they could not be followed.
+func (p *python) finish() {
+	for i := 0; i < len(p.passed); i++ {
+		if f := p.passed[i]; f.calls == 0 || p.callsAnything {
+			p.maybe(func() { p.call(value{f}, call{spread: true}) })
+		}
+	}
+}
+
+func (p *python) module(s script, name string, globals *scope) {
+	globals.file = s.file
+	if s.name != "" {
+		globals.vars["__name__"], globals.vars["__file__"] = textOf(name), textOf(p.absolute(s.name)...)
+	} else if globals.vars["__name__"] == nil {
+		globals.vars["__name__"] = textOf(name)
+	}
+	p.within(s.origin, func() {
+		if tree := p.parse(s); tree != nil {
+			outer, frame := p.scope, p.frame
+			p.scope, p.frame = globals, new(*frame)
+			p.block(tree.All("body"))
+			p.scope, p.frame = outer, frame
+		}
+	})
+}
+
+var (
+	magicLine = regexp.MustCompile(`(?m)^([ \t]*)(?:\w+[ \t]*=[ \t]*)?(?:!([^=\n].*)|%%?([a-z]\w*)[ \t]*(.*))$`)
+	magicCell = regexp.MustCompile(`^\s*%%(?:bash|sh|writefile[ \t]+(?:-a[ \t]+)?(\S+))[ \t]*\r?\n`)
+)
+
+// withoutMagics writes a notebook's own syntax as Python that has the same effects, line for line.
+func withoutMagics(source string) string {
+	system := func(command string) string { return "__import__('os').system(" + strconv.Quote(command) + ")" }
+	if cell := magicCell.FindStringSubmatch(source); cell != nil && cell[1] != "" {
+		return "open(" + strconv.Quote(cell[1]) + ", 'w')"
+	} else if cell != nil {
+		return system(source[len(cell[0]):])
+	}
+	return magicLine.ReplaceAllStringFunc(source, func(line string) string {
+		m := magicLine.FindStringSubmatch(strings.TrimSuffix(line, "\r"))
+		if m == nil {
+			return line
+		}
+		switch indent, command, magic, rest := m[1], m[2], m[3], m[4]; magic {
+		case "":
+			return indent + system(regexp.MustCompile(`\{[^}]*\}`).ReplaceAllString(command, anyText))
+		case "matplotlib", "config", "load_ext", "autoreload", "capture", "pwd", "who", "whos":
+			return indent + "pass"
+		case "time", "timeit":
+			return indent + cmp.Or(rest, "pass")
+		case "cd":
+			return indent + "__import__('os').chdir(" + strconv.Quote(rest) + ")"
+		case "run":
+			return indent + system("python "+rest)
+		default:
+			return indent + system(magic+" "+rest)
+		}
+	})
+}
+
+func (p *python) parse(s script) *node {
+	parsed, err := p.parser.Parse(p.ctx, s.text)
+	if err == nil && parsed.Error != nil && s.isBlock {
+		asCell, _ := p.parser.Parse(p.ctx, withoutMagics(s.text))
+		awaits := asCell.Error != nil && asCell.Error.Message == "'await' outside function"
+		if isCell := asCell.Tree != nil && (asCell.Error == nil || awaits); isCell && p.Sandbox.Notebook {
+			return asCell.Tree
+		} else if isCell {
+			p.failure = "it has syntax for a notebook (%magic, !command or a top-level await), and this profile runs plain scripts"
+		}
+	}
+	switch {
+	case err != nil:
+		p.unknown("", "it could not be parsed: "+display.Cut(err.Error(), 200))
+	case parsed.Error != nil:
+		p.unparsed(s, parsed.Error.Line, parsed.Error.Message)
+	case parsed.Tree == nil:
+		p.unknown("", "the code is nested too deeply to follow")
+	}
+	return parsed.Tree
+}
+
+func (p *python) block(statements []*node) flow {
+	for i, statement := range statements {
+		if f := p.statement(statement); f == mayLeave {
+			p.maybe(func() { p.block(statements[i+1:]) })
+			return f
+		} else if f != onward {
+			return f
+		}
+	}
+	return onward
+}
+
+// oneOf reads blocks of which one runs.
+func (p *python) oneOf(blocks ...[]*node) flow {
+	var ways []func()
+	var flows []flow
+	for _, statements := range blocks {
+		ways = append(ways, func() { flows = append(flows, p.block(statements)) })
+	}
+	if p.either(ways...); slices.Min(flows) != slices.Max(flows) {
+		return mayLeave
+	}
+	return flows[0]
+}
+
+func (p *python) statement(n *node) flow {
+	defer p.leave(p.enter(n.Line))
+	switch n.Type {
+	case "Assign", "AnnAssign":
+		if n.Child("value") != nil {
+			v := p.eval(n.Child("value"))
+			for _, target := range append(n.All("targets"), n.All("target")...) {
+				p.assign(target, v)
+			}
+		}
+	case "AugAssign":
+		old, operand := p.eval(n.Child("target")), p.eval(n.Child("value"))
+		p.assign(n.Child("target"), old.each(func(x atom) value {
+			if x.kind == sequence {
+				p.containerMethod(x, "extend", call{args: []value{operand}})
+				return value{x}
+			}
+			return p.binary(n.Child("op").Type, value{x}, operand)
+		}))
+	case "If":
+		switch mayHold, mayFail := p.eval(n.Child("test")).truth(); {
+		case !mayFail:
+			return p.block(n.All("body"))
+		case !mayHold:
+			return p.block(n.All("orelse"))
+		}
+		return p.oneOf(n.All("body"), n.All("orelse"))
+	case "For", "AsyncFor":
+		f := p.iterate(p.eval(n.Child("iter")), func(item value) flow {
+			p.assign(n.Child("target"), item)
+			return p.block(n.All("body"))
+		})
+		return max(f, p.oneOf(n.All("orelse"), nil))
+	case "While":
+		f := onward
+		p.repeat(func() {
+			p.eval(n.Child("test"))
+			f = max(f, min(p.block(n.All("body")), mayLeave))
+		})
+		return max(f, p.oneOf(n.All("orelse"), nil))
+	case "Try", "TryStar":
+		f := p.oneOf(append(n.All("body"), n.All("orelse")...), nil)
+		for _, handler := range n.All("handlers") {
+			p.bind(handler.Get("name"), anything)
+			f = max(f, p.oneOf(handler.All("body"), nil))
+		}
+		return max(f, p.block(n.All("finalbody")))
+	case "With", "AsyncWith":
+		return p.with(n)
+	case "Match":
+		p.eval(n.Child("subject"))
+		blocks := [][]*node{nil}
+		for _, c := range n.All("cases") {
+			p.eval(c.Child("pattern"))
+			p.eval(c.Child("guard"))
+			blocks = append(blocks, c.All("body"))
+		}
+		return p.oneOf(blocks...)
+	case "FunctionDef", "AsyncFunctionDef":
+		p.bind(n.Get("name"), p.decorate(n, p.define(n)))
+	case "ClassDef":
+		p.bind(n.Get("name"), p.decorate(n, p.defineClass(n)))
+	case "Import", "ImportFrom":
+		p.importNames(n)
+	case "Global", "Nonlocal":
+		p.declareOuter(n)
+	case "Return":
+		p.frame.returned = union(p.frame.returned, p.eval(n.Child("value")))
+		return returned
+	case "Raise":
+		p.eval(n)
+		return mayLeave // to a handler that may be anywhere
+	case "Continue":
+		return continued
+	case "Break":
+		return broke
+	case "Delete":
+		for _, target := range n.All("targets") {
+			p.disorder(p.eval(target.Child("value")))
+		}
+	default:
+		p.eval(n)
+	}
+	return onward
+}
+
+// iterate reads a loop's body for each item. Once much has been read, it reads it once for all.
+func (p *python) iterate(over value, body func(item value) flow) (result flow) {
+	items, inexact := over.items()
+	if len(items) > 1 && p.steps > maxSteps/4 || len(items) == 0 && inexact {
+		items, inexact = []value{over.element()}, true
+	}
+	mayHaveLeft := false
+	pass := func(item value) flow {
+		f := body(item)
+		if mayHaveLeft = mayHaveLeft || f == mayLeave || f == broke || f == returned; f == mayLeave || f == returned {
+			result = mayLeave
+		}
+		return f
+	}
+	for _, item := range items {
+		switch {
+		case inexact && len(items) == 1:
+			p.repeat(func() { pass(item) })
+		case inexact || mayHaveLeft:
+			p.maybe(func() { pass(item) })
+		case pass(item) >= broke:
+			return result
+		}
+	}
+	return result
+}
+
+func (p *python) with(n *node) flow {
+	folder := p.environment.vars[currentFolder]
+	restoresFolder := false
+	for _, item := range n.All("items") {
+		entered := p.eval(item.Child("context_expr")).each(func(x atom) value {
+			switch {
+			case x.kind == sequence: // a generator, under contextmanager
+				return value{x}.element()
+			case x.kind == namespace && p.member(x, "__enter__") != nil:
+				return p.call(p.attribute(x, "__enter__"), call{})
+			}
+			restoresFolder = restoresFolder || x.text == "contextlib()"
+			return value{x}
+		})
+		p.assign(item.Child("optional_vars"), entered)
+	}
+	f := p.block(n.All("body"))
+	if restoresFolder {
+		p.set(p.environment, currentFolder, union(folder, p.environment.vars[currentFolder]))
+	}
+	return f
+}
+
+func (p *python) bind(name string, v value) {
+	if name != "" {
+		p.set(cmp.Or(p.scope.outer[name], p.scope), name, v)
+	}
+}
+
+func (p *python) declareOuter(n *node) {
+	if p.scope.outer == nil {
+		p.scope.outer = map[string]*scope{}
+	}
+	for _, name := range n.All("names") {
+		s := cmp.Or(p.scope.parent, p.scope)
+		for s.parent != nil && (n.Type == "Global" || s.vars[name.Text] == nil) {
+			s = s.parent
+		}
+		p.scope.outer[name.Text] = s
+	}
+}
+
+func (p *python) assign(target *node, v value) {
+	if target == nil {
+		return
+	}
+	switch target.Type {
+	case "Name":
+		p.bind(target.Get("id"), v)
+	case "Starred":
+		p.assign(target.Child("value"), p.list(true, v))
+	case "Tuple", "List":
+		parts := target.All("elts")
+		for i, part := range parts {
+			p.assign(part, v.each(func(x atom) value {
+				if x.kind == sequence && !x.inexact && len(x.items) == len(parts) {
+					return x.items[i]
+				}
+				return value{x}.element()
+			}))
+		}
+	case "Attribute":
+		owners, name := p.eval(target.Child("value")), target.Get("attr")
+		for _, x := range owners {
+			if x.kind == library && x.text+"."+name == "sys.argv" {
+				p.argv = v
+			} else if (x.kind == namespace || x.kind == class) && len(owners) == 1 {
+				p.set(x.scope, name, v)
+			} else if x.kind == namespace || x.kind == class {
+				p.set(x.scope, name, union(x.scope.vars[name], v))
+			}
+		}
+	case "Subscript":
+		key := p.eval(target.Child("slice"))
+		for _, x := range p.eval(target.Child("value")) {
+			switch {
+			case x.kind == mapping:
+				p.push(x.object, key, v)
+			case x.kind == sequence:
+				x.inexact = true
+				p.push(x.object, nil, v)
+			case x.text == "os.environ":
+				p.set(p.environment, key.only(), v)
+			}
+		}
+	}
+}
+
+// disorder forgets the order of a list's items.
+func (p *python) disorder(v value) {
+	for _, x := range v {
+		if x.kind == sequence {
+			x.inexact = true
+		}
+	}
+}
+
+func (p *python) importNames(n *node) {
+	from := n.Get("module")
+	for _, alias := range n.All("names") {
+		name, as := alias.Get("name"), alias.Get("asname")
+		if n.Type == "Import" {
+			module := p.importModule(name, "")
+			if root, _, _ := strings.Cut(name, "."); as == "" {
+				as, module = root, p.importModule(root, "")
+			}
+			p.bind(as, module)
+			continue
+		}
+		folder := ""
+		if level, _ := strconv.Atoi(n.Get("level")); level > 0 {
+			folder = path.Join(p.lookUp("__file__").only(), strings.Repeat("../", min(level, 50)))
+		}
+		for _, module := range p.importModule(from, folder) {
+			switch {
+			case name == "*" && module.kind == namespace:
+				for _, name := range sortedNames(module.scope) {
+					if name[0] != '_' {
+						p.bind(name, p.attribute(module, name))
+					}
+				}
+				p.scope.stars = append(p.scope.stars, module.scope.stars...)
+			case name == "*":
+				p.scope.stars = append(p.scope.stars, module.text)
+			case module.kind == namespace && module.scope.vars[name] == nil:
+				p.bind(cmp.Or(as, name), p.importModule(name, module.text))
+			default:
+				p.bind(cmp.Or(as, name), p.attribute(module, name))
+			}
+		}
+	}
+}
+
+// importModule imports a dotted name from a folder or, without one, from the search path.
+func (p *python) importModule(name, folder string) value {
+	folders := []string{folder}
+	root, _, _ := strings.Cut(name, ".")
+	if folder == "" {
+		folders = p.searchPath.element().texts()
+	} else if name == "" {
+		return p.loadModule(path.Dir(folder), path.Base(folder))
+	}
+	for _, folder := range folders {
+		module := p.loadModule(folder, root)
+		// A folder that is no package gives way to a library of its name.
+		if module == nil || module[0].scope.vars["__file__"] == nil && isKnownLibrary(root) {
+			continue
+		}
+		for _, part := range strings.Split(name, ".")[1:] {
+			inner := p.loadModule(module[0].text, part)
+			if inner == nil {
+				return value{{kind: library, text: name}}
+			}
+			module[0].scope.vars[part], module = inner, inner
+		}
+		return module
+	}
+	for _, prefix := range []string{root, name} {
+		if hint := importHints[prefix]; hint != "" {
+			p.noted[hint] = true
+		}
+	}
+	// A project's own package may have been installed from its folder.
+	if !isKnownLibrary(root) && folder == "" {
+		for _, f := range p.fitting(anyText + "/" + root + "/__init__.py") {
+			if strings.Count(f.Name, "/") <= 3 && !strings.Contains(f.Name, "-packages/") {
+				return p.importModule(name, path.Join(workspaceRoot, f.Name, "../.."))
+			}
+		}
+	}
+	return value{{kind: library, text: name}}
+}
+
+// loadModule returns the workspace's module or package of that name in a folder, or nil. Its text is the folder of its own modules.
+func (p *python) loadModule(folder, name string) value {
+	base := p.absolute(joinPaths([]string{folder, name}))[0]
+	if module, loaded := p.modules[base]; loaded || isWild(base) {
+		return module
+	}
+	file := ""
+	for _, candidate := range []string{base + ".py", base + "/__init__.py"} {
+		if p.exists(candidate) {
+			file = candidate
+		}
+	}
+	if file == "" && (!p.isFolder(base) || !p.exists(base)) {
+		return nil
+	}
+	module := value{{kind: namespace, text: base, object: &object{scope: newScope(nil)}}}
+	if p.modules[base] = module; file != "" {
+		// It is loaded only once, whichever branch is taken.
+		journal := p.journal
+		p.journal = nil
+		p.follow(file, func(s script) { p.module(s, name, module[0].scope) })
+		p.journal = journal
+	}
+	return module
+}
+
+// runTests reads a test runner's work: it imports each file, and calls all that is defined there.
+func (a *analysis) runTests(files []string) {
+	a.inProcess(func() {
+		p := a.newPython(a.absolute(".")[0], []string{"pytest"})
+		for _, file := range files {
+			p.push(p.searchPath[0].object, nil, textOf(a.absolute(path.Dir(file))[0], a.absolute(path.Dir(file) + "/..")[0]))
+			for _, module := range p.loadModule(path.Dir(file), strings.TrimSuffix(path.Base(file), ".py")) {
+				for _, name := range sortedNames(module.scope) {
+					if strings.HasPrefix(strings.ToLower(name), "test") || strings.HasPrefix(name, "pytest_") || strings.HasPrefix(name, "setup") || strings.HasPrefix(name, "teardown") {
+						p.maybe(func() { p.callAll(module.scope.vars[name]) })
+					}
+				}
+			}
+		}
+		p.finish()
+	})
+}

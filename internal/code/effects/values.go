@@ -1,0 +1,353 @@
+package effects
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/countersign/countersign/internal/code/pyast"
+)
+
+// These private-use characters stand, in a text, for the parts that are known only when the block runs.
+const (
+	anyText   = "\ue000"
+	anyName   = "\ue001" // which has no slash
+	anyNumber = "\ue002"
+	wildcards = anyText + anyName + anyNumber
+)
+
+func isWild(text string) bool { return strings.ContainsAny(text, wildcards) }
+
+// asPattern writes a text as effects give it.
+var asPattern = strings.NewReplacer(anyText+"/"+anyName, "**", anyText, "*", anyName, "*", anyNumber, "*").Replace
+
+const (
+	maxAlternatives = 64
+	maxItems        = 300
+	maxText         = 64 << 10
+)
+
+type kind uint8
+
+const (
+	opaque   kind = iota
+	text          // a string
+	pathname      // a pathlib.Path
+	number
+	constant // True, False or None
+	// library is something from outside the workspace, by its dotted name. What that returns is named "root()".
+	library
+	sequence
+	mapping
+	function
+	// partial is a callable with some of its arguments, such as a bound method.
+	partial
+	class
+	// namespace is a module or an instance of a class.
+	namespace
+	// stream is an open file or a buffer, and database a connection. Their text is the file's name, if they have one.
+	stream
+	database
+)
+
+// atom is one thing that an expression may be.
+type atom struct {
+	kind kind
+	text string
+	*object
+}
+
+// object is the part of an atom that has an identity.
+type object struct {
+	// keys go with a mapping's items. If inexact is set, the items are only those that it may hold, in any order.
+	items, keys []value
+	inexact     bool
+	// branch is the one that it was made in.
+	branch int
+
+	// scope has a namespace's or a class's attributes, or the variables that a function can see.
+	scope  *scope
+	bases  []atom
+	def    *pyast.Node
+	origin origin
+	// owner is a method's class, and self the instance for which super() stands.
+	owner, self value
+	defaults    map[string]value
+	calls       int
+	active      bool
+
+	callee value
+	given  call
+}
+
+// value is all that an expression may be.
+type value []atom
+
+var (
+	anything  = value{{kind: opaque}}
+	someCount = value{{kind: number, text: anyNumber}}
+	none      = value{{kind: constant, text: "None"}}
+)
+
+func textOf(texts ...string) value { return valueOf(text, texts) }
+
+func valueOf(k kind, texts []string) (v value) {
+	for _, t := range texts {
+		if len(t) > maxText {
+			t = anyText
+		}
+		v = union(v, value{{kind: k, text: t}})
+	}
+	return v
+}
+
+func boolean(is bool) value {
+	if is {
+		return value{{kind: constant, text: "True"}}
+	}
+	return value{{kind: constant, text: "False"}}
+}
+
+func union(values ...value) (all value) {
+	for _, v := range values {
+		for _, x := range v {
+			if len(all) >= maxAlternatives && !slices.Contains(all, x) {
+				x = atom{kind: opaque}
+			}
+			if !slices.Contains(all, x) {
+				all = append(all, x)
+			}
+		}
+	}
+	return all
+}
+
+// each is the union of what f gives for each alternative.
+func (v value) each(f func(atom) value) (all value) {
+	if len(v) == 1 {
+		all = f(v[0])
+	} else {
+		for _, x := range v {
+			all = union(all, f(x))
+		}
+	}
+	if all == nil {
+		return anything
+	}
+	return all
+}
+
+func (x atom) isTextual() bool { return x.kind == text || x.kind == pathname }
+
+// String is the atom as str() would give it.
+func (x atom) String() string {
+	if x.isTextual() || x.kind == number || x.kind == constant {
+		return x.text
+	}
+	return anyText
+}
+
+func (v value) texts() (texts []string) {
+	for _, x := range v {
+		texts = append(texts, x.String())
+	}
+	return texts
+}
+
+// only returns a value's text, or anyText if it has more than one.
+func (v value) only() string {
+	if len(v) == 1 {
+		return v[0].String()
+	}
+	return anyText
+}
+
+// truth says which ways a test of the value may go.
+func (v value) truth() (mayHold, mayFail bool) {
+	for _, x := range v {
+		if isKnown := (x.kind == text || x.kind == number || x.kind == constant) && !isWild(x.text); !isKnown {
+			return true, true
+		}
+		fails := x.text == "" || x.kind == number && x.text == "0" || x.kind == constant && x.text != "True"
+		mayHold, mayFail = mayHold || !fails, mayFail || fails
+	}
+	return mayHold || len(v) == 0, mayFail || len(v) == 0
+}
+
+// combinations returns each way of taking one text from each value. Where there are too many, a value counts as any text.
+func combinations(values []value) [][]string {
+	all := [][]string{nil}
+	for _, v := range values {
+		texts := v.texts()
+		if len(texts) == 0 || len(all)*len(texts) > maxAlternatives {
+			texts = []string{anyText}
+		}
+		var next [][]string
+		for _, start := range all {
+			for i, t := range texts {
+				if i > 0 {
+					start = slices.Clone(start)
+				}
+				next = append(next, append(start, t))
+			}
+		}
+		all = next
+	}
+	return all
+}
+
+// compute applies f to each combination of some values' texts.
+func compute(k kind, f func([]string) string, values ...value) value {
+	var results []string
+	for _, texts := range combinations(values) {
+		results = append(results, f(texts))
+	}
+	return valueOf(k, results)
+}
+
+func concatenate(texts []string) string { return strings.Join(texts, "") }
+
+// scope is a set of variables.
+type scope struct {
+	vars   map[string]value
+	parent *scope
+	// outer has the scopes of the names that are global or nonlocal.
+	outer map[string]*scope
+	// stars are the libraries from which all names were imported.
+	stars   []string
+	isClass bool
+	// file is the workspace's file whose code fills it.
+	file string
+}
+
+func newScope(parent *scope) *scope { return &scope{vars: map[string]value{}, parent: parent} }
+
+type variable struct {
+	*scope
+	name string
+}
+
+// branches lets code be read that may or may not run.
+type branches struct {
+	// journal has, for the innermost branch, what each variable that it set was before.
+	journal       map[variable]value
+	branch, begun int
+	// growth counts the times that something was found to have a new possible value. With widening, that value is anything.
+	growth   int
+	widening bool
+}
+
+func (b *branches) set(s *scope, name string, v value) {
+	if _, noted := b.journal[variable{s, name}]; b.journal != nil && !noted {
+		b.journal[variable{s, name}] = s.vars[name]
+	}
+	s.vars[name] = v
+}
+
+// either reads ways of which just one is taken. Afterwards a variable may have any of the values that they left it with.
+func (b *branches) either(ways ...func()) {
+	outer, outerBranch := b.journal, b.branch
+	ends := make([]map[variable]value, len(ways))
+	touched := map[variable]value{}
+	for i, way := range ways {
+		b.begun++
+		b.journal, b.branch = map[variable]value{}, b.begun
+		way()
+		ends[i] = b.journal
+		maps.Copy(touched, b.journal)
+		for v, before := range ends[i] {
+			ends[i][v], v.vars[v.name] = v.vars[v.name], before
+		}
+	}
+	b.journal, b.branch = outer, outerBranch
+	for v, before := range touched {
+		var merged value
+		for _, end := range ends {
+			after, changed := end[v]
+			if !changed {
+				after = before
+			}
+			merged = union(merged, after)
+		}
+		if before != nil && b.grows(before, merged) && b.widening {
+			merged = union(merged, anything)
+		}
+		b.set(v.scope, v.name, merged)
+	}
+}
+
+func (b *branches) grows(before, after value) bool {
+	grows := !slices.Contains(before, anything[0]) && len(union(before, after)) > len(before)
+	if grows {
+		b.growth++
+	}
+	return grows
+}
+
+func (b *branches) maybe(way func()) { b.either(way, func() {}) }
+
+// repeat reads the body of a loop that runs any number of times, until that teaches nothing new.
+func (b *branches) repeat(body func()) {
+	const exactPasses, mostPasses = 2, 4
+	outer := b.widening
+	for pass, before := 0, -1; pass < mostPasses && before != b.growth; pass++ {
+		before, b.widening = b.growth, outer || pass >= exactPasses
+		b.maybe(body)
+	}
+	b.widening = outer
+}
+
+func (b *branches) list(inexact bool, items ...value) value {
+	if len(items) > maxItems {
+		items, inexact = []value{union(items...)}, true
+	}
+	return value{{kind: sequence, object: &object{items: slices.Clip(items), inexact: inexact, branch: b.branch}}}
+}
+
+func (b *branches) listOfTexts(k kind, inexact bool, texts []string) value {
+	var items []value
+	for _, t := range texts {
+		items = append(items, valueOf(k, []string{t}))
+	}
+	return b.list(inexact, items...)
+}
+
+// push adds an item to a sequence or a mapping.
+func (b *branches) push(o *object, key, item value) {
+	if o.inexact = o.inexact || o.branch != b.branch; o.inexact && b.grows(union(o.items...), item) && b.widening {
+		item = union(item, anything)
+	} else if o.inexact && key == nil && slices.ContainsFunc(o.items, func(old value) bool { return slices.Equal(old, item) }) {
+		return
+	}
+	if len(o.items) >= maxItems {
+		o.items, o.keys, o.inexact = []value{union(o.items...)}, slices.Repeat([]value{anything}, min(len(o.keys), 1)), true
+	}
+	if o.items = append(o.items, item); key != nil {
+		o.keys = append(o.keys, key)
+	}
+}
+
+// items returns what a loop over a value would get. With inexact, each may come any number of times, in any order.
+func (v value) items() (items []value, inexact bool) {
+	for _, x := range v {
+		switch x.kind {
+		case sequence:
+			items, inexact = append(items, x.items...), inexact || x.inexact
+		case mapping:
+			items, inexact = append(items, x.keys...), inexact || x.inexact
+		case constant:
+		default:
+			items, inexact = append(items, anything), true
+		}
+	}
+	if len(items) > maxItems {
+		return []value{union(items...)}, true
+	}
+	return items, inexact || len(v) > 1
+}
+
+// element is any one of a value's items.
+func (v value) element() value {
+	items, _ := v.items()
+	return union(items...).each(func(x atom) value { return value{x} })
+}

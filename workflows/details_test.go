@@ -24,7 +24,7 @@ func TestDetailsKeepUntrustedTextAsText(t *testing.T) {
 	for _, markup := range []string{"<h1", "<a ", "{runId}", "\u202e", "\x1b"} {
 		assert.NotContains(t, page.String(), markup)
 	}
-	assert.Contains(t, text, `{"digest": "abc", "reason": ""}`)
+	assert.Contains(t, text, "{\n  \"digest\": \"abc\",\n  \"reason\": \"\"\n}")
 	assert.Contains(t, text, "Attempts to leave this sandbox are not detected")
 }
 

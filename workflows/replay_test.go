@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -46,6 +47,9 @@ func TestCommittedHistoriesReplay(t *testing.T) {
 	assert.Len(t, types, 6, "every workflow type needs a history")
 }
 
+// derivedField is in stored histories, and is not read: it was worked out from the code, which is analysed again.
+var derivedField = regexp.MustCompile(`,"mentions":\[[^\]]*\]`)
+
 // assertPayloadsAreKnown fails if a history has a field that today's types would drop. Replay alone does not look at payloads.
 func assertPayloadsAreKnown(t *testing.T, file string, history *historypb.History) {
 	types := map[string][2]any{ // an input and a result
@@ -58,7 +62,7 @@ func assertPayloadsAreKnown(t *testing.T, file string, history *historypb.Histor
 	}
 	check := func(name string, side int, payloads *commonpb.Payloads) {
 		if into := types[name][side]; into != nil && len(payloads.GetPayloads()) > 0 {
-			decoder := json.NewDecoder(bytes.NewReader(payloads.GetPayloads()[0].GetData()))
+			decoder := json.NewDecoder(bytes.NewReader(derivedField.ReplaceAll(payloads.GetPayloads()[0].GetData(), nil)))
 			decoder.DisallowUnknownFields()
 			assert.NoError(t, decoder.Decode(into), "%s: %s", file, name)
 		}

@@ -241,7 +241,8 @@ func findTest(args []string, f File, depth int) bool {
 		return true
 	}
 	for i := 0; i+1 < len(args) && args[i] != "-exec"; i++ {
-		operand, holds := args[i+1], true
+		operand := args[i+1]
+		var holds bool
 		switch args[i] {
 		case "-name":
 			holds = globTest(operand, 0)(path.Base(f.Name))
@@ -495,19 +496,19 @@ func (a *analysis) tar(c invocation) *script {
 	}
 	switch archives := c.values("f file"); {
 	case c.has("x extract") && !c.has("O to-stdout"):
-		a.unpack("tar", orJust(c.values("C directory"), ".")[0])
+		a.unpackArchive("tar", when(c.has("strip-components transform"), anyText, orJust(archives, anyText)[0]), orJust(c.values("C directory"), ".")[0])
 	case c.has("c r u A create append update delete"):
 		a.writeAll(archives...)
 	}
 	if c.has("remove-files") {
-		a.unknown("tar", "it deletes the files that it packs")
+		onOperands(0, func(a *analysis, name string) { a.remove(joinPaths(append(c.values("C directory"), name))) })(a, c)
 	}
 	return readsOperands(0)(a, c)
 }
 
 func (a *analysis) zip(c invocation) *script {
 	if readsOperands(0)(a, c); c.name == "unzip" && !c.has("l t p v Z") {
-		a.unpack(c.name, orJust(c.values("d"), ".")[0])
+		a.unpackArchive(c.name, when(c.has("j"), anyText, orJust(c.operands, anyText)[0]), orJust(c.values("d"), ".")[0])
 	} else if c.name == "zip" && len(c.operands) > 0 {
 		if a.writeAll(c.operands[0] + when(path.Ext(c.operands[0]) == "", ".zip", "")); c.has("m") {
 			onOperands(1, (*analysis).remove)(a, c)
@@ -537,7 +538,7 @@ func (a *analysis) compress(c invocation) *script {
 
 var (
 	gitReads = setOf(`status log diff show blame grep ls-files ls-tree rev-parse rev-list describe shortlog reflog cat-file show-ref check-ignore
-		merge-base whatchanged count-objects for-each-ref version help`)
+		archive merge-base whatchanged count-objects for-each-ref version help`)
 	gitRecords = setOf("add commit tag branch config remote init gc notes fetch push")
 )
 
@@ -559,8 +560,11 @@ func (a *analysis) git(c invocation) *script {
 	if at := slices.Index(c.args, "--"); at >= 0 {
 		named = c.args[at+1:]
 	}
-	a.writeAll(c.values("output")...)
+	a.writeAll(c.values("o output")...)
 	switch action := c.operands[0]; {
+	case action == "config" && c.has("f file") && len(named) > 1:
+		a.writeAll(append(c.values("file"), named[0])...)
+		return nil
 	case gitReads[action], action == "apply" && c.has("check stat"), action == "stash" && slices.Contains(named, "list"), action == "config" && (c.has("list l get") || len(named) == 1),
 		(action == "branch" || action == "tag" || action == "remote") && len(named) == 0, action == "clean" && (c.has("n dry-run") || slices.Contains(c.args, "-n")):
 		return nil
@@ -715,6 +719,16 @@ func (a *analysis) runModule(name string, args []string, input script) {
 	case "json.tool":
 		a.writeAll(c.from(1)...)
 	case "py_compile", "compileall":
+	case "zipfile", "tarfile":
+		if c.has("c create") {
+			a.writeAll(orJust(c.operands, anyText)[0])
+		} else if c.has("e extract") {
+			a.unpackArchive(name, orJust(c.operands, anyText)[0], orJust(c.from(1), ".")[0])
+		}
+	case "cProfile":
+		words := afterOptions(args, "os")
+		a.writeAll(parseOptions(args[:len(args)-len(words)], "os").values("o")...)
+		a.python(invocation{name: "python", args: when(slices.Contains(args, "-m"), append([]string{"-m"}, words...), words), input: input})
 	case "venv":
 		onOperands(0, func(a *analysis, folder string) { a.unpack(name, folder) })(a, c)
 	case "unittest":
@@ -745,7 +759,8 @@ func (a *analysis) pytest(c invocation) *script {
 	if slices.ContainsFunc(files, func(file string) bool { return !a.exists(file) && !strings.HasSuffix(file, "conftest.py") }) {
 		a.unknown("pytest", "the tests that it will run are not all known")
 	}
-	a.writeAll(c.values("junitxml junit-xml")...)
+	a.writeAll(c.values("junitxml junit-xml log-file html")...)
+	onOperands(0, (*analysis).remove)(a, invocation{operands: c.values("basetemp")})
 	a.runTests(files)
 	return nil
 }
@@ -793,6 +808,8 @@ func (a *analysis) otherTool(c invocation) *script {
 	for _, file := range slices.Concat(toolFiles[c.name], c.operands[:min(len(c.operands), 1)]) {
 		a.use(file)
 	}
-	a.unknown(c.name, "only Python and shell code can be read")
+	if c.name != "make" || !c.has("n dry-run") {
+		a.unknown(c.name, "only Python and shell code can be read")
+	}
 	return nil
 }

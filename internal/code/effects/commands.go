@@ -157,7 +157,7 @@ func init() {
 		"tar":                               {"fCTX file directory exclude", (*analysis).tar},
 		"zip unzip":                         {"dxP", (*analysis).zip},
 		"gzip gunzip bzip2 bunzip2 xz unxz": {"S", (*analysis).compress},
-		"git":                               {"mCcbBn message", (*analysis).git},
+		"git":                               {"mCcbBno message output", (*analysis).git},
 		"black isort ruff autopep8":         {"l line-length", (*analysis).format},
 		"flake8 pyflakes pylint pycodestyle mypy": {"", readsOperands(0)},
 
@@ -167,7 +167,7 @@ func init() {
 		"psql":         {"cdfhpUoFv command file output", (*analysis).psql},
 		"pip":          {"ercitf requirement editable target index-url find-links", (*analysis).pip},
 		"python":       {"", (*analysis).python},
-		"pytest":       {"kmpcWon", (*analysis).pytest},
+		"pytest":       {"kmpcWon basetemp log-file junitxml junit-xml html ignore rootdir", (*analysis).pytest},
 		"sh bash dash": {"", (*analysis).subshell},
 		"node ruby Rscript make npm npx yarn apt apt-get conda uv": {"", (*analysis).otherTool},
 

@@ -31,6 +31,9 @@ const (
 	maxEffects = 100
 )
 
+// MaxRead is the largest file that an analysis reads, which is an archive whose names it lists.
+const MaxRead = 16 << 20
+
 // Program is a block, with what it would run in.
 type Program struct {
 	Language, Code, Filename string
@@ -119,6 +122,9 @@ func newAnalysis(ctx context.Context, program Program, workspace Workspace, pars
 	for name, folder := range map[string]string{currentFolder: workspaceRoot, "SANDBOX_WORKSPACE": workspaceRoot, "HOME": homeRoot, "TMPDIR": "/tmp"} {
 		a.set(a.environment, name, textOf(folder))
 	}
+	for _, service := range program.Sandbox.Services {
+		a.set(a.environment, service.Variable, textOf(strings.TrimSuffix(service.URL, "/")))
+	}
 	for _, name := range program.Sandbox.Env {
 		a.set(a.environment, name, textOf(anyText))
 	}
@@ -204,7 +210,8 @@ func (a *analysis) unknown(what, why string) {
 // unparsed reports code that its interpreter would refuse. The parser's message may quote it, so that of a file is left out.
 func (a *analysis) unparsed(s script, line int, message string) {
 	defer a.leave(a.enter(line))
-	if s.file != "" || isWild(s.text) {
+	// The shell's parser takes the keys of an associative array for arithmetic.
+	if s.file != "" || isWild(s.text) || strings.Contains(s.text, "declare -A") {
 		a.unknown("", "it cannot be parsed")
 		return
 	}
@@ -223,7 +230,7 @@ func (a *analysis) report() Report {
 		r.Hints = append(r.Hints, "has hidden characters")
 	}
 	for _, hint := range []string{hintNetwork, hintProcesses, hintDeletes, hintInstalls, hintStartup, hintRunsText} {
-		switch offline := len(a.Sandbox.Egress) == 0; {
+		switch offline := len(a.Sandbox.Destinations()) == 0; {
 		case !a.noted[hint]:
 			continue
 		case hint == hintNetwork && offline && a.Sandbox.Watched:

@@ -152,6 +152,9 @@ func (p *python) method(x atom, name string, c call) value {
 			return p.argumentParser(x, name, c)
 		} else if p.member(x, name) != nil {
 			return p.call(p.attribute(x, name), c)
+		} else if name == "__init__" {
+			p.constructBases(x, c)
+			return anything
 		}
 	case library, pathname:
 		return p.call(p.attribute(x, name), c)
@@ -228,8 +231,9 @@ func (p *python) invoke(f atom, c call) (result value) {
 			p.frame.returned = union(p.frame.returned, none)
 		}
 	})
-	if result = p.frame.returned; p.frame.isGenerator {
+	if result = p.frame.returned; p.frame.folder != nil {
 		result = p.list(true, p.frame.yielded...)
+		result[0].self = p.frame.folder
 	}
 	p.scope, p.frame, f.active = scope, outer, wasActive
 	return p.crossing(f.origin.file, result)
@@ -293,9 +297,10 @@ func (p *python) defineClass(n *node) value {
 // callAll calls a function, or all the methods of a class, with any arguments.
 func (p *python) callAll(v value) {
 	for _, x := range v {
-		if x.kind == class {
+		switch x.kind {
+		case class:
 			p.callMethods(p.instantiate(x, call{spread: true})[0], x, func(string) bool { return true })
-		} else if x.kind == function {
+		case function:
 			p.invoke(x, call{spread: true})
 		}
 	}
@@ -314,6 +319,7 @@ func (p *python) instantiate(c atom, given call) value {
 	if instance.scope.file = c.scope.file; p.member(c, "__init__") != nil {
 		p.call(p.attribute(instance, "__init__"), given)
 	} else { // as in a dataclass
+		p.constructBases(c, given)
 		fields := slices.DeleteFunc(c.def.All("body"), func(n *pyast.Node) bool { return n.Type != "AnnAssign" })
 		for i, field := range fields {
 			if name := field.Child("target").Get("id"); given.arg(strconv.Itoa(i)+" "+name) != nil {
@@ -328,6 +334,17 @@ func (p *python) instantiate(c atom, given call) value {
 		c.active = false
 	}
 	return value{instance}
+}
+
+// constructBases calls the libraries' classes that a class extends.
+func (p *python) constructBases(c atom, given call) {
+	for _, base := range c.bases {
+		if base.kind == class {
+			p.constructBases(base, given)
+		} else if base.kind == library && !plainBases.MatchString(base.text) {
+			p.libraryCall(base.text, given)
+		}
+	}
 }
 
 var plainBases = regexp.MustCompile(`^(?:builtins|abc|enum|typing|collections|unittest)\b`)
@@ -432,7 +449,10 @@ func (p *python) containerMethod(x atom, name string, c call) value {
 				p.push(x.object, other.keys[i], other.items[i])
 			}
 		}
-		if len(c.keywords) > 0 || slices.ContainsFunc(first, func(other atom) bool { return other.kind != mapping }) {
+		for _, name := range slices.Sorted(maps.Keys(c.keywords)) {
+			p.push(x.object, textOf(name), c.keywords[name])
+		}
+		if c.spread || slices.ContainsFunc(first, func(other atom) bool { return other.kind != mapping }) {
 			p.push(x.object, anything, anything)
 		}
 	case name == "values":
@@ -475,6 +495,9 @@ func (p *python) argumentParser(parser atom, method string, c call) value {
 		}
 		for i := 1; i < len(items); i++ {
 			option, attached, hasValue := strings.Cut(items[i].only(), "=")
+			if len(option) > 2 && strings.HasPrefix(flag.only(), option) { // which it takes for short
+				option = flag.only()
+			}
 			switch {
 			case inexact || isWild(option) || c.keywords["nargs"] != nil || c.keywords["action"] != nil:
 				given = anything

@@ -101,7 +101,7 @@ func (p *python) callee(n *node) value {
 		if n.Type == "YieldFrom" {
 			v = v.element()
 		}
-		p.frame.yielded, p.frame.isGenerator = append(p.frame.yielded, v), true
+		p.frame.yielded, p.frame.folder = append(p.frame.yielded, v), union(p.frame.folder, p.environment.vars[currentFolder])
 	case "MatchAs", "MatchStar", "MatchMapping":
 		p.bind(cmp.Or(n.Get("name"), n.Get("rest")), anything)
 		fallthrough
@@ -180,7 +180,14 @@ func (p *python) attribute(x atom, name string) value {
 		if name == "name" && x.text != "" {
 			return textOf(x.text)
 		}
+	case text:
+		if name == "value" { // of an Enum's member
+			return value{x}
+		}
 	case namespace, class:
+		if name == "__dict__" {
+			p.forgetAttributes(x)
+		}
 		return p.member(x, name).each(func(found atom) value { return p.bindMethod(x, found) })
 	default:
 	}
@@ -305,7 +312,8 @@ func compare(op string, x, y atom) value {
 	holds := false
 	switch op {
 	case "Eq", "NotEq", "Is", "IsNot":
-		if isNone := (value{y}).only() == "None" && y.kind == constant; !(isKnown(x) && isKnown(y) || isNone && x.kind != opaque && x.kind != library) {
+		isNone := (value{y}).only() == "None" && y.kind == constant
+		if canCompare := isKnown(x) && isKnown(y) || isNone && x.kind != opaque && x.kind != library; !canCompare {
 			return anything
 		}
 		holds = x == y
@@ -455,6 +463,9 @@ func (p *python) subscript(of value, index *node) value {
 	return of.each(func(x atom) value {
 		switch {
 		case x.kind == mapping:
+			if x.callee != nil && x.lookUp(key) == nil {
+				p.push(x.object, orElse(key, anything), p.call(x.callee, call{}))
+			}
 			return x.lookUp(key)
 		case x.kind == sequence && key == nil:
 			if from, to, known := bounds(len(x.items)); known && !x.inexact {

@@ -34,18 +34,27 @@ func (p *python) libraryCall(name string, c call) (result value) {
 }
 
 // harmlessName matches the functions that may be given a file's name without changing it.
-var harmlessName = regexp.MustCompile(`(?i)^_*(?:read|load|open$|parse|from|get|is|has|set|add|print|log|debug|info|warn|error|exception|critical|exit|assert|append|extend|` +
+var harmlessName = regexp.MustCompile(`(?i)^_*(?:read|load|open$|parse|from|get|is|has|set|add|p?print$|log|debug|info|warn|error|exception|critical|exit|assert|append|extend|` +
 	`writerow|dumps|match|search|sub|split|find|format|join|starts|ends|count|index|l?stat|same|cmp|guess|check|compile|validate|describe|contains|` +
 	`text|annotate|plot|legend|hist|bar|scatter|drop|sort|group|assign|agg|merge|pivot|melt|fill|filter|rename$|replace$|insert|put$|pop|remove$|discard|update|` +
-	`unified_diff|tqdm|image|document|presentation|series|dataframe|array)|(?:reader|file|error|exception|title|label|parser|diff)$`)
+	`unified_diff|tqdm|image|document|presentation|series|dataframe|array)|(?:reader|excelfile|parquetfile|error|exception|title|label|parser|diff|dict|counter)$`)
 
 // otherCall reads a call that has no rule of its own. It is an unknown effect if it is given one of the workspace's files.
 func (p *python) otherCall(name string, c call) value {
+	if strings.Contains(c.name, ".DataFrame.") { // whose first argument is the table
+		c = c.after(1)
+	}
 	if r := methodRules[name]; r != nil {
 		return orElse(r(p, c), anything)
 	}
 	p.callBack(c)
-	for _, x := range union(c.all()...) {
+	given := union(c.all()...)
+	for i := 0; i < len(given) && !harmlessName.MatchString(name); i++ {
+		if given[i].kind == mapping { // of settings
+			given = union(given, union(given[i].items...))
+		}
+	}
+	for _, x := range given {
 		switch {
 		case x.kind == sequence && (name == "heappush" || name == "insort" || name == "heapify"):
 			x.inexact = true
@@ -57,6 +66,8 @@ func (p *python) otherCall(name string, c call) value {
 		case !x.isTextual() || x.text == "" || len(x.text) > 1000:
 		case networkCall.MatchString(c.name) && p.connectTo(x.text):
 		case strings.Trim(x.text, "./") == "" || isWild(x.text) || !p.exists(x.text) || p.isFolder(x.text) && x.kind == text:
+		case writingName.MatchString(name):
+			p.alter(x.text, false)
 		case harmlessName.MatchString(name):
 			if readingName.MatchString(name) {
 				p.read(x.text)
@@ -69,6 +80,7 @@ func (p *python) otherCall(name string, c call) value {
 }
 
 var (
+	writingName = regexp.MustCompile(`^(?:dump|export|print|save|write|to)_`)
 	readingName = regexp.MustCompile(`(?i)^(?:read|load|open|parse|from|document)|reader$`)
 	networkCall = regexp.MustCompile(`^(?:requests|httpx|aiohttp|urllib3|websockets?|psycopg2?|redis)\b`)
 )
@@ -100,12 +112,17 @@ func both(first, second rule) rule {
 	}
 }
 
+func (p *python) openArchive(c call) value {
+	p.archives = union(p.archives, opens("0 file name", "1 mode", "r")(p, c).each(func(x atom) value { return textOf(cmp.Or(x.text, anyText)) }))
+	return nil
+}
+
 func returnsOwn(r rule) rule { return both(r, returns(nil)) }
 
-// paths returns the paths that an argument may be. An open file is none, and nor is what writes to one.
+// paths returns the paths that an argument may be. An open file is none.
 func (v value) paths() (paths []string) {
 	for _, x := range v {
-		if x.kind != stream && x.kind != constant && x.kind != number && x.text != "pandas()" && x.text != "matplotlib()" && x.text != "zipfile()" {
+		if x.kind != stream && x.kind != constant && x.kind != number {
 			paths = append(paths, x.String())
 		}
 	}
@@ -220,10 +237,11 @@ func transfers(effect func(a *analysis, from, to string)) rule {
 	}
 }
 
-func unpacks(folder string) rule {
+// unpacks is for a function that is given an archive or, without that argument, a method of the one that was opened last.
+func unpacks(archive, folder string) rule {
 	return func(p *python, c call) value {
 		for _, name := range orElse(c.arg(folder), textOf(".")).texts() {
-			p.unpack(c.name[strings.LastIndexByte(c.name, '.')+1:], name)
+			p.unpackArchive(c.name[strings.LastIndexByte(c.name, '.')+1:], orElse(c.arg(archive), p.archives).only(), name)
 		}
 		return nil
 	}
@@ -266,7 +284,7 @@ func (p *python) openDatabase(c call) (databases value) {
 }
 
 var (
-	writingSQL = regexp.MustCompile(`(?i)\b(?:insert|update|delete|create|drop|alter|replace\s+into|vacuum|reindex|analyze|truncate|pragma\s+\w+\s*=)|(?:^|;)\s*[` + wildcards + `]`)
+	writingSQL = regexp.MustCompile(`(?i)\b(?:insert|update|delete|create|drop|alter|replace\s+into|vacuum|reindex|analyze|truncate|pragma\s+\w+\s*=|pragma\s+(?:\w*(?:version|mode|id|size)\s*\(|optimize|wal_))|(?:^|;)\s*[` + wildcards + `]`)
 	exportSQL  = regexp.MustCompile(`(?is)\b(?:copy\b.*\bto|into|attach(?:\s+database)?|export\s+database)\s+'([^']+)'`)
 )
 
@@ -317,6 +335,12 @@ func (p *python) normalized(name string) string {
 }
 
 func (p *python) fullPath(name string) string { return textOf(p.absolute(name)...).only() }
+
+func (p *python) realPath(name string) string {
+	return textOf(p.names(name, true)...).each(func(x atom) value {
+		return textOf(p.expanded(joinPaths([]string{when(isOutside(x.text), "", workspaceRoot), x.text})))
+	}).only()
+}
 
 func (p *python) expanded(name string) string {
 	if rest, found := strings.CutPrefix(name, "~"); found {
@@ -440,6 +464,11 @@ func (p *python) startProcess(c call) value {
 		if folder := c.keywords["cwd"]; folder != nil && folder.only() != "None" {
 			p.changeFolder(folder.texts()...)
 		}
+		for _, env := range c.keywords["env"] {
+			for i := 0; env.kind == mapping && i < len(env.keys); i++ {
+				p.set(p.environment, env.keys[i].only(), env.lookUp(env.keys[i]))
+			}
+		}
 		p.within(p.here(), func() {
 			for _, x := range command {
 				if x.kind != sequence {
@@ -529,6 +558,37 @@ func (p *python) getAttribute(c call) value {
 	})
 }
 
+// setAttributes is for setattr, and for a function that copies an object with some attributes changed.
+func (p *python) setAttributes(c call) value {
+	changes := map[string]value{}
+	if maps.Copy(changes, c.keywords); c.name == "builtins.setattr" {
+		changes[c.arg("1").only()] = c.arg("2")
+	}
+	for _, x := range c.arg("0") {
+		for _, name := range slices.Sorted(maps.Keys(changes)) {
+			if x.kind == namespace && isWild(name) {
+				p.forgetAttributes(x)
+			} else if x.kind == namespace {
+				p.set(x.scope, name, union(p.member(x, name), changes[name]))
+			}
+		}
+	}
+	return c.arg("0")
+}
+
+func (p *python) forgetAttributes(x atom) {
+	for _, name := range sortedNames(x.scope) {
+		p.set(x.scope, name, union(x.scope.vars[name], anything))
+	}
+}
+
+func (p *python) field(c call) value {
+	if factory := c.keywords["default_factory"]; factory != nil {
+		return p.call(factory, call{})
+	}
+	return orElse(c.keywords["default"], anything)
+}
+
 func (p *python) super(call) value {
 	return p.frame.owner.each(func(owner atom) value {
 		return value{{kind: namespace, object: &object{scope: newScope(nil), bases: owner.bases, self: p.frame.self}}}
@@ -612,10 +672,10 @@ func (p *python) zip(c call) value {
 
 func (p *python) makeDict(c call) value {
 	d := atom{kind: mapping, object: p.newMapping()}
-	p.containerMethod(d, "update", call{args: c.args})
-	for _, name := range slices.Sorted(maps.Keys(c.keywords)) {
-		p.push(d.object, textOf(name), c.keywords[name])
+	if c.name == "collections.defaultdict" {
+		d.callee, c = c.arg("0"), c.after(1)
 	}
+	p.containerMethod(d, "update", c)
 	return value{d}
 }
 

@@ -22,6 +22,8 @@ type python struct {
 	// argv, searchPath and variables are sys.argv, sys.path and what the code has set in libraries.
 	argv, searchPath value
 	modules          map[string]value
+	// archives are those that it has opened.
+	archives value
 	// methods has the classes' methods by name, for a call on something that is not known.
 	methods map[string][]atom
 	// passed are the functions that were used as values, and so may be called from anywhere.
@@ -33,7 +35,8 @@ type python struct {
 type frame struct {
 	owner, self, returned value
 	yielded               []value
-	isGenerator           bool
+	// folder is where it was when it yielded. It is nil unless it is a generator.
+	folder value
 }
 
 // flow says how a statement ended.
@@ -311,7 +314,9 @@ func (p *python) with(n *node) flow {
 	for _, item := range n.All("items") {
 		entered := p.eval(item.Child("context_expr")).each(func(x atom) value {
 			switch {
-			case x.kind == sequence: // a generator, under contextmanager
+			case x.kind == sequence && x.self != nil: // a generator, under contextmanager
+				restoresFolder = true
+				p.set(p.environment, currentFolder, x.self)
 				return value{x}.element()
 			case x.kind == namespace && p.member(x, "__enter__") != nil:
 				return p.call(p.attribute(x, "__enter__"), call{})

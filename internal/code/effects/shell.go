@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/pattern"
 	"mvdan.cc/sh/v3/syntax"
 )
 
@@ -191,6 +192,11 @@ func (sh *shell) command(command syntax.Command) (output script) {
 		if output = sh.statements(c.Cond); len(c.Cond) == 0 {
 			return sh.statements(c.Then)
 		}
+		if holds, known := sh.decides(c.Cond[len(c.Cond)-1]); known && holds {
+			return output.then(sh.statements(c.Then))
+		} else if known && c.Else == nil {
+			return output
+		}
 		sh.either(func() { output = output.then(sh.statements(c.Then)) }, func() {
 			if c.Else != nil {
 				defer sh.leave(sh.enter(0))
@@ -254,10 +260,42 @@ func (sh *shell) binary(c *syntax.BinaryCmd) (output script) {
 		sh.inProcess(func() { output = sh.statement(c.Y) })
 		sh.input = outer
 		return output
-	} else if output = sh.statement(c.X); c.Op == syntax.OrStmt || isTest(c.X) {
+	}
+	output = sh.statement(c.X)
+	if holds, known := sh.decides(c.X); known && holds == (c.Op == syntax.OrStmt) {
+		return output
+	} else if c.Op == syntax.OrStmt || isTest(c.X) {
 		return output.then(sh.perhaps(c.Y))
 	}
 	return output.then(sh.statement(c.Y))
+}
+
+// decides gives the result of a test of whether a file exists, if that is certain.
+func (sh *shell) decides(s *syntax.Stmt) (holds, known bool) {
+	var words []string
+	switch c := s.Cmd.(type) {
+	case *syntax.CallExpr:
+		if len(c.Args) > 0 && (c.Args[0].Lit() == "[" || c.Args[0].Lit() == "test") {
+			words = slices.DeleteFunc(sh.fields(c.Args[1:]...), func(word string) bool { return word == "]" })
+		}
+	case *syntax.TestClause:
+		operand := c.X
+		for test, ok := operand.(*syntax.UnaryTest); ok; test, ok = operand.(*syntax.UnaryTest) {
+			words, operand = append(words, test.Op.String()), test.X
+		}
+		if word, ok := operand.(*syntax.Word); ok {
+			words = append(words, sh.fields(word)...)
+		}
+	}
+	negated := s.Negated
+	if len(words) == 3 && words[0] == "!" {
+		negated, words = !negated, words[1:]
+	}
+	if len(words) != 2 || words[0] != "-e" && words[0] != "-f" && words[0] != "-d" {
+		return false, false
+	}
+	mayHold, mayFail := sh.test(words[1], func(f File) bool { return words[0] == "-e" || f.IsFolder == (words[0] == "-d") || f.LinksTo != "" }).truth()
+	return mayHold != negated, mayHold != mayFail
 }
 
 // isTest reports whether a statement is there to decide something. Others are taken to succeed.
@@ -332,7 +370,7 @@ func (sh *shell) assign(assignments []*syntax.Assign) {
 		if a.Array != nil {
 			var items []string
 			if a.Append {
-				items = old.words()
+				items = members(old)
 			}
 			for _, element := range a.Array.Elems {
 				if element.Value != nil {
@@ -347,6 +385,17 @@ func (sh *shell) assign(assignments []*syntax.Assign) {
 		}
 		sh.set(sh.environment, a.Name.Value, v)
 	}
+}
+
+// members returns all that an array may hold, by any of the ways that it was filled.
+func members(array value) (words []string) {
+	items, _ := array.items()
+	for _, item := range items {
+		if len(array) == 1 || !slices.Contains(words, item.only()) {
+			words = append(words, item.only())
+		}
+	}
+	return words
 }
 
 func (sh *shell) simpleCommand(c *syntax.CallExpr) (output script) {
@@ -376,7 +425,7 @@ func (sh *shell) simpleCommand(c *syntax.CallExpr) (output script) {
 
 // builtin reads a command that changes the shell itself. It reports whether this is one.
 func (sh *shell) builtin(name string, args []string) bool {
-	operands := parseOptions(args, "dnptu").operands
+	operands := parseOptions(args, "dnpu").operands
 	switch name {
 	case "cd", "pushd":
 		if name == "pushd" {
@@ -392,14 +441,25 @@ func (sh *shell) builtin(name string, args []string) bool {
 			sh.changeFolder(sh.folders[last])
 			sh.folders = sh.folders[:last]
 		}
-	case "read", "mapfile", "readarray", "getopts":
+	case "mapfile", "readarray":
+		sh.set(sh.environment, orJust(operands, "MAPFILE")[0], sh.listOfTexts(text, false, lines(sh.input.text)))
+	case "printf":
+		if len(args) < 2 || args[0] != "-v" {
+			return false
+		}
+		sh.set(sh.environment, args[1], textOf(sh.runCommand(append([]string{name}, args[2:]...), script{}).text))
+	case "read", "getopts":
 		for _, variable := range operands {
 			if sh.set(sh.environment, variable, anything); len(operands) == 1 && name == "read" && len(lines(sh.input.text)) == 1 {
 				sh.set(sh.environment, variable, textOf(strings.TrimSpace(sh.input.text)))
 			}
 		}
 	case "shift":
-		sh.args = []string{anyText, anyText}
+		if sh.branch == 0 && len(args) == 0 {
+			sh.args = sh.args[min(len(sh.args), 1):]
+		} else if unknown := []string{anyText, anyText}; !slices.Equal(sh.args, unknown) {
+			sh.args, sh.growth = unknown, sh.growth+1
+		}
 	case "set":
 		if at := slices.Index(args, "--"); at >= 0 {
 			sh.args = args[at+1:]
@@ -441,13 +501,13 @@ func (sh *shell) Get(name string) expand.Variable {
 	switch {
 	case name == "@" || name == "*":
 		return expand.Variable{Set: true, Kind: expand.Indexed, List: slices.Clone(sh.args)}
-	case len(v) == 1 && v[0].kind == sequence:
-		return expand.Variable{Set: true, Kind: expand.Indexed, List: v.words()}
+	case len(v) > 0 && v[0].kind == sequence:
+		return expand.Variable{Set: true, Kind: expand.Indexed, List: members(v)}
 	case name == "0" || name == "BASH_SOURCE":
 		text = sh.name
 	case err == nil && at > 0 && at <= len(sh.args):
 		text = sh.args[at-1]
-	case err == nil || name == "IFS":
+	case err == nil || name == "IFS" && v == nil:
 		return expand.Variable{}
 	case name == "RANDOM" || name == "$" || name == "?" || name == "#":
 		text = anyNumber
@@ -522,7 +582,7 @@ func (sh *shell) fields(words ...*syntax.Word) (fields []string) {
 		mayGlob := slices.ContainsFunc(w.Parts, func(part syntax.WordPart) bool {
 			lit, isLiteral := part.(*syntax.Lit)
 			_, isVariable := part.(*syntax.ParamExp)
-			return isVariable || isLiteral && strings.ContainsAny(lit.Value, "*?[") && !strings.Contains(lit.Value, `\`) && lit.Value != "["
+			return isVariable || isLiteral && pattern.HasMeta(lit.Value, 0)
 		})
 		for field, err := range expand.FieldsSeq(sh.config(), sh.bounded(w)) {
 			if sh.spend(1 + len(field)/64); err != nil {

@@ -70,12 +70,13 @@ type object struct {
 	bases  []atom
 	def    *pyast.Node
 	origin origin
-	// owner is a method's class, and self the instance for which super() stands.
+	// owner is a method's class. self is the instance for which super() stands, or the folder in which a generator yields.
 	owner, self value
 	defaults    map[string]value
 	calls       int
 	active      bool
 
+	// callee is what a partial calls, or what makes a mapping's missing items.
 	callee value
 	given  call
 }

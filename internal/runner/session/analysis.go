@@ -87,7 +87,7 @@ func (op Op) analyze(ctx context.Context, a analysis, s ledger.Session, checkpoi
 		files.Files = describeWorkspace(checkpoint)
 		open = func(name string) (io.ReadCloser, int64, error) {
 			entry, _ := checkpoint.Find(tree.Name(tree.Workspace + name))
-			if entry.Size > signals.MaxCode { // which it would take long to check
+			if entry.Size > effects.MaxRead { // which it would take long to check
 				return nil, 0, errTooLarge
 			}
 			return op.Store.Contents(storeKey(s), entry.SHA256)

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
@@ -115,10 +116,10 @@ func TestAWaitingBlockIsSentOnlyTheChangesToTheUploads(t *testing.T) {
 			recordUploads(now, Upload{}, []signals.File{file})
 			s = *now
 		}))
-		view, err := h.View(t.Context(), "b", "s", nil, payload.HashUploads(known))
+		view, err := h.View(t.Context(), "b", "s", effects.Program{}, false, payload.HashUploads(known))
 		require.NoError(t, err)
 		if step%50 == 49 { // the answer is lost, and the workflow asks again
-			view, err = h.View(t.Context(), "b", "s", nil, payload.HashUploads(known))
+			view, err = h.View(t.Context(), "b", "s", effects.Program{}, false, payload.HashUploads(known))
 			require.NoError(t, err)
 		} else {
 			require.Equal(t, []signals.File{file}, view.Uploads)

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
+	"github.com/countersign/countersign/starter"
 )
 
 // warm compares the two sides on programs that run in a container that is already there.
@@ -140,4 +142,38 @@ func BenchmarkStartAndClose(b *testing.B) {
 		}))
 	}
 	report(b, closes.milliseconds(50), "close-ms")
+}
+
+// BenchmarkEffects submits 400 lines of Python, and the same in a language whose code is not analysed. No two blocks are alike.
+func BenchmarkEffects(b *testing.B) {
+	s := startServer(b, `profiles.default.languages = { unread = ["python"] }`)
+	submit := func(language string) func(int) time.Duration {
+		return func(i int) time.Duration {
+			code := "import json, os\nimport pandas as pd\n"
+			for n := range 40 {
+				code += fmt.Sprintf(`def step%d(folder):
+    source = os.path.join(folder, "in-%d.csv")
+    table = pd.read_csv(source)
+    for column in ["a", "b"]:
+        table[column] = table[column].fillna(0) * %[1]d
+    with open(f"{folder}/out-%[1]d.json", "w") as out:
+        json.dump({"rows": len(table)}, out)
+    return table
+
+print(step%[1]d("data").describe())
+`, n, i)
+			}
+			var block signals.Block
+			took := timed(settle, func() {
+				var err error
+				block, err = s.submitCode(b.Context(), "warm", starter.Code{Language: language, Code: code})
+				require.NoError(b, err)
+			})
+			require.Equal(b, language == "python", len(block.Effects) > 40)
+			require.NoError(b, s.overseer.Cancel(b.Context(), block.ID))
+			return took
+		}
+	}
+	analysed, unread := interleave(30, submit("python"), submit("unread"))
+	report(b, analysed.milliseconds(50)-unread.milliseconds(50), "effects-extra-ms")
 }

@@ -105,6 +105,8 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 	w.approve(halted)
 	w.ends(halted, signals.Halted)
 	toApprove, toDeny, toCancel := w.submit("sh", "true", ""), w.submit("sh", "true", ""), w.submit("sh", "true", "")
+	w.run("sh", "echo true > f", "scripts", signals.Succeeded)
+	usesScript := w.submit("sh", "sh f", "scripts")
 	block, session := "/v1/blocks/"+finished.ID, "/v1/sessions/s"
 
 	const everyone, readers = "stranger auditor overseer operator owner", "auditor overseer operator"
@@ -136,7 +138,8 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		{"GET /v1/blocks/{id}/files/{path}", "/v1/blocks/" + lone.ID + "/files/f", "", "operator"},
 		{"GET /v1/sessions/{name}/log", session + "/log", "", readers + " owner"},
 		{"GET /v1/sessions/{name}/diff", session + "/diff", "", "operator"},
-		{"GET /v1/blocks/{id}/diff", block + "/diff", "", "operator"},
+		{"GET /v1/blocks/{id}/diff", block + "/diff", "", "overseer operator"},
+		{"GET /v1/blocks/{id}/uses/{path}", "/v1/blocks/" + usesScript.ID + "/uses/f", "", "overseer operator"},
 		{"POST /v1/blocks/{id}/undo", block + "/undo?dry_run=true", "", "overseer operator"}, // it would take back the operator's upload
 		{"DELETE /v1/sessions/{name}/files/{path}", session + "/files/a/b", "", "operator"},
 		{"POST /v1/sessions/{name}/undo", session + "/undo?step=2", "", "overseer operator"},

@@ -109,7 +109,7 @@ func reviewThreeBlocks(t *testing.T, w *world, b browser) {
 	w.run("python", "import socket; socket.gethostbyname('collector.test')", "", signals.Halted)
 	w.awaitAlert(second.ID + ".denied")
 	for path, text := range map[string]string{
-		"alerts": "is halted because", "sessions": "sales", "history": "decided by reviewer", "history?q=PLANTED": "<img src=x id=planted>",
+		"alerts": "is halted because", "sessions": "sales", "history": "approved by reviewer", "history?q=PLANTED": "<img src=x id=planted>",
 		"blocks/" + second.ID: "a bad <i id=planted>", "blocks/" + third.ID: "<b id=planted>",
 	} {
 		b.visit("/console/" + path)
@@ -282,14 +282,14 @@ func followASession(t *testing.T, w *world, b browser) {
 	w.run("python", draw(200, "image.save('chart.png')"), "charts", signals.Succeeded)
 	w.run("python", draw(300, "image.show()"), "charts", signals.Succeeded)
 	b.visit("/console/blocks/" + first.ID)
-	b.says("chart.png cannot be shown. It was overwritten")
+	b.until(`[...document.images].map((image) => image.naturalWidth)`, "100") // as it made it, though it has been overwritten
 
 	running := w.submit("sh", mark("closing")+untilReleased, "charts")
 	b.visit("/console/sessions")
 	b.click("a.row", "charts")
-	b.until(`[...document.images].map((image) => image.naturalWidth)`, "200,300")
+	b.until(`[...document.images].map((image) => image.naturalWidth)`, "100,200,300")
 	b.until(`document.getElementById("unfinished").innerText`, running.ID)
-	assert.Regexp(t, `(?s)open.*Uploaded: sales.csv.*`+first.ID+`.*Files.*chart.png`, b.text())
+	assert.Regexp(t, `(?s)open.*Upload of sales.csv.*`+first.ID+`.*Files.*chart.png`, b.text())
 	b.picture("session")
 	w.approve(running)
 	w.awaitRun("closing")

@@ -45,7 +45,7 @@ func TestTheDocumentedTemporalCommands(t *testing.T) {
 	})
 	shown := step(1)
 	assert.Regexp(t, `(?s)risky.*hello.*print\(6 \* 7\).*Network: none`, shown)
-	digest := regexp.MustCompile(`\{"digest": "([0-9a-f]{64})", "reason": ""\}`).FindStringSubmatch(shown)
+	digest := regexp.MustCompile(`\{\s+"digest": "([0-9a-f]{64})",\s+"reason": ""\s+\}`).FindStringSubmatch(shown)
 	require.NotNil(t, digest, shown)
 
 	refused, err := shell(steps[2].Code, "DIGEST="+digest[1], "TEMPORAL_API_KEY="+w.token(auth.Orchestrator))

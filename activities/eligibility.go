@@ -33,6 +33,9 @@ func (a operation) recheck(ctx context.Context, in payload.RecheckInput) (payloa
 	if p == nil {
 		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s was removed while the block waited: submit it again", name)}, nil
 	}
+	if !p.Admits(in.Submitter) {
+		return payload.Eligibility{Stop: payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "%s", payload.NotAdmitted(name, in.Submitter).Reason)}, nil
+	}
 	shown := in.Sandbox
 	in.Sandbox = p.Sandbox(shown.ImageID)
 	program, err := a.program(ctx, in)

@@ -62,6 +62,8 @@ func (a operation) gate(info activity.Info, in payload.ExecuteInput) (signals.Sa
 	profile := a.host.Config.Profiles[in.Profile]
 	if profile == nil {
 		return signals.Sandbox{}, errors.New("its profile is no longer configured")
+	} else if !profile.Admits(in.Submitter) {
+		return signals.Sandbox{}, fmt.Errorf("%w: its submitter may not use it", errProfileChanged)
 	}
 	sandbox := profile.Sandbox(in.ImageID)
 	digest := signals.Digest(signals.Block{

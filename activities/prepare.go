@@ -47,7 +47,7 @@ func (a operation) prepare(ctx context.Context, in payload.PrepareInput) (plan p
 	if err := a.host.Ledger.AddBlocks(ledger.Block{ID: block, Session: s.Session}); err != nil {
 		return plan, err
 	}
-	if plan.Stop, err = a.resolve(ctx, s, &plan); plan.Stop != nil || err != nil {
+	if plan.Stop, err = a.resolve(ctx, s, in.Submitter, &plan); plan.Stop != nil || err != nil {
 		return plan, err
 	}
 	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox},
@@ -59,11 +59,14 @@ func (a operation) prepare(ctx context.Context, in payload.PrepareInput) (plan p
 	return plan, err
 }
 
-func (a operation) profile(name string) (*config.Profile, *payload.Result) {
-	if p := a.host.Config.Profiles[name]; p != nil {
+func (a operation) profile(name, submitter string) (*config.Profile, *payload.Result) {
+	profiles := a.host.Config.Profiles
+	if p := profiles[name]; p != nil && p.Admits(submitter) {
 		return p, nil
+	} else if p != nil {
+		return nil, payload.NotAdmitted(name, submitter)
 	}
-	return nil, payload.NoProfile(name, a.host.Config.ProfileNames())
+	return nil, payload.NoProfile(name, slices.DeleteFunc(a.host.Config.ProfileNames(), func(name string) bool { return !profiles[name].Admits(submitter) }))
 }
 
 // join finds the block's session, opening it if its name is new.
@@ -72,7 +75,7 @@ func (a operation) join(ctx context.Context, in payload.PrepareInput, plan *payl
 	local, err := a.host.Ledger.Session(name)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && local.Status == signals.SessionClosed {
 		badProfile := func() (*payload.Result, error) {
-			_, stop := a.profile(plan.Profile)
+			_, stop := a.profile(plan.Profile, in.Submitter)
 			return stop, nil
 		}
 		switch found, stop, err := findSession(ctx, a.Cluster, in, badProfile); {
@@ -101,8 +104,8 @@ func (a operation) join(ctx context.Context, in payload.PrepareInput, plan *payl
 }
 
 // resolve checks the block against its profile, and pins that down to an image.
-func (a operation) resolve(ctx context.Context, s signals.Submission, plan *payload.Plan) (*payload.Result, error) {
-	p, stop := a.profile(plan.Profile)
+func (a operation) resolve(ctx context.Context, s signals.Submission, submitter string, plan *payload.Plan) (*payload.Result, error) {
+	p, stop := a.profile(plan.Profile, submitter)
 	if stop != nil {
 		return stop, nil
 	}

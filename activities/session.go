@@ -11,7 +11,7 @@ import (
 )
 
 func (a operation) openSession(_ context.Context, in payload.SessionInput) (payload.SessionReport, error) {
-	if _, stop := a.profile(in.Session.Profile); stop != nil {
+	if _, stop := a.profile(in.Session.Profile, in.Session.Owner); stop != nil {
 		return payload.SessionReport{Status: signals.SessionClosed, Reason: stop.Reason}, nil
 	}
 	s, err := a.host.Open(ledger.Session{Name: in.Session.Name, Owner: in.Session.Owner, Profile: in.Session.Profile, Opening: in.Opening})

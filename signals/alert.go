@@ -21,6 +21,8 @@ const (
 	AlertReceipt AlertKind = "receipt"
 	// AlertStorage is about a full disk, damaged data, or files that no session owns.
 	AlertStorage AlertKind = "storage"
+	// AlertRefused is about a request or a statement that a service's rules refused.
+	AlertRefused AlertKind = "refused"
 	// AlertHost is about a host that does not answer.
 	AlertHost AlertKind = "host"
 )

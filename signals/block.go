@@ -116,6 +116,10 @@ type Block struct {
 	// Checkpoints is set for a block that ran in a session.
 	Checkpoints *Checkpoints `json:"checkpoints,omitempty"`
 	Connections []Connection `json:"connections,omitempty"`
+	// Requests and Statements are what the block asked of services. CallsDropped counts those beyond the limits.
+	Requests     []Request   `json:"requests,omitempty"`
+	Statements   []Statement `json:"statements,omitempty"`
+	CallsDropped int         `json:"calls_dropped,omitempty"`
 	// Abridged means that Code, Stdout, Stderr or Output is cut short, to fit a
 	// Temporal payload or an MCP result. The command line and the HTTP API give the whole.
 	Abridged bool `json:"abridged,omitempty"`

@@ -31,7 +31,17 @@ type Sandbox struct {
 	// Notebook means that variables persist between Python blocks.
 	Notebook bool `json:"notebook,omitempty"`
 	// Settings is a hash of all the profile's settings, shown or not.
-	Settings string `json:"settings"`
+	Settings string    `json:"settings"`
+	Services []Service `json:"services,omitempty"`
+}
+
+// Destinations lists all that the sandbox can reach: its Egress, and its services' addresses.
+func (s Sandbox) Destinations() []string {
+	all := append([]string{}, s.Egress...)
+	for _, service := range s.Services {
+		all = append(all, service.Address)
+	}
+	return all
 }
 
 // Profile tells a model what it can use in a sandbox.

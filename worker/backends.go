@@ -54,7 +54,9 @@ func NewBackends(o BackendOptions) (map[string]backends.Backend, error) {
 		var err error
 		switch profile.Backend {
 		case config.BackendDocker:
-			all[name] = engine.Backend(profile.Container())
+			settings := profile.Container()
+			settings.Egress.Seed = append([]byte(name+"\x00"), o.HostSecret...)
+			all[name] = engine.Backend(settings)
 		case config.BackendLocal:
 			all[name] = local.New(local.Options{Settings: profile.Settings(), Venv: profile.Venv, Dir: o.Dir.Path(session.LocalFolder), CacheDir: o.cacheDir(), Lease: o.Config.Lease.Duration, AllowUnsandboxed: o.AllowUnsandboxed})
 		case config.BackendAzure:

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/sandbox/support"
@@ -121,7 +122,12 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, imageV
 		host.Mounts = append(host.Mounts, bind(m.Source, m.Target, m.Writable))
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.ExtraHosts)) {
-		host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
+		// The guest's resolver answers for a name that can be reached.
+		if !slices.ContainsFunc(p.Egress.Reachable(), func(r egress.Rule) bool {
+			return p.Egress.Allows(egress.Destination{Host: strings.ToLower(name), Port: r.Port})
+		}) {
+			host.ExtraHosts = append(host.ExtraHosts, name+":"+p.ExtraHosts[name])
+		}
 	}
 	return config, host
 }
@@ -151,7 +157,7 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 	setup := protocol.Setup{
 		Workspace: workspaceDir, Home: homeDir, Scripts: scriptsDir,
 		Writable: []string{workspaceDir, scriptsDir, homeDir, "/tmp", "/dev/shm"},
-		Watch:    !p.Unwatched, Proxy: len(p.Egress.Rules) > 0, Shared: spec.WorkDir != "",
+		Watch:    !p.Unwatched, Shared: spec.WorkDir != "",
 		Env: map[string]string{
 			"HOME": homeDir, "USER": "sandbox", "PATH": "$PATH:" + homeDir + "/.local/bin",
 			"PIP_BREAK_SYSTEM_PACKAGES": "1",
@@ -169,17 +175,34 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 	if b.hasBytecodeVolume(spec.ImageID) {
 		setup.Env["SANDBOX_BYTECODE"] = bytecodeDir
 	}
-	policy := p.Egress
-	setup.Names = slices.Collect(maps.Keys(policy.Hosts))
-	for _, rule := range policy.Rules {
+	addEgress(&setup, p.Egress)
+	return setup
+}
+
+// addEgress tells the guest what may be reached, and tells programs how.
+func addEgress(setup *protocol.Setup, policy egress.Policy) {
+	setup.Names, setup.Forwards, setup.TrustsImage = slices.Collect(maps.Keys(policy.Hosts)), map[string]string{}, len(policy.Rules) > 0
+	for _, rule := range policy.Reachable() {
 		if rule.Wildcard {
 			rule.Host = "." + rule.Host
 		}
-		setup.Names = append(setup.Names, rule.Host)
+		setup.Destinations = append(setup.Destinations, rule.String())
 	}
-	if !setup.Proxy {
+	if len(policy.Rules) == 0 {
 		maps.Copy(setup.Env, support.Offline())
-		return setup
+	}
+	if len(setup.Destinations) == 0 {
+		return
+	}
+	for i, s := range policy.Services {
+		address := fmt.Sprintf("127.0.54.%d:5432", i+1)
+		if setup.Env[s.Describe().Variable] = s.InsideURL(address); s.IsDatabase() {
+			setup.Forwards[address] = s.Destination().String()
+			continue
+		}
+		for name := range strings.FieldsSeq("SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT AWS_CA_BUNDLE") {
+			setup.Env[name] = scriptsDir + "/" + protocol.TrustFile
+		}
 	}
 	proxyEnv := map[string]string{
 		"http_proxy":  "http://" + protocol.ProxyAddress,
@@ -189,5 +212,4 @@ func (b *backend) guestSetup(spec backends.Spec, info image.InspectResponse) pro
 	for name, value := range proxyEnv {
 		setup.Env[name], setup.Env[strings.ToUpper(name)] = value, value
 	}
-	return setup
 }

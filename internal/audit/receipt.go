@@ -69,11 +69,14 @@ type Facts struct {
 	StartupFiles    []signals.File       `json:"startup_files,omitempty"`
 	Checkpoints     *signals.Checkpoints `json:"checkpoints,omitempty"`
 	// Approvers is the profile's rule, if it has one, and Approvals are then all that counted.
-	Approvers      *signals.Approvers `json:"approvers,omitempty"`
-	Approvals      []payload.Decision `json:"approvals,omitempty"`
-	Deleted        []signals.File     `json:"deleted,omitempty"`
-	DeletedDropped int                `json:"deleted_dropped,omitempty"`
-	Unforeseen     []string           `json:"unforeseen,omitempty"`
+	Approvers      *signals.Approvers  `json:"approvers,omitempty"`
+	Approvals      []payload.Decision  `json:"approvals,omitempty"`
+	Deleted        []signals.File      `json:"deleted,omitempty"`
+	DeletedDropped int                 `json:"deleted_dropped,omitempty"`
+	Unforeseen     []string            `json:"unforeseen,omitempty"`
+	Requests       []signals.Request   `json:"requests,omitempty"`
+	Statements     []signals.Statement `json:"statements,omitempty"`
+	CallsDropped   int                 `json:"calls_dropped,omitempty"`
 }
 
 // Acts lists the decisions that stood.

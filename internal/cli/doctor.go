@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -187,6 +188,12 @@ func (d *doctor) checkProfiles(ctx context.Context, c *config.Config) {
 			version, engineErr = options.Engine().Version(ctx)
 			engineChecked = true
 			d.report("docker", version, engineErr)
+		}
+		for _, s := range p.Services {
+			brief, cancel := context.WithTimeout(ctx, 20*time.Second)
+			found, err := p.Settings().Egress.Try(brief, s)
+			cancel()
+			d.report("service "+s.Name, "in the profile "+name+", "+found, err)
 		}
 		if p.Backend == config.BackendDocker && engineErr != nil {
 			continue

@@ -18,6 +18,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -42,8 +43,9 @@ type Config struct {
 	Webhook          Webhook   `toml:"webhook"`
 	Notify           []*Notify `toml:"notify"`
 	// PublicURL is the server's address in links for people. Empty means the one that it listens on.
-	PublicURL string              `toml:"public_url"`
-	Profiles  map[string]*Profile `toml:"profiles"`
+	PublicURL string                     `toml:"public_url"`
+	Profiles  map[string]*Profile        `toml:"profiles"`
+	Services  map[string]*egress.Service `toml:"services"`
 }
 
 // Docker says which engine to use.
@@ -115,6 +117,7 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
 	c.Webhook.validate(check)
 	c.validateNotify(check)
+	c.validateServices(check)
 	for _, name := range c.ProfileNames() {
 		check.prefix = "profiles." + name + "."
 		if err := signals.CheckName("profile name", name); err != nil {
@@ -152,6 +155,9 @@ func (c *Config) SecretFiles() []string {
 	files := []string{c.Webhook.SecretFile}
 	for _, n := range c.Notify {
 		files = append(files, n.URLFile, n.SecretFile)
+	}
+	for _, s := range c.Services {
+		files = append(files, s.SecretFile)
 	}
 	for _, p := range c.Profiles {
 		files = append(files, p.Azure.SecretFile, p.Azure.CertificateFile)

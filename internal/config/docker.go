@@ -116,7 +116,7 @@ func (p *Profile) validateFilesInMemory(check *checker) {
 
 // egressPolicy is what the profile's sandboxes may reach.
 func (p *Profile) egressPolicy() egress.Policy {
-	policy := egress.Policy{Hosts: map[string]netip.Addr{}}
+	policy := egress.Policy{Hosts: map[string]netip.Addr{}, Services: p.Services}
 	for _, text := range p.Egress {
 		if rule, err := egress.ParseRule(text); err == nil {
 			policy.Rules = append(policy.Rules, rule)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code"
+	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/signals"
 )
@@ -50,6 +51,11 @@ type Profile struct {
 	// Approvers may approve the profile's blocks, and Approvals of them must. With none listed, any overseer may.
 	Approvers []string `toml:"approvers" json:"-"`
 	Approvals *int     `toml:"approvals" json:"-"`
+	// Submitters may use the profile. With none listed, any orchestrator may.
+	Submitters []string `toml:"submitters" json:"-"`
+	// Services are those that ServiceNames names.
+	ServiceNames []string          `toml:"services" json:"-"`
+	Services     []*egress.Service `toml:"-" json:"services,omitempty"`
 	// Checkpoints, if it is set to false, keeps the profile's files off the host's disk.
 	Checkpoints *bool `toml:"checkpoints" json:"-"`
 	// KeepFiles is how long the files that a block makes outlive its session.
@@ -137,6 +143,7 @@ func (p *Profile) validate(check *checker, c *Config, added []backends.Definitio
 	check.duration("keep_files", &p.KeepFiles, 0, 0, 3650*24*time.Hour)
 	check.that(p.KeepFiles.Duration == 0 || p.AllowsFilesOnDisk(), "keep_files", "needs the host's disk, which checkpoints = false rules out")
 	p.validateApprovers(check)
+	p.validateServices(check, c)
 	p.WorkDir = check.path(p.WorkDir)
 	p.Helpers = check.file("helpers", p.HelpersFile, signals.MaxCode)
 	for name, value := range p.Env {
@@ -220,6 +227,9 @@ func (p *Profile) Sandbox(imageID string) signals.Sandbox {
 	}
 	if p.Backend == BackendLocal || p.Azure.Egress == sandbox.AzureEgressEnabled || s.AddedBackend && !p.Guarantees.BlocksNetwork {
 		s.Egress = []string{"*"}
+	}
+	for _, service := range p.Services {
+		s.Services = append(s.Services, service.Describe())
 	}
 	for _, m := range p.Mounts {
 		s.Mounts = append(s.Mounts, m.String())

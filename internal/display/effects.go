@@ -111,7 +111,10 @@ func Summary(b signals.Block, reader string) (lines []string) {
 	if len(b.Unforeseen) > 0 {
 		lines = append([]string{NotForetold(b.Unforeseen)}, lines...)
 	}
-	if b.Effects != nil && !b.Status.Finished() {
+	if b.Effects != nil && b.Sandbox != nil && !b.Status.Finished() {
+		for _, s := range b.Sandbox.Services {
+			lines = append(lines, Service(s))
+		}
 		lines = append(lines, Undoing(b))
 	}
 	return lines
@@ -136,6 +139,7 @@ func Undoing(b signals.Block) string {
 	add(b.Sandbox.Unsandboxed, "the host's own files")
 	add(slices.ContainsFunc(b.Sandbox.Mounts, func(m string) bool { return strings.HasSuffix(m, "(writable)") }), "the writable mounts")
 	add(len(b.Sandbox.Egress) > 0, "what it sends over the network")
+	add(slices.ContainsFunc(b.Sandbox.Services, func(s signals.Service) bool { return s.Writable }), "what it writes to services")
 	add(b.Sandbox.Notebook, "the notebook's variables")
 	switch {
 	case b.Undoable && len(beyond) == 0:

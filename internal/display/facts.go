@@ -84,7 +84,7 @@ func Facts(b signals.Block) []Fact {
 	for _, c := range b.Connections {
 		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
 	}
-	return facts
+	return append(facts, callFacts(b)...)
 }
 
 // Act words a decision on a block that ended in that way.
@@ -147,7 +147,13 @@ func Sandbox(s signals.Sandbox) []Fact {
 	if network == "*" {
 		network = "any destination"
 	}
+	if len(s.Services) > 0 {
+		network = strings.TrimPrefix(network+" and its services", "none and ")
+	}
 	add("Network", network, when(s.Backend == "azure", "as the operator declares"))
+	for _, service := range s.Services {
+		add("Service", Service(service))
+	}
 	add("Limits", when(s.MemoryBytes > 0, Bytes(s.MemoryBytes)+" memory"), when(s.CPUs > 0, fmt.Sprintf("%g CPU", s.CPUs)),
 		when(s.Processes > 0, fmt.Sprintf("%d processes", s.Processes)), when(s.WorkspaceBytes > 0, Bytes(s.WorkspaceBytes)+" workspace"))
 	add("Host folder", when(s.WorkDir != "", "the workspace is under "+s.WorkDir))

@@ -70,7 +70,12 @@ func Edit(e signals.Edit) string {
 func SandboxChanges(before, after signals.Sandbox) string {
 	list := func(items []string) string { return cmp.Or(strings.Join(items, ", "), "none") }
 	settings := func(s signals.Sandbox) [][2]string {
+		var services []string
+		for _, service := range s.Services {
+			services = append(services, Service(service))
+		}
 		return [][2]string{
+			{"services", list(services)},
 			{"profile", s.Profile}, {"backend", s.Backend}, {"image", s.Image}, {"runtime", s.Runtime}, {"watched", strconv.FormatBool(s.Watched)},
 			{"egress", list(s.Egress)}, {"mounts", list(s.Mounts)}, {"work_dir", s.WorkDir}, {"env", list(s.Env)}, {"gpus", s.GPUs},
 			{"memory", Bytes(s.MemoryBytes)}, {"workspace_size", Bytes(s.WorkspaceBytes)}, {"cpus", fmt.Sprint(s.CPUs)},

@@ -40,6 +40,9 @@ func PackageNames(packages []string) string {
 // Rules says what a model must know before it writes code for a sandbox, so that no approval is spent on finding out.
 func Rules(s signals.Sandbox) []string {
 	rules := []string{"A person reads and approves each block, so do a whole step in one block, and print what you need to see."}
+	for _, service := range s.Services {
+		rules = append(rules, serviceRule(service))
+	}
 	if s.Notebook {
 		rules = append(rules, "Python blocks in a session are notebook cells: files and variables last, and a cell's processes are paused between cells.")
 	} else {
@@ -49,10 +52,10 @@ func Rules(s signals.Sandbox) []string {
 	if s.Backend == "docker" {
 		rules = append(rules, "Keep what you need in the working folder, since /tmp may be emptied between blocks.")
 	}
-	if s.Watched && len(s.Egress) == 0 {
+	if s.Watched && len(s.Destinations()) == 0 {
 		rules = append(rules, "There is no network. Trying to reach it, or to gain privileges, halts you until an operator steps in. Packages cannot be downloaded.")
 	} else if s.Watched {
-		rules = append(rules, "Trying to reach any destination that is not listed below, or to gain privileges, halts you until an operator steps in.")
+		rules = append(rules, "Trying to reach any destination that is not listed here, or to gain privileges, halts you until an operator steps in.")
 	}
 	if !s.AddedBackend {
 		rules = append(rules, "A figure that you show, as with plt.show() or display(), is returned with the output.")
@@ -66,7 +69,7 @@ func Profile(p signals.Profile) string {
 	if len(packages) > 2*maxPackageList {
 		packages = PackageNames(p.Packages)
 	}
-	facts := append(Sandbox(p.Sandbox), Lines(
+	facts := append(slices.DeleteFunc(Sandbox(p.Sandbox), func(f Fact) bool { return f.Label == "Service" }), Lines(
 		"Description", p.Description, "Unavailable", p.Problem,
 		"Languages", strings.Join(p.Languages, ", "), "Working folder", p.Workspace,
 		"Time limit", fmt.Sprintf("%s, or up to %s if asked for", Seconds(p.TimeoutSeconds), Seconds(p.MaxTimeoutSeconds)),

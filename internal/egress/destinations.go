@@ -16,7 +16,7 @@ func ForbiddenDestinations(b signals.Block) (hosts []string) {
 		return nil
 	}
 	var policy Policy
-	for _, allowed := range b.Sandbox.Egress {
+	for _, allowed := range b.Sandbox.Destinations() {
 		if rule, err := ParseRule(allowed); err == nil {
 			policy.Rules = append(policy.Rules, rule)
 		}
@@ -39,8 +39,8 @@ func DestinationWarning(b signals.Block, hosts []string) string {
 // DestinationDenial is the reason for denying a block because of its forbidden destinations, worded for the agent.
 func DestinationDenial(b signals.Block, hosts []string) string {
 	allowed := "has no network"
-	if len(b.Sandbox.Egress) > 0 {
-		allowed = "can reach only " + strings.Join(b.Sandbox.Egress, ", ")
+	if reachable := b.Sandbox.Destinations(); len(reachable) > 0 {
+		allowed = "can reach only " + strings.Join(reachable, ", ")
 	}
 	return fmt.Sprintf("This would connect to %s, and that would halt you. The sandbox %s. Do without it, or ask the user to upload what you need.", strings.Join(hosts, " and "), allowed)
 }

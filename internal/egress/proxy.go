@@ -10,7 +10,10 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"time"
+
+	"github.com/countersign/countersign/internal/outcome"
 )
 
 const (
@@ -31,8 +34,35 @@ type Proxy struct {
 	Refused func(attempt string)
 	// Dialling is told of each connection before it is made. An error prevents it.
 	Dialling func(d Destination, addr netip.AddrPort) error
+	// Calling is told of each request to a service before it is sent, and of each statement once it has run. An error
+	// prevents a request. amend completes the record.
+	Calling func(outcome.Call) (amend func(outcome.Call), err error)
 	// Lookup resolves a name. Nil means the system's resolver.
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+
+	// kept has what once has made. cancels has each open database connection, by the key with which its block can cancel a query.
+	kept, cancels sync.Map
+}
+
+// once makes something for the rest of the block.
+func (p *Proxy) once(key string, create func() (any, error)) (any, error) {
+	if kept, found := p.kept.Load(key); found {
+		return kept, nil
+	}
+	made, err := create()
+	if err == nil {
+		made, _ = p.kept.LoadOrStore(key, made)
+	}
+	return made, err
+}
+
+// Close ends the connections to services that were kept open.
+func (p *Proxy) Close() {
+	for _, kept := range p.kept.Range {
+		if transport, ok := kept.(*http.Transport); ok {
+			transport.CloseIdleConnections()
+		}
+	}
 }
 
 // request is the head of a proxy request, with the bytes that follow it.
@@ -76,11 +106,16 @@ func readRequest(r io.Reader) (request, error) {
 	return request{req, to, buffered}, nil
 }
 
-// Serve handles one CONNECT tunnel or one plain HTTP request, and closes conn.
-// Only one request is served per connection, so every request's destination is checked.
-func (p Proxy) Serve(ctx context.Context, conn Conn) {
+// Serve serves a connection, and closes it. That is to a destination or, without one, starts with a request to the proxy:
+// a CONNECT, or one plain HTTP request. Only one is served, so every request's destination is checked.
+func (p *Proxy) Serve(ctx context.Context, conn Conn, destination string) {
 	defer conn.Close()
-	req, err := readRequest(conn)
+	req, err := request{rest: conn}, error(nil)
+	if destination == "" {
+		req, err = readRequest(conn)
+	} else if req.to, err = ParseDestination(destination); err != nil {
+		err = errBadDestination{destination}
+	}
 	if bad, ok := errors.AsType[errBadDestination](err); ok {
 		p.Refused(fmt.Sprintf("connect to %.200q, which is not an allowed destination", bad.target))
 	}
@@ -93,21 +128,51 @@ func (p Proxy) Serve(ctx context.Context, conn Conn) {
 		reply(conn, http.StatusForbidden, fmt.Errorf("%s is not allowed", req.to))
 		return
 	}
+	isTunnel := req.Request == nil || req.Method == http.MethodConnect
+	accept := func() {
+		if req.Request != nil {
+			_, _ = io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n") // a failure shows at the next read
+		}
+	}
+	switch services := p.Policy.servicesAt(req.to); {
+	case len(services) == 0:
+	case !isTunnel && services[0].url.Scheme == "http":
+		req.Close = true
+		p.exchange(req.WithContext(ctx), conn, func() error { return nil }, services)
+		return
+	case !isTunnel:
+		reply(conn, http.StatusBadRequest, fmt.Errorf("the service %s does not speak plain HTTP: use %s", services[0].Name, services[0].Describe().Variable))
+		return
+	case services[0].IsDatabase():
+		accept()
+		p.servePostgres(ctx, req.rest, conn, services)
+		return
+	default:
+		accept()
+		p.serveHTTP(ctx, req.rest, conn, services)
+		return
+	}
 	upstream, err := p.dial(ctx, req.to)
+	if errors.Is(err, errPrivate) {
+		p.Refused("connect to a private address: " + err.Error())
+	}
 	if err != nil {
-		reply(conn, http.StatusBadGateway, err)
+		if req.Request != nil {
+			reply(conn, http.StatusBadGateway, err)
+		}
 		return
 	}
 	defer upstream.Close()
 	defer context.AfterFunc(ctx, func() { upstream.Close() })()
 
-	if req.Method == http.MethodConnect {
+	if isTunnel {
+		accept()
 		tunnel(conn, req.rest, upstream)
 		return
 	}
 	req.Host = req.URL.Host
 	req.Close = true
-	for _, hop := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "Upgrade"} {
+	for _, hop := range hopByHop {
 		req.Header.Del(hop)
 	}
 	// The reply is copied while the body is still being sent, as "Expect: 100-continue" needs.
@@ -140,9 +205,6 @@ func relayReply(conn io.Writer, upstream io.Reader, to *http.Request) {
 }
 
 func tunnel(conn Conn, fromSandbox io.Reader, upstream *net.TCPConn) {
-	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
-		return
-	}
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
@@ -156,7 +218,7 @@ func tunnel(conn Conn, fromSandbox io.Reader, upstream *net.TCPConn) {
 
 // dial connects to an address that it has checked, never to the name, so
 // the name cannot resolve to something else in between.
-func (p Proxy) dial(ctx context.Context, to Destination) (*net.TCPConn, error) {
+func (p *Proxy) dial(ctx context.Context, to Destination) (*net.TCPConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	addrs, err := p.resolve(ctx, to.Host)
@@ -182,11 +244,10 @@ func (p Proxy) dial(ctx context.Context, to Destination) (*net.TCPConn, error) {
 	if failure != nil {
 		return nil, failure
 	}
-	p.Refused("connect to a private address: " + refusal.Error())
 	return nil, refusal
 }
 
-func (p Proxy) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+func (p *Proxy) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 	if addr, ok := p.Policy.Hosts[host]; ok {
 		return []netip.Addr{addr}, nil
 	}

@@ -56,7 +56,7 @@ func (*script) CloseWrite() error { return nil }
 // ask serves a request, with TARGET standing for the server, and returns the whole reply.
 func (r *rig) ask(t *testing.T, request string) string {
 	conn := &script{Reader: strings.NewReader(strings.NewReplacer("TARGET", r.target, "\n", "\r\n").Replace(request))}
-	r.Serve(t.Context(), conn)
+	r.Serve(t.Context(), conn, "")
 	return conn.String()
 }
 

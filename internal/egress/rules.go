@@ -1,12 +1,14 @@
-// Package egress is the only way out of a sandbox: an HTTP proxy, run by the
-// worker, that reaches just the destinations that a profile lists.
+// Package egress is the only way out of a sandbox: a proxy, run by the worker, that reaches just the destinations and the
+// services that a profile lists. It adds a service's credential, and holds its requests to the service's rules.
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -44,6 +46,10 @@ func ParseDestination(s string) (Destination, error) {
 	return Destination{host, uint16(port)}, nil
 }
 
+func destinationOf(u *url.URL) (Destination, error) {
+	return ParseDestination(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443", "postgres": "5432", "postgresql": "5432"}[u.Scheme])))
+}
+
 // IsHostName reports whether name is a lower-case DNS name.
 func IsHostName(name string) bool { return len(name) <= 253 && hostName.MatchString(name) }
 
@@ -68,11 +74,24 @@ type Policy struct {
 	Rules []Rule
 	// Hosts maps names to addresses that the operator chose. They take the place of DNS.
 	Hosts map[string]netip.Addr
+	// Services come before a rule for the same destination.
+	Services []*Service
+	// Seed is a secret of the host's, from which the authority for the services is made.
+	Seed []byte
 }
 
-// Allows reports whether a rule covers d.
+// Reachable is the rules, with one more for each service.
+func (p Policy) Reachable() []Rule {
+	rules := slices.Clone(p.Rules)
+	for _, s := range p.Services {
+		rules = append(rules, Rule{Destination: s.to})
+	}
+	return rules
+}
+
+// Allows reports whether a rule or a service covers d.
 func (p Policy) Allows(d Destination) bool {
-	return slices.ContainsFunc(p.Rules, func(r Rule) bool {
+	return slices.ContainsFunc(p.Reachable(), func(r Rule) bool {
 		if r.Wildcard {
 			return r.Port == d.Port && strings.HasSuffix(d.Host, "."+r.Host)
 		}
@@ -86,8 +105,10 @@ func (p Policy) MayDial(d Destination, addr netip.Addr) error {
 	if IsPublic(addr) || p.Hosts[d.Host] == addr || p.Allows(Destination{addr.String(), d.Port}) {
 		return nil
 	}
-	return fmt.Errorf("%s resolves to %s, which is not a public address and is not listed", d, addr)
+	return fmt.Errorf("%s resolves to %s, which is %w", d, addr, errPrivate)
 }
+
+var errPrivate = errors.New("not a public address and is not listed")
 
 // reserved are the ranges, beyond those that netip knows, that are not the public internet.
 var reserved = []netip.Prefix{

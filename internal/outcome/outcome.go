@@ -40,6 +40,8 @@ type Outcome struct {
 	FilesDropped    int          `json:"files_dropped,omitempty"`
 	Folders         []Folder     `json:"folders,omitempty"`
 	Connections     []Connection `json:"connections,omitempty"`
+	Calls           []Call       `json:"calls,omitempty"`
+	CallsDropped    int          `json:"calls_dropped,omitempty"`
 	Displays        []Display    `json:"displays,omitempty"`
 	DisplaysDropped int          `json:"displays_dropped,omitempty"`
 	// LeftRunning counts the processes that were killed because the block's own had ended.

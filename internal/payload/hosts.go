@@ -37,4 +37,5 @@ type Offer struct {
 	Unsandboxed           bool     `json:"unsandboxed,omitempty"`
 	OrchestratorDownloads bool     `json:"orchestrator_downloads,omitempty"`
 	Approvers             []string `json:"approvers,omitempty"`
+	Submitters            []string `json:"submitters,omitempty"`
 }

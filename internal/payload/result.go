@@ -58,6 +58,11 @@ func NoProfile(name string, known []string) *Result {
 	return Unrun(signals.Invalid, signals.CauseBadProfile, "there is no profile called %s: use %s", name, strings.Join(known, ", "))
 }
 
+// NotAdmitted is the result of a block whose profile is for other agents.
+func NotAdmitted(profile, submitter string) *Result {
+	return Unrun(signals.Invalid, signals.CauseBadProfile, "%s is not one of the submitters of the profile %s: use another profile, or ask the operator", submitter, profile)
+}
+
 // NotOwner is the result of a block submitted to another's session.
 func NotOwner(session string) *Result {
 	return Unrun(signals.Invalid, signals.CauseBadSession, "the session %s belongs to another submitter: choose another name", session)

@@ -95,5 +95,13 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	for _, c := range o.Connections {
 		b.Connections = append(b.Connections, signals.Connection(c))
 	}
+	b.CallsDropped = o.CallsDropped
+	for _, c := range o.Calls {
+		if c.Path != "" {
+			b.Requests = append(b.Requests, signals.Request{Service: c.Service, Method: c.Verb, Path: c.Path, Status: c.Status, Bytes: c.Count, Refused: c.Refused})
+		} else {
+			b.Statements = append(b.Statements, signals.Statement{Service: c.Service, Kind: c.Verb, Rows: c.Count, Refused: c.Refused})
+		}
+	}
 	return o.Output
 }

@@ -105,11 +105,17 @@ func (op Op) finishUnrun(active *run, result *payload.Result) {
 	}
 }
 
-// raiseHalt raises any halt that a result calls for. The workflow does so too, but the next block must not slip in before that.
+// raiseHalt raises any halt that a result calls for, and the alert for a refused call. The workflow raises the halt too, but the next block must not slip in before that.
 func (op Op) raiseHalt(c ledger.Claim, result payload.Result) bool {
 	var hosts []string
 	if op.inCluster {
 		hosts = []string{op.ID()}
+	}
+	if o := result.Outcome; o != nil && refusal(*o) != "" {
+		alert := signals.Alert{ID: c.Block + ".refused", Kind: signals.AlertRefused, Message: refusal(*o), Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile}
+		if !op.persist(c, func() error { return op.Cluster.RaiseAlert(op.Life, alert) }) {
+			return false
+		}
 	}
 	halt := payload.HaltFor(c.Block, c.Submitter, c.Sandbox.Profile, hosts, result)
 	return halt == nil || op.persist(c, func() error { return op.Cluster.Halt(op.Life, *halt) })

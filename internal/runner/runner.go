@@ -93,7 +93,7 @@ func (op Op) Describe(ctx context.Context, name string) signals.Profile {
 func (op Op) Offers() map[string]payload.Offer {
 	offers := map[string]payload.Offer{}
 	for name, p := range op.Config.Profiles {
-		offers[name] = payload.Offer{Tags: slices.Sorted(maps.Keys(p.Languages)), Unsandboxed: p.Unsandboxed(), OrchestratorDownloads: p.OrchestratorDownloads, Approvers: p.Approvers}
+		offers[name] = payload.Offer{Tags: slices.Sorted(maps.Keys(p.Languages)), Unsandboxed: p.Unsandboxed(), OrchestratorDownloads: p.OrchestratorDownloads, Approvers: p.Approvers, Submitters: p.Submitters}
 	}
 	return offers
 }

@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"strings"
 	"time"
 
 	"github.com/countersign/countersign/internal/awake"
 	"github.com/countersign/countersign/internal/code"
-	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/sandbox/support"
@@ -24,9 +22,6 @@ const answerTimeout = 20 * time.Second
 
 // ErrNoAnswer means that it did not. The fault may be the sandbox's, or that of whatever carries its connection.
 var ErrNoAnswer = errors.New("no answer came in time")
-
-// maxProxied is how many of a block's connections are served at a time.
-const maxProxied = 128
 
 // Run is one approved block.
 type Run struct {
@@ -113,8 +108,11 @@ func Describe(profile Settings, run Run) (protocol.Start, error) {
 	return start, nil
 }
 
-func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string) error {
-	err := s.ask(ctx, protocol.OpStart, start, []byte(source), nil)
+func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string) (err error) {
+	if start.Authority, err = s.settings.Egress.Authority(); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotStarted, err)
+	}
+	err = s.ask(ctx, protocol.OpStart, start, []byte(source), nil)
 	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
 		return fmt.Errorf("%w: %s", ErrNotStarted, refusal.Message)
 	}
@@ -122,14 +120,11 @@ func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string
 }
 
 // Wait implements backends.Sandbox. It also serves the block's egress.
-func (s *Sandbox) Wait(ctx context.Context, block string) (outcome.Outcome, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if len(s.settings.Egress.Rules) > 0 {
-		go s.serveEgress(ctx, block)
+func (s *Sandbox) Wait(ctx context.Context, block string) (o outcome.Outcome, err error) {
+	if len(s.settings.Egress.Reachable()) > 0 {
+		defer s.serveEgress(ctx, block)(&o)
 	}
-	var o outcome.Outcome
-	_, err := s.conn.call(ctx, protocol.OpWait, protocol.Block{ID: block}, nil, &o)
+	_, err = s.conn.call(ctx, protocol.OpWait, protocol.Block{ID: block}, nil, &o)
 	if kind(err) == protocol.NeverStarted {
 		err = ErrNotStarted
 	}
@@ -166,31 +161,6 @@ func kind(err error) string {
 		return refusal.Kind
 	}
 	return ""
-}
-
-func (s *Sandbox) serveEgress(ctx context.Context, block string) {
-	proxy := egress.Proxy{
-		Policy: s.settings.Egress,
-		Refused: func(attempt string) {
-			_ = s.ask(ctx, protocol.OpKill, protocol.Block{ID: block, Attempt: attempt}, nil, nil) // refused either way
-		},
-		// The guest keeps the record, so that it outlives this worker.
-		Dialling: func(d egress.Destination, addr netip.AddrPort) error {
-			made := &outcome.Connection{Destination: d.String(), Address: addr.String(), Count: 1}
-			return s.ask(ctx, protocol.OpNote, protocol.Block{ID: block, Connection: made}, nil, nil)
-		},
-	}
-	for slots := make(chan struct{}, maxProxied); ; {
-		slots <- struct{}{}
-		var h protocol.Handle
-		if _, err := s.conn.call(ctx, protocol.OpAccept, protocol.Block{ID: block}, nil, &h); err != nil {
-			return
-		}
-		go func() {
-			proxy.Serve(ctx, &handle{ctx: ctx, sandbox: s, id: h.ID})
-			<-slots
-		}()
-	}
 }
 
 // runOwn runs a script of the operator's or of Countersign's, and returns its stdout.

@@ -41,7 +41,7 @@ func (s *Set) AddEnv(env map[string]string) {
 			case password == "" && len(user) > longestUser:
 				s.addEscaped(user)
 			case password == "":
-			case len(password) < minSecret || password == user || strings.HasPrefix(scheme, password):
+			case len(password) < MinLength || password == user || strings.HasPrefix(scheme, password):
 				s.Add("//" + user + ":" + password + "@") // alone, it would mask an ordinary word everywhere
 			default:
 				s.addEscaped(password)

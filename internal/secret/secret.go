@@ -20,8 +20,8 @@ const (
 )
 
 const (
-	// minSecret keeps a trivial value from masking ordinary text.
-	minSecret = 6
+	// MinLength keeps a trivial value from masking ordinary text.
+	MinLength = 6
 	// minPart is the shortest part of a secret that is masked where the rest was cut off.
 	minPart = 8
 	// maxSecrets limits the number of short-lived secrets, which grows as access tokens are refreshed. The oldest are
@@ -62,7 +62,7 @@ func (s *Set) AddTemporary(value string) {
 func (s *Set) add(list *[][]byte, value string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(value) >= minSecret && !slices.ContainsFunc(*list, func(held []byte) bool { return string(held) == value }) {
+	if len(value) >= MinLength && !slices.ContainsFunc(*list, func(held []byte) bool { return string(held) == value }) {
 		*list = append(*list, []byte(value))
 	}
 }

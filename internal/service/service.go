@@ -7,6 +7,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -28,7 +29,7 @@ type Fleet interface {
 	Offer(host, profile string) payload.Offer
 	Hosts(ctx context.Context) []signals.Host
 	// Profiles describes each profile, or only the one that is named.
-	Profiles(ctx context.Context, only string) []signals.Profile
+	Profiles(ctx context.Context, only string, shown func(payload.Offer) bool) []signals.Profile
 	// Tags are the languages whose fences are meant to run in a profile.
 	Tags(profile string) []string
 	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
@@ -73,9 +74,12 @@ func (s *Service) Hosts(ctx context.Context) ([]signals.Host, error) {
 	return s.fleet.Hosts(ctx), nil
 }
 
-// Profiles describes each profile, or only the one that is named.
+// Profiles describes each profile, or only the one that is named. An agent sees only those that it may use.
 func (s *Service) Profiles(ctx context.Context, only string) []signals.Profile {
-	return s.fleet.Profiles(ctx, only)
+	caller := callerOf(ctx)
+	return s.fleet.Profiles(ctx, only, func(offer payload.Offer) bool {
+		return caller.SeesAll() || len(offer.Submitters) == 0 || slices.ContainsFunc(offer.Submitters, caller.IsNamed)
+	})
 }
 
 // Tags are the languages whose fences are meant to run in a profile or, if none is named, in a session.

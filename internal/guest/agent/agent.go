@@ -17,7 +17,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -56,7 +55,8 @@ type guest struct {
 	setup     *protocol.Setup
 	env       []string
 	workspace *os.Root
-	proxied   chan net.Conn
+	proxied   chan connection
+	routes    routes
 	udp       *udpTrap
 	// run is the latest run. It keeps its result until the next one starts,
 	// which the worker asks for only after storing that result.
@@ -216,6 +216,9 @@ func (g *guest) onRun(op string, b protocol.Block) (any, error) {
 		r.kill(b.Attempt)
 		return nil, nil
 	case protocol.OpNote:
+		if b.Call != nil {
+			return r.recordCall(*b.Call)
+		}
 		return nil, r.recordConnection(b.Connection)
 	}
 	return g.accept(r)

@@ -30,6 +30,8 @@ type call struct {
 	opened string
 	// outside is the address beyond loopback that the call connects or sends to, if any.
 	outside netip.AddrPort
+	// to is that address even if it is on loopback.
+	to      netip.AddrPort
 	scratch *[2 * syscall.PathMax]byte
 	memory  int // descriptor of the calling process's memory, or 0 until the first read
 }
@@ -141,10 +143,10 @@ func (c *call) checkAddress(verb string, address, size uint64) string {
 	default:
 		return ""
 	}
-	if addr.IsLoopback() || addr.IsUnspecified() {
+	if c.to = netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:])); addr.IsLoopback() || addr.IsUnspecified() {
 		return ""
 	}
-	c.outside = netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
+	c.outside = c.to
 	return directAttempt(verb, c.outside)
 }
 

@@ -230,6 +230,15 @@ func (r *run) stop(end outcome.End, attempt string) {
 	r.procs.signalAll(syscall.SIGKILL, 0)
 }
 
+func (r *run) recordCall(c outcome.Call) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return 0, errors.New("the block has ended")
+	}
+	return r.outcome.AddCall(c), nil
+}
+
 // recordConnection records a connection that the worker is about to make for the block.
 func (r *run) recordConnection(c *outcome.Connection) error {
 	r.mu.Lock()

@@ -53,6 +53,15 @@ func (g *guest) writeScripts(files map[string]string) (err error) {
 	return err
 }
 
+func (g *guest) imageAuthorities() string {
+	for _, file := range []string{os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"} {
+		if bundle, err := os.ReadFile(file); err == nil && g.setup.TrustsImage {
+			return string(bundle)
+		}
+	}
+	return ""
+}
+
 // writeCode stores the block's file and returns the path to run.
 func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (string, error) {
 	if !scriptsClean {
@@ -62,6 +71,10 @@ func (g *guest) writeCode(s protocol.Start, code []byte, scriptsClean bool) (str
 	}
 	if err := g.writeScripts(s.Support); err != nil {
 		return "", err
+	} else if s.Authority != "" {
+		if err := g.writeScripts(map[string]string{protocol.TrustFile: s.Authority + g.imageAuthorities()}); err != nil {
+			return "", err
+		}
 	}
 	_ = os.Chmod(g.setup.Workspace, 0o755) // an earlier block may have removed the workspace's permissions
 	place := func(name string) (string, error) {

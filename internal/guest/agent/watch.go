@@ -117,6 +117,14 @@ func (g *guest) watch(writable []string) (err error) {
 			c := &call{notification: n, writable: writable, scratch: &scratch}
 			attempt := watchedCalls[n.number](c)
 			c.close()
+			if n.number == syscall.SYS_CONNECT && c.to.IsValid() {
+				destination, isAllowed := g.routes.destination(c.to)
+				if isAllowed && g.routes.divert(n, destination, l) {
+					continue
+				} else if attempt != "" && destination != c.to.String() {
+					attempt = "connect to " + destination + ", which is not an allowed destination"
+				}
+			}
 			if n.number == syscall.SYS_CONNECT && c.outside.IsValid() && g.udp.divert(n.pid, n.args[0], c.outside) {
 				l.refuse(n.id, syscall.ENETUNREACH)
 				continue

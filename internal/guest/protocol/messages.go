@@ -22,7 +22,7 @@ const (
 	OpTail   = "tail"   // Block → []outcome.Chunk
 	OpOutput = "output" // Block → the offset as eight bytes, and then data, as outcome.Backlog.Next gives them
 	OpKill   = "kill"   // Block
-	OpNote   = "note"   // Block; records the connection in Block.Connection
+	OpNote   = "note"   // Block; records its Connection, or its Call → that one's index, as outcome.Outcome.AddCall gives it
 	OpList   = "list"   // → []outcome.File
 	OpAccess = "access" // []Access → those that a block would be refused
 	OpOpen   = "open"   // Handle with a Name → Handle
@@ -31,7 +31,7 @@ const (
 	OpPack   = "pack"   // []tree.Name → Handle of those files' contents, one after another
 	OpUnpack = "unpack" // Unpack → Handle that takes a tar archive
 	OpAssume = "assume" // []tree.Entry, the names and hashes of files that have just been uploaded to the workspace
-	OpAccept = "accept" // Block → Handle of a connection to the proxy
+	OpAccept = "accept" // Block → Handle of a connection, whose Name is its destination unless it was made to the proxy
 	OpRead   = "read"   // Handle → data, which is empty at the end
 	OpWrite  = "write"  // Handle, and data
 	OpStream = "stream" // OpWrite for the Handle of OpUnpack; these are done in order, so several may be on their way
@@ -79,7 +79,12 @@ type Setup struct {
 	Limits []Limit `json:"limits,omitempty"`
 	// Names may be looked up without a halt. One that starts with a dot covers all below it.
 	Names []string `json:"names,omitempty"`
-	Proxy bool     `json:"proxy,omitempty"`
+	// Destinations may be reached, each as host:port, where a host may start with a dot too.
+	Destinations []string `json:"destinations,omitempty"`
+	// Forwards has a destination for each further address on which the guest is to listen.
+	Forwards map[string]string `json:"forwards,omitempty"`
+	// TrustsImage puts the image's own authorities in [TrustFile] too.
+	TrustsImage bool `json:"trusts_image,omitempty"`
 	// Shared means that the workspace is a host folder, which its owner must still be able to read and remove.
 	Shared bool `json:"shared,omitempty"`
 	// Notebook lets a kernel outlive each block.
@@ -113,6 +118,8 @@ type Start struct {
 	InWorkspace bool `json:"in_workspace,omitempty"`
 	// Support has more files for Setup.Scripts.
 	Support map[string]string `json:"support,omitempty"`
+	// Authority is a certificate in PEM, for [TrustFile].
+	Authority string `json:"authority,omitempty"`
 	// Cell means that Command hands the code to the notebook's kernel.
 	Cell bool `json:"cell,omitempty"`
 	// Imports are modules that the code begins by importing, in order. Its process may have imported them already.
@@ -130,6 +137,9 @@ const ExpectationLife = 10 * time.Minute
 // ImportsFile is the file in Setup.Scripts that names the modules for a prestarted process to import.
 const ImportsFile = "imports"
 
+// TrustFile is the file in Setup.Scripts with the authorities that a block with services trusts.
+const TrustFile = "authorities.pem"
+
 // PythonScript is the Script of an unnamed Python block.
 const PythonScript = "block.py"
 
@@ -144,6 +154,7 @@ type Block struct {
 	From       [2]int64            `json:"from,omitzero"`
 	Stream     int                 `json:"stream,omitempty"`
 	Connection *outcome.Connection `json:"connection,omitempty"`
+	Call       *outcome.Call       `json:"call,omitempty"`
 }
 
 // Access is a path that blocks are meant to read, and perhaps to write.

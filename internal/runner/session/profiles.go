@@ -29,7 +29,7 @@ func Obstacle(s ledger.Session, p *config.Profile, store *workspace.Store) strin
 	if c, err := store.Load(storeKey(s)); s.Checkpointed && err == nil {
 		size, count = c.SandboxRoom()
 	}
-	added := slices.DeleteFunc(slices.Clone(now.Egress), func(rule string) bool { return slices.Contains(s.Made.Egress, rule) })
+	added := slices.DeleteFunc(now.Destinations(), func(rule string) bool { return slices.Contains(s.Made.Destinations(), rule) })
 	switch {
 	case s.Made.WorkDir != now.WorkDir:
 		return "its workspace is not in the work_dir that the profile has"
@@ -51,7 +51,7 @@ func Obstacle(s ledger.Session, p *config.Profile, store *workspace.Store) strin
 }
 
 func checkTakesUploads(p *config.Profile) error {
-	if made := p.Sandbox(""); len(made.Egress) > 0 && !made.Unsandboxed && !p.UploadsWithEgress {
+	if made := p.Sandbox(""); len(made.Destinations()) > 0 && !made.Unsandboxed && !p.UploadsWithEgress {
 		return fmt.Errorf("%w: code in profile %s can reach the network, and could send the file out: to accept that, set allow_uploads_with_egress = true in the profile", backends.ErrRefused, p.Name)
 	}
 	return nil
@@ -83,6 +83,8 @@ func (op Op) Move(ctx context.Context, name, profile string) error {
 		why := Obstacle(s, p, t.Store)
 		if s.Status != signals.SessionOpen {
 			why = "it is " + string(s.Status)
+		} else if !p.Admits(s.Owner) {
+			why = "its owner, " + s.Owner + ", is not one of that profile's submitters"
 		} else if s.Checkpointed && !p.KeepsCheckpoints() {
 			why = cmp.Or(why, "that profile keeps no checkpoints")
 		}

@@ -24,11 +24,12 @@ var (
 	CellClient string
 )
 
-const gitConfigFile = "gitconfig"
+// gitIgnoreFile keeps a block's own file, which may be in the workspace while it runs, out of its commits.
+const gitConfigFile, gitIgnoreFile = "gitconfig", "gitignore"
 
 // Files returns what the support folder holds for every block.
 func Files() map[string]string {
-	return map[string]string{"sitecustomize.py": siteCustomize, "countersign_display.py": display, "countersign_preload.py": preload}
+	return map[string]string{"sitecustomize.py": siteCustomize, "countersign_display.py": display, "countersign_preload.py": preload, gitIgnoreFile: "countersign_block_*\n"}
 }
 
 // BlockFiles returns what the support folder holds for one submitter's block. Git takes any other configuration over this one.
@@ -56,9 +57,9 @@ var quietTools = []string{
 }
 
 // Offline is for a sandbox with no network. Models often run an installer, which then succeeds or fails like any other
-// command and makes no connection.
+// command and makes no connection. pip builds a project with the tools that are installed: it reads that variable's "0" as "do not isolate".
 func Offline() map[string]string {
-	return map[string]string{"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "NPM_CONFIG_OFFLINE": "true", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off"}
+	return map[string]string{"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "UV_OFFLINE": "1", "NPM_CONFIG_OFFLINE": "true", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off"}
 }
 
 // Environment returns a block's variables, for the given workspace and support folder. Each of more overrides those before it.
@@ -69,6 +70,9 @@ func Environment(workspace, folder string, more ...map[string]string) map[string
 		"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1",
 		"PIP_NO_CACHE_DIR": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off",
 		"GIT_CONFIG_SYSTEM": path.Join(folder, gitConfigFile),
+		"GIT_CONFIG_COUNT":  "1", "GIT_CONFIG_KEY_0": "core.excludesFile", "GIT_CONFIG_VALUE_0": path.Join(folder, gitIgnoreFile),
+		// Nobody can type, so git takes each message as it is.
+		"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0",
 		"SANDBOX_WORKSPACE": workspace, "SANDBOX_DISPLAYS": path.Join(folder, outcome.DisplaysFolder),
 	}
 	for _, setting := range quietTools {

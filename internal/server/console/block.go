@@ -54,6 +54,7 @@ type blockView struct {
 	Lines    [][]span
 	Facts    []display.Fact
 	Touches  []display.Fact
+	Calls    []display.Fact
 	Warnings []string
 	// Forbidden warns of destinations that would halt the submitter, and ForbiddenDenial tells it so.
 	Forbidden, ForbiddenDenial string
@@ -139,6 +140,8 @@ func (c *Console) viewOf(r *http.Request, b signals.Block, attempts func() (serv
 		switch {
 		case display.IsAboutUses(fact):
 			v.Touches = append(v.Touches, fact)
+		case fact.Label == "Request" || fact.Label == "Statement" || fact.Label == "Not listed":
+			v.Calls = append(v.Calls, fact)
 		case !slices.Contains([]string{"Status", "Reason", "Hints", "Batch", "Session"}, fact.Label): // the page has these elsewhere
 			v.Facts = append(v.Facts, fact)
 		}

@@ -48,6 +48,7 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 		}
 		return words
 	},
+	"service":     display.Service,
 	"unforeseen":  display.NotForetold,
 	"signInEnded": func() string { return auth.SignInEnded },
 	"words":       func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },

@@ -142,10 +142,10 @@ func offering(members []member, profile string) []member {
 }
 
 // Profiles describes each profile, or only the one that is named, as the first host that can use it does.
-func (f *Fleet) Profiles(ctx context.Context, only string) []signals.Profile {
+func (f *Fleet) Profiles(ctx context.Context, only string, shown func(payload.Offer) bool) []signals.Profile {
 	members, profiles := f.snapshot(), []signals.Profile{}
 	for _, name := range profileNames(members) {
-		if only != "" && name != only {
+		if only != "" && name != only || slices.ContainsFunc(offering(members, name), func(m member) bool { return !shown(m.Profiles[name]) }) {
 			continue
 		}
 		described := signals.Profile{Name: name, Languages: []string{}, Packages: []string{}, Problem: "no host that offers it answers: see `countersign hosts`"}

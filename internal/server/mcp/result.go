@@ -80,7 +80,9 @@ func abridge(whole blockResult) blockResult {
 		r.Code, r.Origin = display.Shorten(whole.Code, room/16), display.Cut(whole.Origin, room/16)
 		items := room / 800
 		r.Files, r.Uploads, r.Uses = first(whole.Files, items), first(whole.Uploads, items), first(whole.Uses, items)
-		r.Deleted = first(whole.Deleted, items)
+		r.Deleted, r.Effects, r.Unforeseen = first(whole.Deleted, items), first(whole.Effects, items), first(whole.Unforeseen, items)
+		r.Requests, r.Statements = first(whole.Requests, items), first(whole.Statements, items)
+		r.CallsDropped = whole.CallsDropped + len(whole.Requests) + len(whole.Statements) - len(r.Requests) - len(r.Statements)
 		r.DeletedDropped = whole.DeletedDropped + len(whole.Deleted) - len(r.Deleted)
 		r.StartupFiles, r.Connections, r.Folders = first(whole.StartupFiles, items), first(whole.Connections, items), first(whole.Folders, items)
 		r.FilesDropped, r.UsesDropped = whole.FilesDropped+len(whole.Files)-len(r.Files), whole.UsesDropped+len(whole.Uses)-len(r.Uses)

@@ -15,7 +15,7 @@ var (
 	executable    = flag.String("countersign", "../../../bin/countersign", "the executable to measure")
 	programs      = flag.String("programs", "", "a folder of Python programs (*.py), each of which exits with 0")
 	workloadImage = flag.String("workload-image", "countersign-test-current:1", "an image with pandas and matplotlib, and no bytecode for its standard library")
-	toolsImage    = flag.String("tools-image", "countersign-test:2", "an image with git")
+	toolsImage    = flag.String("tools-image", "countersign-test:3", "an image with git")
 	blocks        = flag.Int("blocks", 10_000, "how many blocks wait, and how many run, in the two long benchmarks")
 )
 

@@ -74,7 +74,7 @@ func TestChaos(t *testing.T) {
 func TestChaosOnACluster(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	m := newTeam(t, `lease = "60s"`)
+	m := newTeam(t, `lease = "60s"`, "")
 	for _, w := range m.workers {
 		require.NoError(t, w.stop(syscall.SIGTERM))
 		w.onOwnDisk()

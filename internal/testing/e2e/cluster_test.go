@@ -38,7 +38,7 @@ import (
 func TestCluster(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	m := newTeam(t, "host_timeout = \"8s\"\nmax_sandboxes = 2")
+	m := newTeam(t, "host_timeout = \"8s\"\nmax_sandboxes = 2", "")
 	for _, part := range []struct {
 		name string
 		test func(*team)

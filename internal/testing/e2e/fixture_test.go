@@ -40,7 +40,9 @@ var batchScripts = []string{"echo 1 >> f", "echo 2 >> f", "cat f"}
 
 // configureFixture names nothing that is particular to a machine, since a profile's hash covers its settings.
 func configureFixture(w *world, settings string) {
-	const image = "countersign-test:2"
+	const image = "countersign-test:2" // the name that the fixtures were made with
+	_, err := testenv.Docker(w.engine, "tag", testenv.Image(w.t), image)
+	require.NoError(w.t, err)
 	text := fmt.Sprintf("%s\nallow_unsandboxed = true\n[profiles.default]\nimage = %q\n[profiles.host]\nbackend = \"local\"\n"+everySetting, settings, image, image)
 	require.NoError(w.t, os.WriteFile(w.dir.Path("countersign.toml"), []byte(text), 0o600))
 }

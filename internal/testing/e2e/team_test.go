@@ -19,8 +19,8 @@ type team struct {
 	engines []*testenv.Engine
 }
 
-// newTeam gives each worker the settings. Their blocks all write to the server's marks.
-func newTeam(t *testing.T, settings string) *team {
+// newTeam gives each worker the settings and the default profile. Their blocks all write to the server's marks.
+func newTeam(t *testing.T, settings, profile string) *team {
 	m := &team{world: prepareWorld(t, "unix:///nowhere", "", "")}
 	m.temporal = startTemporalCluster(t)
 	t.Cleanup(m.crash) // before Temporal's
@@ -32,7 +32,7 @@ func newTeam(t *testing.T, settings string) *team {
 		w := prepareWorld(t, engine.Host, "", "")
 		w.marks, w.flags = m.marks, []string{"--keys", m.keys(), "--listen", "127.0.0.1:0"}
 		w.env = append(m.temporal.env(), "TEMPORAL_ADDRESS="+m.temporal.addresses[0])
-		w.configure(settings, "")
+		w.configure(settings, profile)
 		m.workers, m.engines = append(m.workers, w), append(m.engines, engine)
 		m.startWorker(w)
 	}

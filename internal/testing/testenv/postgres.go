@@ -75,6 +75,22 @@ func (p *Postgres) Start() {
 	Eventually(p.t, "PostgreSQL answers", func() bool { return p.command("pg_isready").Run() == nil })
 }
 
+// RequirePasswords has every role but "postgres" sign in with SCRAM over TLS, for which the server has the certificate.
+func (p *Postgres) RequirePasswords(c Certificate) {
+	for name, text := range map[string][]byte{
+		"server.crt": c.PEM, "server.key": c.KeyPEM, "postgresql.auto.conf": []byte("ssl = on\n"),
+		"pg_hba.conf": []byte("host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n"),
+	} {
+		path := filepath.Join(p.dir, "data", name)
+		require.NoError(p.t, os.WriteFile(path, text, 0o600))
+		if p.owner != nil {
+			require.NoError(p.t, os.Chown(path, int(p.owner.Uid), int(p.owner.Gid)))
+		}
+	}
+	p.Crash()
+	p.Start()
+}
+
 // Crash ends every process of the server at once, with no checkpoint.
 func (p *Postgres) Crash() {
 	if p.process != nil {
@@ -84,10 +100,11 @@ func (p *Postgres) Crash() {
 	}
 }
 
-// Exec runs a script in a database.
-func (p *Postgres) Exec(database, script string) {
-	cmd := p.command("psql", "--set", "ON_ERROR_STOP=1", "--quiet", database)
+// Exec runs a script in a database, and returns the rows that it gave.
+func (p *Postgres) Exec(database, script string) string {
+	cmd := p.command("psql", "--set", "ON_ERROR_STOP=1", "--quiet", "--tuples-only", "--no-align", database)
 	cmd.Stdin = strings.NewReader(script)
 	output, err := cmd.CombinedOutput()
 	require.NoError(p.t, err, "%s", output)
+	return strings.TrimSpace(string(output))
 }

@@ -75,7 +75,7 @@ func NodeModule(t testing.TB, name string) string {
 }
 
 // image is the one that scripts/image builds.
-var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:2")
+var image = cmp.Or(os.Getenv("COUNTERSIGN_TEST_IMAGE"), "countersign-test:3")
 
 // NoImage says why sandboxes cannot be made here, or is empty.
 var NoImage = sync.OnceValue(func() string {

@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/dist", "bin", ".tools"] },
+  { ignores: ["**/dist", "**/openapi.ts", "bin", ".tools"] },
   js.configs.recommended,
   { files: ["internal/server/console/assets/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["clients/typescript/**", "examples/**"], languageOptions: { globals: globals.node } },

@@ -56,6 +56,8 @@ type Profile struct {
 	MaxTimeoutSeconds float64  `json:"max_timeout_seconds"`
 	// KeepsFiles means that a session's files outlast its sandbox.
 	KeepsFiles bool `json:"keeps_files,omitempty"`
+	// OrchestratorDownloads means that a session's owner may read its files.
+	OrchestratorDownloads bool `json:"orchestrator_downloads,omitempty"`
 	// Helpers is the source of the module that blocks can import as "functions".
 	Helpers string  `json:"helpers,omitempty"`
 	Sandbox Sandbox `json:"sandbox"`

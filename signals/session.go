@@ -9,6 +9,9 @@ import (
 type SessionRequest struct {
 	// Profile names the sandbox profile. Empty means [DefaultProfile].
 	Profile string `json:"profile,omitempty"`
+	// For names the agent that is to own it, if an operator opens it. AllowDownloads then lets that agent read its files.
+	For            string `json:"for,omitempty"`
+	AllowDownloads bool   `json:"allow_downloads,omitempty"`
 }
 
 // SessionID is the workflow ID of the session called name.
@@ -59,6 +62,8 @@ type Session struct {
 	Restarts int        `json:"restarts"`
 	OpenedAt time.Time  `json:"opened_at"`
 	ClosedAt *time.Time `json:"closed_at"`
+	// AllowDownloads means that an operator let its owner read its files, whatever its profile says.
+	AllowDownloads bool `json:"allow_downloads,omitempty"`
 	// RestartedAt is the time of the latest restart.
 	RestartedAt time.Time `json:"restarted_at,omitzero"`
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 
-	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	updatepb "go.temporal.io/api/update/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -23,20 +22,7 @@ func (c *Client) OpenSession(ctx context.Context, name, profile string) (s signa
 	if err := signals.CheckName("session name", name); err != nil {
 		return s, apierror.Invalid("%v", err)
 	}
-	_, err = c.temporal.StartWorkflowExecution(ctx, &workflowservice.StartWorkflowExecutionRequest{
-		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: temporal.Payloads(signals.SessionRequest{Profile: profile}),
-	})
-	if err != nil {
-		return s, err
-	}
-	err = retry.Poll(ctx, func() (bool, error) {
-		s, err = c.temporal.Session(ctx, name)
-		return s.Status != signals.SessionOpening, err
-	})
-	if err == nil && s.Status == signals.SessionClosed {
-		err = apierror.Conflict("the session %s could not be opened: %s", name, s.Reason)
-	}
-	return s, err
+	return c.temporal.OpenSession(ctx, name, signals.SessionRequest{Profile: profile})
 }
 
 // RestartSession clears a session, once any running block has ended. Its waiting blocks are skipped.

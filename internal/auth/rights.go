@@ -24,9 +24,9 @@ func MayUpload(caller Caller, s signals.Session) error {
 	return Need(caller, "upload, unless it owns the session and has the role uploader", Operator)
 }
 
-// MayDownload refuses all but those who may upload and, where its profile allows it, a session's owner.
+// MayDownload refuses all but those who may upload and, where it or its profile allows that, a session's owner.
 func MayDownload(caller Caller, s signals.Session, ownersMay bool) error {
-	if caller.Name == s.Owner && (caller.Has(Uploader) || ownersMay && caller.Has(Orchestrator)) {
+	if caller.Name == s.Owner && (caller.Has(Uploader) || (ownersMay || s.AllowDownloads) && caller.Has(Orchestrator)) {
 		return nil
 	}
 	return Need(caller, "download, unless it owns the session and has the role uploader, or the profile sets orchestrator_downloads", Operator)

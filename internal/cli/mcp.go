@@ -19,11 +19,15 @@ import (
 func (a *app) mcpCommand() *cobra.Command {
 	var listen string
 	options := mcpserver.Options{Version: currentVersion()}
-	cmd := command("mcp", "Offer a running server to a model as MCP tools, with an orchestrator's rights", 0, 0, func(ctx context.Context, _ []string) error {
+	var cmd *cobra.Command
+	cmd = command("mcp", "Offer a running server to a model as MCP tools, with an orchestrator's rights", 0, 0, func(ctx context.Context, _ []string) error {
 		options.Target = a.target(auth.Orchestrator)
 		if options.Wait < 0 || options.Wait > mcpserver.MaxWait {
 			return fmt.Errorf("--wait must be from 0s to %s", mcpserver.MaxWait)
-		} else if listen != "" {
+		} else if !cmd.Flags().Changed("wait") {
+			options.Wait = -1
+		}
+		if listen != "" {
 			return a.serveMCP(ctx, listen, options)
 		}
 		server := mcpserver.New(options)
@@ -34,7 +38,7 @@ func (a *app) mcpCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&listen, "listen", "", "serve streamable HTTP on this loopback address, in place of stdio")
 	cmd.Flags().StringVar(&options.Profile, "profile", signals.DefaultProfile, "the profile that the model's blocks run in")
-	cmd.Flags().DurationVar(&options.Wait, "wait", mcpserver.DefaultWait, "how long wait_for_result waits by default; keep it under the client's own limit")
+	cmd.Flags().DurationVar(&options.Wait, "wait", 0, "how long a tool waits for a result; keep it under the client's own limit (default: what is known of that, or else 4.4s)")
 	return cmd
 }
 

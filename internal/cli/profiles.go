@@ -22,7 +22,7 @@ import (
 )
 
 func (a *app) profilesCommand() *cobra.Command {
-	cmd := command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd := command("profiles", "Describe each profile: its languages, packages, limits and network", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		profiles, err := c.Profiles(ctx)
 		if err != nil {
 			return err

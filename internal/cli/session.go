@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -23,16 +24,6 @@ func (a *app) sessionCommand() *cobra.Command {
 		}
 		return a.print(s, "%s the session %s (profile %s).", done, s.Name, s.Profile)
 	}
-	var profile string
-	open := command("open NAME", "Open a session, or reopen one that has closed", 1, 1, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, args []string) error {
-		s, err := c.OpenSession(ctx, args[0], profile)
-		if s.Status == signals.SessionLost {
-			note("The session is lost (%s): close it, and open it again.", s.Reason)
-		}
-		return changed("Opened", s, err)
-	}))
-	open.Flags().StringVar(&profile, "profile", "", `sandbox profile (default "default")`)
-
 	var all bool
 	var limit int
 	list := command("list", "List open sessions", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -69,10 +60,53 @@ func (a *app) sessionCommand() *cobra.Command {
 	}))
 	move.Flags().StringVar(&target, "profile", "", "the profile to give it")
 
-	return parent("session", "Keep files and packages from block to block", open, list, move, a.pruneCommand(), a.logCommand(), a.recoverCommand(),
+	return parent("session", "Keep files and packages from block to block", a.openSessionCommand(), list, move, a.pruneCommand(), a.logCommand(), a.recoverCommand(),
 		command("show NAME", "Show a session", 1, 1, a.as(auth.Operator, a.showSession)),
 		ending("restart", "Clear a session", "Restarted", (*client.Client).RestartSession, (*client.Client).RestartAndPurge),
 		ending("close", "Close a session", "Closed", (*client.Client).CloseSession, (*client.Client).CloseAndPurge))
+}
+
+func (a *app) openSessionCommand() *cobra.Command {
+	var request signals.SessionRequest
+	var paths []string
+	cmd := command("open NAME", "Open a session, or reopen one that has closed. With --for, hand it to an agent", 1, 1, func(ctx context.Context, args []string) error {
+		role := auth.Operator
+		if request.For == "" && (len(paths) > 0 || request.AllowDownloads) {
+			return errors.New("--put and --allow-downloads go with --for AGENT: to fill a session of your own, use `countersign files put`")
+		} else if request.For == "" {
+			role = auth.Orchestrator
+		}
+		uploads := make([]upload, len(paths))
+		for i, path := range paths {
+			var err error
+			if uploads[i], err = findUpload(path, ""); err != nil {
+				return err
+			}
+		}
+		return a.as(role, func(ctx context.Context, c *client.Client, _ []string) error {
+			s, err := c.Open(ctx, args[0], request)
+			if err != nil {
+				return err
+			} else if s.Status == signals.SessionLost {
+				note("The session is lost (%s): close it, and open it again.", s.Reason)
+			}
+			for _, u := range uploads {
+				if _, err := u.send(ctx, c, s.Name); err != nil {
+					return fmt.Errorf("the session %s is open, but %s was not put in it: %w", s.Name, u.path, err)
+				}
+				note("Put %s in it, as %s.", u.path, u.name)
+			}
+			if request.For != "" {
+				return a.print(s, "Opened the session %s for %s (profile %s).", s.Name, s.Owner, s.Profile)
+			}
+			return a.print(s, "Opened the session %s (profile %s).", s.Name, s.Profile)
+		})(ctx, args)
+	})
+	cmd.Flags().StringVar(&request.Profile, "profile", "", `sandbox profile (default "default")`)
+	cmd.Flags().StringVar(&request.For, "for", "", "the agent that is to own it, by its token's name")
+	cmd.Flags().StringArrayVar(&paths, "put", nil, "a file or folder to upload into it; may be repeated")
+	cmd.Flags().BoolVar(&request.AllowDownloads, "allow-downloads", false, "let the agent read this session's files without an approval")
+	return cmd
 }
 
 const purgeUsage = "delete the files at once, with any that are kept from earlier restarts and closes"

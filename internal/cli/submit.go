@@ -46,7 +46,7 @@ in which each runnable fence is one block. "-" reads standard input.`
 }
 
 var (
-	extensions = map[string]string{".py": "python", ".sh": "sh", ".bash": "bash", ".ps1": "pwsh", ".md": markdown, ".markdown": markdown}
+	extensions = map[string]string{".py": "python", ".sh": "sh", ".bash": "bash", ".ps1": "pwsh", ".js": "javascript", ".md": markdown, ".markdown": markdown}
 	shebang    = regexp.MustCompile(`^#!\s*\S*/(?:env\s+(?:-S\s+)?)?(python|bash|sh|pwsh)[\d.]*\b`)
 )
 

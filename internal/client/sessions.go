@@ -28,7 +28,12 @@ func askOfSession[T any](ctx context.Context, c *Client, name string, r request)
 
 // OpenSession opens a session, or returns the caller's open one of that name.
 func (c *Client) OpenSession(ctx context.Context, name, profile string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPut, json: signals.SessionRequest{Profile: profile}})
+	return c.Open(ctx, name, signals.SessionRequest{Profile: profile})
+}
+
+// Open is OpenSession with all that a request can say.
+func (c *Client) Open(ctx context.Context, name string, r signals.SessionRequest) (signals.Session, error) {
+	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPut, json: r})
 }
 
 // Session returns a session as it stands.

@@ -196,6 +196,7 @@ func (p *Profile) Commands() map[string][]string {
 	commands := map[string][]string{"python": {"python"}}
 	if p.Backend != BackendAzure {
 		commands["sh"], commands["bash"] = []string{"sh"}, []string{"bash"}
+		commands["javascript"], commands["js"] = []string{"node"}, []string{"node"}
 		commands["pwsh"] = []string{"pwsh", "-NoProfile", "-NonInteractive", "-File"}
 	}
 	maps.Copy(commands, p.Languages)

@@ -148,7 +148,7 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := cmp.Or(logins.Load(), s.startNotifier(o)); err != nil {
 		return nil, err
 	}
-	handler, err := routes(mux, entrance, service.New(entrance, s.temporal.Index, hosts, recorder, o.Log), logins)
+	handler, err := routes(mux, entrance, service.New(entrance, s.temporal.Index, hosts, store, recorder, o.Log), logins)
 	if err != nil {
 		return nil, err
 	}

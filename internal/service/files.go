@@ -132,6 +132,8 @@ func (s *Service) MayReview(ctx context.Context, b signals.Block) error {
 		return nil
 	} else if s.MayDownload(ctx, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}) == nil {
 		return nil
+	} else if found, err := s.Session(ctx, b.Session); err == nil && found.AllowDownloads && s.MayDownload(ctx, found) == nil {
+		return nil
 	}
 	return status.Errorf(codes.PermissionDenied, "%s may not read files' contents: that is for operators, the approvers of the profile %s, and a session's owner "+
 		"if it has the role uploader or the profile sets orchestrator_downloads", caller.Name, b.Profile)

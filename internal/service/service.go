@@ -31,7 +31,7 @@ type Fleet interface {
 	// Profiles describes each profile, or only the one that is named.
 	Profiles(ctx context.Context, only string, shown func(payload.Offer) bool) []signals.Profile
 	// Tags are the languages whose fences are meant to run in a profile.
-	Tags(profile string) []string
+	Tags(ctx context.Context, profile string) []string
 	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
 }
 
@@ -47,13 +47,14 @@ type Service struct {
 	temporal temporal.Caller
 	index    Index
 	fleet    Fleet
+	tokens   *auth.Tokens
 	recorder *audit.Recorder
 	log      *zap.Logger
 }
 
 // New returns a service that reaches Temporal through a door in this process.
-func New(door grpc.ClientConnInterface, index Index, fleet Fleet, recorder *audit.Recorder, log *zap.Logger) *Service {
-	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, recorder, log}
+func New(door grpc.ClientConnInterface, index Index, fleet Fleet, tokens *auth.Tokens, recorder *audit.Recorder, log *zap.Logger) *Service {
+	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, tokens, recorder, log}
 }
 
 func callerOf(ctx context.Context) auth.Caller {
@@ -89,5 +90,5 @@ func (s *Service) Tags(ctx context.Context, session, profile string) []string {
 			profile = found.Profile
 		}
 	}
-	return s.fleet.Tags(cmp.Or(profile, signals.DefaultProfile))
+	return s.fleet.Tags(ctx, cmp.Or(profile, signals.DefaultProfile))
 }

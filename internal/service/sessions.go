@@ -2,10 +2,12 @@ package service
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -14,6 +16,27 @@ import (
 // Session returns a session as it stands.
 func (s *Service) Session(ctx context.Context, name string) (signals.Session, error) {
 	return s.temporal.Session(ctx, name)
+}
+
+// Open opens a session for the caller or, if that is an operator, for the agent that the request names.
+func (s *Service) Open(ctx context.Context, name string, request signals.SessionRequest) (signals.Session, error) {
+	if request.For == "" && !request.AllowDownloads {
+		return s.OpenSession(ctx, name, request.Profile)
+	} else if err := auth.Need(callerOf(ctx), "hand a session to an agent", auth.Operator); err != nil {
+		return signals.Session{}, err
+	}
+	tokens, err := s.tokens.List()
+	at := slices.IndexFunc(tokens, func(t auth.Token) bool { return t.IsNamed(request.For) && t.Has(auth.Orchestrator) && !t.Expired() })
+	if err != nil {
+		return signals.Session{}, err
+	} else if at < 0 {
+		return signals.Session{}, apierror.Invalid("no agent has a token called %.80q: see `countersign token list`", request.For)
+	} else if err := signals.CheckName("session name", name); err != nil {
+		return signals.Session{}, apierror.Invalid("%v", err)
+	}
+	request.For = ""
+	ctx = auth.WithCaller(ctx, auth.Caller{Name: tokens[at].Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
+	return s.temporal.OpenSession(ctx, name, request)
 }
 
 // Sessions lists the sessions that have not closed and, with all, the closed ones after them. With a name, it lists each opening of that.

@@ -109,3 +109,21 @@ func (c Caller) Session(ctx context.Context, name string) (signals.Session, erro
 	}
 	return Session(info).Session, nil
 }
+
+// OpenSession opens a session, and waits until it is open.
+func (c Caller) OpenSession(ctx context.Context, name string, request signals.SessionRequest) (s signals.Session, err error) {
+	_, err = c.StartWorkflowExecution(ctx, &workflowservice.StartWorkflowExecutionRequest{
+		WorkflowId: signals.SessionID(name), WorkflowType: &commonpb.WorkflowType{Name: signals.SessionWorkflow}, Input: Payloads(request),
+	})
+	if err != nil {
+		return s, err
+	}
+	err = retry.Poll(ctx, func() (bool, error) {
+		s, err = c.Session(ctx, name)
+		return s.Status != signals.SessionOpening, err
+	})
+	if err == nil && s.Status == signals.SessionClosed {
+		err = apierror.Conflict("the session %s could not be opened: %s", name, s.Reason)
+	}
+	return s, err
+}

@@ -82,3 +82,10 @@ class Adapters(Case, unittest.IsolatedAsyncioTestCase):
         self.assertIn("FileNotFoundError", execute("b", "open('f')").stderr)
         with self.assertRaises(ValueError):
             CountersignCodeExecutor(optimize_data_file=True)
+        self.assertGreater(executor.error_retry_attempts, 1000)
+
+        async def as_an_old_release_does():
+            execute("a", "print(1)")
+
+        with self.assertRaisesRegex(RuntimeError, "async_tool"):
+            asyncio.run(as_an_old_release_does())

@@ -101,6 +101,10 @@ class Executor(Case, unittest.IsolatedAsyncioTestCase):
         ) as executor:
             await self.execute(executor, "mkdir d; cat in in > d/out; touch gone", "rm gone")
             self.assertEqual((self.folder / "d/out").read_text(), "xx")
+            await self.execute(executor, "touch old")
+            self.assertTrue((self.folder / "old").exists())
+            await self.execute(executor, "rm old")
+            self.assertFalse((self.folder / "old").exists())
             await executor.restart()
             self.assertEqual(await self.execute(executor, "ls"), (0, "in\n"))
             await self.execute(executor, "touch made")

@@ -69,6 +69,29 @@ class Sync(Case):
         self.assertEqual(self.client.restart_session("files").restarts, 1)
         self.assertEqual(self.client.files("files"), [])
 
+    def test_folders(self):
+        source, operator = self.folder / "project", countersign.Client(token=self.server.token("operator"))
+        (source / "src/empty").mkdir(parents=True)
+        (source / "src/run.sh").write_text("echo 1")
+        (source / "src/run.sh").chmod(0o755)
+        (source / ".env").write_text("KEY=1")
+        (source / "latest").symlink_to("src/run.sh")
+        self.client.open_session("folders")
+        self.addCleanup(self.client.close_session, "folders")
+        with self.assertLogs("countersign", "WARNING"):
+            self.assertEqual(operator.upload("folders", source), countersign.File("project", 6))
+        for name, copy in {".": self.folder / "all", "project/": self.folder / "one"}.items():
+            operator.download("folders", name, copy)
+            copy /= "project"
+            self.assertEqual(sorted(path.name for path in copy.rglob("*")), ["empty", "latest", "run.sh", "src"])
+            self.assertTrue((copy / "latest").is_symlink() and (copy / "src/run.sh").stat().st_mode & 0o100)
+        (copy / "src/run.sh").write_text("mine")
+        with self.assertRaisesRegex(countersign.Error, "differs"):
+            operator.download("folders", "project", copy.parent)
+        self.assertEqual((copy / "latest").read_text(), "mine")
+        operator.download("folders", "project", copy.parent, force=True)
+        self.assertEqual((copy / "latest").read_text(), "echo 1")
+
     def test_diff_and_undo(self):
         operator = countersign.Client(self.server.address, token=self.server.token("operator"))
         self.addCleanup(self.client.close_session, "undone")

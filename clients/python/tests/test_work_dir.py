@@ -33,6 +33,17 @@ class Copying(unittest.IsolatedAsyncioTestCase):
         await WorkDir(self.folder, self.mover, [".env"]).fill("s")
         self.mover.upload.assert_called_once_with("s", self.folder / ".env", ".env")
 
+    async def test_only_what_was_copied_and_is_unchanged_is_deleted(self):
+        for name in ("edited", "untouched"):
+            (self.folder / name).write_text("sent")
+        files = WorkDir(self.folder, self.mover, None)
+        await files.fill("s")
+        for name in ("edited", "never sent"):
+            (self.folder / name).write_text("by a person")
+        with self.assertLogs("countersign", "WARNING"):
+            files.remove(countersign.File(path.name, 1) for path in list(self.folder.iterdir()))
+        self.assertEqual(sorted(path.name for path in self.folder.iterdir()), ["edited", "never sent"])
+
     async def test_a_file_edited_meanwhile_is_not_replaced(self):
         for name in ("edited", "untouched"):
             (self.folder / name).write_text("sent")

@@ -52,6 +52,8 @@ type Report struct {
 	// Uses names the workspace's files that the code imports or runs.
 	Uses  []string
 	Hints []string
+	// Needs names the modules without which a Python block must fail, and that nothing in the workspace could be.
+	Needs []string
 }
 
 // The hints that say what kind of thing a block does, in the order in which they are given.
@@ -222,7 +224,7 @@ func (a *analysis) unparsed(s script, line int, message string) {
 }
 
 func (a *analysis) report() Report {
-	r := Report{Effects: a.summarize(), Uses: a.uses}
+	r := Report{Effects: a.summarize(), Uses: a.uses, Needs: a.needs()}
 	if a.failure != "" {
 		r.Hints = append(r.Hints, display.FailureHint+": "+a.failure)
 	}

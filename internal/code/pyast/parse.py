@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
+import importlib.util
 import json
+import os
 import select
 import signal
+import site
 import sys
 import warnings
 
@@ -50,6 +55,19 @@ def parse(source: str) -> dict[str, object]:
     return answer
 
 
+@functools.lru_cache(maxsize=1)
+def find_packages() -> None:
+    """Give this process the search path that a block has, without a home folder. It runs only the image's own code."""
+    with contextlib.redirect_stdout(sys.stderr):
+        site.main()
+    sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+
+
+def missing(names: list[str]) -> list[str]:
+    find_packages()
+    return [name for name in names if name not in sys.modules and importlib.util.find_spec(name) is None]
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     if sys.platform == "linux":
@@ -64,7 +82,9 @@ def main() -> None:
             return
         signal.alarm(REQUEST_SECONDS)
         try:
-            answer = json.dumps(parse(json.loads(line)["source"]), separators=(",", ":"))
+            request = json.loads(line)
+            result = missing(request["modules"]) if "modules" in request else parse(request["source"])
+            answer = json.dumps(result, separators=(",", ":"))
         except (RecursionError, MemoryError):
             answer = "{}"
         signal.alarm(0)

@@ -110,6 +110,14 @@ func (p *Parser) Parse(ctx context.Context, source string) (Parsed, error) {
 	return parsed, nil
 }
 
+// Missing returns those of some top-level modules that this Python cannot find. It imports none.
+func (p *Parser) Missing(ctx context.Context, modules []string) (missing []string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err = p.ask(ctx, map[string][]string{"modules": modules}, &missing)
+	return missing, err
+}
+
 func (p *Parser) ask(ctx context.Context, request, answer any) (err error) {
 	// The caller's hurry must not end a process that the next caller needs.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), parseTimeout)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/countersign/countersign/internal/guest/protocol"
@@ -75,6 +76,14 @@ func (g *guest) passOn(listener net.Listener, destination string) {
 type connection struct {
 	*net.TCPConn
 	destination string
+}
+
+// Read acknowledges at once. A client that writes twice before it reads, as Python's does through a proxy, would otherwise wait 40 ms.
+func (c connection) Read(p []byte) (int, error) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 1) })
+	}
+	return c.TCPConn.Read(p)
 }
 
 func (c connection) finish() error { return c.CloseWrite() }

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"path/filepath"
@@ -12,7 +13,10 @@ import (
 
 	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/code/pyast"
+	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
@@ -105,6 +109,10 @@ func (op Op) analyze(ctx context.Context, a analysis, s ledger.Session, checkpoi
 		return io.ReadAll(io.LimitReader(contents, size))
 	}
 	a.report, a.against = effects.Analyze(ctx, a.program, files, op.parser(a.program.Sandbox)), against
+	if missing := op.missingModules(ctx, a, checkpoint); len(missing) > 0 && !files.Unlisted && (!files.Unsettled || s.Name == "") {
+		hint := fmt.Sprintf("%s: it imports %s, which neither the image nor the workspace has", display.FailureHint, display.Cut(strings.Join(missing, ", "), 200))
+		a.report.Hints = append([]string{hint}, a.report.Hints...)
+	}
 	for i, e := range a.report.Effects {
 		for _, text := range []*string{&e.Target, &e.File, &e.Why} {
 			*text = strings.ToValidUTF8(op.Secrets.String(*text), "\ufffd")
@@ -112,6 +120,25 @@ func (op Op) analyze(ctx context.Context, a analysis, s ledger.Session, checkpoi
 		a.report.Effects[i] = e
 	}
 	return a
+}
+
+// missingModules returns the modules that a block needs and that its image lacks, unless they could come from somewhere else.
+func (op Op) missingModules(ctx context.Context, a analysis, checkpoint *workspace.Checkpoint) []string {
+	p := op.Config.Profiles[a.program.Sandbox.Profile]
+	if len(a.report.Needs) == 0 || p == nil || p.Backend != config.BackendDocker || p.Init != "" || p.Env["PYTHONPATH"] != "" || slices.ContainsFunc(p.Mounts, mayHoldModules) {
+		return nil
+	}
+	needs := slices.DeleteFunc(slices.Clone(a.report.Needs), func(name string) bool { return name == "functions" && p.Helpers != "" })
+	for _, e := range checkpoint.Under(tree.Home) {
+		if _, installed, ok := strings.Cut(string(e.Name), "/site-packages/"); ok {
+			if strings.HasSuffix(installed, ".pth") || strings.HasSuffix(installed, ".egg-link") {
+				return nil
+			}
+			needs = slices.DeleteFunc(needs, func(name string) bool { return installed == name || strings.HasPrefix(installed, name+".") })
+		}
+	}
+	missing, _ := op.parser(a.program.Sandbox).Missing(ctx, needs) // without an answer, nothing is plainly missing
+	return missing
 }
 
 var errTooLarge = errors.New("the file is too large")
@@ -136,4 +163,8 @@ func describeWorkspace(checkpoint *workspace.Checkpoint) []effects.File {
 		}
 	}
 	return files
+}
+
+func mayHoldModules(m sandbox.Mount) bool {
+	return strings.Contains(m.Target, "/lib") || strings.HasPrefix(m.Target, "/opt") || strings.HasPrefix(m.Target, "/workspace")
 }

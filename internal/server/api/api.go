@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"reflect"
 	"strings"
 
 	"go.uber.org/zap"
@@ -74,9 +75,24 @@ func (a *API) handle(serve func(context.Context, request) (any, error)) http.Han
 		if err != nil {
 			a.fail(w, err)
 		} else if answer != nil {
-			writeJSON(w, "application/json", http.StatusOK, answer)
+			writeJSON(w, "application/json", http.StatusOK, withLists(answer))
 		}
 	}
+}
+
+// withLists gives an answer an empty list for each that is nil and would be null.
+func withLists(answer any) any {
+	if reflect.TypeOf(answer).Kind() != reflect.Struct {
+		return answer
+	}
+	filled := reflect.New(reflect.TypeOf(answer)).Elem()
+	filled.Set(reflect.ValueOf(answer))
+	for field, value := range filled.Fields() {
+		if value.CanSet() && value.Kind() == reflect.Slice && value.IsNil() && !strings.Contains(field.Tag.Get("json"), ",omit") {
+			value.Set(reflect.MakeSlice(field.Type, 0, 0))
+		}
+	}
+	return filled.Interface()
 }
 
 func writeJSON(w http.ResponseWriter, contentType string, code int, value any) {

@@ -1,16 +1,19 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/countersign/countersign/internal/audit"
+	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -34,10 +37,18 @@ func (s *schemas) of(t reflect.Type, inline bool) *jsonschema.Schema {
 	return open(schema)
 }
 
-// open lets objects have more fields, as a later release may give them.
+// parameterTypes has the query parameters that are not strings.
+var parameterTypes = map[string]string{
+	"wait": "number", "limit": "integer", "budget": "integer", "step": "integer", "size": "integer", "entries": "integer",
+	"all": "boolean", "exact": "boolean", "partial": "boolean", "earlier": "boolean", "dry_run": "boolean", "purge": "boolean", "kept": "boolean", "executable": "boolean",
+}
+
+// open lets objects have more fields, as a later release may give them. A list is never null.
 func open(s *jsonschema.Schema) *jsonschema.Schema {
 	if s != nil {
-		s.AdditionalProperties = nil
+		if s.AdditionalProperties = nil; slices.Contains(s.Types, "array") {
+			s.Type, s.Types = "array", nil
+		}
 		open(s.Items)
 		for _, property := range s.Properties {
 			open(property)
@@ -57,7 +68,8 @@ func (s *schemas) content(value any) object {
 func OpenAPI() (map[string]any, error) {
 	named := map[string]reflect.Type{
 		"Block": reflect.TypeFor[signals.Block](), "Session": reflect.TypeFor[signals.Session](), "File": reflect.TypeFor[signals.File](),
-		"Receipt": reflect.TypeFor[audit.Receipt](), "Problem": reflect.TypeFor[problem](),
+		"Receipt": reflect.TypeFor[audit.Receipt](), "Problem": reflect.TypeFor[problem](), "Profile": reflect.TypeFor[signals.Profile](),
+		"Report": reflect.TypeFor[display.Report](), "Edit": reflect.TypeFor[signals.Edit](),
 	}
 	s := &schemas{known: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[[]byte](): {Type: "string", ContentEncoding: "base64"}, reflect.TypeFor[json.RawMessage](): {Type: "object"},
@@ -66,7 +78,7 @@ func OpenAPI() (map[string]any, error) {
 	for name, t := range named {
 		s.known[t] = &jsonschema.Schema{Ref: "#/components/schemas/" + name}
 	}
-	components := object{}
+	components := object{"Piece": s.of(reflect.TypeFor[signals.Piece](), false)} // an output event
 	for name, t := range named {
 		components[name] = s.of(t, true)
 	}
@@ -78,7 +90,7 @@ func OpenAPI() (map[string]any, error) {
 		}}
 		var parameters []object
 		parameter := func(name, in string) {
-			parameters = append(parameters, object{"name": name, "in": in, "required": in == "path", "schema": object{"type": "string"}})
+			parameters = append(parameters, object{"name": name, "in": in, "required": in == "path", "schema": object{"type": cmp.Or(parameterTypes[name], "string")}})
 			operation["parameters"] = parameters
 		}
 		for _, match := range pathParameter.FindAllStringSubmatch(path, -1) {

@@ -22,7 +22,7 @@ func (a *API) putSession(ctx context.Context, r request) (any, error) {
 	if err := r.decode(&body); err != nil {
 		return nil, err
 	}
-	return a.Service.OpenSession(ctx, r.PathValue("name"), body.Profile)
+	return a.Service.Open(ctx, r.PathValue("name"), body)
 }
 
 func (a *API) listSessions(ctx context.Context, r request) (any, error) {

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -36,6 +37,9 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 	if err := cmp.Or(c.checkName("session name", name), c.checkName("profile name", session.Profile)); err != nil {
 		return err
 	}
+	if session.AllowDownloads = request.AllowDownloads; request.For != "" || request.AllowDownloads && !c.caller.Has(auth.Operator) {
+		return apierror.New(codes.PermissionDenied, "only an operator hands a session over, with `countersign session open --for`")
+	}
 	in := payload.SessionInput{Session: session}
 	start := c.startRequest(id, signals.SessionWorkflow, in, in, temporal.SessionAttributes(session))
 	if err := c.forward(ctx, start); status.Code(err) != codes.AlreadyExists {
@@ -54,6 +58,8 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 		return c.forward(ctx, start)
 	case was.Status == signals.SessionClosed:
 		return apierror.Conflict("the session %s is still closing: try again when its running block has ended and its sandbox is gone", name)
+	case request.AllowDownloads && !was.AllowDownloads:
+		return apierror.Conflict("the session %s is open without downloads: close it first, or choose another name", name)
 	case request.Profile != "" && request.Profile != was.Profile:
 		return apierror.Conflict("the session %s is open with the profile %s: close it first, or choose another name", name, was.Profile)
 	}

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
@@ -154,6 +153,7 @@ func (f *Fleet) Profiles(ctx context.Context, only string, shown func(payload.Of
 				continue
 			} else if answer, err := m.link.Describe(ctx, name); err == nil {
 				described = answer
+				described.OrchestratorDownloads = m.Profiles[name].OrchestratorDownloads
 			}
 		}
 		described.Prompt = display.Profile(described)
@@ -163,11 +163,15 @@ func (f *Fleet) Profiles(ctx context.Context, only string, shown func(payload.Of
 }
 
 // Tags are the languages whose fences are meant to run in a profile. They include those that
-// it cannot run, since such a block must be refused and not left out as if it were prose.
-func (f *Fleet) Tags(profile string) []string {
-	tags := slices.Collect(maps.Keys(new(config.Profile).Commands()))
+// it cannot run, since such a block must be refused and not left out as if it were prose. JavaScript is so often only shown that
+// it counts only where a host is known to run it.
+func (f *Fleet) Tags(ctx context.Context, profile string) []string {
+	tags := []string{"bash", "pwsh", "python", "sh"}
 	for _, m := range f.snapshot() {
 		tags = append(tags, m.Profiles[profile].Tags...)
+	}
+	for _, described := range f.Profiles(ctx, profile, func(payload.Offer) bool { return true }) {
+		tags = append(tags, described.Languages...)
 	}
 	slices.Sort(tags)
 	return slices.Compact(tags)

@@ -37,7 +37,7 @@ type blockInput struct {
 
 type waitInput struct {
 	blockInput
-	WaitSeconds *float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait, up to 50. Leave it out unless you know that your client allows a tool that long."`
+	WaitSeconds *float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait, up to 50. Leave it out, for as long as your client is known to allow."`
 }
 
 type outputInput struct {
@@ -71,16 +71,18 @@ func within(limit time.Duration, call func(latest func(signals.Block)) (signals.
 
 func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any, error) {
 	request := client.Request{
-		Blocks: []code.Block{{Language: in.Language, Code: in.Code}}, Session: in.Session, Profile: t.Profile,
+		Blocks: []code.Block{{Language: in.Language, Code: in.Code}}, Session: in.Session,
 		Timeout: display.Seconds(min(max(in.TimeoutSeconds, -1), 1e6)), Origin: display.Cut(in.Origin, signals.MaxText),
 	}
 	in.Language, in.Origin = code.Language(in.Language), "" // a model words its reasons anew each time
 	encoded, _ := json.Marshal([]any{in, t.Profile})        // it came as JSON
 	content := fmt.Sprintf("mcp %x", sha256.Sum256(encoded))
-	b, err := within(max(t.Wait, DefaultWait), func(latest func(signals.Block)) (signals.Block, error) {
+	began := time.Now()
+	b, err := within(min(max(t.Wait, ShortWait), minuteWait), func(latest func(signals.Block)) (signals.Block, error) {
 		// A dropped transport must not leave a submission half made.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxWait)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), minuteWait)
 		defer cancel()
+		request.Profile = t.profileFor(ctx, in.Session)
 		for {
 			key, unfinished, err := t.nextKey(ctx, content)
 			if err != nil || unfinished.ID != "" {
@@ -99,6 +101,11 @@ func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any,
 			return blocks[0], nil
 		}
 	})
+	// A model hears at once of a block that it may want to withdraw.
+	mayFail := slices.ContainsFunc(b.Hints, func(hint string) bool { return strings.HasPrefix(hint, display.FailureHint) })
+	if t.Wait -= time.Since(began); err == nil && t.isPatient && t.Wait > ShortWait && !b.Status.Finished() && !mayFail {
+		return t.wait(ctx, waitInput{blockInput: blockInput{b.ID}})
+	}
 	return t.result(ctx, b, err)
 }
 
@@ -133,9 +140,10 @@ func (t caller) nextKey(ctx context.Context, content string) (key string, unfini
 func (t caller) wait(ctx context.Context, in waitInput) (*mcp.CallToolResult, any, error) {
 	wait := t.Wait
 	if in.WaitSeconds != nil {
-		wait = display.Seconds(min(max(*in.WaitSeconds, 0), MaxWait.Seconds()))
+		wait = display.Seconds(min(max(*in.WaitSeconds, 0), minuteWait.Seconds()))
 	}
-	b, err := within(max(wait, DefaultWait), func(latest func(signals.Block)) (signals.Block, error) {
+	defer t.reportProgress(ctx, in.ID)()
+	b, err := within(max(wait, ShortWait), func(latest func(signals.Block)) (signals.Block, error) {
 		// The wait leaves a moment for the last look, and for fetching figures.
 		until := time.Now().Add(wait - min(wait/10, 200*time.Millisecond))
 		b, err := t.client.GetPatiently(ctx, in.ID)
@@ -153,7 +161,7 @@ func (t caller) cancel(ctx context.Context, in blockInput) (*mcp.CallToolResult,
 	if err := t.client.Cancel(ctx, in.ID); err != nil {
 		return nil, nil, err
 	}
-	t.Wait -= time.Since(began)
+	t.Wait = min(t.Wait, minuteWait) - time.Since(began)
 	return t.wait(ctx, waitInput{blockInput: in})
 }
 

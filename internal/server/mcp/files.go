@@ -79,6 +79,20 @@ func (t caller) listFiles(ctx context.Context, in listInput) (*mcp.CallToolResul
 	return nil, page, err
 }
 
+var errMayNotRead = errors.New("you may not read these files: ask the user to have the operator set orchestrator_downloads = true in the profile; " +
+	"until then, print what you need from a block")
+
+// readError words a failure to read a session's or a block's file for a model.
+func readError(err error, owner, name string) error {
+	switch status.Code(err) {
+	case codes.PermissionDenied:
+		return errMayNotRead
+	case codes.NotFound:
+		return fmt.Errorf("%.100q has no file %.300q: see list_sessions and list_files; for a figure that a block showed, give that block to read_file", owner, name)
+	}
+	return err
+}
+
 func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult, any, error) {
 	open, owner := t.client.GetFile, in.Session
 	if (in.Session == "") == (in.Block == "") {
@@ -93,15 +107,8 @@ func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult
 			body, size, err = shown, shownSize, nil
 		}
 	}
-	switch status.Code(err) {
-	case codes.OK:
-	case codes.PermissionDenied:
-		return nil, nil, errors.New("this profile does not let you read files: ask the user to have the operator set orchestrator_downloads = true in it; " +
-			"until then, print what you need from a block")
-	case codes.NotFound:
-		return nil, nil, fmt.Errorf("%.100q has no file %.300q: see list_sessions and list_files; for a figure that a block showed, give that block", owner, name)
-	default:
-		return nil, nil, err
+	if err != nil {
+		return nil, nil, readError(err, owner, name)
 	}
 	defer body.Close()
 	contents := bufio.NewReader(body)

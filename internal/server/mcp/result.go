@@ -43,6 +43,8 @@ func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.Ca
 		next = append(next, fmt.Sprintf("It waits for a person. Tell the user that it is at %s/console/blocks/%s.", t.client.Address(), b.ID))
 	}
 	switch output, _ := display.ReadableOutput(b); {
+	case b.Status == signals.Pending && strings.Contains(report.Text, display.FailureHint):
+		next = append(next, "Withdraw it with cancel_block, and submit a better one. If it is right as it is, call wait_for_result with this ID.")
 	case !b.Status.Finished():
 		next = append(next, "Do not submit it again. Call wait_for_result with this ID.")
 	case b.Cause == signals.CauseSessionClosed || b.Cause == signals.CauseSandboxLost && b.Session != "":

@@ -2,12 +2,12 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -21,19 +21,12 @@ import (
 	"github.com/countersign/countersign/internal/display"
 )
 
-const (
-	// DefaultWait is how long a tool takes at most, unless it is asked to wait longer. The OpenAI Agents SDK and AutoGen allow five seconds.
-	DefaultWait = 4400 * time.Millisecond
-	// MaxWait is the longest wait. Most other clients give up after a minute.
-	MaxWait = 50 * time.Second
-)
-
 // Options say which server the tools use, and how.
 type Options struct {
 	// Target's token must be an orchestrator's and nothing more.
 	Target  client.Target
 	Profile string
-	// Wait is how long wait_for_result waits by default.
+	// Wait is how long wait_for_result waits by default. If it is negative, that is as long as the client is known to allow.
 	Wait    time.Duration
 	Version string
 }
@@ -42,6 +35,8 @@ type Options struct {
 type Server struct {
 	Options
 	protocol *mcp.Server
+	// hidesReading is set while the client's list of tools lacks those that read files.
+	hidesReading atomic.Bool
 
 	mu     sync.Mutex
 	client *client.Client
@@ -50,19 +45,21 @@ type Server struct {
 // caller is what a tool works with.
 type caller struct {
 	Options
-	client *client.Client
+	server  *Server
+	client  *client.Client
+	request *mcp.CallToolRequest
+	// isPatient means that the client is known to allow a long wait.
+	isPatient bool
 }
 
-const runDescription = "Submit code to run in a sandbox. A person must approve it first, which may take a long time, so this returns " +
-	"an ID at once. Then call wait_for_result. Submit each program once. To look at files, use list_files and read_file, which need no approval.\n\n"
+var reads = &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
 
 // New returns a server. It connects to nothing.
 func New(options Options) *Server {
 	s := &Server{Options: options}
 	s.protocol = mcp.NewServer(&mcp.Implementation{Name: "countersign", Title: "Countersign", Version: options.Version},
-		&mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
-	s.protocol.AddReceivingMiddleware(s.describeSandbox, dropNulls)
-	reads := &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
+		&mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}}})
+	s.protocol.AddReceivingMiddleware(s.tailorTools, dropNulls)
 	keeps := &mcp.ToolAnnotations{DestructiveHint: new(false), IdempotentHint: true, OpenWorldHint: new(false)}
 	deletes := &mcp.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
 	add(s, caller.run, "run_code", nil, runDescription)
@@ -71,9 +68,9 @@ func New(options Options) *Server {
 	add(s, caller.cancel, "cancel_block", deletes, "Withdraw a block, or stop it if it is running.")
 	add(s, caller.describe, "describe_sandbox", reads, "Describe the sandbox: its rules, languages, packages and limits.")
 	add(s, caller.listFiles, "list_files", reads, "List the names and sizes of a session's files, a page at a time.")
-	add(s, caller.readFile, "read_file", reads, "Read part of a text file, or look at an image. This runs no code and needs no approval.")
+	s.addReadingTools()
 	add(s, caller.undo, "undo_block", deletes, "Return a session's files to just before one of its blocks, which also takes back the blocks after it. This runs no code and needs no approval.")
-	add(s, caller.listSessions, "list_sessions", reads, "List your sessions that are not closed.")
+	add(s, caller.listSessions, "list_sessions", reads, "List your sessions that are not closed, with any that a person has prepared for you.")
 	add(s, caller.restart, "restart_session", deletes, "Delete all of a session's files and state, and carry on with an empty one.")
 	add(s, caller.reopen, "reopen_session", keeps, "Give a new sandbox to a session that is lost or closed. This deletes no file that still exists.")
 	add(s, caller.close, "close_session", deletes, "Close a session and delete its files, once nobody needs them.")
@@ -92,10 +89,14 @@ func add[In any](s *Server, handle func(caller, context.Context, In) (*mcp.CallT
 		}
 	}
 	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints, InputSchema: schema}
-	mcp.AddTool(s.protocol, tool, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+	mcp.AddTool(s.protocol, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		c, err := s.connect(ctx)
 		if err != nil {
 			return nil, nil, err
+		}
+		limit := knownLimit(request)
+		if c.request, c.isPatient = request, limit > 0; c.Wait < 0 {
+			c.Wait = max(limit, ShortWait)
 		}
 		return handle(c, ctx, in)
 	})
@@ -106,7 +107,7 @@ func (s *Server) connect(ctx context.Context) (caller, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.client != nil {
-		return caller{s.Options, s.client}, nil
+		return caller{Options: s.Options, server: s, client: s.client}, nil
 	}
 	c, err := client.Dial(s.Target)
 	if err != nil {
@@ -121,7 +122,7 @@ func (s *Server) connect(ctx context.Context) (caller, error) {
 		return caller{}, err
 	}
 	s.client = c
-	return caller{s.Options, c}, nil
+	return caller{Options: s.Options, server: s, client: c}, nil
 }
 
 // Check returns what is known at once to be wrong with the token or the profile. A server that is slow or absent is not.
@@ -147,41 +148,6 @@ func (c caller) describe(ctx context.Context, _ noInput) (*mcp.CallToolResult, a
 
 func textResult(text string) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
-}
-
-// describeSandbox adds the sandbox's rules to run_code's description, if the server gives them in time.
-func (s *Server) describeSandbox(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
-		result, err := next(ctx, method, request)
-		list, ok := result.(*mcp.ListToolsResult)
-		if !ok || err != nil {
-			return result, err
-		}
-		described := make(chan string, 1)
-		go func() {
-			// It goes on after the wait has ended, so that the server has the answer next time.
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxWait)
-			defer cancel()
-			defer close(described)
-			if c, err := s.connect(ctx); err == nil {
-				if profile, err := c.client.Profile(ctx, s.Profile); err == nil {
-					described <- "The sandbox:\n" + display.Profile(profile)
-				}
-			}
-		}()
-		rules := ""
-		select {
-		case rules = <-described:
-		case <-time.After(DefaultWait - time.Second):
-		}
-		for i, tool := range list.Tools {
-			if own := *tool; own.Name == "run_code" {
-				own.Description += cmp.Or(rules, "Call describe_sandbox first, for the sandbox's rules and packages. Code that tries to reach the network may get you halted.")
-				list.Tools[i] = &own
-			}
-		}
-		return list, nil
-	}
 }
 
 // dropNulls takes an argument that is null, as models often write, for one that was left out.

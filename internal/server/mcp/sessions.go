@@ -18,7 +18,20 @@ type sessionInput struct {
 
 func (t caller) listSessions(ctx context.Context, _ noInput) (*mcp.CallToolResult, any, error) {
 	sessions, err := t.client.Sessions(ctx, false, maxSessions+1)
+	if t.server.hidesReading.Load() && !t.server.askOffer(ctx).mayNotRead {
+		t.server.addReadingTools() // which has the client list the tools again
+	}
 	return nil, map[string]any{"sessions": append([]signals.Session{}, first(sessions, maxSessions)...), "more": len(sessions) > maxSessions}, err
+}
+
+// profileFor returns the profile of a session that is open, which an operator may have chosen, and otherwise the server's.
+func (t caller) profileFor(ctx context.Context, session string) string {
+	if session != "" {
+		if s, err := t.client.Session(ctx, session); err == nil && s.Status != signals.SessionClosed {
+			return s.Profile
+		}
+	}
+	return t.Profile
 }
 
 type undoInput struct {
@@ -32,7 +45,7 @@ func (t caller) undo(ctx context.Context, in undoInput) (*mcp.CallToolResult, an
 }
 
 func (t caller) restart(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
-	if _, err := t.client.OpenSession(ctx, in.Session, t.Profile); err != nil {
+	if _, err := t.client.OpenSession(ctx, in.Session, t.profileFor(ctx, in.Session)); err != nil {
 		return nil, nil, err
 	}
 	s, err := t.client.RestartSession(ctx, in.Session)
@@ -47,7 +60,7 @@ func (t caller) reopen(ctx context.Context, in sessionInput) (*mcp.CallToolResul
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err = t.client.OpenSession(ctx, in.Session, t.Profile)
+	s, err = t.client.OpenSession(ctx, in.Session, s.Profile)
 	return nil, s, err
 }
 

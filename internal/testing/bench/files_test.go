@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -37,9 +38,9 @@ func (s *server) awaitSaved(session string) {
 func (s *server) containers() []string {
 	hosts, err := s.operator.Hosts(s.b.Context())
 	require.NoError(s.b, err)
-	listed, err := testenv.Docker("", "ps", "--quiet", "--filter", "label=countersign.host="+hosts[0].ID)
+	listed, err := testenv.Docker("", "ps", "--format", `{{.Label "countersign.sandbox"}}`, "--filter", "label=countersign.host="+hosts[0].ID)
 	require.NoError(s.b, err)
-	return strings.Fields(listed)
+	return slices.DeleteFunc(strings.Fields(listed), func(name string) bool { return strings.HasPrefix(name, "parser:") })
 }
 
 func (s *server) awaitSleep() {

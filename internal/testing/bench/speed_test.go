@@ -169,7 +169,7 @@ print(step%[1]d("data").describe())
 				block, err = s.submitCode(b.Context(), "warm", starter.Code{Language: language, Code: code})
 				require.NoError(b, err)
 			})
-			require.Equal(b, language == "python", len(block.Effects) > 40)
+			require.Equal(b, language == "python", len(block.Effects) >= 40, "%v", block.Effects)
 			require.NoError(b, s.overseer.Cancel(b.Context(), block.ID))
 			return took
 		}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -11,7 +12,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -21,6 +24,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/client"
+	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -30,14 +35,36 @@ type model struct {
 	*world
 	session   *mcp.ClientSession
 	approvals int
+	// waits means that its run_code waits for the result.
+	waits        bool
+	toolsChanged atomic.Bool
+	progress     atomic.Value
 }
 
-func (w *world) connectModel(flags ...string) *model {
-	transport := &mcp.CommandTransport{Command: w.command(append([]string{"mcp"}, flags...)...)}
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(w.ctx, transport, nil)
+func (w *world) connectModel(flags ...string) *model { return w.connectModelAs("test", "", flags...) }
+
+func (w *world) connectModelAs(name, token string, flags ...string) *model {
+	m, cmd := &model{world: w, waits: name != "test"}, w.command(append([]string{"mcp"}, flags...)...)
+	cmd.Env = append(cmd.Env, "COUNTERSIGN_TOKEN="+token)
+	var err error
+	m.session, err = mcp.NewClient(&mcp.Implementation{Name: name}, &mcp.ClientOptions{
+		ToolListChangedHandler:      func(context.Context, *mcp.ToolListChangedRequest) { m.toolsChanged.Store(true) },
+		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) { m.progress.Store(r.Params.Message) },
+	}).Connect(w.ctx, &mcp.CommandTransport{Command: cmd}, nil)
 	require.NoError(w.t, err)
-	w.t.Cleanup(func() { session.Close() })
-	return &model{world: w, session: session}
+	w.t.Cleanup(func() { m.session.Close() })
+	return m
+}
+
+// tools returns the names and descriptions of those on offer.
+func (m *model) tools() (all string) {
+	list, err := m.session.ListTools(m.ctx, nil)
+	require.NoError(m.t, err)
+	for _, tool := range list.Tools {
+		assert.LessOrEqual(m.t, len(tool.Description), 2048)
+		all += tool.Name + ": " + tool.Description + "\n"
+	}
+	return all
 }
 
 type arguments = map[string]any
@@ -52,7 +79,7 @@ type answer struct {
 
 func (m *model) call(tool string, given arguments) (a answer) {
 	m.t.Helper()
-	result, err := m.session.CallTool(m.ctx, &mcp.CallToolParams{Name: tool, Arguments: given})
+	result, err := m.session.CallTool(m.ctx, &mcp.CallToolParams{Name: tool, Arguments: given, Meta: mcp.Meta{"progressToken": "p"}})
 	require.NoError(m.t, err)
 	for _, content := range result.Content {
 		if image, ok := content.(*mcp.ImageContent); ok {
@@ -73,17 +100,28 @@ func (m *model) call(tool string, given arguments) (a answer) {
 func (m *model) runCode(language, code, session string) (signals.Block, answer) {
 	m.t.Helper()
 	var b signals.Block
+	if m.approvals++; m.waits {
+		answered := make(chan answer, 1)
+		go func() {
+			answered <- m.call("run_code", arguments{"language": language, "code": code, "session": session})
+		}()
+		testenv.Eventually(m.t, "the block waits", func() bool { b = m.awaitPending(); return b.Code == code })
+		m.approve(b)
+		a := <-answered
+		return m.get(b), a
+	}
 	require.NoError(m.t, json.Unmarshal(m.call("run_code", arguments{"language": language, "code": code, "session": session}).json, &b))
 	m.approve(m.awaitStatus(b, signals.Pending))
-	m.approvals++
 	a := m.call("wait_for_result", arguments{"id": b.ID, "wait_seconds": 50})
 	return m.get(b), a
 }
 
 func TestACodingAgentFixesABug(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "", "orchestrator_downloads = true")
-	repository := t.TempDir()
+	w := newWorld(t, "", fmt.Sprintf("[profiles.coding]\nimage = %q", testenv.Image(t)))
+	home := t.TempDir()
+	repository := filepath.Join(home, "project")
+	require.NoError(t, os.MkdirAll(filepath.Join(repository, "src", "stats"), 0o755))
 	git := func(stdin string, args ...string) {
 		cmd := exec.Command(testenv.Tool(t, "git"), append([]string{"-c", "user.name=a", "-c", "user.email=a@example.test"}, args...)...)
 		cmd.Dir, cmd.Stdin = repository, strings.NewReader(stdin)
@@ -91,33 +129,56 @@ func TestACodingAgentFixesABug(t *testing.T) {
 		require.NoError(t, err, "%s", output)
 	}
 	const buggy = "def mean(xs):\n    return sum(xs) / (len(xs) + 1)\n"
-	for name, text := range map[string]string{"stats.py": buggy, "test_stats.py": "from stats import mean\ndef test(): assert mean([2, 4]) == 3\n", "run.sh": "pytest -q\n"} {
+	for name, text := range map[string]string{
+		"src/stats/__init__.py": buggy, "test_stats.py": "from stats import mean\ndef test(): assert mean([2, 4]) == 3\n", "run.sh": "pytest -q\n", ".gitignore": "*.egg-info\n",
+		"pyproject.toml": "[build-system]\nrequires = [\"setuptools\"]\nbuild-backend = \"setuptools.build_meta\"\n[project]\nname = \"stats\"\nversion = \"1\"\n",
+	} {
 		require.NoError(t, os.WriteFile(filepath.Join(repository, name), []byte(text), 0o755))
 	}
 	git("", "init", "-q")
 	git("", "add", ".")
 	git("", "commit", "-qm", "Start")
-	_, err := w.orchestrator.OpenSession(w.ctx, "task", "")
-	require.NoError(t, err)
-	w.cli("files", "put", "task", repository, ".")
-
-	m := w.connectModel("--wait", "50s")
+	guide := shellExample.FindAllStringSubmatch(manual(t)["docs/coding-agents.md"], -1)
+	follow := func(command string) {
+		at := slices.IndexFunc(guide, func(example []string) bool { return strings.Contains(example[2], command) })
+		w.typeIn(home, strings.Replace(guide[at][2], "--for coding-agent", "--for coding-agent --profile coding", 1))
+	}
+	m := w.connectModelAs("claude-code", w.newToken("coding-agent", auth.Orchestrator))
+	m.call("describe_sandbox", nil) // which waits until the image has been looked at
+	assert.NotRegexp(t, "read_file|search_files", m.tools(), "they would be refused")
+	follow("session open")
 	testenv.Eventually(t, "the session is listed", func() bool { return strings.Contains(m.call("list_sessions", nil).text, `"task"`) })
-	assert.Regexp(t, `^\{"files":\[\{"name":"run.sh"`, m.call("list_files", arguments{"session": "task"}).text)
-	assert.Equal(t, buggy, m.call("read_file", arguments{"session": "task", "path": "/workspace/stats.py"}).text)
-	assert.Contains(t, m.call("read_file", arguments{"session": "task", "path": "./test_stats.py", "line": 2}).text, "assert mean")
-	_, a := m.runCode("sh", "sed -i 's/(len(xs) + 1)/len(xs)/' stats.py && ./run.sh", "task")
+	testenv.Eventually(t, "the client is told of more tools", m.toolsChanged.Load)
+	assert.Contains(t, m.tools(), "search_files")
+
+	assert.Regexp(t, `^\{"files":\[\{"name":"project/pyproject.toml"`, m.call("list_files", arguments{"session": "task"}).text)
+	for _, where := range []arguments{{"glob": "**/*.py"}, {"path": "project/src"}, {"path": "project/src/stats/__init__.py"}} {
+		where["session"], where["pattern"] = "task", `(?i)LEN\(`
+		assert.Equal(t, "project/src/stats/__init__.py:2:     return sum(xs) / (len(xs) + 1)\n", m.call("search_files", where).text)
+	}
+	assert.Equal(t, buggy, m.call("read_file", arguments{"session": "task", "path": "/workspace/project/src/stats/__init__.py"}).text)
+	assert.Contains(t, m.call("read_file", arguments{"session": "task", "path": "./project/test_stats.py", "line": 2}).text, "assert mean")
+	_, a := m.runCode("sh", "cd project && pip install -e . && ./run.sh", "task")
+	assert.Contains(t, a.text, "1 failed")
+	fix, a := m.runCode("sh", "cd project && sed -i 's/(len(xs) + 1)/len(xs)/' src/stats/__init__.py && ./run.sh", "task")
 	assert.Contains(t, a.text, "1 passed")
+	for _, of := range []arguments{{"block": fix.ID}, {"session": "task", "path": "project"}} {
+		assert.Contains(t, m.call("diff", of).text, "+    return sum(xs) / len(xs)")
+	}
 	chart, a := m.runCode("python", "import matplotlib.pyplot as plt\nfrom stats import mean\nplt.bar(['mean'], [mean([2, 4])])\nplt.show()", "task")
 	require.Len(t, a.images, 1, a.text)
 	assert.True(t, bytes.HasPrefix(a.images[0], []byte("\x89PNG")))
-	_, a = m.runCode("sh", "git add -A && git commit -qm Fix && git format-patch -1 --stdout > fix.patch", "task")
-	require.False(t, a.failed, a.text)
-	patch := m.call("read_file", arguments{"session": "task", "path": "fix.patch"}).text
-	assert.Contains(t, patch, "From: orchestrator")
-	assert.Contains(t, patch, "1 file changed")
-	git(patch, "am")
-	assert.LessOrEqual(t, m.approvals, 4)
+	assert.Equal(t, 3, m.approvals)
+	assert.NotEmpty(t, m.progress.Load(), "a client that asks is told where the block waits")
+	follow("diff --session")
+	assert.Regexp(t, `^ ?\S*M\S* src/stats/__init__.py\s*$`, w.typeIn(repository, "git -c color.ui=never status --short"))
+
+	_, err := w.orchestrator.Open(w.ctx, "mine", signals.SessionRequest{For: "orchestrator", AllowDownloads: true})
+	assert.Equal(t, codes.PermissionDenied, status.Code(err))
+	_, err = w.operator.Open(w.ctx, "nobodys", signals.SessionRequest{For: "coding-agnet"})
+	require.ErrorContains(t, err, "no agent has a token")
+	m.runCode("sh", "echo x > f", "other")
+	assert.Contains(t, m.call("search_files", arguments{"session": "other", "pattern": "x"}).text, "you may not read", "the leave is for one session")
 
 	saved := filepath.Join(t.TempDir(), "chart.png")
 	w.cli("files", "get", chart.ID, "figure-1.png", saved)
@@ -166,6 +227,30 @@ func TestAModelIsToldWhatHappened(t *testing.T) {
 	_, err := m.session.CallTool(w.ctx, &mcp.CallToolParams{Name: "run_code", Arguments: arguments{"language": "sh", "code": strings.Repeat("x", 20<<20)}})
 	require.ErrorContains(t, err, "larger than 4 MiB")
 	assert.Contains(t, m.call("describe_sandbox", nil).text, "There is no network", "the connection lives on")
+}
+
+func TestWhatACodingAgentWritesWorks(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	assert.Equal(t, "42\n", w.run("javascript", "console.log(6 * 7)", "s", signals.Succeeded).Output)
+	w.run("sh", `set -e; git init -q -b main; echo 1 > f; git add f; git commit -qm 1; git checkout -qb side; echo 2 > f; git commit -qam 2
+git checkout -q main; echo 3 > f; git commit -qam 3; git checkout -q side; git rebase main || true
+echo 4 > f; git add f; git rebase --continue; touch mine.py; d=$(python -m site --user-site); mkdir -p $d; touch $d/installed.py`, "s", signals.Succeeded)
+
+	for source, isMissing := range map[string]bool{
+		"import polars": true, "'''Doc'''\nimport os\nfrom polars.io import csv": true, "print(1)\nimport polars": true,
+		"import os, pandas.io, mine, installed": false, "try:\n    import polars\nexcept ImportError: pass": false, "def f():\n    import polars": false,
+		"import subprocess\nsubprocess.run(['pip', 'install', 'polars'])\nimport polars": false, "open('polars.py', 'w')\nimport polars": false,
+	} {
+		b := w.submit("python", source, "s")
+		assert.Equal(t, isMissing, strings.Contains(strings.Join(b.Hints, ";"), "will probably fail: it imports"), "%s: %v", source, b.Hints)
+		require.NoError(t, w.overseer.Cancel(w.ctx, b.ID))
+		w.ends(b, signals.Cancelled)
+	}
+	batch := w.submitAs(w.orchestrator, client.Request{Session: "s", Blocks: []code.Block{{Language: "sh", Code: "pip install polars"}, {Language: "python", Code: "import polars"}}})
+	assert.NotContains(t, strings.Join(batch[1].Hints, ";"), "probably fail")
+	a := w.connectModelAs("claude-code", "").call("run_code", arguments{"language": "python", "code": "import polars"})
+	assert.Regexp(t, `(?s)pending.*it imports polars.*cancel_block`, a.text, "it does not wait")
 }
 
 func TestTheOpenAIAgentsSDK(t *testing.T) {

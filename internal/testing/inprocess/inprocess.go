@@ -57,7 +57,7 @@ func Start(t *testing.T) *Server {
 	s.Door = &door.Door{
 		Upstream: s.Conn.GRPC, Namespace: "n", Signer: signer, Secrets: new(secret.Set), Log: log, MaxPending: 10, Index: s.Conn.Index, Records: recorder, Tokens: tokens, Dir: dir,
 	}
-	s.Service = service.New(s.Door, s.Conn.Index, new(fleet.Fleet), recorder, log)
+	s.Service = service.New(s.Door, s.Conn.Index, new(fleet.Fleet), tokens, recorder, log)
 	return s
 }
 

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import filecmp
 import json
@@ -11,6 +12,7 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from . import _folders
 from ._attributes import apply_headers, as_query
 from ._transport import Interrupt, StrPath, Transport, Unreachable
 from ._types import Block, Error, File, Profile, Report, Session, Submission, Undo, decode, decode_block
@@ -19,6 +21,10 @@ T = TypeVar("T")
 
 POLL = 30  # seconds for which the server holds one request for a block's result
 TIMEOUT = 90  # seconds of silence after which a request is taken for lost
+
+
+class NoFolder(Error):
+    """A session has no folder of that name."""
 
 
 class Client:
@@ -188,10 +194,16 @@ class Client:
         return [decode(File, f) for f in self._call("GET", session_path(session) + "/files")["files"] or ()]
 
     def upload(self, session: str, source: StrPath, name: str | None = None) -> File:
-        """Stream a local file into a session, as `name` or under its own, with its time and executable bit.
+        """Stream a local file or folder into a session, as `name` or under its own, with times and executable bits.
 
-        An uploader's token can.
+        An uploader's token can. A folder's files that look like credentials are left out, with a warning.
         """
+        if (folder := Path(source)).is_dir():
+            if self._transport.data().resolve().is_relative_to(folder.resolve()):
+                raise Error(f"{folder} holds Countersign's data directory, with its tokens: upload another folder")
+            names = [found for found in _folders.walk(folder) if _folders.can_be_copied(folder, found)]
+            name = name or folder.resolve().name
+            return File(name, self._upload_many(session, folder, names, name))
         path = file_path(session, name or Path(source).name)
 
         def attempt() -> File:
@@ -204,11 +216,14 @@ class Client:
         return self._retry(attempt, passing=())
 
     def download(self, session: str, name: str, folder: StrPath = ".", *, force: bool = False) -> Path:
-        """Stream a session's file to the same name under `folder`, with its time and executable bit.
+        """Stream a session's file or folder to the same name under `folder`. The name "." is everything.
 
         Return its path. A local file that differs is an error, unless `force` is set.
         Neither the name nor a link leads out of `folder`, and a transfer that breaks leaves any older file whole.
         """
+        name = name.removesuffix("/")
+        if name == ".":
+            return self._download_folder(session, name, Path(folder), force)
         path, target = file_path(session, name), Path(folder)
         for part in name.split("/")[:-1]:
             target /= part
@@ -225,7 +240,13 @@ class Client:
             apply_headers(partial, answered)
 
         try:
-            self._retry(attempt, passing=())
+            try:
+                self._retry(attempt, passing=())
+            except Error as error:
+                if error.status in (400, 404) and not target.is_symlink():
+                    with contextlib.suppress(NoFolder):
+                        return self._download_folder(session, name, target, force)
+                raise
             if os.path.lexists(target) and not force:
                 if target.is_symlink() or not filecmp.cmp(partial, target, shallow=False):
                     raise Error(f"{target} differs from the download: use another folder, or force=True to replace it")
@@ -238,18 +259,35 @@ class Client:
             partial.unlink(missing_ok=True)
         return target
 
+    def _download_folder(self, session: str, name: str, target: Path, force: bool) -> Path:
+        path = f"{session_path(session)}/archive?path={quote(name, safe='')}"
+        with tempfile.TemporaryFile() as file:
+
+            def attempt() -> None:
+                file.seek(0)
+                file.truncate()
+                file.writelines(self._transport.request("GET", path, {}, None, TIMEOUT, self._interrupt))
+
+            try:
+                self._retry(attempt, passing=())
+            except Error as error:
+                raise NoFolder(str(error), error.status) if error.status in (400, 404) else error from None
+            file.seek(0)
+            _folders.unpack(file, target, force)
+        return target
+
     def _roles(self) -> list[str]:
         return list(self._call("GET", "/v1/me")["roles"])
 
-    def _upload_many(self, session: str, folder: Path, names: list[str]) -> None:
-        """Upload the files, folders and links with those names under `folder`, as one stream."""
+    def _upload_many(self, session: str, folder: Path, names: list[str], into: str = ".") -> int:
+        """Upload the files, folders and links with those names under `folder`, as one stream. Return their size."""
         with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as archive:
                 for name in names:
                     archive.dereference = not (folder / name).is_symlink()  # so that no file becomes a hard link
                     archive.add(folder / name, name, recursive=False)
                 size = sum(member.size for member in archive.getmembers())
-            path = f"{session_path(session)}/archive?size={size}&entries={len(names)}"
+            path = f"{session_path(session)}/archive?path={quote(into, safe='')}&size={size}&entries={len(names)}"
             headers = {"Content-Length": str(file.tell())}
 
             def attempt() -> None:
@@ -257,6 +295,7 @@ class Client:
                 parse(self._transport.request("PUT", path, headers, file, None, self._interrupt))
 
             self._retry(attempt, passing=())
+        return size
 
     def _interruptible(self, interrupt: Interrupt) -> "Client":
         client = copy.copy(self)

@@ -1,9 +1,11 @@
 """A code executor for Google's Agent Development Kit."""
 
+import asyncio
 import base64
 import copy
 import hashlib
 import mimetypes
+import sys
 from typing import Any, Literal
 
 try:
@@ -18,6 +20,13 @@ from .tools import CodeRunner
 __all__ = ["CountersignCodeExecutor"]
 
 
+def on_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
 class CountersignCodeExecutor(BaseCodeExecutor):
     """Runs each piece of code with one approval: `Agent(code_executor=CountersignCodeExecutor())`.
 
@@ -27,8 +36,15 @@ class CountersignCodeExecutor(BaseCodeExecutor):
     runner: InstanceOf[CodeRunner] = Field(default_factory=lambda: CodeRunner(session="adk", origin="Google ADK"))
     # That option has ADK run code of its own, for which nobody should be asked.
     optimize_data_file: Literal[False] = Field(default=False, frozen=True)
+    # After so many failures in a row, ADK runs no more code. It would count each denial as one.
+    error_retry_attempts: int = sys.maxsize
 
     def execute_code(self, invocation_context: Any, code_execution_input: CodeExecutionInput) -> CodeExecutionResult:
+        if on_event_loop():
+            raise RuntimeError(
+                "This release of ADK calls its executor on the event loop, which would stand still until a person "
+                "decides. Upgrade google-adk, or use Agent(tools=[countersign.tools.CodeRunner().async_tool()])."
+            )
         if code_execution_input.input_files:
             raise ValueError(
                 "This executor uploads nothing: put the files in the session with `countersign files put`."

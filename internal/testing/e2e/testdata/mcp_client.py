@@ -44,7 +44,6 @@ async def main():
             "read_output",
             "describe_sandbox",
             "list_files",
-            "read_file",
             "list_sessions",
             "restart_session",
             "reopen_session",

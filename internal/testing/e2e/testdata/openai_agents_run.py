@@ -18,16 +18,17 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-READING_TIME = 30
+# Seconds until the approval. Over MCP, the SDK's ten turns of five seconds allow little more.
+OVER_MCP, WITH_ADAPTER = 30, 180
 overseer = Client(token=sys.argv[1])
 set_tracing_disabled(True)  # it would send traces to OpenAI
 
 
-def approve_after_reading(block_id):
+def approve_after(seconds, block_id):
     def approve():
         overseer._call("POST", f"/v1/blocks/{block_id}/approve", {"digest": overseer.get(block_id).digest})
 
-    loop.call_soon_threadsafe(loop.call_later, READING_TIME, loop.run_in_executor, None, approve)
+    loop.call_soon_threadsafe(loop.call_later, seconds, loop.run_in_executor, None, approve)
 
 
 def say(text):
@@ -61,7 +62,7 @@ def over_mcp(outputs):
     assert "Do not submit it again" in outputs[-1], outputs[-1]
     block_id = re.search(r"Block (\w+):", outputs[0])[1]
     if len(outputs) == 1:
-        approve_after_reading(block_id)
+        approve_after(OVER_MCP, block_id)
     return call("wait_for_result", id=block_id)
 
 
@@ -77,7 +78,7 @@ SHELL_CALL = ResponseFunctionShellToolCall(
 async def main():
     global loop
     loop = asyncio.get_running_loop()
-    runner = CodeRunner(on_pending=lambda submission: approve_after_reading(submission.blocks[0].id))
+    runner = CodeRunner(on_pending=lambda submission: approve_after(WITH_ADAPTER, submission.blocks[0].id))
     model = Scripted(lambda outputs: say(outputs[-1]) if outputs else SHELL_CALL)
     with_shell = Agent(name="shell", model=model, tools=[ShellTool(executor=ShellExecutor(runner))])
     await asyncio.to_thread(runner.describe)

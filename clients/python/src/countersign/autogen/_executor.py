@@ -325,6 +325,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
     async def _collect(self, session: str, blocks: list[Block]) -> Reply:
         reply = Reply(0, [])
         produced: dict[str, File] = {}
+        deleted: list[File] = []
         for block in blocks:
             block = await self._client.wait(block.id)
             report = await self._client.report(block.id)
@@ -337,6 +338,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
             )
             if block.status in ("succeeded", "failed", "timed_out"):
                 produced.update({f.name: f for f in block.files})
+                deleted += block.deleted
                 if block.files_dropped:
                     log.warning("%d files of block %s are not listed or downloaded", block.files_dropped, block.id)
             if block.status != "succeeded":
@@ -344,6 +346,7 @@ class CountersignCodeExecutor(CodeExecutor, Component[CountersignCodeExecutorCon
         if await in_thread(lambda interrupt: _agents.reopen(self._client._client._interruptible(interrupt), block)):
             reply.outputs[-1] = _agents.reopened(block, await self._refill(session))
         elif block.status != "halted":
+            self._files.remove(deleted)
             await self._files.bring_back(session, produced.values(), expected=self._work_dir is not None)
         return reply
 

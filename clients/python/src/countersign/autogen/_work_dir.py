@@ -2,14 +2,13 @@
 
 import logging
 import os
-import posixpath
 import stat
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from .. import _folders
 from .._async import AsyncClient
-from .._credentials import looks_like_credential
 from .._types import Error, File
 
 log = logging.getLogger("countersign")
@@ -100,24 +99,33 @@ class WorkDir:
         self._sent.update(stamps)
 
     def _changes(self) -> Iterable[str]:
-        for parent, folders, files in os.walk(self.folder):
-            for path in (Path(parent, last) for last in sorted(folders + files)):
-                name = path.relative_to(self.folder).as_posix()
-                if name in self._ignored or self._sent.get(name) == stamp(path):
-                    continue
-                if looks_like_credential(path):
-                    self._ignored.add(name)
-                    log.warning("%s is not copied in: it looks like a credential; to copy it, name it in uploads", path)
-                elif _can_be_copied(path, name):
-                    yield name
-                else:
-                    self._ignored.add(name)
-                    log.warning("%s is not copied in: it is a special file, or a link that could lead out", path)
+        for name in _folders.walk(self.folder):
+            if name in self._ignored or self._sent.get(name) == stamp(self.folder / name):
+                continue
+            if _folders.can_be_copied(self.folder, name):
+                yield name
+            else:
+                self._ignored.add(name)
 
     def _edited(self, name: str) -> bool:
         """Report whether a file was changed here since it was last copied in or out."""
         path = self.folder / name
         return name in self._sent and os.path.lexists(path) and self._sent[name] != stamp(path)
+
+    def remove(self, files: Iterable[File]) -> None:
+        """Delete what blocks deleted, if it is here just as it was copied in or out."""
+        for name in (file.name for file in files if file.name in self._sent):
+            path = self.folder / name
+            if self._edited(name) or path.parent.resolve() != (self.folder.resolve() / name).parent:
+                log.warning("%s stays, though a block deleted it: it has changed here since it was copied", path)
+            elif self._named is None or name not in self._named:  # those are given again at each restart
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as error:
+                    log.warning("%s stays, though a block deleted it: %s", path, error)
+                    continue
+                del self._sent[name]
+                self._brought_back.discard(name)
 
     async def bring_back(self, session: str, files: Iterable[File], *, expected: bool) -> None:
         """Download what blocks produced. The code has run, so a failure here must not cost the model its result."""
@@ -134,11 +142,3 @@ class WorkDir:
                     return
                 if status != 404:  # which means that a later block removed it
                     log.warning("%r was not brought back to %s: %s", file.name, self.folder, error)
-
-
-def _can_be_copied(path: Path, name: str) -> bool:
-    if not path.is_symlink():
-        return path.is_file() or path.is_dir()
-    target = os.readlink(path)
-    inside = not posixpath.normpath(posixpath.join(posixpath.dirname(name), target)).startswith(("/", ".."))
-    return inside and posixpath.normpath(target).count("..") == target.count("..")

@@ -7,6 +7,6 @@ export default defineConfig(
   { ignores: ["**/dist", "**/openapi.ts", "bin", ".tools"] },
   js.configs.recommended,
   { files: ["internal/server/console/assets/*.js"], languageOptions: { globals: globals.browser } },
-  { files: ["clients/typescript/**", "examples/**"], languageOptions: { globals: globals.node } },
+  { files: ["clients/typescript/**", "**/testdata/**"], languageOptions: { globals: globals.node } },
   { files: ["**/*.ts"], extends: [typescript.configs.recommended] },
 );

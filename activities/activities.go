@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
 	"github.com/countersign/countersign/internal/secret"
@@ -24,7 +23,6 @@ import (
 type Shared struct {
 	Cluster *temporal.Conn
 	Tokens  *auth.Tokens
-	Webhook config.Webhook
 	Secrets *secret.Set
 	Log     *zap.Logger
 }
@@ -33,7 +31,7 @@ type Shared struct {
 func (a *Shared) Register(r worker.ActivityRegistry) {
 	register(r, map[string]any{
 		payload.Alert:       withHeartbeat(a.alert),
-		payload.Notify:      withHeartbeat(a.notify),
+		payload.Notify:      notify,
 		payload.Wake:        withHeartbeat(a.wake),
 		payload.CheckBatch:  withHeartbeat(a.checkBatch),
 		payload.CheckTokens: a.checkTokens,

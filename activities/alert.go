@@ -2,12 +2,7 @@ package activities
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 
-	"go.uber.org/zap"
-
-	"github.com/countersign/countersign/internal/auth/webhook"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
@@ -23,7 +18,7 @@ func (a *Shared) alert(ctx context.Context, in payload.AlertInput) (none, error)
 			return nil, err
 		}
 	}
-	return nil, a.Cluster.Alert(ctx, payload.AlertInput{Alert: *alert, Webhook: a.Webhook.URL != ""})
+	return nil, a.Cluster.Alert(ctx, payload.AlertInput{Alert: *alert})
 }
 
 // wake ends the waiting blocks of a submitter that is halted. Those of a halted profile go on waiting.
@@ -34,18 +29,5 @@ func (a *Shared) wake(ctx context.Context, halt signals.Halt) (none, error) {
 	return nil, a.Cluster.Wake(ctx, temporal.Equals(signals.AttrSubmitter, halt.Name))
 }
 
-// notify posts an alert to the webhook.
-func (a *Shared) notify(ctx context.Context, alert signals.Alert) (none, error) {
-	if a.Webhook.URL == "" {
-		return nil, nil
-	}
-	body, err := json.Marshal(alert)
-	if err != nil {
-		return nil, err
-	}
-	if err := webhook.PostSigned(ctx, a.Webhook.URL, a.Webhook.Secret, body); err != nil {
-		a.Log.Warn("the webhook did not take an alert", zap.String("id", alert.ID), zap.Error(err))
-		return nil, fmt.Errorf("post to the webhook: %w", err)
-	}
-	return nil, nil
-}
+// notify ends a step that a stored workflow may still be at. The notifier posts its alert.
+func notify(context.Context, signals.Alert) (none, error) { return nil, nil }

@@ -63,7 +63,8 @@ func (a operation) program(ctx context.Context, in payload.RecheckInput) (effect
 // eligibility looks at a block's session, and at the block before it.
 func (a operation) eligibility(ctx context.Context, in payload.RecheckInput, program effects.Program) (payload.Eligibility, error) {
 	eligibility := payload.Eligibility{Rule: a.host.ApprovalRule(in.Sandbox.Profile)}
-	if rule := eligibility.Rule; slices.ContainsFunc(rule.Allowed, func(name string) bool { return strings.EqualFold(name, in.Submitter) }) && len(rule.Allowed) <= max(rule.Needed, 1) {
+	if rule := eligibility.Rule; slices.ContainsFunc(rule.Allowed, func(name string) bool { return strings.EqualFold(name, in.Submitter) }) &&
+		len(rule.Allowed) <= max(rule.Needed, 1) && !slices.ContainsFunc(rule.Allowed, signals.IsGroup) {
 		eligibility.Stop = invalid(signals.CauseBadProfile, "the profile %s needs the approval of %s, who submitted the block and so may not give it: submit it with another token", in.Sandbox.Profile, in.Submitter)
 		return eligibility, nil
 	}

@@ -23,6 +23,8 @@ const (
 	AlertStorage AlertKind = "storage"
 	// AlertRefused is about a request or a statement that a service's rules refused.
 	AlertRefused AlertKind = "refused"
+	// AlertAccess is about an operator who gave out the right to approve, from another machine.
+	AlertAccess AlertKind = "access"
 	// AlertHost is about a host that does not answer.
 	AlertHost AlertKind = "host"
 )
@@ -56,7 +58,8 @@ type Halt struct {
 	Scope  HaltScope `json:"scope"`
 	Name   string    `json:"name"`
 	Reason string    `json:"reason"`
-	// Block is the block that caused the halt.
+	// By is the operator who raised the halt, or else Block is the block that caused it.
+	By    string    `json:"by,omitempty"`
 	Block string    `json:"block"`
 	Since time.Time `json:"since"`
 	// Hosts are those of a cluster on which a profile is halted. Empty means all.

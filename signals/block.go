@@ -116,6 +116,8 @@ type Block struct {
 	// Checkpoints is set for a block that ran in a session.
 	Checkpoints *Checkpoints `json:"checkpoints,omitempty"`
 	Connections []Connection `json:"connections,omitempty"`
+	// Usage is set if the block ran, and its backend measures that.
+	Usage *Usage `json:"usage,omitempty"`
 	// Requests and Statements are what the block asked of services. CallsDropped counts those beyond the limits.
 	Requests     []Request   `json:"requests,omitempty"`
 	Statements   []Statement `json:"statements,omitempty"`

@@ -48,8 +48,16 @@ func (o BackendOptions) cacheDir() string {
 
 // NewBackends returns each profile's backend, by the profile's name. It connects to nothing.
 func NewBackends(o BackendOptions) (map[string]backends.Backend, error) {
-	all, engine := map[string]backends.Backend{}, o.Engine()
+	return newBackends(o, o.Engine(), nil, nil)
+}
+
+// newBackends keeps those of some earlier backends whose profiles have not changed.
+func newBackends(o BackendOptions, engine *docker.Engine, hasChanged func(profile string) bool, earlier map[string]backends.Backend) (map[string]backends.Backend, error) {
+	all := map[string]backends.Backend{}
 	for name, profile := range o.Config.Profiles {
+		if all[name] = earlier[name]; all[name] != nil && !hasChanged(name) {
+			continue
+		}
 		o.Secrets.AddEnv(profile.Env)
 		var err error
 		switch profile.Backend {

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/activities"
+	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner"
@@ -22,10 +23,10 @@ import (
 )
 
 // openHost returns a host that has taken up whatever its last process left running.
-func openHost(o Options, inCluster bool) (h *runner.Runner, err error) {
+func openHost(o Options, inCluster bool) (h *runner.Runner, engine *docker.Engine, err error) {
 	hostLedger, err := ledger.Open(o.Dir.Path(ledger.File))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -33,27 +34,35 @@ func openHost(o Options, inCluster bool) (h *runner.Runner, err error) {
 		}
 	}()
 	if err := o.Dir.Bind(datadir.Binding{Namespace: o.Cluster.NamespaceID, Host: hostLedger.HostID}); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	witness, olderForm, err := o.Dir.Witness(ledger.File)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	} else if err := hostLedger.DetectRestore(witness, olderForm); err != nil {
-		return nil, fmt.Errorf("update the ledger: %w", err)
+		return nil, nil, fmt.Errorf("update the ledger: %w", err)
 	}
-	backends, err := NewBackends(o.backendOptions(hostLedger))
+	engine = o.backendOptions(hostLedger).Engine()
+	backends, err := newBackends(o.backendOptions(hostLedger), engine, nil, nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options := session.Options{Dir: o.Dir, Ledger: hostLedger, Cluster: o.Cluster, Secrets: o.Secrets, Log: o.Log}
-	return runner.New(options, session.Settings{Config: o.Config, Backends: backends}, inCluster)
+	h, err = runner.New(options, session.Settings{Config: o.Config, Backends: backends}, inCluster)
+	return h, engine, err
 }
 
-func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, route payload.Route) error {
+// Registration is what the worker's host says of itself.
+func (w *Worker) Registration() payload.Registration {
 	name, _ := os.Hostname()
-	w.Host, w.Registration = h, payload.Registration{
-		Route: route, ID: h.ID(), Name: name, Version: o.Version, Protocol: payload.HostProtocol, Capacity: o.Config.MaxSandboxes, Profiles: h.Begin().Offers(),
+	op := w.Host.Begin()
+	return payload.Registration{
+		Route: w.route, ID: op.ID(), Name: name, Version: w.options.Version, Protocol: payload.HostProtocol, Capacity: op.Config.MaxSandboxes, Profiles: op.Offers(),
 	}
+}
+
+func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, engine *docker.Engine, route payload.Route) error {
+	w.Host, w.engine, w.route = h, engine, route
 	(&activities.OnHost{Host: h, Cluster: o.Cluster, Keys: o.Keys, Route: route}).Register(w.temporal)
 
 	// Waiting blocks look again: those whose profile has changed get new digests, and those from before a restore get a warning.
@@ -62,7 +71,7 @@ func (w *Worker) startHost(ctx context.Context, o Options, h *runner.Runner, rou
 		o.Log.Warn("the data directory is a copy, so no approval given before now will run a block")
 	}
 	wake := func(ctx context.Context) error {
-		err := cmp.Or(o.Cluster.Wake(ctx, temporal.Outdated(h.ID(), o.Config.Sandboxes())...), o.Cluster.WakeLost(ctx, h.ID()))
+		err := cmp.Or(o.Cluster.Wake(ctx, temporal.Outdated(h.ID(), h.Begin().Config.Sandboxes())...), o.Cluster.WakeLost(ctx, h.ID()))
 		if err == nil && !restored.IsZero() {
 			err = o.Cluster.Wake(ctx, temporal.Equals(signals.AttrHost, h.ID()), temporal.IsWaiting, "StartTime < '"+restored.UTC().Format(time.RFC3339Nano)+"'")
 		}

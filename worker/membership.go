@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/httpserver"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
@@ -25,12 +27,22 @@ const (
 // membership keeps a host in its cluster: registered, and reachable by the server.
 type membership struct {
 	link.Local
-	options      Options
-	registration payload.Registration
+	options Options
+	worker  *Worker
+	// address is where the server reaches it.
+	address string
+	load    func() (*config.Config, error)
+	reloads []payload.Reloaded
 	// cutOff is set while the host cannot reach Temporal.
 	cutOff atomic.Bool
 	// emptySince is when a draining host was first seen to hold nothing.
 	emptySince time.Time
+}
+
+func (m *membership) registration() payload.Registration {
+	r := m.worker.Registration()
+	r.Address, r.Reloads = m.address, m.reloads
+	return r
 }
 
 func (m *membership) ready(context.Context) error {
@@ -63,11 +75,14 @@ func (m *membership) serve(listener net.Listener) (stop func() error, err error)
 }
 
 // keep renews the registration until life ends, with its cause, or until the host has drained.
-func (m *membership) keep(life context.Context) error {
+func (m *membership) keep(life context.Context, hangups <-chan os.Signal) error {
 	renewed := time.Now()
 	for ticker := time.Tick(time.Second); ; {
 		select {
 		case <-ticker:
+			m.answerReload(life)
+		case <-hangups:
+			_, _ = m.reload(life) // it is logged
 		case <-life.Done():
 			return context.Cause(life)
 		}
@@ -86,7 +101,7 @@ func (m *membership) keep(life context.Context) error {
 }
 
 func (m *membership) renew(ctx context.Context) {
-	err := m.options.Cluster.Register(ctx, m.registration)
+	err := m.options.Cluster.Register(ctx, m.registration())
 	if err == nil && m.cutOff.Load() { // Temporal may have come back from a backup
 		err = m.options.Cluster.WakeForgetful(ctx, m.ID(), m.Begin().Started)
 	}

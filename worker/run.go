@@ -50,9 +50,10 @@ type Config struct {
 	LogJSON bool
 }
 
-// Run runs blocks on this host, for a server in front of a Temporal cluster, until ctx ends or the host has drained.
+// Run runs blocks on this host, for a server in front of a Temporal cluster, until ctx ends or the host has drained. SIGHUP reloads its configuration.
 // Blocks that are running are left alone. The next Run on the same data directory collects them, if their backend can resume a sandbox.
 func Run(ctx context.Context, c Config) (err error) {
+	hangups := Hangups()
 	o, err := c.load()
 	defer func() {
 		if err != nil && o.Secrets.In(err.Error()) {
@@ -97,19 +98,18 @@ func Run(ctx context.Context, c Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, w.Stop()) }()
-	w.Registration.Address = address
-	m := &membership{Local: link.Local{Runner: w.Host}, options: o, registration: w.Registration}
+	m := &membership{Local: link.Local{Runner: w.Host}, options: o, worker: w, address: address, load: func() (*config.Config, error) { return c.loadConfig(o.Dir) }}
 	stopServing, err := m.serve(listener)
 	if err != nil {
 		return err
 	}
 	defer stopServing() //nolint:errcheck // the process is ending
-	if err := o.Cluster.Register(ctx, w.Registration); err != nil {
+	if err := o.Cluster.Register(ctx, m.registration()); err != nil {
 		return err
 	}
 	w.Resolve()
 	o.Log.Info("ready", zap.String("host", w.Host.ID()), zap.String("address", address), zap.String("data", string(o.Dir)), zap.String("version", c.Version))
-	err = m.keep(life)
+	err = m.keep(life, hangups)
 	o.Log.Info("stopping")
 	if ctx.Err() != nil {
 		return nil
@@ -126,16 +126,12 @@ func (c Config) load() (o Options, err error) {
 	if o.Dir, err = datadir.Find(cmp.Or(c.DataDir, os.Getenv("COUNTERSIGN_DATA"))); err != nil {
 		return o, err
 	}
-	if _, err := os.Lstat(o.Dir.Path(config.FileName)); err == nil && c.ConfigFile == "" {
-		c.ConfigFile = o.Dir.Path(config.FileName)
-	}
-	if o.Config, err = config.Load(c.ConfigFile, os.Getenv("COUNTERSIGN_IMAGE"), c.Backends...); err != nil {
+	if o.Config, err = c.loadConfig(o.Dir); err != nil {
 		return o, err
 	}
 	if err := o.Config.CheckConsent(c.AllowUnsandboxed); err != nil {
 		return o, err
 	}
-	o.Secrets.Add(o.Config.Webhook.Secret)
 	if auth.HasSigner(o.Dir.Path(auth.KeyFolder)) {
 		return o, fmt.Errorf("%s holds a server's private key, which a worker must never have: name a directory of its own with --data", o.Dir)
 	}
@@ -146,6 +142,13 @@ func (c Config) load() (o Options, err error) {
 		return o, fmt.Errorf("--keys: %w", err)
 	}
 	return o, nil
+}
+
+func (c Config) loadConfig(dir datadir.Dir) (*config.Config, error) {
+	if _, err := os.Lstat(dir.Path(config.FileName)); err == nil && c.ConfigFile == "" {
+		c.ConfigFile = dir.Path(config.FileName)
+	}
+	return config.Load(c.ConfigFile, os.Getenv("COUNTERSIGN_IMAGE"), c.Backends...)
 }
 
 // advertised completes the address at which the server is to reach a listener.

@@ -39,7 +39,9 @@ func watchTokens(ctx context.Context, o Options, tokens *auth.Tokens) {
 	repeat(ctx, func() {
 		if current, err := tokens.Known(); err == nil {
 			for _, was := range known {
-				if !slices.ContainsFunc(current, func(t auth.Token) bool { return t.Name == was.Name && t.CreatedAt.Equal(was.CreatedAt) }) {
+				if !slices.ContainsFunc(current, func(t auth.Token) bool {
+					return t.Name == was.Name && t.CreatedAt.Equal(was.CreatedAt) && slices.Equal(t.Roles, was.Roles)
+				}) {
 					due = []time.Time{time.Now(), time.Now().Add(temporal.ListingLag)}
 				}
 			}
@@ -49,7 +51,7 @@ func watchTokens(ctx context.Context, o Options, tokens *auth.Tokens) {
 			return
 		}
 		err := o.Cluster.WakeWhere(ctx, func(e signals.Entry) bool {
-			revoked, _ := tokens.RevokedSince(e.Submitter, e.SubmittedAt)
+			revoked, _ := tokens.RevokedSince(e.Submitter, auth.Orchestrator, e.SubmittedAt)
 			return revoked || e.Status == signals.Approved || e.Approvers != nil // a listing does not say who approved
 		})
 		if err == nil {

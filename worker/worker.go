@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/activities"
+	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
@@ -50,9 +51,10 @@ type Options struct {
 type Worker struct {
 	// Host is nil in a worker that only places work.
 	Host *runner.Runner
-	// Registration is what Host says of itself.
-	Registration payload.Registration
 
+	options  Options
+	route    payload.Route
+	engine   *docker.Engine
 	temporal sdkworker.Worker
 	// life ends when the worker stops, and with it what runs in the background.
 	life       context.Context
@@ -61,7 +63,7 @@ type Worker struct {
 }
 
 func newWorker(o Options, queue string) *Worker {
-	w := &Worker{temporal: sdkworker.New(o.Cluster.SDK, queue, sdkworker.Options{
+	w := &Worker{options: o, temporal: sdkworker.New(o.Cluster.SDK, queue, sdkworker.Options{
 		// Cancellation reaches an activity in a heartbeat's reply, so heartbeats must not be held back.
 		MaxHeartbeatThrottleInterval: 400 * time.Millisecond,
 		// Short blocks get to report. Longer ones go on in their sandboxes, and are collected after a restart.
@@ -91,7 +93,7 @@ func newShared(o Options) (*Worker, error) {
 	workflows.Register(w.temporal, keys)
 	tokens := auth.OpenTokens(o.Dir)
 	w.background.Go(func() { watchTokens(w.life, o, tokens) })
-	(&activities.Shared{Cluster: o.Cluster, Tokens: tokens, Webhook: o.Config.Webhook, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)
+	(&activities.Shared{Cluster: o.Cluster, Tokens: tokens, Secrets: o.Secrets, Log: o.Log}).Register(w.temporal)
 	return w, nil
 }
 
@@ -101,12 +103,12 @@ func StartAlone(ctx context.Context, o Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	h, err := openHost(o, false)
+	h, engine, err := openHost(o, false)
 	if err != nil {
 		w.end()
 		return nil, err
 	}
-	return w, w.startHost(ctx, o, h, payload.Route{Queue: signals.TaskQueue})
+	return w, w.startHost(ctx, o, h, engine, payload.Route{Queue: signals.TaskQueue})
 }
 
 // StartPlacing starts a worker that runs the workflows, and sends their blocks and sessions to the fleet.
@@ -121,13 +123,13 @@ func StartPlacing(o Options, hosts activities.Fleet) (*Worker, error) {
 
 // StartHost starts a worker that is one host of many, with a queue of its own.
 func StartHost(ctx context.Context, o Options) (*Worker, error) {
-	h, err := openHost(o, true)
+	h, engine, err := openHost(o, true)
 	if err != nil {
 		return nil, err
 	}
 	route := payload.Route{Queue: signals.TaskQueue + "-" + h.ID(), HostTimeout: o.Config.HostTimeout.Duration}
 	w := newWorker(o, route.Queue)
-	return w, w.startHost(ctx, o, h, route)
+	return w, w.startHost(ctx, o, h, engine, route)
 }
 
 func (w *Worker) start() error {

@@ -28,7 +28,7 @@ func awaitOperator(ctx workflow.Context, signal string) string {
 }
 
 // runAlert is an alert, which is open until an operator acknowledges it. Denials are many and are seldom acknowledged, so
-// the workflow of one ends once the webhook has it. Its acknowledgement is a second run, which the door starts.
+// the workflow of one ends at once. Its acknowledgement is a second run, which the door starts.
 func runAlert(ctx workflow.Context, in payload.AlertInput) (signals.Alert, error) {
 	var posted workflow.Future
 	if in.Webhook {

@@ -18,7 +18,7 @@ func (b *block) takeApprovals(ctx workflow.Context) {
 			break
 		}
 		// The door refuses these too, but it may have let two through at the same moment.
-		if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, d.Signature.Name); b.Approvers != nil && refusal != nil {
+		if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, d.Signature.Name, d.Groups...); b.Approvers != nil && refusal != nil {
 			b.showIgnored(ctx, signals.Approve, refusal.Error())
 			continue
 		}

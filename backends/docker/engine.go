@@ -55,6 +55,9 @@ type Engine struct {
 	client  *client.Client
 	missing error
 
+	// secretFiles replaces that of the options.
+	secretFiles atomic.Pointer[[]string]
+
 	// known is what the engine last said of itself.
 	known atomic.Pointer[abilities]
 
@@ -75,8 +78,12 @@ type Engine struct {
 func NewEngine(options Options) *Engine {
 	e := &Engine{options: options, guests: map[string]string{}}
 	e.client, e.missing = newClient(options.Address)
+	e.Hide(options.SecretFiles)
 	return e
 }
+
+// Hide names the files that no mount of a sandbox made from now on may expose.
+func (e *Engine) Hide(secretFiles []string) { e.secretFiles.Store(&secretFiles) }
 
 func (e *Engine) wrapError(action string, err error) error {
 	if client.IsErrConnectionFailed(err) {

@@ -35,7 +35,7 @@ func (b *backend) checkMounts() error {
 	} {
 		forbidden[socket] = "a way to a container engine"
 	}
-	for _, file := range b.options.SecretFiles {
+	for _, file := range *b.secretFiles.Load() {
 		forbidden[file] = "a credential"
 	}
 	for _, m := range mounts {

@@ -28,7 +28,7 @@ func (s blockHistory) facts(namespace, run string, keys signature.Keys) Facts {
 		Status: b.Status, Ran: b.Ran, Cause: b.Cause, ExitCode: b.ExitCode, Uploads: b.Uploads, Files: b.Files, FilesDropped: b.FilesDropped,
 		SubmittedAt: s.first.GetEventTime().AsTime(), FinishedAt: s.last.GetEventTime().AsTime(), RecoveredSHA256: s.recoveredHash,
 		Uses: b.Uses, Folders: b.Folders, Displays: b.Displays, StartupFiles: b.StartupFiles, Checkpoints: b.Checkpoints,
-		Deleted: b.Deleted, DeletedDropped: b.DeletedDropped, Unforeseen: b.Unforeseen, Requests: b.Requests, Statements: b.Statements, CallsDropped: b.CallsDropped,
+		Deleted: b.Deleted, DeletedDropped: b.DeletedDropped, Unforeseen: b.Unforeseen, Requests: b.Requests, Statements: b.Statements, CallsDropped: b.CallsDropped, Usage: b.Usage,
 	}
 	if o := s.outcome(); o != nil {
 		f.StdoutSHA256, f.StderrSHA256 = o.Output.Streams[outcome.Stdout].SHA256, o.Output.Streams[outcome.Stderr].SHA256

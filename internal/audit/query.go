@@ -38,7 +38,10 @@ func ParseFilter(query url.Values) (Filter, error) {
 		Person: query.Get("person"), Session: query.Get("session"), Status: signals.Status(strings.ToLower(query.Get("status"))),
 		Agent: query.Get("agent"), File: query.Get("file"), FileHash: query.Get("sha256"), Text: strings.TrimSpace(query.Get("q")), Limit: 100,
 	}
-	var problems [5]error
+	var problems [6]error
+	if f.Entries = query.Get("entries"); !slices.Contains([]string{"", AllEntries, OnlyEvents}, f.Entries) {
+		problems[5] = errors.New("entries must be all or events")
+	}
 	f.Since, problems[0] = ParseTime(query.Get("since"))
 	f.Until, problems[1] = ParseTime(query.Get("until"))
 	number := func(name string) int64 {

@@ -17,7 +17,11 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-const format = 1
+// An entry of the chain is a block's receipt, or an event.
+const (
+	format      = 1
+	eventFormat = 2
+)
 
 // Receipt is the lasting record of one run of one block's workflow.
 //
@@ -32,6 +36,33 @@ type Receipt struct {
 	// Events has a hash of each event in the history, so that a change can be located.
 	Events    []string             `json:"events"`
 	Signature *signature.Signature `json:"stamp,omitempty"`
+	// CouldApprove names those who were able to approve the block while it waited, by the chain's events.
+	CouldApprove []string `json:"could_approve,omitempty"`
+	// Event is set, in place of all that concerns a block, if the entry is an event's.
+	Event *Event `json:"event,omitempty"`
+}
+
+// MarshalJSON leaves the fields of a block out of an event.
+func (r Receipt) MarshalJSON() ([]byte, error) {
+	type plain Receipt
+	if r.Event == nil {
+		return json.Marshal(plain(r))
+	}
+	return json.Marshal(struct {
+		Format    int                  `json:"format"`
+		Seq       int64                `json:"seq"`
+		Previous  string               `json:"previous"`
+		Event     *Event               `json:"event"`
+		Signature *signature.Signature `json:"stamp,omitempty"`
+	}{r.Format, r.Seq, r.Previous, r.Event, r.Signature})
+}
+
+// label names an entry for a message.
+func (r Receipt) label() string {
+	if r.Event != nil {
+		return fmt.Sprintf("event %d (%.40s)", r.Seq, r.Event.Kind)
+	}
+	return fmt.Sprintf("receipt %d (block %.64s)", r.Seq, r.ID)
 }
 
 // Facts is what a history says happened. Hashes are SHA-256, in hexadecimal.
@@ -77,6 +108,7 @@ type Facts struct {
 	Requests       []signals.Request   `json:"requests,omitempty"`
 	Statements     []signals.Statement `json:"statements,omitempty"`
 	CallsDropped   int                 `json:"calls_dropped,omitempty"`
+	Usage          *signals.Usage      `json:"usage,omitempty"`
 }
 
 // Acts lists the decisions that stood.
@@ -103,7 +135,7 @@ func (r Receipt) statement() signature.Statement { return signature.Statement{"r
 // Verify checks the receipt's own signature.
 func (r Receipt) Verify(keys signature.Keys) error {
 	if err := keys.Verify(r.Signature, r.statement()); err != nil {
-		return fmt.Errorf("receipt %d (block %.64s) was changed or forged: %w", r.Seq, r.ID, err)
+		return fmt.Errorf("%s was changed or forged: %w", r.label(), err)
 	}
 	return nil
 }
@@ -121,7 +153,7 @@ func ParseReceipt(data []byte) (Receipt, error) {
 
 func decodeReceipt(data []byte) (r Receipt, err error) {
 	err = json.Unmarshal(data, &r)
-	if newer := datadir.CheckFormat("the receipt", r.Format, format); newer != nil {
+	if newer := datadir.CheckFormat("the receipt", r.Format, eventFormat); newer != nil {
 		return r, newer
 	} else if err != nil || r.Format == 0 {
 		return r, errors.New("it is not a receipt: give an export, or the lines of `countersign audit log --all --json`")
@@ -134,6 +166,8 @@ type Chain struct {
 	Keys signature.Keys
 	// Expect is a head saved earlier, which the chain must pass through. Empty expects none.
 	Expect string
+	// Events counts the entries that were not receipts.
+	Events int64
 
 	last    Receipt
 	reached bool
@@ -149,11 +183,13 @@ func (c *Chain) Add(r Receipt) error {
 	case err != nil:
 		return err
 	case r.Seq != c.last.Seq+1:
-		return fmt.Errorf("receipt %d (block %s) stands where receipt %d should: receipts were removed or reordered", r.Seq, r.ID, c.last.Seq+1)
+		return fmt.Errorf("%s stands where receipt %d should: receipts were removed or reordered", r.label(), c.last.Seq+1)
 	case r.Previous != previous:
-		return fmt.Errorf("receipt %d (block %s) does not follow receipt %d: one of them is from another chain", r.Seq, r.ID, c.last.Seq)
+		return fmt.Errorf("%s does not follow receipt %d: one of them is from another chain", r.label(), c.last.Seq)
 	}
-	c.last, c.reached = r, c.reached || r.Head() == c.Expect
+	if c.last, c.reached = r, c.reached || r.Head() == c.Expect; r.Event != nil {
+		c.Events++
+	}
 	return nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
 	"github.com/countersign/countersign/internal/display"
@@ -59,8 +60,15 @@ type Recorder struct {
 	Alert func(context.Context, signals.Alert) error
 	// Recorded hears of each block once its receipt is stored.
 	Recorded func(signals.Block)
+	Tokens   *auth.Tokens
+	// Observe returns the events that nobody reports, whether or not they have been recorded.
+	Observe func(context.Context) []Event
+
+	// noting keeps an event from being added twice.
+	noting sync.Mutex
 
 	mu                   sync.Mutex
+	access               access
 	looked, lookedDeeply time.Time
 
 	// silentSince has, for each terminated run whose host does not answer, when it was first asked.
@@ -71,7 +79,7 @@ type Recorder struct {
 func (r *Recorder) Run(ctx context.Context) {
 	damageAlert := "audit." + strconv.FormatInt(time.Now().Unix(), 10)
 	for {
-		err := errors.Join(r.listOlderBlocks(ctx), r.look(ctx), r.checkAwaited(ctx), r.Store.reindex(ctx))
+		err := errors.Join(r.listOlderBlocks(ctx), r.look(ctx), r.checkAwaited(ctx), r.Store.reindex(ctx), r.Note(ctx, r.Observe(ctx)...))
 		if err != nil && ctx.Err() == nil {
 			r.Log.Warn("receipts are behind, and will be tried again", zap.Error(err))
 		}
@@ -155,6 +163,9 @@ func (r *Recorder) recordNow(ctx context.Context, execution *commonpb.WorkflowEx
 func (r *Recorder) look(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := r.recordAccess(ctx); err != nil {
+		return err
+	}
 	now, since := time.Now(), r.looked.Add(-shortLag)
 	deep := now.Sub(r.lookedDeeply) > time.Minute
 	if deep {
@@ -247,6 +258,11 @@ func (r *Recorder) unrecorded(ctx context.Context, execution *commonpb.WorkflowE
 func (r *Recorder) store(ctx context.Context, blocks []finished) error {
 	if len(blocks) == 0 {
 		return nil
+	} else if err := r.recordAccess(ctx); err != nil {
+		return err
+	}
+	for i, f := range blocks {
+		blocks[i].couldApprove = r.access.couldApprove(f.facts, f.block.DecidedAt)
 	}
 	if err := r.Store.add(ctx, r.Signer, blocks); err != nil {
 		return r.Store.explain(err)

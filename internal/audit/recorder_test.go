@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -75,6 +77,7 @@ func newRecorder(t *testing.T, drafts ...*draft) recorderTest {
 	}
 	return recorderTest{&Recorder{
 		Store: store, Temporal: c, Namespace: "n", Signer: signer, Keys: keys, Log: zap.NewNop(), Recorded: func(signals.Block) {},
+		Tokens:       auth.OpenTokens(datadir.Dir(t.TempDir())),
 		IsUnfinished: func(block string) bool { return block == "waiting" },
 		Alert:        func(_ context.Context, a signals.Alert) error { c.alerts = append(c.alerts, a.ID); return nil },
 	}, c, t}

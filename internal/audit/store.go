@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -43,8 +44,15 @@ ALTER TABLE histories ADD COLUMN recovered BLOB;
 ALTER TABLE progress ADD COLUMN lists_awaited INTEGER NOT NULL DEFAULT 0`, `
 ALTER TABLE catalog ADD COLUMN approvers TEXT NOT NULL DEFAULT '';
 ALTER TABLE progress ADD COLUMN reindex_up_to INTEGER NOT NULL DEFAULT 0;
-UPDATE progress SET reindex_up_to = (SELECT coalesce(max(seq), 0) FROM receipts)`,
+UPDATE progress SET reindex_up_to = (SELECT coalesce(max(seq), 0) FROM receipts)`, `
+CREATE TABLE events (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at INTEGER NOT NULL, person TEXT NOT NULL, of_access INTEGER NOT NULL);
+ALTER TABLE catalog ADD COLUMN waited REAL;
+ALTER TABLE catalog ADD COLUMN cpu REAL;
+UPDATE catalog SET waited = (SELECT ` + waitedSQL + ` FROM receipts WHERE receipts.seq = catalog.seq AND json_valid(receipt))`,
 }
+
+// waitedSQL is the seconds from a receipt's submission to its decision, or else to its end.
+const waitedSQL = `max(0, 86400 * (julianday(coalesce(receipt ->> '$.approval.stamp.at', receipt ->> '$.denial.stamp.at', receipt ->> 'finished_at')) - julianday(receipt ->> 'submitted_at')))`
 
 // StoreFile is the store's name in the data directory.
 const StoreFile = "audit.db"
@@ -53,6 +61,8 @@ const StoreFile = "audit.db"
 type Store struct {
 	db   *sql.DB
 	path string
+	// extending lets one writer at a time find the chain's end.
+	extending sync.Mutex
 }
 
 // OpenStore opens or creates the store at path.
@@ -61,7 +71,7 @@ func OpenStore(path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{db, path}, nil
+	return &Store{db: db, path: path}, nil
 }
 
 // Close closes the store.
@@ -81,12 +91,30 @@ type finished struct {
 	state  payload.State
 	events []json.RawMessage
 	// firstRun is the run of which this one may be a reset. recovered is as in an export.
-	firstRun  string
-	recovered []byte
+	firstRun     string
+	recovered    []byte
+	couldApprove []string
 }
 
 // add signs a receipt for each block, at the end of the chain, in one transaction.
 func (s *Store) add(ctx context.Context, signer *signature.Signer, blocks []finished) error {
+	packer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
+	return s.extend(ctx, signer, len(blocks), func(i int) Receipt {
+		r := Receipt{Format: format, Facts: blocks[i].facts, CouldApprove: blocks[i].couldApprove}
+		for _, event := range blocks[i].events {
+			r.Events = append(r.Events, eventHash(event))
+		}
+		return r
+	}, func(tx *sql.Tx, i int, r Receipt) error { return insert(tx, packer, r, blocks[i]) })
+}
+
+// extend signs so many entries at the end of the chain, and has each indexed, in one transaction.
+func (s *Store) extend(ctx context.Context, signer *signature.Signer, count int, entry func(i int) Receipt, index func(*sql.Tx, int, Receipt) error) error {
+	if count == 0 {
+		return nil
+	}
+	s.extending.Lock()
+	defer s.extending.Unlock()
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -101,18 +129,17 @@ func (s *Store) add(ctx context.Context, signer *signature.Signer, blocks []fini
 	} else if !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
-	packer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
-	for _, f := range blocks {
-		r := Receipt{Format: format, Seq: last.Seq + 1, Facts: f.facts}
-		if last.Seq > 0 {
+	for i := range count {
+		r := entry(i)
+		if r.Seq = last.Seq + 1; last.Seq > 0 {
 			r.Previous = last.Hash()
 		}
-		for _, event := range f.events {
-			r.Events = append(r.Events, eventHash(event))
-		}
 		r.Signature = signer.Sign("countersign", r.statement())
-		if err := insert(tx, packer, r, f); err != nil {
-			return fmt.Errorf("store the receipt of %s: %w", r.ID, err)
+		if _, err = tx.Exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData())); err == nil {
+			err = index(tx, i, r)
+		}
+		if err != nil {
+			return fmt.Errorf("store %s: %w", r.label(), err)
 		}
 		last = r
 	}
@@ -139,16 +166,24 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 	for _, file := range slices.Concat(r.Uploads, r.Files) {
 		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
 	}
-	exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData()))
-	exec(`INSERT INTO catalog VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
+	exec(`INSERT INTO catalog SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, `+waitedSQL+`, receipt ->> '$.usage.cpu_seconds' FROM receipts WHERE seq = ?1`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
 		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), searchWords(r, f.block), approvers)
 	exec(`INSERT INTO histories VALUES (?, ?, ?)`, r.Seq, packed.Bytes(), f.recovered)
 	exec(`DELETE FROM awaited WHERE block = ?`, r.ID)
 	return err
 }
 
+// The values of Filter.Entries, besides the empty one, which selects receipts.
+const (
+	AllEntries   = "all"
+	OnlyEvents   = "events"
+	accessEvents = "access"
+)
+
 // Filter selects receipts. A zero field selects all.
 type Filter struct {
+	// Entries selects events too, or only those. Since, Until, Person and the bounds apply to them.
+	Entries      string
 	Since, Until time.Time
 	// Person is the submitter, or anyone who decided.
 	Person string
@@ -181,15 +216,16 @@ type Row struct {
 
 // Log returns the receipts that a filter selects.
 func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
-	where, args, order := "TRUE", []any{}, "DESC"
+	kinds := map[string]string{"": "events.seq IS NULL", AllEntries: "TRUE", OnlyEvents: "events.seq IS NOT NULL", accessEvents: "of_access"}
+	where, args, order := kinds[f.Entries], []any{}, "DESC"
 	and := func(applies bool, condition string, value any) {
 		if applies {
 			where, args = where+" AND "+condition, append(args, value)
 		}
 	}
-	and(!f.Since.IsZero(), "finished >= ?", f.Since.UnixMilli())
-	and(!f.Until.IsZero(), "finished < ?", f.Until.UnixMilli())
-	and(f.Person != "", "instr(' ' || submitter || ' ' || decider || ' ' || denier || ' ' || approvers || ' ', ?) > 0", " "+f.Person+" ")
+	and(!f.Since.IsZero(), "coalesce(finished, at) >= ?", f.Since.UnixMilli())
+	and(!f.Until.IsZero(), "coalesce(finished, at) < ?", f.Until.UnixMilli())
+	and(f.Person != "", "instr(' ' || coalesce(person, submitter || ' ' || decider || ' ' || denier || ' ' || approvers) || ' ', ?) > 0", " "+f.Person+" ")
 	and(f.Agent != "", "submitter = ?", f.Agent)
 	and(f.File != "", `EXISTS (SELECT 1 FROM json_each(receipt) list, json_each(iif(list.key IN ('uploads', 'files', 'deleted'), list.value, '[]')) file
 		WHERE instr('/' || (file.value ->> 'name') || char(10), ?) > 0)`, "/"+f.File+"\n")
@@ -212,7 +248,7 @@ func (s *Store) Log(ctx context.Context, f Filter) ([]Row, error) {
 		order = "ASC"
 	}
 	// From the receipts, so that one whose catalog entry was removed is still listed and verified.
-	rows, err := s.db.QueryContext(ctx, `SELECT seq, receipt, coalesce(preview, '') FROM receipts LEFT JOIN catalog USING (seq) WHERE `+where+` ORDER BY seq `+order+` LIMIT ?`,
+	rows, err := s.db.QueryContext(ctx, `SELECT seq, receipt, coalesce(preview, '') FROM receipts LEFT JOIN catalog USING (seq) LEFT JOIN events USING (seq) WHERE `+where+` ORDER BY seq `+order+` LIMIT ?`,
 		append(args, min(max(f.Limit, 1), MaxPage))...)
 	if err != nil {
 		return nil, s.explain(err)

@@ -1,12 +1,14 @@
 package auth
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/user"
 	"strings"
 
 	"github.com/countersign/countersign/internal/datadir"
+	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -20,14 +22,19 @@ func (s *Tokens) defaults() (tokenFile, error) {
 		if role == Overseer {
 			name = overseerName()
 		}
-		e, token := newEntry(name, role)
+		token := secret.NewToken()
+		e := newEntry(name, token, role)
 		if err := s.writeFile(role, token); err != nil {
 			return c, err
 		}
 		c.Tokens = append(c.Tokens, e)
+		c.note("token_added", LocalUser(), e.Token)
 	}
 	return c, nil
 }
+
+// LocalUser names, for the record, whoever acts on the data directory itself.
+func LocalUser() string { return "local:" + cmp.Or(os.Getenv("SUDO_USER"), overseerName()) }
 
 // overseerName is the OS user's name, if that is a valid token name and not the name of a role.
 func overseerName() string {

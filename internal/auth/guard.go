@@ -23,6 +23,9 @@ const (
 // SignInEnded is the refusal of a browser whose token no longer works.
 const SignInEnded = "You are signed out, because the token that you signed in with was revoked, was replaced or has expired."
 
+// TerminalPath is where a code from the console is exchanged for a token.
+const TerminalPath = "/console/terminal/token"
+
 // Refuse answers a browser's request that is not let through.
 type Refuse func(w http.ResponseWriter, r *http.Request, code int, message string)
 

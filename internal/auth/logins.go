@@ -125,6 +125,54 @@ func (l *Logins) LinkFor(r *http.Request) string {
 	return l.Base(r) + l.Link(l.readCookie(r).fingerprint)
 }
 
+// CodeFor returns a code that signs a terminal in as the request's caller, once.
+func (l *Logins) CodeFor(r *http.Request) string {
+	_, code, _ := strings.Cut(l.LinkFor(r), "?code=")
+	return code
+}
+
+// Redeem uses up the code in an Authorization header, and returns a token for the person whom it stands for.
+func (l *Logins) Redeem(header string) (token string, expires time.Time, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	found := l.stored.Links[Fingerprint(header)]
+	if _, err := l.Tokens.Recheck(found.Fingerprint); err != nil || time.Now().After(found.Expires) {
+		return "", expires, ErrBadLink
+	}
+	delete(l.stored.Links, Fingerprint(header))
+	if err := l.save(); err != nil {
+		return "", expires, err
+	}
+	return l.Tokens.CopySignIn(found.Fingerprint)
+}
+
+// entrusted is a value that a browser holds for ten minutes, and cannot change.
+type entrusted struct {
+	Value any
+	Until time.Time
+}
+
+const entrustedSuffix = "_attempt"
+
+// Entrust leaves a value with the browser, in place of any other.
+func (l *Logins) Entrust(w http.ResponseWriter, r *http.Request, value any) {
+	const life = 10 * time.Minute
+	data, _ := json.Marshal(entrusted{value, time.Now().Add(life)}) // it holds only text
+	l.setCookie(w, r, entrustedSuffix, base64.RawURLEncoding.EncodeToString(l.Signer.Seal("entrusted:", data)), life)
+}
+
+// TakeBack fills in the value that was left with the browser, if that is still good.
+func (l *Logins) TakeBack(w http.ResponseWriter, r *http.Request, value any) {
+	l.setCookie(w, r, entrustedSuffix, "", -time.Second)
+	for _, cookie := range r.CookiesNamed(l.cookieName() + entrustedSuffix) {
+		var held entrusted
+		sealed, _ := base64.RawURLEncoding.DecodeString(cookie.Value)
+		if data, ok := l.Signer.Unseal("entrusted:", sealed); ok && json.Unmarshal(data, &held) == nil && time.Now().Before(held.Until) {
+			_ = json.Unmarshal(data, &entrusted{Value: value}) // it has just been read
+		}
+	}
+}
+
 // WithPass returns an address at which the request's browser can read one path without its key, as it must an image.
 func (l *Logins) WithPass(r *http.Request, path string) string {
 	return (&url.URL{Path: path, RawQuery: PassParameter + "=" + l.pass(l.readCookie(r), path)}).String()

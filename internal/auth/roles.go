@@ -44,6 +44,8 @@ func JoinRoles(roles []Role, separator string) string {
 type Caller struct {
 	Name  string `json:"name"`
 	Roles []Role `json:"roles"`
+	// Groups are those of a person who has signed in through the identity provider. A token has none.
+	Groups []string `json:"groups,omitempty"`
 }
 
 // Has reports whether the caller holds any of the roles.

@@ -3,7 +3,6 @@
 package auth
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -15,14 +14,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/countersign/countersign/internal/datadir"
-	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/signals"
 )
 
-const format = 1
+const format = 2
 
 // Authentication errors. Both are safe to show to the caller.
 var (
@@ -30,12 +29,17 @@ var (
 	ErrBadToken = errors.New("the token is unknown, revoked or expired: ask the operator for a new one")
 )
 
-// Token describes a token without revealing it.
+// Token describes a token without revealing it, or a person who signs in.
 type Token struct {
 	Caller
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that never expires. Unlike a revocation, an expiry withdraws nothing.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Issuer and Subject are a person's. Their Roles come from their Groups, and ExpiresAt is when their last sign-in ends.
+	Issuer  string `json:"issuer,omitempty"`
+	Subject string `json:"subject,omitempty"`
+	// Revoked keeps a person from signing in. A revoked token is simply gone.
+	Revoked bool `json:"revoked,omitempty"`
 }
 
 // Expired reports whether the token's time is up.
@@ -47,24 +51,38 @@ type entry struct {
 	// Previous is the hash from before a rotation, which works until PreviousUntil.
 	Previous      string    `json:"previous,omitempty"`
 	PreviousUntil time.Time `json:"previous_until,omitzero"`
+	// SignIns are a person's, who has no Hash.
+	SignIns []signIn `json:"sign_ins,omitempty"`
+}
+
+func (e entry) isToken(name string) bool { return e.Name == name && e.Subject == "" }
+
+func (e entry) accepts(fingerprint string) bool {
+	isCurrent := func(s signIn) bool { return s.Hash == fingerprint && time.Now().Before(s.Expires) }
+	return fingerprint != "" && len(e.Roles) > 0 && !e.Expired() &&
+		(e.Hash == fingerprint || isCurrent(signIn{e.Previous, e.PreviousUntil}) || slices.ContainsFunc(e.SignIns, isCurrent))
 }
 
 type tokenFile struct {
-	Format int     `json:"format"`
-	Tokens []entry `json:"tokens"`
+	Format  int      `json:"format"`
+	Tokens  []entry  `json:"tokens"`
+	Changes []Change `json:"changes,omitempty"`
 }
 
-func (c *tokenFile) find(name string) (int, error) {
-	if i := slices.IndexFunc(c.Tokens, func(e entry) bool { return e.Name == name }); i >= 0 {
-		return i, nil
+func (c *tokenFile) describe() []Token {
+	list := make([]Token, len(c.Tokens))
+	for i, e := range c.Tokens {
+		list[i] = e.Token
 	}
-	return -1, fmt.Errorf("there is no token called %.80q: see `countersign token list`", name)
+	return list
 }
 
 // Tokens is the token file of a data directory. Several processes may use it
 // at once, and each sees the others' changes on its next call.
 type Tokens struct {
 	dir datadir.Dir
+	// hasProvider means that there may be overseers who have yet to sign in.
+	hasProvider atomic.Bool
 
 	mu     sync.Mutex
 	seen   fs.FileInfo
@@ -133,7 +151,7 @@ func (s *Tokens) update(change func(*tokenFile) error) error {
 	if err != nil || change == nil {
 		return err
 	}
-	c.Tokens = slices.Clone(c.Tokens)
+	c.Tokens, c.Changes = slices.Clone(c.Tokens), slices.Clone(c.Changes)
 	if err := change(&c); err != nil {
 		return err
 	}
@@ -177,10 +195,7 @@ func (s *Tokens) Recheck(fingerprint string) (Caller, error) {
 		return Caller{}, err
 	}
 	for _, e := range c.Tokens {
-		if e.Hash == fingerprint || fingerprint != "" && e.Previous == fingerprint && time.Now().Before(e.PreviousUntil) {
-			if e.Expired() {
-				break
-			}
+		if e.accepts(fingerprint) {
 			return e.Caller, nil
 		}
 	}
@@ -197,9 +212,12 @@ func (s *Tokens) List() ([]Token, error) {
 
 // Shortfall says why a block of a submitter could never get the approvals that it needs, or returns "".
 func (s *Tokens) Shortfall(needs signals.Approvers, submitter string) string {
+	if s.hasProvider.Load() && (len(needs.Allowed) == 0 || slices.ContainsFunc(needs.Allowed, signals.IsGroup)) {
+		return ""
+	}
 	tokens, err := s.Known()
 	able := slices.DeleteFunc(tokens, func(t Token) bool {
-		return !t.Has(Overseer) || t.Expired() || t.Name == submitter || len(needs.Allowed) > 0 && !slices.ContainsFunc(needs.Allowed, t.IsNamed)
+		return !t.Has(Overseer) || t.Expired() || t.Subject != "" || t.Name == submitter || len(needs.Allowed) > 0 && !slices.ContainsFunc(needs.Allowed, t.IsNamed)
 	})
 	missing := slices.DeleteFunc(slices.Clone(needs.Allowed), func(name string) bool {
 		return name == submitter || slices.ContainsFunc(able, func(t Token) bool { return t.IsNamed(name) })
@@ -207,6 +225,8 @@ func (s *Tokens) Shortfall(needs signals.Approvers, submitter string) string {
 	switch {
 	case err != nil || len(able) >= needs.Needed:
 		return ""
+	case slices.ContainsFunc(missing, signals.IsGroup):
+		return "it cannot get its approvals, because its profile names a group, and the server has no identity provider: an operator must configure [oidc]"
 	case len(missing) > 0:
 		return fmt.Sprintf("it cannot get its approvals, because there is no overseer's token for %s: an operator must run `countersign token add %s --role overseer`", strings.Join(missing, " or "), missing[0])
 	}
@@ -219,77 +239,16 @@ func (c Caller) IsNamed(name string) bool { return strings.EqualFold(c.Name, nam
 // Known is List for a store that exists. It writes nothing.
 func (s *Tokens) Known() ([]Token, error) {
 	c, err := s.read()
-	list := make([]Token, len(c.Tokens))
-	for i, e := range c.Tokens {
-		list[i] = e.Token
-	}
-	return list, err
+	return c.describe(), err
 }
 
-func newEntry(name string, roles ...Role) (entry, string) {
-	token := secret.NewToken()
-	return entry{Token: Token{Caller: Caller{name, roles}, CreatedAt: time.Now().UTC()}, Hash: hash(token)}, token
+func newEntry(name, token string, roles ...Role) entry {
+	return entry{Token: Token{Caller: Caller{Name: name, Roles: roles}, CreatedAt: time.Now().UTC()}, Hash: hash(token)}
 }
 
-// Add makes a token and returns it. It cannot be read back later.
-func (s *Tokens) Add(name string, roles []Role) (string, error) {
-	return s.AddUntil(name, roles, time.Time{})
-}
-
-// AddUntil is Add for a token that expires. The zero time is never.
-func (s *Tokens) AddUntil(name string, roles []Role, expiry time.Time) (string, error) {
-	if err := signals.CheckName("token name", name); err != nil {
-		return "", err
-	}
-	if len(roles) == 0 {
-		return "", fmt.Errorf("a token needs a role: give --role with one of %s", JoinRoles(Roles, ", "))
-	}
-	e, token := newEntry(name, slices.Compact(slices.Sorted(slices.Values(roles)))...)
-	e.ExpiresAt = expiry
-	return token, s.update(func(c *tokenFile) error {
-		// Names that differ only in case would read as one person in the record.
-		if slices.ContainsFunc(c.Tokens, func(e entry) bool { return strings.EqualFold(e.Name, name) }) {
-			return fmt.Errorf("a token called %q exists: rotate it, or choose another name", name)
-		}
-		c.Tokens = append(c.Tokens, e)
-		return nil
-	})
-}
-
-// Rotate gives name a new token. The old one works for overlap longer. The zero expiry keeps the old one's.
-func (s *Tokens) Rotate(name string, overlap time.Duration, expiry time.Time) (string, error) {
-	token := secret.NewToken()
-	return token, s.update(func(c *tokenFile) error {
-		i, err := c.find(name)
-		if err != nil {
-			return err
-		}
-		e := &c.Tokens[i]
-		if e.Expired() && expiry.IsZero() {
-			return fmt.Errorf("the token of %s has expired: give the new one's lifetime with --expires", name)
-		} else if e.Expired() {
-			overlap = 0
-		}
-		e.ExpiresAt = cmp.Or(expiry, e.ExpiresAt)
-		e.Previous, e.PreviousUntil, e.Hash = e.Hash, time.Now().Add(overlap).UTC(), hash(token)
-		return s.refreshFiles(e.Previous, token)
-	})
-}
-
-// Revoke ends name's token at once.
-func (s *Tokens) Revoke(name string) error {
-	return s.update(func(c *tokenFile) error {
-		i, err := c.find(name)
-		if err == nil {
-			c.Tokens = slices.Delete(c.Tokens, i, i+1)
-		}
-		return err
-	})
-}
-
-// RevokedSince reports whether the token that a name had at the given time has been revoked.
+// RevokedSince reports whether the token that a name had at the given time has been revoked, or has lost a role.
 // A token that was rotated is still the same one. A new one of the same name is not.
-func (s *Tokens) RevokedSince(name string, at time.Time) (bool, error) {
+func (s *Tokens) RevokedSince(name string, role Role, at time.Time) (bool, error) {
 	c, err := s.read()
-	return !slices.ContainsFunc(c.Tokens, func(e entry) bool { return e.Name == name && !e.CreatedAt.After(at) }), err
+	return !slices.ContainsFunc(c.Tokens, func(e entry) bool { return e.Name == name && e.Has(role) && !e.CreatedAt.After(at) }), err
 }

@@ -70,16 +70,20 @@ func TestAddRefuses(t *testing.T) {
 	require.ErrorContains(t, err, "needs a role")
 }
 
+func rotate(s *Tokens, name string, overlap time.Duration, expiry time.Time) (string, error) {
+	return s.Edit("", Edit{Action: ActionRotate, Name: name, OverlapSeconds: overlap.Seconds(), ExpiresAt: expiry}, nil)
+}
+
 func TestRotate(t *testing.T) {
 	s := newStore(t)
 	first, err := s.Default(Operator)
 	require.NoError(t, err)
-	second, err := s.Rotate("operator", time.Hour, time.Time{})
+	second, err := rotate(s, "operator", time.Hour, time.Time{})
 	require.NoError(t, err)
 	require.Equal(t, "operator", nameOf(t, s, first))
 	require.Equal(t, "operator", nameOf(t, s, second))
 
-	third, err := s.Rotate("operator", 0, time.Time{})
+	third, err := rotate(s, "operator", 0, time.Time{})
 	require.NoError(t, err)
 	require.Empty(t, nameOf(t, s, first))
 	require.Empty(t, nameOf(t, s, second))
@@ -94,14 +98,16 @@ func TestAnotherStoreSeesARevocation(t *testing.T) {
 	server := OpenTokens(s.dir)
 	old, err := s.Add("agent-1", []Role{Orchestrator})
 	require.NoError(t, err)
-	current, err := s.Rotate("agent-1", time.Hour, time.Time{})
+	current, err := rotate(s, "agent-1", time.Hour, time.Time{})
 	require.NoError(t, err)
 	require.Equal(t, "agent-1", nameOf(t, server, old))
 
-	require.NoError(t, s.Revoke("agent-1"))
+	_, err = s.Edit("", Edit{Action: ActionRevoke, Name: "agent-1"}, nil)
+	require.NoError(t, err)
 	require.Empty(t, nameOf(t, server, old))
 	require.Empty(t, nameOf(t, server, current))
-	require.ErrorContains(t, s.Revoke("agent-1"), "no token called")
+	_, err = s.Edit("", Edit{Action: ActionRevoke, Name: "agent-1"}, nil)
+	require.ErrorContains(t, err, "no token called")
 }
 
 func TestConcurrentAddsAreAllKept(t *testing.T) {
@@ -119,7 +125,7 @@ func TestConcurrentAddsAreAllKept(t *testing.T) {
 }
 
 func TestAnUnreadableStoreIsLeftAlone(t *testing.T) {
-	for tokenFile, problem := range map[string]string{`{"format": 2}`: "upgrade countersign", "{": "damaged"} {
+	for tokenFile, problem := range map[string]string{`{"format": 3}`: "upgrade countersign", "{": "damaged"} {
 		s := newStore(t)
 		require.NoError(t, os.WriteFile(s.path(), []byte(tokenFile), 0o600))
 		require.ErrorContains(t, s.Init(), problem)
@@ -130,17 +136,17 @@ func TestAnUnreadableStoreIsLeftAlone(t *testing.T) {
 
 func TestAnExpiredTokenStopsWorkingAndWithdrawsNothing(t *testing.T) {
 	s := OpenTokens(datadir.Dir(t.TempDir()))
-	expired, err := s.AddUntil("guest", []Role{Overseer}, time.Now().Add(-time.Second))
+	expired, err := s.Edit("", Edit{Action: ActionAdd, Name: "guest", Roles: []Role{Overseer}, ExpiresAt: time.Now().Add(-time.Second)}, nil)
 	require.NoError(t, err)
 	_, err = s.Authenticate(expired)
 	require.ErrorIs(t, err, ErrBadToken)
-	revoked, err := s.RevokedSince("guest", time.Now())
+	revoked, err := s.RevokedSince("guest", Overseer, time.Now())
 	require.NoError(t, err)
 	assert.False(t, revoked)
 
-	_, err = s.Rotate("guest", 0, time.Time{})
+	_, err = rotate(s, "guest", 0, time.Time{})
 	require.ErrorContains(t, err, "--expires")
-	renewed, err := s.Rotate("guest", time.Hour, time.Now().Add(time.Hour))
+	renewed, err := rotate(s, "guest", time.Hour, time.Now().Add(time.Hour))
 	require.NoError(t, err)
 	_, err = s.Authenticate(renewed)
 	require.NoError(t, err)

@@ -74,22 +74,40 @@ func (a *app) haltsCommand() *cobra.Command {
 	}))
 }
 
-func (a *app) resumeCommand() *cobra.Command {
+// haltingCommand makes a command that acts on the submitter or the profile that a flag names.
+func (a *app) haltingCommand(use, short string, do func(context.Context, *client.Client, signals.HaltScope, string) error) *cobra.Command {
 	var submitter, profile string
-	cmd := command("resume --submitter NAME | --profile P", "Lift a halt", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd := command(use, short, 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
 		if (submitter == "") == (profile == "") {
 			return errors.New("give one of --submitter and --profile: `countersign halts` lists what is halted")
+		} else if profile != "" {
+			return do(ctx, c, signals.HaltProfile, profile)
 		}
-		scope, name := signals.HaltSubmitter, submitter
-		if profile != "" {
-			scope, name = signals.HaltProfile, profile
-		}
+		return do(ctx, c, signals.HaltSubmitter, submitter)
+	}))
+	cmd.Flags().StringVar(&submitter, "submitter", "", "an agent, by its token's name")
+	cmd.Flags().StringVar(&profile, "profile", "", "a profile")
+	return cmd
+}
+
+func (a *app) haltCommand() *cobra.Command {
+	var reason string
+	cmd := a.haltingCommand("halt --submitter NAME | --profile P --reason TEXT", "Stop an agent's blocks, or hold a profile's, until resume",
+		func(ctx context.Context, c *client.Client, scope signals.HaltScope, name string) error {
+			if err := c.Halt(ctx, scope, name, reason); err != nil {
+				return err
+			}
+			return a.print(map[string]any{"scope": scope, "name": name, "halted": true}, "Halted the %s %s. To lift that: countersign resume --%[1]s %[2]s", scope, name)
+		})
+	cmd.Flags().StringVar(&reason, "reason", "", "why, which agents are told")
+	return cmd
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return a.haltingCommand("resume --submitter NAME | --profile P", "Lift a halt", func(ctx context.Context, c *client.Client, scope signals.HaltScope, name string) error {
 		if err := c.Resume(ctx, scope, name); err != nil {
 			return err
 		}
 		return a.print(map[string]any{"scope": scope, "name": name, "resumed": true}, "Resumed the %s %s. Blocks that were held now go on, and any that were skipped must be submitted again.", scope, name)
-	}))
-	cmd.Flags().StringVar(&submitter, "submitter", "", "the halted submitter")
-	cmd.Flags().StringVar(&profile, "profile", "", "the halted profile")
-	return cmd
+	})
 }

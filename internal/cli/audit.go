@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -53,22 +54,31 @@ func (r records) page(ctx context.Context, query url.Values) ([]audit.Row, error
 		return nil, err
 	} else if r.store != nil {
 		return r.store.Log(ctx, filter)
+	} else if filter.Entries != "" {
+		page, err := client.Fetch[struct{ Entries []audit.Receipt }](ctx, r.server, http.MethodGet, "/v1/chain", query)
+		rows := make([]audit.Row, len(page.Entries))
+		for i, entry := range page.Entries {
+			rows[i].Receipt = entry
+		}
+		return rows, err
 	}
 	page, err := client.Fetch[struct{ Receipts []audit.Row }](ctx, r.server, http.MethodGet, "/v1/receipts", query)
 	return page.Receipts, err
 }
 
-// each visits every page of the matching receipts, from the first.
+// each visits every page of the matching receipts, from the first or from the query's "after", which it moves on.
 func (r records) each(ctx context.Context, query url.Values, visit func([]audit.Row) error) error {
 	query.Set("limit", strconv.Itoa(audit.MaxPage))
-	for query.Set("after", "0"); ; {
+	for query.Set("after", cmp.Or(query.Get("after"), "0")); ; {
 		rows, err := r.page(ctx, query)
 		if err != nil {
 			return err
-		} else if err := visit(rows); err != nil || len(rows) < audit.MaxPage {
+		} else if len(rows) > 0 {
+			query.Set("after", strconv.FormatInt(rows[len(rows)-1].Receipt.Seq, 10))
+		}
+		if err := visit(rows); err != nil || len(rows) < audit.MaxPage {
 			return err
 		}
-		query.Set("after", strconv.FormatInt(rows[len(rows)-1].Receipt.Seq, 10))
 	}
 }
 
@@ -99,7 +109,7 @@ func (a *app) auditCommand() *cobra.Command {
 			Pruned int64 `json:"pruned"`
 		}
 		if r.store != nil {
-			done.Pruned, err = r.store.Prune(ctx, before)
+			done.Pruned, err = a.pruneWithoutServer(ctx, r.store, before)
 		} else {
 			var answer json.RawMessage
 			if answer, err = client.Fetch[json.RawMessage](ctx, r.server, http.MethodDelete, "/v1/histories", url.Values{"until": {until}}); err == nil {
@@ -112,29 +122,49 @@ func (a *app) auditCommand() *cobra.Command {
 		return a.print(done, "Removed the histories of %s.", display.Count(int(done.Pruned), "block"))
 	}))
 	prune.Flags().StringVar(&until, "until", "", "blocks that finished before this date, or this long ago")
-	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), a.auditShowCommand(), a.auditTraceCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)
+	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), a.auditEventsCommand(), a.auditShowCommand(), a.auditTraceCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)
 }
 
-func (a *app) auditLogCommand() *cobra.Command {
-	filters := map[string]*string{}
-	var file string
+func (a *app) pruneWithoutServer(ctx context.Context, store *audit.Store, before time.Time) (int64, error) {
+	signer, err := auth.LoadSigner(a.dir.Path(auth.KeyFolder))
+	if err != nil {
+		return 0, err
+	}
+	count, err := store.Prune(ctx, before)
+	if event := audit.Pruning(count, before); count > 0 {
+		event.By = auth.LocalUser()
+		err = cmp.Or(err, (&audit.Recorder{Store: store, Signer: signer}).Note(ctx, event))
+	}
+	return count, err
+}
+
+// chainCommand makes a command that lists part of the chain. narrow completes its query, given whether all of it is wanted.
+func (a *app) chainCommand(use, short string, filters map[string]string, narrow func(query url.Values, whole bool) error) *cobra.Command {
+	values := map[string]*string{}
 	var limit int
-	var all bool
-	cmd := command("log", "List receipts, the newest last", 0, 0, a.withRecords(func(ctx context.Context, r records, _ []string) error {
-		query := url.Values{"limit": {strconv.Itoa(limit)}}
-		for name, value := range filters {
-			query.Set(name, *value)
-		}
-		if file != "" {
-			sum, err := hashFile(file)
-			if err != nil {
-				return fmt.Errorf("--file: %w", err)
+	var all, following bool
+	cmd := command(use, short, 0, 0, a.withRecords(func(ctx context.Context, r records, _ []string) error {
+		query := url.Values{}
+		for name, value := range values {
+			if *value != "" {
+				query.Set(name, *value)
 			}
-			query.Set("sha256", sum)
 		}
-		if all {
-			return r.each(ctx, query, a.printReceipts)
-		} else if limit < 1 || limit > audit.MaxPage {
+		whole, none := all || following || query.Has("after"), "No receipts."
+		if err := narrow(query, whole); err != nil {
+			return err
+		} else if following || query.Has("entries") {
+			none = ""
+		}
+		show := func(rows []audit.Row) error {
+			return a.printChain(rows, query.Get("entries") == audit.OnlyEvents, none)
+		}
+		if whole {
+			if err := r.each(ctx, query, show); err != nil || !following {
+				return err
+			}
+			return follow(ctx, func() error { return r.each(ctx, query, show) })
+		} else if query.Set("limit", strconv.Itoa(limit)); limit < 1 || limit > audit.MaxPage {
 			return fmt.Errorf("--limit must be from 1 to %d: for more, use --all", audit.MaxPage)
 		}
 		rows, err := r.page(ctx, query)
@@ -144,19 +174,45 @@ func (a *app) auditLogCommand() *cobra.Command {
 			note("These are the latest %d: for more, use --limit or --all.", limit)
 		}
 		slices.Reverse(rows)
-		return a.printReceipts(rows)
+		return show(rows)
 	}))
-	for name, usage := range map[string]string{
-		"since": "finished at or after this time (UTC), or this long ago, such as 2026-03-01 or 30d", "until": "finished before this time",
-		"person": "submitted or decided by this name", "session": "in this session", "status": "with this status",
-		"sha256": "that was given or made a file with this hash",
-	} {
-		filters[name] = cmd.Flags().String(name, "", "only blocks "+usage)
+	filters["since"], filters["until"] = "from this time on (UTC), or this long ago, such as 2026-03-01 or 30d", "before this time"
+	filters["after"] = "after this seq, as a cursor"
+	for name, usage := range filters {
+		values[name] = cmd.Flags().String(name, "", "only those "+usage)
 	}
-	cmd.Flags().StringVar(&file, "file", "", "as --sha256, with the hash of this local file")
+	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most to list")
+	cmd.Flags().BoolVar(&all, "all", false, "list every match")
+	cmd.Flags().BoolVarP(&following, "follow", "f", false, "list every match, and then each new one")
+	return cmd
+}
+
+func (a *app) auditEventsCommand() *cobra.Command {
+	return a.chainCommand("events", "List administrative acts, the newest last", map[string]string{"person": "done by this name"}, func(query url.Values, _ bool) error {
+		query.Set("entries", audit.OnlyEvents)
+		return nil
+	})
+}
+
+func (a *app) auditLogCommand() *cobra.Command {
+	filters := map[string]string{
+		"person": "submitted or decided by this name", "session": "in this session", "status": "with this status",
+		"sha256": "that were given or made a file with this hash", "file": "that were given or made a file with this local file's hash",
+	}
+	cmd := a.chainCommand("log", "List receipts, the newest last. With --json and no filter, --all and --follow give the whole chain, events too", filters, func(query url.Values, whole bool) error {
+		if isUnfiltered := len(query) == 0 || len(query) == 1 && query.Has("after"); whole && a.json && isUnfiltered {
+			query.Set("entries", audit.AllEntries)
+		} else if query.Has("file") {
+			sum, err := hashFile(query.Get("file"))
+			if err != nil {
+				return fmt.Errorf("--file: %w", err)
+			}
+			query.Del("file")
+			query.Set("sha256", sum)
+		}
+		return nil
+	})
 	cmd.MarkFlagsMutuallyExclusive("file", "sha256")
-	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most receipts to list")
-	cmd.Flags().BoolVar(&all, "all", false, "list every match; with --json and no filter, that is the chain")
 	return cmd
 }
 
@@ -171,12 +227,21 @@ func hashFile(path string) (string, error) {
 	return fmt.Sprintf("%x", h.Sum(nil)), err
 }
 
-func (a *app) printReceipts(rows []audit.Row) error {
+func (a *app) printChain(rows []audit.Row, areEvents bool, none string) error {
 	receipts := make([]audit.Receipt, len(rows))
 	for i, row := range rows {
 		receipts[i] = row.Receipt
 	}
-	return printRows(a, receipts, "No receipts.", "SEQ ID FINISHED STATUS SUBMITTER DECIDER SESSION", func(r audit.Receipt) []string {
+	if areEvents {
+		return printRows(a, receipts, none, "SEQ TIME KIND BY SESSION NAME DETAIL", func(r audit.Receipt) []string {
+			e := *cmp.Or(r.Event, &audit.Event{})
+			if e.Token != nil {
+				e.Detail = auth.JoinRoles(e.Token.Roles, ",")
+			}
+			return []string{strconv.FormatInt(r.Seq, 10), display.Time(e.At), e.Kind, e.By, e.Session, cmp.Or(e.Name, e.Block), e.Detail}
+		})
+	}
+	return printRows(a, receipts, none, "SEQ ID FINISHED STATUS SUBMITTER DECIDER SESSION", func(r audit.Receipt) []string {
 		deciders := r.DecidedBy
 		if r.Denial == nil && len(r.Approvals) > 1 {
 			deciders = strings.Join(r.Approvers.ApprovedBy, ",")

@@ -87,6 +87,7 @@ func (a *app) listCommand() *cobra.Command {
 	}))
 	cmd.Flags().StringVar(&statusName, "status", "", "only blocks with this status, such as pending")
 	cmd.Flags().StringVar(&filter.Session, "session", "", "only blocks of this session")
+	cmd.Flags().StringVar(&filter.Submitter, "submitter", "", "only blocks of this agent")
 	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most blocks to list")
 	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing blocks as they arrive or change")
 	return cmd
@@ -178,7 +179,7 @@ func showUsedFiles(ctx context.Context, c *client.Client, b signals.Block) error
 func suggestDecisions(ctx context.Context, c *client.Client, b signals.Block) {
 	toRun := fmt.Sprintf("countersign approve %s --digest %s", b.ID, shortDigest(b))
 	if me, err := c.Me(ctx); err == nil && me.Has(auth.Overseer) {
-		if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, me.Name); refusal != nil {
+		if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, me.Name, me.Groups...); refusal != nil {
 			toRun = refusal.Error()
 		}
 	}

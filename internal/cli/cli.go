@@ -98,8 +98,8 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Run code:", a.runCommand(), a.submitCommand(), a.outputCommand(), a.cancelCommand(), a.sessionCommand(), a.filesCommand(), a.diffCommand(), a.undoCommand(), a.profilesCommand(), a.mcpCommand())
-	group("Oversee:", a.reviewCommand(), a.openCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
-	group("Operate:", a.serveCommand(), a.workerCommand(), a.hostsCommand(), a.alertsCommand(), a.haltsCommand(), a.resumeCommand(), a.notifyCommand(),
+	group("Oversee:", a.reviewCommand(), a.openCommand(), a.loginCommand(), a.logoutCommand(), a.listCommand(), a.showCommand(), a.approveCommand(), a.denyCommand())
+	group("Operate:", a.serveCommand(), a.workerCommand(), a.reloadCommand(), a.hostsCommand(), a.usageCommand(), a.alertsCommand(), a.haltsCommand(), a.haltCommand(), a.resumeCommand(), a.notifyCommand(),
 		a.tokenCommand(), a.keyCommand(), a.auditCommand(), a.backupCommand(), a.restoreCommand(), a.orphansCommand(), a.rebindCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand())
 	return root
@@ -142,7 +142,7 @@ func (a *app) as(role auth.Role, do action) func(context.Context, []string) erro
 }
 
 func (a *app) target(role auth.Role) client.Target {
-	return client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role}
+	return withLogin(client.Target{Address: os.Getenv("COUNTERSIGN_ADDRESS"), Dir: a.dir, Token: os.Getenv("COUNTERSIGN_TOKEN"), Role: role})
 }
 
 func (a *app) dial(role auth.Role) (*client.Client, error) { return client.Dial(a.target(role)) }

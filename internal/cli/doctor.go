@@ -26,6 +26,7 @@ import (
 	"github.com/countersign/countersign/internal/logging"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/server"
+	"github.com/countersign/countersign/internal/server/signon"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/worker"
@@ -106,19 +107,24 @@ func (d *doctor) checkApprovers(c *config.Config) {
 	if err != nil { // a worker has none, and a new directory none yet
 		return
 	}
-	tokens = slices.DeleteFunc(tokens, func(t auth.Token) bool { return !t.Has(auth.Overseer) || t.Expired() })
+	tokens = slices.DeleteFunc(tokens, func(t auth.Token) bool { return !t.Has(auth.Overseer) || t.Expired() || t.Subject != "" })
 	for _, name := range c.ProfileNames() {
 		p := c.Profiles[name]
 		for _, person := range p.Approvers {
-			if !slices.ContainsFunc(tokens, func(t auth.Token) bool { return strings.EqualFold(t.Name, person) }) {
+			if signals.IsGroup(person) && c.OIDC == nil {
+				d.warn("approvers", fmt.Sprintf("the profile %s lists %s, and there is no [oidc] table", name, person))
+			} else if !signals.IsGroup(person) && !slices.ContainsFunc(tokens, func(t auth.Token) bool { return strings.EqualFold(t.Name, person) }) {
 				d.warn("approvers", fmt.Sprintf("the profile %s lists %s, who has no overseer's token: run `countersign token add %[2]s --role overseer`", name, person))
 			}
 		}
-		if len(p.Approvers) == 0 && *p.Approvals > len(tokens) {
+		if len(p.Approvers) == 0 && c.OIDC == nil && *p.Approvals > len(tokens) {
 			d.warn("approvers", fmt.Sprintf("the profile %s needs %s, and there are tokens for %s: add one for each person", name, display.Count(*p.Approvals, "approval"), display.Count(len(tokens), "overseer")))
 		}
 	}
-	d.checkNotifiedProfiles(c)
+	if d.checkNotifiedProfiles(c); c.OIDC != nil {
+		_, _, err := signon.Begin(context.Background(), c.OIDC, "")
+		d.report("sign-in", "the provider answers, and must allow the redirect to "+cmp.Or(c.PublicURL, "http://"+defaultListen)+signon.CallbackPath, err)
+	}
 }
 
 // checkNotifiedProfiles only warns, since in a cluster the profiles are in the workers' configurations.

@@ -52,6 +52,9 @@ func (a *app) keyCommand() *cobra.Command {
 				return err
 			}
 			id := signature.KeyID(signer.Public())
+			if err := auth.OpenTokens(a.dir).NoteNewKey(auth.LocalUser(), id); err != nil {
+				return err
+			}
 			return a.print(map[string]string{"key_id": id}, "The new key is %s. Give any workers and auditors what `countersign key public` prints now, and then restart the server.", id)
 		})))
 }

@@ -47,7 +47,7 @@ const answerDelay = 400 * time.Millisecond
 type review struct {
 	*prompt
 	overseer *client.Client
-	name     string
+	me       auth.Caller
 	// handled holds the blocks that were decided or skipped here.
 	handled map[string]bool
 }
@@ -65,7 +65,7 @@ func (a *app) reviewCommand() *cobra.Command {
 		if !me.Has(auth.Overseer) {
 			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
 		}
-		r.name = me.Name
+		r.me = me
 		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
 			return err
 		}
@@ -106,7 +106,7 @@ func (r *review) run(ctx context.Context) error {
 func (r *review) next(ctx context.Context) (*signals.Block, int, error) {
 	entries, total, err := r.overseer.Inbox(ctx)
 	for _, e := range entries {
-		if r.handled[e.ID] || payload.MayApprove(e.Approvers, e.Submitter, r.name) != nil {
+		if r.handled[e.ID] || payload.MayApprove(e.Approvers, e.Submitter, r.me.Name, r.me.Groups...) != nil {
 			continue
 		}
 		b, err := r.overseer.Get(ctx, e.ID)

@@ -79,7 +79,8 @@ func (a *app) serve(ctx context.Context, o server.Options, logLevel string) (err
 	if err := checkCanServe(); err != nil {
 		return err
 	}
-	o.Dir = a.dir
+	hangups := worker.Hangups()
+	o.Dir, o.LoadConfig = a.dir, a.loadConfig
 	o.Version = currentVersion()
 	o.Secrets = &a.secrets
 	if o.Log, err = logging.ToStderr(logLevel, a.json, o.Secrets); err != nil {
@@ -99,7 +100,7 @@ func (a *app) serve(ctx context.Context, o server.Options, logLevel string) (err
 	}
 	s.Worker.Resolve()
 	o.Log.Info("ready", zap.String("address", s.Address), zap.String("temporal_address", s.TemporalAddress), zap.String("data", string(o.Dir)), zap.String("version", o.Version))
-	err = s.Wait(ctx)
+	err = s.Wait(ctx, hangups)
 	o.Log.Info("stopping")
 	return errors.Join(err, s.Stop())
 }

@@ -5,127 +5,132 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/display"
 )
 
-// maxOverlap bounds how long a rotated token goes on working.
-const maxOverlap = 30 * 24 * time.Hour
+// tokenStore is the tokens of a server elsewhere or, if there is no client, of the data directory. A running server sees those at once.
+type tokenStore struct {
+	server *client.Client
+	local  *auth.Tokens
+	by     string
+}
 
-// withTokens runs a command on the data directory's tokens, which a running server sees at once.
-func (a *app) withTokens(do func(store *auth.Tokens, args []string) error) func(context.Context, []string) error {
-	return func(_ context.Context, args []string) error {
-		if os.Getenv("COUNTERSIGN_ADDRESS") != "" && a.dir.Check() != nil {
-			return errors.New("tokens are managed in the server's data directory, and not through COUNTERSIGN_ADDRESS: run this on the server's host")
+func (a *app) withTokens(do func(context.Context, tokenStore, []string) error) func(context.Context, []string) error {
+	return func(ctx context.Context, args []string) error {
+		target, store := a.target(auth.Operator), tokenStore{local: auth.OpenTokens(a.dir), by: auth.LocalUser()}
+		if target.Address != "" && (target.Token != "" || a.dir.Check() != nil) {
+			return a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
+				return do(ctx, tokenStore{server: c}, args)
+			})(ctx, args)
 		} else if a.dir.Use() == datadir.Worker {
-			return fmt.Errorf("%s is a worker's, and tokens are kept in the server's data directory: run this on the server's host", a.dir)
+			return fmt.Errorf("%s is a worker's, and tokens are the server's: run this on its host, or set COUNTERSIGN_ADDRESS and an operator's COUNTERSIGN_TOKEN", a.dir)
 		} else if errors.Is(a.dir.Check(), fs.ErrNotExist) {
 			note("%s was not a data directory, so one is made. Only a server started on it takes its tokens.", a.dir)
 		}
-		store := auth.OpenTokens(a.dir)
-		if token := os.Getenv("COUNTERSIGN_TOKEN"); token != "" {
-			caller, err := store.Authenticate(token)
-			if err != nil {
+		if target.Token != "" {
+			caller, err := store.local.Authenticate(target.Token)
+			if store.by = caller.Name; err != nil {
 				return fmt.Errorf("COUNTERSIGN_TOKEN: %w", err)
 			} else if err := auth.Need(caller, "manage tokens", auth.Operator); err != nil {
 				return err
 			}
 		}
-		return do(store, args)
+		return do(ctx, store, args)
 	}
 }
 
-func (a *app) printToken(name, token string, err error) error {
-	if err != nil {
-		return err
+func (s tokenStore) edit(ctx context.Context, edit auth.Edit) (string, error) {
+	if s.server != nil {
+		return s.server.EditToken(ctx, edit)
 	}
-	if isTerminal(os.Stdout) {
-		note("The token of %s. It is not shown again.", name)
-	}
-	return a.print(map[string]string{"name": name, "token": token}, "%s", token)
+	return s.local.Edit(s.by, edit, nil)
 }
 
-// parseExpiry returns when a token with that lifetime expires, or the zero time if it has none.
-func parseExpiry(lifetime string) (time.Time, error) {
-	if lifetime == "" {
-		return time.Time{}, nil
+func (s tokenStore) list(ctx context.Context) ([]auth.Token, error) {
+	if s.server == nil {
+		return s.local.List()
 	}
-	d, err := config.ParseDuration(lifetime)
-	if err != nil {
-		return time.Time{}, fmt.Errorf("--expires: %w", err)
+	list, err := client.Fetch[struct{ Tokens []auth.Token }](ctx, s.server, http.MethodGet, "/v1/tokens", nil)
+	return list.Tokens, err
+}
+
+// editTokenCommand makes the command for one action. Unless that gives a token, it prints done with the name.
+func (a *app) editTokenCommand(use, short, done string, flags ...string) *cobra.Command {
+	var roles []string
+	var lifetime, overlap string
+	cmd := command(use, short, 1, 1, a.withTokens(func(ctx context.Context, store tokenStore, args []string) error {
+		edit := auth.Edit{Action: strings.Fields(use)[0], Name: args[0]}
+		for _, role := range roles {
+			edit.Roles = append(edit.Roles, auth.Role(role))
+		}
+		if life, err := config.ParseDuration(lifetime); err == nil {
+			edit.ExpiresAt = time.Now().Add(life).UTC()
+		} else if lifetime != "" {
+			return fmt.Errorf("--expires: %w", err)
+		}
+		if extra, err := config.ParseDuration(overlap); err == nil {
+			edit.OverlapSeconds = extra.Seconds()
+		} else if !slices.Contains([]string{"", "0", "0s"}, overlap) {
+			return errors.New("--overlap must be a duration of at most 30d, such as 1h")
+		}
+		token, err := store.edit(ctx, edit)
+		if err != nil {
+			return err
+		} else if token == "" {
+			return a.print(map[string]any{"name": edit.Name, "revoked": edit.Action == auth.ActionRevoke}, done, edit.Name)
+		} else if isTerminal(os.Stdout) {
+			note("The token of %s. It is not shown again.", edit.Name)
+		}
+		return a.print(map[string]string{"name": edit.Name, "token": token}, "%s", token)
+	}))
+	if slices.Contains(flags, "role") {
+		cmd.Flags().StringSliceVar(&roles, "role", nil, auth.JoinRoles(auth.Roles, ", ")+" (repeatable)")
 	}
-	return time.Now().Add(d).UTC(), nil
+	if slices.Contains(flags, "expires") {
+		cmd.Flags().StringVar(&lifetime, "expires", "", "how long the new token works, such as 8h or 30d (default: for good, or as long as the one that it replaces)")
+	}
+	if slices.Contains(flags, "overlap") {
+		cmd.Flags().StringVar(&overlap, "overlap", "", "how long the old token goes on working (default: not at all)")
+	}
+	return cmd
 }
 
 func (a *app) tokenCommand() *cobra.Command {
-	var roleNames []string
-	var lifetime string
-	add := command("add NAME --role R", "Make a token, and print it once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {
-		var roles []auth.Role
-		for _, name := range roleNames {
-			role, err := auth.ParseRole(name)
+	return parent("token", "Manage tokens, and the people who sign in",
+		a.editTokenCommand("add NAME --role R", "Make a token, and print it once", "", "role", "expires"),
+		a.editTokenCommand("rotate NAME", "Replace a token, keeping its name and roles", "", "expires", "overlap"),
+		a.editTokenCommand("roles NAME --role R", "Give a token these roles, in place of those that it has", "Changed the roles of %s.", "role"),
+		a.editTokenCommand("revoke NAME", "End a token at once, or sign a person out and keep them out",
+			"Revoked %s. Among blocks that have not started, any that it submitted will be skipped, and any that it approved will need a new approval."),
+		a.editTokenCommand("readmit NAME", "Let a person who was revoked sign in again", "%s may sign in again."),
+		command("list", "List tokens and people, with their roles", 0, 0, a.withTokens(func(ctx context.Context, store tokenStore, _ []string) error {
+			list, err := store.list(ctx)
 			if err != nil {
 				return err
 			}
-			roles = append(roles, role)
-		}
-		expiry, err := parseExpiry(lifetime)
-		if err != nil {
-			return err
-		}
-		token, err := store.AddUntil(args[0], roles, expiry)
-		return a.printToken(args[0], token, err)
-	}))
-	add.Flags().StringSliceVar(&roleNames, "role", nil, auth.JoinRoles(auth.Roles, ", ")+" (repeatable)")
-
-	add.Flags().StringVar(&lifetime, "expires", "", "how long the token works, such as 8h or 30d (default: until it is revoked)")
-
-	var overlapText string
-	rotate := command("rotate NAME", "Replace a token, keeping its name and roles", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) (err error) {
-		var overlap time.Duration
-		if !slices.Contains([]string{"", "0", "0s"}, overlapText) {
-			if overlap, err = config.ParseDuration(overlapText); err != nil || overlap > maxOverlap {
-				return errors.New("--overlap must be a duration of at most 30d, such as 1h")
-			}
-		}
-		expiry, err := parseExpiry(lifetime)
-		if err != nil {
-			return err
-		}
-		token, err := store.Rotate(args[0], overlap, expiry)
-		return a.printToken(args[0], token, err)
-	}))
-	rotate.Flags().StringVar(&lifetime, "expires", "", "how long the new token works (default: until the old one would have expired)")
-	rotate.Flags().StringVar(&overlapText, "overlap", "", "how long the old token goes on working (default: not at all)")
-
-	return parent("token", "Manage tokens, in the data directory", add, rotate,
-		command("list", "List tokens' names and roles", 0, 0, a.withTokens(func(store *auth.Tokens, _ []string) error {
-			list, err := store.List()
-			if err != nil {
-				return err
-			}
-			return printRows(a, list, "No tokens.", "NAME ROLES CREATED EXPIRES", func(t auth.Token) []string {
+			return printRows(a, list, "No tokens.", "NAME ROLES CREATED EXPIRES GROUPS", func(t auth.Token) []string {
 				expires := "never"
-				if t.Expired() {
+				switch {
+				case t.Revoked:
+					expires = "revoked"
+				case t.Expired():
 					expires = "expired"
-				} else if !t.ExpiresAt.IsZero() {
+				case !t.ExpiresAt.IsZero():
 					expires = display.Time(t.ExpiresAt)
 				}
-				return []string{t.Name, auth.JoinRoles(t.Roles, ","), display.Time(t.CreatedAt), expires}
+				return []string{t.Name, auth.JoinRoles(t.Roles, ","), display.Time(t.CreatedAt), expires, display.Cut(strings.Join(t.Groups, ","), 100)}
 			})
-		})),
-		command("revoke NAME", "End a token at once", 1, 1, a.withTokens(func(store *auth.Tokens, args []string) error {
-			if err := store.Revoke(args[0]); err != nil {
-				return err
-			}
-			return a.print(map[string]any{"name": args[0], "revoked": true}, "Revoked %s. Among blocks that have not started, any that it submitted will be skipped, and any that it approved will need a new approval.", args[0])
 		})))
 }

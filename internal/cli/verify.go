@@ -87,8 +87,11 @@ func (v *verifier) checkExport(record []byte, keys signature.Keys, replay audit.
 		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{display.Time(s.At), fmt.Sprint(s.Event), s.What} })
 	}
 	r := report.Receipt
-	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline}
+	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline, "could_approve": r.CouldApprove}
 	if len(report.Problems) == 0 {
+		if len(r.CouldApprove) > 0 && !v.json {
+			fmt.Println("Able to approve it while it waited:", display.Line(strings.Join(r.CouldApprove, ", ")))
+		}
 		return cmp.Or(err, v.print(summary, "Verified: the block %s is as receipt %d records it.", r.ID, r.Seq))
 	}
 	if v.json {
@@ -133,7 +136,7 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	exports := 0
 	if len(args) == 0 {
 		err = v.withRecords(func(ctx context.Context, r records, _ []string) error {
-			return r.each(ctx, url.Values{}, func(rows []audit.Row) (err error) {
+			return r.each(ctx, url.Values{"entries": {audit.AllEntries}}, func(rows []audit.Row) (err error) {
 				for i := 0; i < len(rows) && err == nil; i++ {
 					err = chain.Add(rows[i].Receipt)
 				}
@@ -166,5 +169,7 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	case last.Seq == 0:
 		return v.print(map[string]any{"ok": true, "receipts": 0, "head": ""}, "There are no receipts yet.")
 	}
-	return v.print(map[string]any{"ok": true, "receipts": last.Seq, "head": last.Head()}, "Verified %s. Keep this head, for --head: %s", display.Count(int(last.Seq), "receipt"), last.Head())
+	receipts := last.Seq - chain.Events
+	return v.print(map[string]any{"ok": true, "receipts": receipts, "events": chain.Events, "head": last.Head()}, "Verified %s and %s. Keep this head, for --head: %s",
+		display.Count(int(receipts), "receipt"), display.Count(int(chain.Events), "event"), last.Head())
 }

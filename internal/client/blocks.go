@@ -169,15 +169,15 @@ func (c *Client) Previous(ctx context.Context, id string) (*signals.Block, error
 
 // Filter selects blocks. An empty field selects all.
 type Filter struct {
-	Status  signals.Status
-	Session string
+	Status             signals.Status
+	Session, Submitter string
 	// ActiveSince selects blocks that are unfinished, or that finished after it.
 	ActiveSince time.Time
 }
 
 // List returns up to limit blocks, unfinished ones first and then the latest. It reports whether more were left out.
 func (c *Client) List(ctx context.Context, f Filter, limit int) (entries []signals.Entry, more bool, err error) {
-	query := url.Values{"status": {string(f.Status)}, "session": {f.Session}}
+	query := url.Values{"status": {string(f.Status)}, "session": {f.Session}, "submitter": {f.Submitter}}
 	if !f.ActiveSince.IsZero() {
 		query.Set("active_since", f.ActiveSince.Format(time.RFC3339Nano))
 	}

@@ -19,6 +19,24 @@ func (c *Client) Me(ctx context.Context) (auth.Caller, error) {
 	return Fetch[auth.Caller](ctx, c, http.MethodGet, "/v1/me", nil)
 }
 
+// EditToken changes a token, and returns any new one.
+func (c *Client) EditToken(ctx context.Context, edit auth.Edit) (string, error) {
+	if err := signals.CheckName("token name", edit.Name); err != nil {
+		return "", err
+	}
+	answer, err := ask[struct{ Token string }](ctx, c, request{method: http.MethodPost, path: "/v1/tokens/" + edit.Name + "/" + edit.Action, json: edit})
+	return answer.Token, err
+}
+
+// Halt halts a submitter or a profile.
+func (c *Client) Halt(ctx context.Context, scope signals.HaltScope, name, reason string) error {
+	if err := signals.CheckName(string(scope)+"'s name", name); err != nil {
+		return err
+	}
+	_, err := ask[struct{}](ctx, c, request{method: http.MethodPut, path: "/v1/halts/" + string(scope) + "/" + name, json: map[string]string{"reason": reason}})
+	return err
+}
+
 // Profiles describes every profile.
 func (c *Client) Profiles(ctx context.Context) ([]signals.Profile, error) {
 	list, err := Fetch[struct{ Profiles []signals.Profile }](ctx, c, http.MethodGet, "/v1/profiles", nil)

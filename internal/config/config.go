@@ -42,6 +42,7 @@ type Config struct {
 	Docker           Docker    `toml:"docker"`
 	Webhook          Webhook   `toml:"webhook"`
 	Notify           []*Notify `toml:"notify"`
+	OIDC             *OIDC     `toml:"oidc"`
 	// PublicURL is the server's address in links for people. Empty means the one that it listens on.
 	PublicURL string                     `toml:"public_url"`
 	Profiles  map[string]*Profile        `toml:"profiles"`
@@ -115,7 +116,9 @@ func Parse(text, dir, image string, added ...backends.Definition) (*Config, erro
 	check.that(c.MaxSandboxes > 0, "max_sandboxes", "must be at least 1")
 	check.that(c.WarmSandboxes >= 0 && c.WarmSandboxes <= 100, "warm_sandboxes", "must be from 0 to 100")
 	check.that(c.MaxPending > 0, "max_pending", "must be at least 1")
-	c.Webhook.validate(check)
+	if c.Webhook.validate(check); c.OIDC != nil {
+		c.OIDC.validate(check)
+	}
 	c.validateNotify(check)
 	c.validateServices(check)
 	for _, name := range c.ProfileNames() {
@@ -153,6 +156,9 @@ var leadingKey = regexp.MustCompile(`^[\w.-]+`)
 // SecretFiles lists the files that hold credentials.
 func (c *Config) SecretFiles() []string {
 	files := []string{c.Webhook.SecretFile}
+	if c.OIDC != nil {
+		files = append(files, c.OIDC.ClientSecretFile)
+	}
 	for _, n := range c.Notify {
 		files = append(files, n.URLFile, n.SecretFile)
 	}

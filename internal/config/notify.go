@@ -39,6 +39,8 @@ const (
 	FormatTeams = "teams"
 	FormatNtfy  = "ntfy"
 	FormatJSON  = "json"
+	// FormatWebhook is that of the table [webhook], which gets each alert whole and by itself.
+	FormatWebhook = "webhook"
 )
 
 // The values in Notify.Events. A denial raises an alert too, but is an event of its own, since there are many.
@@ -49,6 +51,15 @@ const (
 )
 
 const maxNotify = 20
+
+// Places lists all that are notified, with the webhook.
+func (c *Config) Places() []*Notify {
+	places := slices.Clone(c.Notify)
+	if c.Webhook.URL != "" {
+		places = append(places, &Notify{URL: c.Webhook.URL, Secret: c.Webhook.Secret, Format: FormatWebhook, Events: []string{EventAlert, EventDenial}})
+	}
+	return places
+}
 
 // isPrivateURL reports whether what is sent to an address is hidden from the network.
 func isPrivateURL(address string) bool {

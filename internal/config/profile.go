@@ -167,7 +167,8 @@ func (p *Profile) validateApprovers(check *checker) {
 	check.that(len(p.Approvers) <= maxApprovers, "approvers", "can list at most %d people", maxApprovers)
 	seen := map[string]bool{}
 	for _, name := range p.Approvers {
-		check.that(signals.CheckName("", name) == nil, "approvers", "has %.80q, which cannot be a token's name", name)
+		isGroup := signals.IsGroup(name) && name != signals.GroupPrefix && len(name) <= 255
+		check.that(isGroup || signals.CheckName("", name) == nil, "approvers", `has %.80q, which is neither a token's name nor "group:NAME"`, name)
 		check.that(!seen[strings.ToLower(name)], "approvers", "lists %s twice", name)
 		seen[strings.ToLower(name)] = true
 	}
@@ -175,7 +176,7 @@ func (p *Profile) validateApprovers(check *checker) {
 		p.Approvals = new(1)
 	}
 	check.that(*p.Approvals >= 1 && *p.Approvals <= 10, "approvals", "must be from 1 to 10: every block needs a person")
-	check.that(p.Approvers == nil || *p.Approvals <= len(p.Approvers), "approvals", "is more than the number of approvers")
+	check.that(p.Approvers == nil || *p.Approvals <= len(p.Approvers) || slices.ContainsFunc(p.Approvers, signals.IsGroup), "approvals", "is more than the number of approvers")
 }
 
 // Unsandboxed reports whether the profile's code runs with the worker's own rights on its host.

@@ -55,8 +55,15 @@ type Outcome struct {
 	// Deleted are the files that were there before the block and are gone, with the sizes that they had.
 	Deleted        []File    `json:"deleted,omitempty"`
 	DeletedDropped int       `json:"deleted_dropped,omitempty"`
+	Usage          *Usage    `json:"usage,omitempty"`
 	StartedAt      time.Time `json:"started_at"`
 	FinishedAt     time.Time `json:"finished_at"`
+}
+
+// Usage is what a run's processes took. PeakMemory is the most bytes that any one of them had in memory.
+type Usage struct {
+	CPUSeconds float64 `json:"cpu_seconds"`
+	PeakMemory int64   `json:"peak_memory"`
 }
 
 // HasExitCode reports whether the process ended by itself, or was killed for lack of memory or room.

@@ -156,7 +156,7 @@ type AlertInput struct {
 	Alert signals.Alert `json:"alert"`
 	// Halt is raised first. Nil halts nothing.
 	Halt *signals.Halt `json:"halt,omitempty"`
-	// Webhook is set by the activity, for the alert's workflow.
+	// Webhook is set only in stored histories, whose workflows posted to the webhook themselves.
 	Webhook bool `json:"webhook,omitempty"`
 }
 

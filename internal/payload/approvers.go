@@ -38,7 +38,7 @@ func (r ApprovalRule) Describe(approvals []Decision) *signals.Approvers {
 func (r ApprovalRule) Count(submitter string, approvals []Decision) (counted []Decision, enough bool) {
 	needed := max(r.Needed, 1)
 	for _, d := range approvals {
-		if len(counted) < needed && MayApprove(r.Describe(counted), submitter, d.Signature.Name) == nil {
+		if len(counted) < needed && MayApprove(r.Describe(counted), submitter, d.Signature.Name, d.Groups...) == nil {
 			counted = append(counted, d)
 		}
 	}
@@ -61,15 +61,21 @@ func Acts(approvals []Decision, denial *Decision) (acts []signals.Act) {
 	return acts
 }
 
+// ListedGroups returns those of a person's groups that are among some approvers.
+func ListedGroups(a *signals.Approvers, groups []string) []string {
+	return slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return a == nil || !slices.Contains(a.Allowed, signals.GroupPrefix+group) })
+}
+
 // MayApprove says why a person's approval would not count for a block, or returns nil if it would.
-func MayApprove(a *signals.Approvers, submitter, person string) error {
+// Someone who has groups is listed only through those, since they may have chosen their own name.
+func MayApprove(a *signals.Approvers, submitter, person string, groups ...string) error {
 	isPerson := func(name string) bool { return strings.EqualFold(name, person) } // no two tokens' names differ only in case
 	switch {
 	case person == submitter:
 		return fmt.Errorf("%s submitted the block, and so may not approve it: ask another overseer", person)
 	case a == nil:
 		return nil
-	case len(a.Allowed) > 0 && !slices.ContainsFunc(a.Allowed, isPerson):
+	case len(a.Allowed) > 0 && len(ListedGroups(a, groups)) == 0 && (len(groups) > 0 || !slices.ContainsFunc(a.Allowed, isPerson)):
 		return fmt.Errorf("%s is not one of this profile's approvers: ask %s", person, strings.Join(a.Allowed, " or "))
 	case slices.ContainsFunc(a.ApprovedBy, isPerson):
 		return fmt.Errorf("%s has approved the block already, and it needs %d different people", person, a.Needed)

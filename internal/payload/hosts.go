@@ -22,6 +22,14 @@ type Registration struct {
 	Protocol int              `json:"protocol"`
 	Capacity int              `json:"capacity"`
 	Profiles map[string]Offer `json:"profiles"`
+	// Reloads are its process's latest, for the server to record.
+	Reloads []Reloaded `json:"reloads,omitempty"`
+}
+
+// Reloaded is a reload of a worker's configuration.
+type Reloaded struct {
+	At    time.Time `json:"at"`
+	Found string    `json:"found"`
 }
 
 // HostProtocol is the version of all that a server and its workers say to each other. They work together only if it is the same.

@@ -94,10 +94,14 @@ func HaltFor(block, submitter, profile string, hosts []string, r Result) *signal
 
 // Halted is the result of a block that a halt ends unrun.
 func Halted(halt signals.Halt) *Result {
-	if halt.Scope == signals.HaltSubmitter { // an agent is not told how to lift its own halt
-		return Unrun(signals.Skipped, signals.CauseSubmitterHalted, "the submitter %s is halted because %s (block %s): nothing runs until an operator resumes it", halt.Name, halt.Reason, halt.Block)
+	why := halt.Reason
+	if halt.Block != "" {
+		why += " (block " + halt.Block + ")"
 	}
-	return Unrun(signals.Skipped, signals.CauseProfileHalted, "the %[1]s %[2]s is halted because %[3]s (block %[4]s): an operator must run `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, halt.Reason, halt.Block)
+	if halt.Scope == signals.HaltSubmitter { // an agent is not told how to lift its own halt
+		return Unrun(signals.Skipped, signals.CauseSubmitterHalted, "the submitter %s is halted because %s: nothing runs until an operator resumes it", halt.Name, why)
+	}
+	return Unrun(signals.Skipped, signals.CauseProfileHalted, "the %[1]s %[2]s is halted because %[3]s: an operator must run `countersign resume --%[1]s %[2]s`", halt.Scope, halt.Name, why)
 }
 
 // Terminated is the result of a block whose workflow was terminated before it started.

@@ -34,6 +34,8 @@ func (s Submission) Statement(namespace, block string) signature.Statement {
 type Decision struct {
 	signals.Decision
 	Signature *signature.Signature `json:"stamp,omitempty"`
+	// Groups are some of those of a person who signed in through the identity provider: all that the profile names, and at least one.
+	Groups []string `json:"groups,omitempty"`
 }
 
 // Subject is the one run of one block that a decision is about.
@@ -46,7 +48,7 @@ type Subject struct {
 
 // Statement is what the decision's stamp covers. The signal is signals.Approve or signals.Deny.
 func (d Decision) Statement(signal string, s Subject) signature.Statement {
-	return signature.Statement{signal, s.Namespace, s.Block, s.Run, s.Submitter, d.Digest, d.Reason}
+	return append(signature.Statement{signal, s.Namespace, s.Block, s.Run, s.Submitter, d.Digest, d.Reason}, d.Groups...)
 }
 
 // By is the payload of an operator's signal, as the door rebuilt it.

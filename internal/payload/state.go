@@ -95,7 +95,7 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	for _, c := range o.Connections {
 		b.Connections = append(b.Connections, signals.Connection(c))
 	}
-	b.CallsDropped = o.CallsDropped
+	b.CallsDropped, b.Usage = o.CallsDropped, (*signals.Usage)(o.Usage)
 	for _, c := range o.Calls {
 		if c.Path != "" {
 			b.Requests = append(b.Requests, signals.Request{Service: c.Service, Method: c.Verb, Path: c.Path, Status: c.Status, Bytes: c.Count, Refused: c.Refused})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"sync"
 
@@ -25,22 +26,31 @@ func (s *Server) Stop() (err error) {
 	return err
 }
 
-// Wait returns once ctx has ended, or the worker has failed.
-func (s *Server) Wait(ctx context.Context) error {
-	select {
-	case err := <-s.ended:
-		return err
-	case <-ctx.Done():
-		return nil
+// Wait returns once ctx has ended, or the worker has failed. Until then, each hangup reloads the configuration.
+func (s *Server) Wait(ctx context.Context, hangups <-chan os.Signal) error {
+	for {
+		select {
+		case <-hangups:
+			_, _ = s.settings.Reload(ctx, "local:SIGHUP") // it is logged
+		case err := <-s.ended:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
 	}
 }
 
 // inBackground runs a loop until the server stops.
 func (s *Server) inBackground(loop func(context.Context)) {
-	ctx, stop := context.WithCancel(context.Background())
+	stop := inBackground(loop)
+	s.onStop(func() error { stop(); return nil })
+}
+
+func inBackground(loop func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
 	var done sync.WaitGroup
 	done.Go(func() { loop(ctx) })
-	s.onStop(func() error { stop(); done.Wait(); return nil })
+	return func() { cancel(); done.Wait() }
 }
 
 // fail ends Wait.

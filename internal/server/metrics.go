@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/server/fleet"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -27,20 +28,30 @@ var (
 	quotaDesc     = prometheus.NewDesc("countersign_checkpoint_quota_bytes", "The limit on that size.", []string{"host"}, nil)
 )
 
-// metrics are served without a token, and so hold only counts: no name, code or output.
+// maxLabelledAgents bounds the values of the label "agent". Later ones are counted as "(other)".
+const maxLabelledAgents = 100
+
+// metrics hold only counts. Those by agent are given only for a token that may see every block.
 type metrics struct {
 	temporal *temporal.Conn
 	fleet    *fleet.Fleet
 
 	finished         *prometheus.CounterVec
 	waiting, running prometheus.Histogram
+
+	agentBlocks, agentCPU, agentWaiting *prometheus.CounterVec
+	// agents have a label. Only Finished uses it, and the recorder calls that for one block at a time.
+	agents map[string]bool
 }
 
 // newMetrics returns metrics whose counters are at zero.
 func newMetrics(c *temporal.Conn, f *fleet.Fleet) *metrics {
 	m := &metrics{
-		temporal: c, fleet: f,
-		finished: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_blocks_finished_total", Help: "Blocks that have been given a receipt."}, []string{"status"}),
+		temporal: c, fleet: f, agents: map[string]bool{},
+		agentBlocks:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_agent_blocks_finished_total", Help: "An agent's blocks that have been given a receipt."}, []string{"agent", "status"}),
+		agentCPU:     prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_agent_cpu_seconds_total", Help: "Their processor time."}, []string{"agent"}),
+		agentWaiting: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_agent_waiting_seconds_total", Help: "Their time from submission to decision."}, []string{"agent"}),
+		finished:     prometheus.NewCounterVec(prometheus.CounterOpts{Name: "countersign_blocks_finished_total", Help: "Blocks that have been given a receipt."}, []string{"status"}),
 		waiting: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "countersign_block_waiting_seconds", Help: "From submission to decision, of finished blocks.", Buckets: []float64{1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400},
 		}),
@@ -59,7 +70,15 @@ func newMetrics(c *temporal.Conn, f *fleet.Fleet) *metrics {
 // Finished counts a block.
 func (m *metrics) Finished(b signals.Block) {
 	m.finished.WithLabelValues(string(b.Status)).Inc()
+	agent := "(other)"
+	if m.agents[b.SubmittedBy] || len(m.agents) < maxLabelledAgents {
+		agent, m.agents[b.SubmittedBy] = b.SubmittedBy, true
+	}
+	if m.agentBlocks.WithLabelValues(agent, string(b.Status)).Inc(); b.Usage != nil {
+		m.agentCPU.WithLabelValues(agent).Add(max(b.Usage.CPUSeconds, 0))
+	}
 	if b.DecidedAt != nil {
+		m.agentWaiting.WithLabelValues(agent).Add(max(b.DecidedAt.Sub(b.SubmittedAt).Seconds(), 0))
 		m.waiting.Observe(max(b.DecidedAt.Sub(b.SubmittedAt).Seconds(), 0))
 	}
 	if b.Ran == signals.RanYes && b.StartedAt != nil && b.FinishedAt != nil {
@@ -68,13 +87,22 @@ func (m *metrics) Finished(b signals.Block) {
 }
 
 // Handler serves the metrics in Prometheus's format.
-func (m *metrics) Handler() http.Handler {
+func (m *metrics) Handler(tokens *auth.Tokens) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, m.finished, m.waiting, m.running, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	registry.MustRegister(prometheus.NewCounterFunc(
 		prometheus.CounterOpts{Name: "countersign_temporal_visibility_calls_total", Help: "Calls that listed or counted workflows, since the start."},
 		func() float64 { return float64(m.temporal.VisibilityCalls.Load()) }))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+	byAgent, limits := prometheus.NewRegistry(), promhttp.HandlerOpts{MaxRequestsInFlight: 8}
+	byAgent.MustRegister(m.agentBlocks, m.agentCPU, m.agentWaiting)
+	anonymous, named := promhttp.HandlerFor(registry, limits), promhttp.HandlerFor(prometheus.Gatherers{registry, byAgent}, limits)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if caller, _ := tokens.Authenticate(r.Header.Get("Authorization")); caller.SeesAll() {
+			named.ServeHTTP(w, r)
+		} else {
+			anonymous.ServeHTTP(w, r)
+		}
+	})
 }
 
 // Describe implements prometheus.Collector. It names nothing, since some gauges come and go.

@@ -17,7 +17,7 @@ func TestMetricsCountFromTheIndexAndGiveNoZeroThatIsNotTrue(t *testing.T) {
 	s.Submit(t, "1", "2")
 	scrape := func() string {
 		response := httptest.NewRecorder()
-		newMetrics(s.Conn, new(fleet.Fleet)).Handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		newMetrics(s.Conn, new(fleet.Fleet)).Handler(s.Door.Tokens).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 		return response.Body.String()
 	}
 	assert.Contains(t, scrape(), "countersign_blocks{status=\"pending\"} 2\n")

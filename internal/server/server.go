@@ -3,7 +3,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,6 @@ import (
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/server/door"
 	"github.com/countersign/countersign/internal/server/fleet"
-	"github.com/countersign/countersign/internal/server/notify"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -34,6 +32,8 @@ import (
 type Options struct {
 	Dir    datadir.Dir
 	Config *config.Config
+	// LoadConfig reads the configuration again. Without it, there is no reload.
+	LoadConfig func() (*config.Config, error)
 	// TemporalAddress is a cluster's host:port. A server without one runs its own Temporal server.
 	TemporalAddress  string
 	AllowUnsandboxed bool
@@ -54,6 +54,7 @@ type Server struct {
 	Worker *worker.Worker
 
 	temporal *temporal.Conn
+	settings *settings
 	// ended receives why the server cannot go on.
 	ended chan error
 	// stops undo the start, and are run last to first.
@@ -90,11 +91,6 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := store.Init(); err != nil {
 		return nil, err
 	}
-	for name, p := range o.Config.Profiles {
-		if why := store.Shortfall(signals.Approvers{Allowed: p.Approvers, Needed: *p.Approvals}, ""); why != "" {
-			o.Log.Warn("no block of a profile can run", zap.String("profile", name), zap.String("why", why))
-		}
-	}
 	signer, err := auth.LoadSigner(o.Dir.Path(auth.KeyFolder))
 	if err != nil {
 		return nil, err
@@ -115,7 +111,6 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	o.Secrets.Add(o.Config.Webhook.Secret)
 	receipts, err := s.openReceipts(ctx, o.Dir)
 	if err != nil {
 		return nil, err
@@ -129,15 +124,21 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	measured := newMetrics(s.temporal, hosts)
 	recorder := &audit.Recorder{
 		Store: receipts, Temporal: s.temporal.Service(), Namespace: s.temporal.Namespace, Signer: signer, Keys: keys, Log: o.Log,
-		Recover: hosts.Recover, Alert: s.temporal.RaiseAlert, Recorded: measured.Finished, IsUnfinished: s.temporal.Index.Has,
+		Recover: hosts.Recover, Alert: s.temporal.RaiseAlert, Recorded: measured.Finished, IsUnfinished: s.temporal.Index.Has, Tokens: store,
+	}
+	s.settings = &settings{Conn: s.temporal, options: o, address: s.Address, worker: s.Worker, hosts: hosts, tokens: store, recorder: recorder, stopNotifier: func() {}}
+	recorder.Observe = s.settings.observe
+	s.onStop(s.settings.stop)
+	if err := s.settings.apply(o.Config, auth.LocalUser()); err != nil {
+		return nil, err
 	}
 	entrance := &door.Door{
 		Upstream: s.temporal.GRPC, Namespace: s.temporal.Namespace, Signer: signer, Secrets: o.Secrets, Log: o.Log,
-		MaxPending: o.Config.MaxPending, Index: s.temporal.Index, Records: recorder, Tokens: store, Dir: o.Dir,
+		MaxPending: func() int { return s.settings.current.Load().MaxPending }, Index: s.temporal.Index, Records: recorder, Tokens: store, Dir: o.Dir,
 	}
 	s.startRecorder(recorder)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", measured.Handler())
+	mux.Handle("GET /metrics", measured.Handler(store))
 	httpserver.Health(mux, func(ctx context.Context) error {
 		if o.Dir.CheckSpace() != nil {
 			return errors.New("the data directory's disk is full") // without its path, since this needs no token
@@ -145,10 +146,11 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 		return s.temporal.Check(ctx)
 	})
 	logins := &auth.Logins{Tokens: store, Signer: signer, OwnHost: ports.ownHost, PublicURL: o.Config.PublicURL}
-	if err := cmp.Or(logins.Load(), s.startNotifier(o)); err != nil {
+	if err := logins.Load(); err != nil {
 		return nil, err
 	}
-	handler, err := routes(mux, entrance, service.New(entrance, s.temporal.Index, hosts, store, recorder, o.Log), logins)
+	handler, err := routes(mux, entrance, service.New(entrance, s.temporal.Index, hosts, s.settings, store, recorder, o.Secrets, o.Log), logins,
+		func() *config.OIDC { return s.settings.current.Load().OIDC })
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +165,7 @@ func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signa
 			return nil, err
 		}
 		s.onStop(s.Worker.Stop)
-		return fleet.Of(s.Worker.Registration, link.Local{Runner: s.Worker.Host}), nil
+		return fleet.Of(s.Worker.Registration(), link.Local{Runner: s.Worker.Host}), nil
 	}
 	registry := &fleet.Registry{Temporal: s.temporal, AllowUnsandboxed: o.AllowUnsandboxed, Log: o.Log}
 	if registry.Certificate, err = link.Certificate(signer); err != nil {
@@ -178,22 +180,6 @@ func (s *Server) startWorker(ctx context.Context, use datadir.Use, signer *signa
 	}
 	s.onStop(s.Worker.Stop)
 	return hosts, nil
-}
-
-func (s *Server) startNotifier(o Options) error {
-	if len(o.Config.Notify) == 0 || o.Temporary { // the person is at the terminal
-		return nil
-	}
-	for _, place := range o.Config.Notify {
-		o.Secrets.Add(place.URL)
-		o.Secrets.Add(place.Secret)
-	}
-	notifier := &notify.Notifier{Unfinished: s.temporal.Index.Unfinished, Places: o.Config.Notify, Base: cmp.Or(o.Config.PublicURL, s.Address), Path: o.Dir.Path("notified.json"), Log: o.Log}
-	if err := notifier.Load(); err != nil {
-		return err
-	}
-	s.inBackground(notifier.Run)
-	return nil
 }
 
 // openReceipts opens the audit store, and starts the index from its list of the blocks that await a receipt.

@@ -3,16 +3,18 @@ package service
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"slices"
+	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/runner/session"
@@ -61,8 +63,17 @@ func (s *Service) Files(ctx context.Context, from session.Selection) ([]signals.
 	return host.Files(ctx, from)
 }
 
-func (s *Service) logTransfer(ctx context.Context, what string, owner zap.Field, name string, size int64) {
-	s.log.Info(what, owner, zap.String("name", display.Line(name)), zap.Int64("size", size), zap.String("by", callerOf(ctx).Name))
+// recorded gives a download only once it is on record. The same one within ten minutes, as a page asks for, is recorded once.
+func (s *Service) recorded(ctx context.Context, d Download, e audit.Event, version any) (Download, error) {
+	e.ID = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, e, version, d.Size, callerOf(ctx).Name, time.Now().Truncate(10*time.Minute).Unix())))
+	if d.Size >= 0 {
+		e.Detail = fmt.Sprint(d.Size, " bytes")
+	}
+	if err := s.record(ctx, e); err != nil {
+		d.Contents.Close()
+		return Download{}, fmt.Errorf("the download cannot be put on record: %w", err)
+	}
+	return d, nil
 }
 
 // Upload puts a file in a session or, if the upload is a folder's, the contents of a tar archive. It returns the files.
@@ -84,7 +95,7 @@ func (s *Service) Upload(ctx context.Context, u session.Upload, contents io.Read
 	for _, f := range files {
 		size += f.Size
 	}
-	s.logTransfer(ctx, kindOf(u.IsFolder)+" uploaded", zap.String("session", u.Session), u.Name, size)
+	_ = s.record(ctx, audit.Event{Kind: kindOf(u.IsFolder) + "_uploaded", Session: u.Session, Name: u.Name, Detail: fmt.Sprint(size, " bytes")}) // it has been done
 	return append([]signals.File{}, files...), nil
 }
 
@@ -115,20 +126,20 @@ func (s *Service) download(ctx context.Context, hostID string, from session.Sele
 		return Download{}, err
 	}
 	contents, size, err := host.Get(ctx, from)
-	if kind := kindOf(from.IsFolder); err == nil {
-		if from.IsDiff {
-			kind = "diff"
-		}
-		s.logTransfer(ctx, kind+" downloaded", zap.String("session", from.Session), cmp.Or(from.Name, from.SHA256), size)
+	kind := kindOf(from.IsFolder)
+	if err != nil {
+		return Download{}, err
+	} else if from.IsDiff {
+		kind = "diff"
 	}
-	return Download{contents, size}, err
+	return s.recorded(ctx, Download{contents, size}, audit.Event{Kind: kind + "_downloaded", Session: from.Session, Block: from.Block, Name: cmp.Or(from.Name, from.SHA256)}, from)
 }
 
 // MayReview says why the caller may not read the code that a block would run, or what it changed. Besides those who may
 // download, any overseer may who could approve a block of that submitter in its profile.
 func (s *Service) MayReview(ctx context.Context, b signals.Block) error {
 	caller, approvers := callerOf(ctx), s.fleet.Offer(b.Host, b.Profile).Approvers
-	if caller.Has(auth.Overseer) && caller.Name != b.SubmittedBy && (len(approvers) == 0 || slices.ContainsFunc(approvers, caller.IsNamed)) {
+	if caller.Has(auth.Overseer) && payload.MayApprove(&signals.Approvers{Allowed: approvers}, b.SubmittedBy, caller.Name, caller.Groups...) == nil {
 		return nil
 	} else if s.MayDownload(ctx, signals.Session{Owner: b.SubmittedBy, Profile: b.Profile, Host: b.Host}) == nil {
 		return nil
@@ -201,12 +212,11 @@ func (s *Service) BlockFile(ctx context.Context, b signals.Block, name string) (
 	} else if err != nil {
 		return d, err
 	}
-	s.logTransfer(ctx, "file downloaded", zap.String("block", b.ID), name, d.Size)
 	attributes := tree.Attributes{Executable: b.Files[at].Executable}
 	if modified := b.Files[at].Modified; !modified.IsZero() {
 		attributes.Modified = modified.UnixNano()
 	}
-	return Download{attributes.Attach(d.Contents), d.Size}, nil
+	return s.recorded(ctx, Download{attributes.Attach(d.Contents), d.Size}, audit.Event{Kind: "file_downloaded", Block: b.ID, Name: name}, nil)
 }
 
 // Display opens a figure that a block showed. Whoever may read the block may have it.

@@ -3,13 +3,12 @@ package service
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
-	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/runner/session"
@@ -53,7 +52,11 @@ func (s *Service) edit(ctx context.Context, host link.Host, e session.Edit) (sig
 	e.By = callerOf(ctx).Name
 	done, err := host.Edit(ctx, e)
 	if err == nil && !e.DryRun {
-		s.log.Info("files changed", zap.String("session", e.Session), zap.Int("step", done.Step.Number), zap.String("what", display.StepName(done.Step)), zap.String("by", e.By))
+		kind := map[signals.StepKind]string{signals.StepUndo: "undone", signals.StepRecovery: "session_recovered", signals.StepRemoval: "file_removed"}[e.Kind]
+		if e.Purge {
+			kind = "file_purged"
+		}
+		_ = s.record(ctx, audit.Event{Kind: kind, Session: e.Session, Block: e.Block, Name: e.Path, Detail: fmt.Sprint("step ", done.Step.Number)}) // it has been done
 	}
 	return done, err
 }
@@ -109,7 +112,7 @@ func (s *Service) Purge(ctx context.Context, found signals.Session) error {
 		}
 	}
 	if err == nil {
-		s.log.Info("session purged", zap.String("session", found.Name), zap.String("by", callerOf(ctx).Name))
+		_ = s.record(ctx, audit.Event{Kind: "session_purged", Session: found.Name}) // it has been done
 	}
 	return err
 }
@@ -150,7 +153,7 @@ func (s *Service) MoveSession(ctx context.Context, name, profile string) (signal
 	if err != nil {
 		return found, err
 	}
-	s.log.Info("session moved", zap.String("session", name), zap.String("from", found.Profile), zap.String("to", profile), zap.String("by", callerOf(ctx).Name))
+	_ = s.record(ctx, audit.Event{Kind: "session_moved", Session: name, Name: profile, Detail: "from " + found.Profile}) // it has been done
 	// Its workflow hears of it from the host, and shows it a moment later.
 	brief, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -41,6 +40,8 @@ func (s *Service) PruneHistories(ctx context.Context, before time.Time) (int64, 
 		return 0, apierror.Invalid("until must be a time, such as 2026-03-01")
 	}
 	count, err := s.recorder.Store.Prune(ctx, before)
-	s.log.Info("histories pruned", zap.Int64("count", count), zap.Time("until", before), zap.String("by", callerOf(ctx).Name))
+	if count > 0 {
+		_ = s.record(ctx, audit.Pruning(count, before)) // it has been done
+	}
 	return count, err
 }

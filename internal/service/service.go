@@ -17,6 +17,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
+	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/starter"
@@ -47,14 +48,16 @@ type Service struct {
 	temporal temporal.Caller
 	index    Index
 	fleet    Fleet
+	server   Server
+	secrets  *secret.Set
 	tokens   *auth.Tokens
 	recorder *audit.Recorder
 	log      *zap.Logger
 }
 
 // New returns a service that reaches Temporal through a door in this process.
-func New(door grpc.ClientConnInterface, index Index, fleet Fleet, tokens *auth.Tokens, recorder *audit.Recorder, log *zap.Logger) *Service {
-	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, tokens, recorder, log}
+func New(door grpc.ClientConnInterface, index Index, fleet Fleet, server Server, tokens *auth.Tokens, recorder *audit.Recorder, secrets *secret.Set, log *zap.Logger) *Service {
+	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, server, secrets, tokens, recorder, log}
 }
 
 func callerOf(ctx context.Context) auth.Caller {

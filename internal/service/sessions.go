@@ -8,6 +8,7 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -34,7 +35,9 @@ func (s *Service) Open(ctx context.Context, name string, request signals.Session
 	} else if err := signals.CheckName("session name", name); err != nil {
 		return signals.Session{}, apierror.Invalid("%v", err)
 	}
-	request.For = ""
+	if request.For = ""; request.AllowDownloads {
+		_ = s.record(ctx, audit.Event{Kind: "downloads_allowed", Session: name, Name: tokens[at].Name}) // each download is recorded too
+	}
 	ctx = auth.WithCaller(ctx, auth.Caller{Name: tokens[at].Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
 	return s.temporal.OpenSession(ctx, name, request)
 }

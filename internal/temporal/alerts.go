@@ -38,8 +38,7 @@ func IsOpenAlert(info *workflowpb.WorkflowExecutionInfo) bool {
 // RaiseAlert logs and raises an alert that comes from no workflow. Its message must hold no untrusted text.
 func (c *Conn) RaiseAlert(ctx context.Context, alert signals.Alert) error {
 	alert.RaisedAt = time.Now().UTC()
-	// Only the server knows whether there is a webhook, and it posts nothing if there is none.
-	if err := c.Alert(ctx, payload.AlertInput{Alert: alert, Webhook: true}); err != nil {
+	if err := c.Alert(ctx, payload.AlertInput{Alert: alert}); err != nil {
 		return err
 	}
 	c.LogAlert(alert)

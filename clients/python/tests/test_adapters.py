@@ -63,7 +63,7 @@ class Adapters(Case, unittest.IsolatedAsyncioTestCase):
 
     async def test_ag2(self):
         environment = CodeEnvironment(self.runner())
-        self.assertEqual(environment.supported_languages, ("python", "bash"))
+        self.assertEqual(environment.supported_languages, ("python", "bash", "javascript"))
         self.assertIn("There is no network", environment.description.format(languages=""))
         result = await environment.run("echo no; exit 3", "bash", context=None)
         self.assertEqual((result.exit_code, result.output[-3:]), (3, "no\n"))

@@ -1,4 +1,3 @@
-// Package notify tells people, through the services that the operator configures, of waiting blocks and of alerts.
 // Package webhook posts to the addresses that the operator has configured, with a signature if they take one.
 package webhook
 
@@ -20,6 +19,16 @@ var client = &http.Client{
 	Timeout:       15 * time.Second,
 	Transport:     &http.Transport{IdleConnTimeout: time.Minute},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+}
+
+// Refusal is an answer other than success. RetryAfter is how long it asks to be left alone for, if it does.
+type Refusal struct {
+	Status     int
+	RetryAfter time.Duration
+}
+
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("it answered %d %s", r.Status, http.StatusText(r.Status))
 }
 
 // PostSigned posts JSON that is signed together with the time, so that it cannot be replayed later.
@@ -46,7 +55,13 @@ func Post(ctx context.Context, address string, body []byte, header http.Header) 
 		return err
 	}
 	if response.Body.Close(); response.StatusCode/100 != 2 {
-		return fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+		refusal := &Refusal{Status: response.StatusCode}
+		if seconds, err := strconv.ParseInt(response.Header.Get("Retry-After"), 10, 32); err == nil {
+			refusal.RetryAfter = time.Duration(seconds) * time.Second
+		} else if at, err := http.ParseTime(response.Header.Get("Retry-After")); err == nil {
+			refusal.RetryAfter = time.Until(at)
+		}
+		return refusal
 	}
 	return nil
 }

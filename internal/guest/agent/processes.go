@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -33,6 +34,8 @@ type processes struct {
 	oomScore *os.File
 	// ownOOMScore is what the engine gave the guest. Under a rootless engine that is above 0, and the guest cannot go lower.
 	ownOOMScore []byte
+	// largest is the most bytes that a reaped process has had in memory, since usage was last read.
+	largest atomic.Int64
 }
 
 func newProcesses() *processes {
@@ -153,7 +156,7 @@ func (p *processes) setOOMScore(score string) {
 func (p *processes) wait(pid int) int {
 	for {
 		var status syscall.WaitStatus
-		reaped, err := syscall.Wait4(-1, &status, 0, nil)
+		reaped, err := p.reap(&status, 0)
 		switch {
 		case errors.Is(err, syscall.ECHILD):
 			return 128 + int(syscall.SIGKILL)
@@ -213,7 +216,7 @@ func (p *processes) killAll(keep int) {
 		var pid int
 		var err error
 		for pid = 1; pid > 0; {
-			pid, err = syscall.Wait4(-1, nil, syscall.WNOHANG|syscall.WALL, nil)
+			pid, err = p.reap(nil, syscall.WNOHANG|syscall.WALL)
 		}
 		if errors.Is(err, syscall.ECHILD) || keep != 0 && !found {
 			return

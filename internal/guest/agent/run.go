@@ -5,6 +5,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"math"
 	"path"
 	"slices"
 	"sync"
@@ -75,6 +76,7 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 	waiting := g.takePrestarted(s)
 	oomKills := g.procs.oomKills()
 	hadKernel := s.Cell || g.kernel() != 0
+	usedBefore := g.procs.usage(hadKernel)
 	_, noOwnFile := g.workspace.Lstat(s.Filename)
 	file, err := g.writeCode(s, code, waiting != nil)
 	before := g.beforeRun()
@@ -111,7 +113,9 @@ func (g *guest) start(s protocol.Start, code []byte) error {
 			g.supervise(r, c, s.Timeout)
 		}
 		kernelLost := hadKernel && g.kernel() == 0
-		r.finalizeOutcome(g.procs.oomKills()-oomKills, kernelLost)
+		used := g.procs.usage(hadKernel)
+		used.CPUSeconds = max(math.Round(1000*(used.CPUSeconds-usedBefore.CPUSeconds)), 0) / 1000
+		r.finalizeOutcome(g.procs.oomKills()-oomKills, kernelLost, used)
 		if s.InWorkspace {
 			g.removeTemporaryScripts()
 		}
@@ -171,7 +175,7 @@ func (r *run) fail(code int, what string, err error) {
 	r.ended = true
 }
 
-func (r *run) finalizeOutcome(memoryKills int, kernelLost bool) {
+func (r *run) finalizeOutcome(memoryKills int, kernelLost bool, used outcome.Usage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	o := &r.outcome
@@ -182,7 +186,7 @@ func (r *run) finalizeOutcome(memoryKills int, kernelLost bool) {
 	default:
 		o.End = outcome.Exited
 	}
-	o.KernelLost, o.MemoryKills = kernelLost, memoryKills
+	o.KernelLost, o.MemoryKills, o.Usage = kernelLost, memoryKills, &used
 	o.Output = r.capture.Output()
 	o.FinishedAt = time.Now().UTC()
 }

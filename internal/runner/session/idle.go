@@ -87,7 +87,7 @@ func (op Op) IdleSessions(ctx context.Context, idle time.Duration) ([]signals.Id
 		}
 		if unfinished, err := op.Unfinished(ctx, s.Name); err != nil {
 			return nil, err
-		} else if unfinished == 0 {
+		} else if unfinished == 0 || idle < 0 { // which asks for all
 			found = append(found, signals.IdleSession{Name: s.Name, Owner: s.Owner, UsedAt: used.UTC(), Size: op.size(s)})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
@@ -23,6 +24,8 @@ const maxPreparing = 16
 // warm is a sandbox made ahead, in which nothing has run.
 type warm struct {
 	id, imageID string
+	// settings identifies those of its profile that it was made with.
+	settings string
 	// expiry removes it if its block does not come.
 	expiry *time.Timer
 }
@@ -119,6 +122,10 @@ func (h *Host) sendExpected(ctx context.Context, s ledger.Sandbox) {
 	}
 }
 
+func (op Op) settingsOf(s ledger.Sandbox) string {
+	return cmp.Or(op.Config.Profiles[s.Profile], &config.Profile{}).Sandbox("").Settings
+}
+
 func isWarm(o *owner) bool { return o.warm != nil }
 
 // startWarm starts to make the sandbox that a block will need if it is approved, and reports whether it has.
@@ -136,7 +143,7 @@ func (op Op) startWarm(s ledger.Sandbox, imageID string) bool {
 		}
 	}
 	making := op.takeUpTo(limit, key, isWarm, func(o *owner) {
-		made = &warm{s.ID, imageID, time.AfterFunc(min(payload.WarmLife, op.Config.Lease.Duration), func() { op.Go(key, expire) })}
+		made = &warm{s.ID, imageID, op.settingsOf(s), time.AfterFunc(min(payload.WarmLife, op.Config.Lease.Duration), func() { op.Go(key, expire) })}
 		o.warm = made
 	})
 	if made != nil {
@@ -179,7 +186,7 @@ func (t Turn) forgetWarm(chosen func(*warm) bool) (w *warm) {
 // fresh returns a sandbox in which nothing has run: the one made ahead if that still fits, or else a new one.
 func (t Turn) fresh(ctx context.Context, s ledger.Sandbox, imageID string) (backends.Sandbox, error) {
 	w := t.forgetWarm(func(w *warm) bool { return w.id == s.ID })
-	if box := t.Connection(s); w != nil && t.sameImage(w.imageID, imageID) && box != nil && box.Renew(ctx) == nil {
+	if box := t.Connection(s); w != nil && w.settings == t.settingsOf(s) && t.sameImage(w.imageID, imageID) && box != nil && box.Renew(ctx) == nil {
 		return box, nil
 	}
 	return t.create(ctx, s, imageID)

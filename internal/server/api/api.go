@@ -44,6 +44,7 @@ func (a *API) Handler() http.Handler {
 		method, path, _ := strings.Cut(route.pattern, " ")
 		methods[path] = append(methods[path], method)
 	}
+	mux.HandleFunc("POST "+auth.TerminalPath, a.signInTerminal)
 	for path, allowed := range methods {
 		mux.Handle(path, a.handle(func(_ context.Context, r request) (any, error) {
 			r.w.Header().Set("Allow", strings.Join(allowed, ", "))

@@ -1,21 +1,39 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 )
 
-func (a *API) listReceipts(ctx context.Context, r request) (any, error) {
-	filter, err := audit.ParseFilter(r.URL.Query())
+func (a *API) readChain(ctx context.Context, r request, entries string) ([]audit.Row, error) {
+	query := r.URL.Query()
+	query.Set("entries", entries)
+	filter, err := audit.ParseFilter(query)
 	if err != nil {
 		return nil, apierror.Invalid("%v", err)
 	}
 	isFirstPage := filter.Before == 0 && (filter.After == nil || *filter.After == 0)
-	rows, err := a.Service.Receipts(ctx, filter, isFirstPage)
+	return a.Service.Receipts(ctx, filter, isFirstPage)
+}
+
+func (a *API) listReceipts(ctx context.Context, r request) (any, error) {
+	rows, err := a.readChain(ctx, r, "")
 	return receiptList{rows}, err
+}
+
+func (a *API) listChain(ctx context.Context, r request) (any, error) {
+	var page chainPage
+	rows, err := a.readChain(ctx, r, cmp.Or(r.query("entries"), audit.AllEntries))
+	for _, row := range rows {
+		entry, _ := json.Marshal(row.Receipt) // it was stored as JSON
+		page.Entries = append(page.Entries, entry)
+	}
+	return page, err
 }
 
 func (a *API) exportBlock(ctx context.Context, r request) (any, error) {

@@ -59,7 +59,7 @@ func (a *API) entries(ctx context.Context, r request, most int) (found entryPage
 	if err != nil {
 		return found, err
 	}
-	filter := service.Filter{Status: signals.Status(strings.ToLower(r.query("status"))), Session: r.query("session")}
+	filter := service.Filter{Status: signals.Status(strings.ToLower(r.query("status"))), Session: r.query("session"), Submitter: r.query("submitter")}
 	if since := r.query("active_since"); since != "" && filter.ActiveSince.UnmarshalText([]byte(since)) != nil {
 		return found, apierror.Invalid("active_since must be a time, such as 2026-03-01T12:00:00Z")
 	}

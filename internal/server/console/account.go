@@ -13,6 +13,7 @@ import (
 
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
+	"github.com/countersign/countersign/internal/display"
 )
 
 // offerSignIn shows a button. Only that uses the link up.
@@ -22,7 +23,11 @@ func (c *Console) offerSignIn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return badLink(w, r, err)
 	}
-	return c.render(w, r, "login", "Sign in", map[string]string{"Name": holder.Name, "Code": code})
+	life := "a week"
+	if provider := c.Provider(); provider != nil && len(holder.Groups) > 0 {
+		life = "up to " + display.Age(provider.SignInLife.Duration)
+	}
+	return c.render(w, r, "login", "Sign in", map[string]string{"Name": holder.Name, "Code": code, "Life": life})
 }
 
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
@@ -57,8 +62,9 @@ func (c *Console) signOut(w http.ResponseWriter, r *http.Request) error {
 type accountPage struct {
 	// OnlyLoopback means that no other device can follow a link to this server.
 	OnlyLoopback bool
-	Link         string
-	QRCode       template.URL
+	// Link signs a browser in, and Code a terminal.
+	Link, Code string
+	QRCode     template.URL
 }
 
 func (c *Console) account(r *http.Request) accountPage {

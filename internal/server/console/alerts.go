@@ -85,6 +85,10 @@ func (c *Console) acknowledge(w http.ResponseWriter, r *http.Request) error {
 	return backToAlerts(w, r, group.Wait())
 }
 
+func (c *Console) halt(w http.ResponseWriter, r *http.Request) error {
+	return backToAlerts(w, r, c.Service.Halt(r.Context(), signals.HaltScope(r.PostFormValue("scope")), strings.TrimSpace(r.PostFormValue("name")), r.PostFormValue("reason")))
+}
+
 func (c *Console) resume(w http.ResponseWriter, r *http.Request) error {
 	since, _ := strconv.ParseInt(r.PostFormValue("since"), 10, 64) // without it, no halt matches
 	return backToAlerts(w, r, c.Service.Resume(r.Context(), signals.HaltScope(r.PostFormValue("scope")), r.PostFormValue("name"), time.Unix(0, since)))

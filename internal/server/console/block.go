@@ -149,7 +149,7 @@ func (c *Console) viewOf(r *http.Request, b signals.Block, attempts func() (serv
 	if b.Status != signals.Pending {
 		return v, nil
 	}
-	if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, caller.Name); refusal != nil {
+	if refusal := payload.MayApprove(b.Approvers, b.SubmittedBy, caller.Name, caller.Groups...); refusal != nil {
 		v.Refusal = refusal.Error()
 	}
 	if b.Approvers != nil {

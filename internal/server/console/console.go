@@ -20,8 +20,10 @@ import (
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/secret"
+	"github.com/countersign/countersign/internal/server/signon"
 	"github.com/countersign/countersign/internal/service"
 )
 
@@ -57,7 +59,7 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 // sentence gives a message its capital and its full stop. It leaves alone a first word that may be a name.
 func sentence(text string) string {
 	text = strings.TrimSuffix(display.Line(text), ".") + "."
-	for _, start := range []string{"the ", "there ", "it ", "its ", "this ", "nothing ", "nobody ", "too ", "a "} {
+	for _, start := range []string{"the ", "there ", "it ", "its ", "this ", "nothing ", "nobody ", "too ", "a ", "an ", "you ", "no "} {
 		if strings.HasPrefix(text, start) {
 			return strings.ToUpper(text[:1]) + text[1:]
 		}
@@ -69,9 +71,11 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // Console serves the pages. All its exported fields are required.
 type Console struct {
-	Service   *service.Service
-	Secrets   *secret.Set
-	Logins    *auth.Logins
+	Service *service.Service
+	Secrets *secret.Set
+	Logins  *auth.Logins
+	// Provider returns the identity provider, or nil.
+	Provider  func() *config.OIDC
 	Namespace string
 	Log       *zap.Logger
 
@@ -84,7 +88,9 @@ type view struct {
 	// Caller is the zero value on a page for someone who is not signed in.
 	Caller    auth.Caller
 	Namespace string
-	Data      any
+	// SignOn is where to sign in through the identity provider, if there is one.
+	SignOn string
+	Data   any
 }
 
 func (v view) Overseer() bool { return v.Caller.Has(auth.Overseer) }
@@ -120,6 +126,9 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 		"POST /console/alerts/ack":                     c.acknowledge,
 		"POST /console/halts/resume":                   c.resume,
 		"GET /console/history":                         c.showHistory,
+		"GET /console/usage":                           c.showUsage,
+		"POST /console/halts":                          c.halt,
+		"POST /console/terminal":                       c.showTerminalCode,
 		"GET /console/account":                         c.showAccount,
 		"POST /console/account":                        c.showQRCode,
 		"POST /console/logout":                         c.signOut,
@@ -135,6 +144,8 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 	mux.Handle("GET /console/blocks/{id}/displays/{name}", c.Logins.Guard(c.handle(c.showDisplay), c.refuse))
 	mux.Handle("GET "+auth.LoginPath, c.throughLoader(c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse)))
 	mux.Handle("POST "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.signIn), c.refuse))
+	mux.Handle("GET "+signon.StartPath, c.Logins.OwnPages(c.handle(c.startSignOn), c.refuse))
+	mux.Handle("GET "+signon.CallbackPath, c.Logins.OwnPages(c.handle(c.finishSignOn), c.refuse))
 	mux.Handle("GET /console/assets/", http.StripPrefix("/console/", http.FileServerFS(files)))
 	// The Temporal UI sends those who are signed out to /login.
 	for _, pattern := range []string{"/{$}", "/login"} {
@@ -217,7 +228,11 @@ func writeJSON(w http.ResponseWriter, code int, value any) {
 
 func (c *Console) render(w http.ResponseWriter, r *http.Request, page, title string, data any) error {
 	var html bytes.Buffer
-	if err := templates.ExecuteTemplate(&html, page+".html", view{page, title, callerOf(r), c.Namespace, data}); err != nil {
+	v := view{Page: page, Title: title, Caller: callerOf(r), Namespace: c.Namespace, Data: data}
+	if c.Provider() != nil {
+		v.SignOn = c.Logins.Base(r) + signon.StartPath
+	}
+	if err := templates.ExecuteTemplate(&html, page+".html", v); err != nil {
 		return err
 	}
 	markAsPage(w)

@@ -52,7 +52,7 @@ func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
 			continue
 		}
 		other, err := c.Service.Get(ctx, id)
-		if err == nil && other.Status == signals.Pending && payload.MayApprove(other.Approvers, other.SubmittedBy, callerOf(r).Name) == nil {
+		if err == nil && other.Status == signals.Pending && payload.MayApprove(other.Approvers, other.SubmittedBy, callerOf(r).Name, callerOf(r).Groups...) == nil {
 			filter.Set("decided", b.ID)
 			return redirect(w, r, withQuery("/console/blocks/"+id, filter))
 		}

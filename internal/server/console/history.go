@@ -3,26 +3,17 @@ package console
 import (
 	"net/http"
 	"strconv"
-	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/signals"
 )
 
 func (c *Console) showHistory(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
-	filter, err := audit.ParseFilter(query)
+	filter, err := formFilter(query)
 	if err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+		return err
 	}
-	if len(query.Get("until")) == len(time.DateOnly) { // the form's last day is included
-		filter.Until = filter.Until.AddDate(0, 0, 1)
-	}
-	filter.Limit = listSize
-	filter.After = nil
+	filter.Entries, filter.After, filter.Limit = "", nil, listSize
 	rows, err := c.Service.Receipts(r.Context(), filter, !isRefresh(r))
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ type pulse struct {
 }
 
 func isFor(e signals.Entry, person auth.Caller) bool {
-	return e.Status == signals.Pending && person.Has(auth.Overseer) && payload.MayApprove(e.Approvers, e.Submitter, person.Name) == nil
+	return e.Status == signals.Pending && person.Has(auth.Overseer) && payload.MayApprove(e.Approvers, e.Submitter, person.Name, person.Groups...) == nil
 }
 
 // servePulse takes the blocks and the session that a page is about. A page that names neither is about everything.

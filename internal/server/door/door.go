@@ -42,8 +42,8 @@ type Door struct {
 	Signer    *signature.Signer
 	Secrets   *secret.Set
 	Log       *zap.Logger
-	// MaxPending is the most unfinished blocks that one submitter may have.
-	MaxPending int
+	// MaxPending returns the most unfinished blocks that one submitter may have.
+	MaxPending func() int
 
 	Index   Index
 	Records Records
@@ -66,6 +66,8 @@ type Records interface {
 	Forget(ctx context.Context, block string) error
 	// Terminated returns the block of a terminated run, or an error if its result is not known yet.
 	Terminated(ctx context.Context, execution *commonpb.WorkflowExecution) (payload.State, error)
+	// Resumed records the lifting of a halt.
+	Resumed(ctx context.Context, halt signals.Halt, by string) error
 }
 
 // Server returns a gRPC server that speaks Temporal's API through the door.

@@ -85,7 +85,7 @@ var digest = strings.Repeat("ab", 32)
 func newDoorTest(t *testing.T) doorTest {
 	dir, u := datadir.Dir(t.TempDir()), &upstream{workflows: map[string]*workflowpb.WorkflowExecutionInfo{}}
 	d := &Door{
-		Upstream: u, Index: u, Records: u, Namespace: "n", Dir: dir, Tokens: auth.OpenTokens(dir), Secrets: new(secret.Set), Log: zap.NewNop(), MaxPending: 4,
+		Upstream: u, Index: u, Records: u, Namespace: "n", Dir: dir, Tokens: auth.OpenTokens(dir), Secrets: new(secret.Set), Log: zap.NewNop(), MaxPending: func() int { return 4 },
 		Signer: signature.NewSigner(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))),
 	}
 	_, err := d.Tokens.Add("agent", []auth.Role{auth.Orchestrator})
@@ -164,8 +164,9 @@ func TestARefusedApprovalReachesNoWorkflow(t *testing.T) {
 			return asAnn(d)
 		},
 		"has been revoked": func(d doorTest) error {
-			require.NoError(t, d.Tokens.Revoke("agent"))
-			_, err := d.Tokens.Add("agent", []auth.Role{auth.Orchestrator}) // a new token of the same name is another's
+			_, err := d.Tokens.Edit("", auth.Edit{Action: auth.ActionRevoke, Name: "agent"}, nil)
+			require.NoError(t, err)
+			_, err = d.Tokens.Add("agent", []auth.Role{auth.Orchestrator}) // a new token of the same name is another's
 			require.NoError(t, err)
 			return asAnn(d)
 		},

@@ -11,10 +11,10 @@ import (
 
 // admit refuses a submitter that has no room for so many more blocks, so that nobody can bury the overseers.
 func (c call) admit(ctx context.Context, blocks int) error {
-	if blocks > c.MaxPending {
-		return apierror.Invalid("the batch has %d blocks, and a submitter may have only %d unfinished ones (max_pending): submit fewer", blocks, c.MaxPending)
+	if blocks > c.MaxPending() {
+		return apierror.Invalid("the batch has %d blocks, and a submitter may have only %d unfinished ones (max_pending): submit fewer", blocks, c.MaxPending())
 	}
-	if c.Index.AtMost()+blocks <= c.MaxPending {
+	if c.Index.AtMost()+blocks <= c.MaxPending() {
 		return nil
 	}
 	all, err := c.Index.Unfinished(ctx)
@@ -27,8 +27,8 @@ func (c call) admit(ctx context.Context, blocks int) error {
 			unfinished++
 		}
 	}
-	if unfinished+blocks > c.MaxPending {
-		return status.Errorf(codes.ResourceExhausted, "%s has %d unfinished blocks, and the limit is %d, so nothing was submitted: wait for some to be decided, or cancel some", c.caller.Name, unfinished, c.MaxPending)
+	if unfinished+blocks > c.MaxPending() {
+		return status.Errorf(codes.ResourceExhausted, "%s has %d unfinished blocks, and the limit is %d, so nothing was submitted: wait for some to be decided, or cancel some", c.caller.Name, unfinished, c.MaxPending())
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"strings"
+	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -61,6 +62,8 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 		content, err = c.denial(info, r)
 	case name == signals.SessionClose:
 		err = c.manages(info, rule.action, auth.Operator)
+	case name == payload.AckSignal && isFreshAccessAlert(info):
+		err = apierror.Conflict("an alert about the right to approve stays open for a minute, so that others are told of it: try again then")
 	}
 	if err != nil {
 		return err
@@ -71,6 +74,11 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 	switch {
 	case err == nil:
 		c.Log.Info("signalled", zap.String("signal", name), zap.String("id", id), zap.String("by", c.caller.Name))
+		if name == payload.ResumeSignal {
+			if err := c.Records.Resumed(context.WithoutCancel(ctx), temporal.Memo[signals.Halt](info), c.caller.Name); err != nil {
+				c.Log.Error("an act is missing from the signed chain", zap.String("id", id), zap.Error(err))
+			}
+		}
 	case status.Code(err) != codes.NotFound:
 	case name == payload.AckSignal:
 		return c.acknowledgeClosed(ctx, id)
@@ -82,6 +90,11 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 		return apierror.Conflict("too late: the block %s has just finished: see `countersign show %[1]s`", id)
 	}
 	return err
+}
+
+func isFreshAccessAlert(info *workflowpb.WorkflowExecutionInfo) bool {
+	alert := temporal.Memo[signals.Alert](info)
+	return alert.Kind == signals.AlertAccess && time.Since(alert.RaisedAt) < time.Minute
 }
 
 // acknowledgeClosed acknowledges an alert whose workflow has ended, as a denial's does, with a second run.
@@ -114,8 +127,8 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 		return payload.Decision{}, err
 	}
 	block, digest := temporal.Entry(info), temporal.Attribute(info, signals.AttrDigest)
-	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, block.SubmittedAt)
-	refusal := payload.MayApprove(block.Approvers, block.Submitter, c.caller.Name)
+	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, auth.Orchestrator, block.SubmittedAt)
+	refusal := payload.MayApprove(block.Approvers, block.Submitter, c.caller.Name, c.caller.Groups...)
 	switch mismatch := d.Check(digest); {
 	case err != nil:
 		return payload.Decision{}, err
@@ -149,7 +162,10 @@ func (c call) denial(info *workflowpb.WorkflowExecutionInfo, r *workflowservice.
 }
 
 func (c call) signed(signal string, info *workflowpb.WorkflowExecutionInfo, decision signals.Decision) payload.Decision {
-	d := payload.Decision{Decision: decision}
+	d := payload.Decision{Decision: decision, Groups: payload.ListedGroups(temporal.Entry(info).Approvers, c.caller.Groups)}
+	if len(d.Groups) == 0 {
+		d.Groups = c.caller.Groups[:min(len(c.caller.Groups), 1)]
+	}
 	d.Signature = c.Signer.Sign(c.caller.Name, d.Statement(signal, payload.Subject{
 		Namespace: c.Namespace, Block: info.GetExecution().GetWorkflowId(), Run: info.GetFirstRunId(), Submitter: temporal.Attribute(info, signals.AttrSubmitter),
 	}))

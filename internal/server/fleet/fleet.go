@@ -57,6 +57,21 @@ func Of(r payload.Registration, host link.Host) *Fleet {
 	return &Fleet{members: []member{{Registration: r, link: host}}}
 }
 
+// Update replaces what the server's own host says of itself.
+func (f *Fleet) Update(r payload.Registration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.members[0].Registration = r
+}
+
+// Registrations returns what each host says of itself.
+func (f *Fleet) Registrations() (all []payload.Registration) {
+	for _, m := range f.snapshot() {
+		all = append(all, m.Registration)
+	}
+	return all
+}
+
 func (f *Fleet) snapshot() []member {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -29,6 +29,8 @@ type item struct {
 
 	// key is the same for all blocks of a batch.
 	key, profile string
+	// alert is for the webhook.
+	alert *signals.Alert
 }
 
 // generatedID matches the IDs that Countersign makes. With Temporal's own tools, a submitter can make an ID of any words.
@@ -94,6 +96,8 @@ func (m message) send(ctx context.Context, to *config.Notify) error {
 	type object = map[string]any
 	var body any = m
 	switch to.Format {
+	case config.FormatWebhook:
+		body = m.Items[0].alert
 	case config.FormatNtfy:
 		return webhook.Post(ctx, to.URL, []byte(m.Text), http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "X-Title": {title}, "X-Click": {m.URL}})
 	case config.FormatSlack:
@@ -113,7 +117,7 @@ func (m message) send(ctx context.Context, to *config.Notify) error {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return err
-	} else if to.Format == config.FormatJSON {
+	} else if to.Secret != "" {
 		return webhook.PostSigned(ctx, to.URL, to.Secret, data)
 	}
 	return webhook.Post(ctx, to.URL, data, http.Header{"Content-Type": {"application/json"}})

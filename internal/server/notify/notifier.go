@@ -1,3 +1,4 @@
+// Package notify tells people and programs, at the places that the operator configures, of waiting blocks and of alerts.
 package notify
 
 import (
@@ -16,6 +17,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/countersign/countersign/internal/auth/webhook"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/retry"
@@ -30,8 +32,10 @@ const (
 	recent = time.Minute
 	// quiet is the least time between two messages to one place. What comes meanwhile goes into one.
 	quiet = 3 * time.Second
-	// longestPause is the most time between two tries of a place that fails.
-	longestPause = time.Minute
+	// longestPause is the most time between two tries of a place that fails, unless it asks for more.
+	longestPause = 10 * time.Minute
+	// day is the most that it can ask for, and how long the webhook is owed an alert.
+	day = 24 * time.Hour
 
 	format = 1
 )
@@ -58,6 +62,10 @@ type record struct {
 	Format int `json:"format"`
 	// Told is by a hash of the place, and then by item.
 	Told map[string]map[string]told `json:"told"`
+	// NotBefore is when each place that asked to be left alone may be tried again.
+	NotBefore map[string]time.Time `json:"not_before,omitempty"`
+	// Owed are the alerts that the webhook has yet to take, even if they have been acknowledged.
+	Owed []signals.Alert `json:"owed,omitempty"`
 }
 
 type told struct {
@@ -77,8 +85,9 @@ func (n *Notifier) Load() error {
 	} else if before.Format > format {
 		return datadir.CheckFormat(n.Path, before.Format, format)
 	}
+	n.record.NotBefore, n.record.Owed = map[string]time.Time{}, before.Owed
 	for _, place := range n.Places {
-		n.record.Told[placeKey(place)] = map[string]told{}
+		n.record.Told[placeKey(place)], n.record.NotBefore[placeKey(place)] = map[string]told{}, before.NotBefore[placeKey(place)]
 		maps.Copy(n.record.Told[placeKey(place)], before.Told[placeKey(place)])
 	}
 	return nil
@@ -98,11 +107,11 @@ func (n *Notifier) Run(ctx context.Context) {
 	senders.Wait()
 }
 
-// items returns one for each batch, lone block and alert that needs a person, the oldest first.
+// items returns one for each batch, lone block and alert that needs a person: serious alerts, then blocks, then denials, each the oldest first.
 func (n *Notifier) items(all *temporal.Unfinished) (items []item) {
 	for _, alert := range all.Alerts {
 		i := item{Event: config.EventAlert, Block: safeID(alert.Block), Kind: alert.Kind, Submitter: alert.Submitter, Since: alert.RaisedAt, URL: n.Base + "/console/alerts"}
-		if i.key, i.profile = "alert:"+alert.ID, alert.Profile; alert.Kind == signals.AlertDenied {
+		if i.key, i.profile, i.alert = "alert:"+alert.ID, alert.Profile, &alert; alert.Kind == signals.AlertDenied {
 			i.Event = config.EventDenial
 		}
 		items = append(items, i)
@@ -118,7 +127,10 @@ func (n *Notifier) items(all *temporal.Unfinished) (items []item) {
 		}
 		items = append(items, i)
 	}
-	slices.SortStableFunc(items, func(a, b item) int { return a.Since.Compare(b.Since) })
+	order := []string{config.EventAlert, config.EventWaiting, config.EventDenial}
+	slices.SortStableFunc(items, func(a, b item) int {
+		return cmp.Or(slices.Index(order, a.Event)-slices.Index(order, b.Event), a.Since.Compare(b.Since))
+	})
 	seen := map[string]bool{}
 	return slices.DeleteFunc(items, func(i item) bool {
 		repeated := seen[i.key]
@@ -132,6 +144,9 @@ func (n *Notifier) serve(ctx context.Context, number int, place *config.Notify) 
 	afterFailure := retry.Pauses(quiet, longestPause)
 	var listed *temporal.Unfinished
 	var items []item
+	n.mu.Lock()
+	notBefore := n.record.NotBefore[placeKey(place)]
+	n.mu.Unlock()
 	for pause := time.Duration(0); ; {
 		select {
 		case <-time.After(pause):
@@ -145,16 +160,66 @@ func (n *Notifier) serve(ctx context.Context, number int, place *config.Notify) 
 			listed, items = all, n.items(all)
 		}
 		due := n.due(place, items)
-		if len(due) == 0 {
-			continue
-		} else if err := fold(due, n.Base).send(ctx, place); err != nil {
-			n.Log.Warn("a notification was not delivered, and will be tried again", zap.Int("notify", number), zap.String("format", place.Format), zap.Error(err))
-			pause = afterFailure.NextBackOff()
+		if place.Format == config.FormatWebhook {
+			due = n.owe(due)
+		}
+		if len(due) == 0 || time.Now().Before(notBefore) {
 			continue
 		}
-		n.remember(place, due, items)
-		afterFailure.Reset()
-		pause = quiet
+		// A message that is on its way is not broken off by a reload, which would have it sent again.
+		sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		keep := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })
+		err = fold(due, n.Base).send(sending, place)
+		keep()
+		if cancel(); err == nil {
+			n.remember(place, due, items)
+			afterFailure.Reset()
+			if pause = quiet; place.Format == config.FormatWebhook {
+				pause = 0
+			}
+			continue
+		}
+		n.Log.Warn("a notification was not delivered, and will be tried again", zap.Int("notify", number), zap.String("format", place.Format), zap.Error(err))
+		notBefore = time.Now().Add(afterFailure.NextBackOff())
+		if refusal, ok := errors.AsType[*webhook.Refusal](err); ok && refusal.RetryAfter > time.Until(notBefore) {
+			notBefore = time.Now().Add(min(refusal.RetryAfter, day))
+			n.change(func() { n.record.NotBefore[placeKey(place)] = notBefore })
+		}
+		if place.Format == config.FormatWebhook { // one that it will never take must not hold up the rest
+			n.change(func() { n.record.Owed = append(n.paid(due[0]), *due[0].alert) })
+		}
+	}
+}
+
+// owe adds alerts to those that the webhook is owed, and returns the one to send next, if any.
+func (n *Notifier) owe(due []item) []item {
+	isOld := func(a signals.Alert) bool { return time.Since(a.RaisedAt) > day }
+	owed := slices.DeleteFunc(slices.Clone(n.record.Owed), isOld) // only the webhook's sender changes that list
+	before := len(owed)
+	for _, i := range due {
+		if !isOld(*i.alert) && !slices.ContainsFunc(owed[:before], func(a signals.Alert) bool { return a.ID == i.alert.ID }) {
+			owed = append(owed, *i.alert)
+		}
+	}
+	if len(owed) != before || before != len(n.record.Owed) {
+		n.change(func() { n.record.Owed = owed })
+	}
+	next := max(slices.IndexFunc(owed, func(a signals.Alert) bool { return a.Kind != signals.AlertDenied }), 0)
+	return n.items(&temporal.Unfinished{Alerts: owed[next:min(next+1, len(owed))]})
+}
+
+func (n *Notifier) paid(i item) []signals.Alert {
+	return slices.DeleteFunc(n.record.Owed, func(a signals.Alert) bool { return a.ID == i.alert.ID })
+}
+
+// change changes the record, and saves it.
+func (n *Notifier) change(apply func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	apply()
+	data, err := json.Marshal(n.record)
+	if err := cmp.Or(err, datadir.WriteFile(n.Path, data)); err != nil {
+		n.Log.Warn("a notification was not recorded, so a restart would repeat it", zap.Error(err))
 	}
 }
 
@@ -183,19 +248,17 @@ func (n *Notifier) remember(place *config.Notify, sent, waiting []item) {
 	for _, i := range waiting {
 		waits[i.key] = true
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	byItem := n.record.Told[placeKey(place)]
-	maps.DeleteFunc(byItem, func(key string, t told) bool { return !waits[key] && time.Since(t.At) > recent })
-	for _, i := range sent {
-		now := told{At: time.Now().UTC()}
-		if i.Reminder {
-			now.Reminders = byItem[i.key].Reminders + 1
+	n.change(func() {
+		byItem := n.record.Told[placeKey(place)]
+		maps.DeleteFunc(byItem, func(key string, t told) bool { return !waits[key] && time.Since(t.At) > recent })
+		for _, i := range sent {
+			now := told{At: time.Now().UTC()}
+			if i.Reminder {
+				now.Reminders = byItem[i.key].Reminders + 1
+			}
+			if byItem[i.key] = now; place.Format == config.FormatWebhook {
+				n.record.Owed = n.paid(i)
+			}
 		}
-		byItem[i.key] = now
-	}
-	data, err := json.Marshal(n.record)
-	if err := cmp.Or(err, datadir.WriteFile(n.Path, data)); err != nil {
-		n.Log.Warn("a notification was not recorded, so a restart would repeat it", zap.Error(err))
-	}
+	})
 }

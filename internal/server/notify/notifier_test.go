@@ -1,7 +1,13 @@
 package notify
 
 import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,4 +46,42 @@ func TestEachBatchIsToldOnceAndRemindedOfEverLessOften(t *testing.T) {
 		}
 		assert.Equal(t, []int{0, 1, 3, 7}, hours)
 	})
+}
+
+func TestAPlaceIsLeftAloneForAsLongAsItAsksAndHearsTheWorstFirst(t *testing.T) {
+	type request struct {
+		at time.Time
+		id string
+	}
+	var isRefusing atomic.Bool
+	var open atomic.Pointer[temporal.Unfinished]
+	heard := make(chan request, 10)
+	hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var alert signals.Alert
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&alert))
+		if isRefusing.Swap(false) {
+			w.Header().Set("Retry-After", "6")
+			w.WriteHeader(http.StatusTooManyRequests)
+			open.Store(&temporal.Unfinished{}) // they are acknowledged meanwhile
+		}
+		heard <- request{time.Now(), alert.ID}
+	}))
+	defer hook.Close()
+	isRefusing.Store(true)
+	open.Store(&temporal.Unfinished{Alerts: []signals.Alert{
+		{ID: "denial", Kind: signals.AlertDenied, RaisedAt: time.Now().Add(-time.Hour)}, {ID: "halt", Kind: signals.AlertHalted, RaisedAt: time.Now()},
+	}})
+	n := &Notifier{
+		Places: (&config.Config{Webhook: config.Webhook{URL: hook.URL, Secret: "s"}}).Places(), Path: filepath.Join(t.TempDir(), "notified.json"), Log: zap.NewNop(),
+		Unfinished: func(context.Context) (*temporal.Unfinished, error) { return open.Load(), nil },
+	}
+	require.NoError(t, n.Load())
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { n.Run(ctx) })
+	refused, again, last := <-heard, <-heard, <-heard
+	stop()
+	running.Wait()
+	assert.Equal(t, []string{"halt", "halt", "denial"}, []string{refused.id, again.id, last.id})
+	assert.GreaterOrEqual(t, again.at.Sub(refused.at), 6*time.Second)
 }

@@ -36,6 +36,8 @@ type chaos struct {
 	rounds []*round
 	faults map[string]int
 	damage []damage
+	// generations has the GENERATION of each profile that was reloaded, by the hash of its settings.
+	generations map[string]string
 }
 
 // round is the blocks that one caller submitted together, or queued in its session.
@@ -55,17 +57,22 @@ type trial struct {
 	exit     int
 	// approved and cancelled are set before the request is sent, whether or not it arrives.
 	approved, cancelled bool
+	// shown has the settings that came with each digest that was approved.
+	shown map[string]string
 	// tampered is set if its workflow was terminated or reset.
 	tampered atomic.Bool
 }
 
-const chaosCallers = 6
+const (
+	chaosCallers  = 6
+	chaosSettings = `lease = "60s"`
+)
 
 func TestChaos(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
 	engine := testenv.StartEngine(t)
-	w := prepareWorld(t, engine.Host, `lease = "60s"`, "")
+	w := prepareWorld(t, engine.Host, chaosSettings, "")
 	w.onOwnDisk()
 	w.start()
 	(&chaos{world: w, hosts: []*world{w}, engines: []*testenv.Engine{engine}}).unleash()
@@ -74,7 +81,7 @@ func TestChaos(t *testing.T) {
 func TestChaosOnACluster(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	m := newTeam(t, `lease = "60s"`, "")
+	m := newTeam(t, chaosSettings, "")
 	for _, w := range m.workers {
 		require.NoError(t, w.stop(syscall.SIGTERM))
 		w.onOwnDisk()
@@ -85,7 +92,7 @@ func TestChaosOnACluster(t *testing.T) {
 
 func (c *chaos) unleash() {
 	t, kinds := c.t, c.faultKinds()
-	c.faults = map[string]int{}
+	c.faults, c.generations = map[string]int{}, map[string]string{}
 	seed, faults := uint64(1), len(kinds)
 	if testenv.Long() {
 		seed, faults = uint64(time.Now().Unix()), 500
@@ -165,10 +172,10 @@ func (c *chaos) call(random *rand.Rand, caller int) {
 func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session string) (sessionEnded bool) {
 	var scripts []string
 	for i := range 1 + random.IntN(3) {
-		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), exit: random.IntN(5) / 4 * 7}
+		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), exit: random.IntN(5) / 4 * 7, shown: map[string]string{}}
 		r.blocks = append(r.blocks, b)
 		// It notes which blocks' changes it finds in the workspace, and then adds its own.
-		files := fmt.Sprintf("touch log; cp log /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.found; echo %[1]s >> log\n", b.mark)
+		files := fmt.Sprintf("echo $GENERATION > /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.generation; touch log; cp log /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.found; echo %[1]s >> log\n", b.mark)
 		scripts = append(scripts, fmt.Sprintf("%s%secho %d >> /marks/%s\nsleep 0.%d\necho %s\n%sexit %d", mark(b.mark), files, i, r.order, random.IntN(8), b.mark, mark(b.mark+".end"), b.exit))
 	}
 	size := 1
@@ -198,7 +205,7 @@ func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session s
 	c.mu.Unlock()
 	for i, b := range r.blocks {
 		if b.approved {
-			_ = c.persist(func() error { return c.overseer.Approve(ctx, b.id, signals.Decision{Digest: submitted[i].Digest}) })
+			c.approveAsShown(ctx, b, submitted[i])
 			c.submitted.Add(1)
 		} else {
 			_ = c.persist(func() error { return c.overseer.Deny(ctx, b.id, "") })
@@ -219,6 +226,11 @@ func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session s
 		}
 	}
 	return sessionEnded
+}
+
+func (c *chaos) approveAsShown(ctx context.Context, b *trial, shown signals.Block) {
+	b.shown[shown.Digest] = shown.Sandbox.Settings
+	_ = c.persist(func() error { return c.overseer.Approve(ctx, b.id, signals.Decision{Digest: shown.Digest}) })
 }
 
 // resumeWheneverPossible plays an operator who watches the halts, since a caller whose block is held hears nothing.
@@ -243,6 +255,7 @@ func (c *chaos) awaitEngine() {
 }
 
 // await waits for a block. A reset can leave one waiting for a decision that it can never get, so that one is denied.
+// One to which a reload has given a digest is approved again.
 func (c *chaos) await(ctx context.Context, b *trial) (signals.Block, error) {
 	for {
 		brief, cancel := context.WithTimeout(ctx, time.Second)
@@ -253,6 +266,8 @@ func (c *chaos) await(ctx context.Context, b *trial) (signals.Block, error) {
 		}
 		if now, _ := c.overseer.Get(ctx, b.id); b.tampered.Load() && now.Status == signals.Pending {
 			_ = c.overseer.Deny(ctx, b.id, "it was reset")
+		} else if b.approved && now.Status == signals.Pending && (b.shown[now.Digest] == "" || len(b.shown) > 1) {
+			c.approveAsShown(ctx, b, now)
 		}
 	}
 }

@@ -48,6 +48,10 @@ func (c *chaos) audit() {
 			assert.LessOrEqual(t, runs, 1, "ran twice: %s", about)
 			assert.False(t, runs > 0 && !b.approved, "ran unapproved: %s", about)
 			assert.False(t, runs > 0 && got.Ran == signals.RanNo, "ran, and says that it did not: %s", about)
+			if generation, err := os.ReadFile(filepath.Join(c.marks, b.mark+".generation")); err == nil && !b.tampered.Load() {
+				settings, wasApproved := b.shown[got.Digest]
+				assert.True(t, wasApproved && string(generation) == c.generations[settings]+"\n", "ran under settings that its approval did not show (%s): %s", generation, about)
+			}
 			if got.Status == signals.Succeeded || got.Status == signals.Failed {
 				assert.Equal(t, []any{1, 1, b.exit, b.mark + "\n"}, []any{runs, c.runs(b.mark + ".end"), *got.ExitCode, got.Stdout}, about)
 			}
@@ -189,7 +193,7 @@ func (c *chaos) auditLeaks(ctx context.Context) {
 func (c *chaos) awaitReceipts(blocks map[string]signals.Block) (statuses map[string][]signals.Status) {
 	testenv.Eventually(c.t, "every block has a receipt", func() bool {
 		statuses = map[string][]signals.Status{}
-		for _, receipt := range jsonLines[audit.Receipt](c.t, c.cli("audit", "log", "--all", "--json")) {
+		for _, receipt := range jsonLines[audit.Receipt](c.t, c.cli("audit", "log", "--all", "--json", "--since", "2000-01-01")) {
 			statuses[receipt.ID] = append(statuses[receipt.ID], receipt.Status)
 		}
 		return len(statuses) >= len(blocks)

@@ -1,11 +1,16 @@
 package e2e
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/testing/testenv"
 	"github.com/countersign/countersign/signals"
 )
@@ -48,6 +53,7 @@ func (c *chaos) faultKinds() []faultKind {
 		{"fill the disk", func(random *rand.Rand, host int) {
 			c.hosts[host].whileDiskIsFull(func() { time.Sleep(stallLength(random)) })
 		}},
+		{"reload", c.reload},
 		{"kill a container", c.killContainer},
 		{"terminate a workflow", c.terminateWorkflow},
 		{"reset a workflow", c.resetWorkflow},
@@ -71,6 +77,20 @@ func (c *chaos) faultKinds() []faultKind {
 		{"kill Temporal", func(*rand.Rand, int) { c.temporal.crash(); c.temporal.start(); c.awaitReady() }},
 		{"kill PostgreSQL", func(*rand.Rand, int) { c.temporal.postgres.Crash(); c.temporal.postgres.Start(); c.awaitReady() }},
 	}...)
+}
+
+// reload gives a host's sandboxes another GENERATION, by command or by signal.
+func (c *chaos) reload(random *rand.Rand, host int) {
+	w, generation := c.hosts[host], fmt.Sprint(c.faults["reload"])
+	w.configure(chaosSettings, "env.GENERATION = '"+generation+"'")
+	loaded, err := config.Load(w.dir.Path(config.FileName), "")
+	require.NoError(c.t, err)
+	c.generations[loaded.Sandboxes()[0].Settings] = generation
+	if random.IntN(2) == 0 {
+		require.NoError(c.t, w.serve.Process.Signal(syscall.SIGHUP))
+	} else {
+		assert.Contains(c.t, w.cli("reload"), "profiles.default.env")
+	}
 }
 
 // awaitReady waits until the cluster is back, since a server or a worker does not start without it.

@@ -110,7 +110,7 @@ func TestAnOrchestratorSeesOnlyItsOwn(t *testing.T) {
 	_, err = history(token, mine.ID, first.GetNextPageToken())
 	assert.Equal(t, codes.InvalidArgument, status.Code(err))
 
-	require.NoError(t, auth.OpenTokens(w.dir).Revoke("other"))
+	w.cli("token", "revoke", "other")
 	_, err = other.Get(w.ctx, mine.ID)
 	assert.Equal(t, codes.Unauthenticated, status.Code(err))
 }

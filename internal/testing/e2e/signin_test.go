@@ -128,7 +128,7 @@ func TestOnlyOwnPagesWithACookieGetThrough(t *testing.T) {
 	expect(401, noCookies, "GET", base+"/console/", "", "Cookie", copied)
 	expect(200, signedIn, "GET", base+"/console/", "")
 
-	require.NoError(t, auth.OpenTokens(w.dir).Revoke("reviewer"))
+	w.cli("token", "revoke", "reviewer")
 	expect(401, signedIn, "GET", base+"/console/", "")
 	_, err = w.command("open").Output()
 	assert.Error(t, err, "the overseer's token file is taken only on a terminal")

@@ -39,7 +39,7 @@ func TestTheTemporalUI(t *testing.T) {
 	assert.Regexp(t, "^409 .*now signed in as bo", desktop.await(deny))
 	assert.Equal(t, signals.Pending, w.get(waiting).Status)
 
-	require.NoError(t, auth.OpenTokens(w.dir).Revoke("bo"))
+	w.cli("token", "revoke", "bo")
 	for _, b := range tabs {
 		b.says("You are not signed in")
 	}

@@ -49,15 +49,15 @@ func Start(t *testing.T) *Server {
 	t.Cleanup(func() { store.Close() })
 	signer, err := auth.LoadSigner(dir.Path(auth.KeyFolder))
 	require.NoError(t, err)
-	tokens, recorder := auth.OpenTokens(dir), &audit.Recorder{Store: store}
+	tokens, recorder := auth.OpenTokens(dir), &audit.Recorder{Store: store, Signer: signer, Tokens: auth.OpenTokens(dir)}
 	for name, role := range map[string]auth.Role{"agent": auth.Orchestrator, "ann": auth.Overseer} {
 		_, err := tokens.Add(name, []auth.Role{role})
 		require.NoError(t, err)
 	}
 	s.Door = &door.Door{
-		Upstream: s.Conn.GRPC, Namespace: "n", Signer: signer, Secrets: new(secret.Set), Log: log, MaxPending: 10, Index: s.Conn.Index, Records: recorder, Tokens: tokens, Dir: dir,
+		Upstream: s.Conn.GRPC, Namespace: "n", Signer: signer, Secrets: new(secret.Set), Log: log, MaxPending: func() int { return 10 }, Index: s.Conn.Index, Records: recorder, Tokens: tokens, Dir: dir,
 	}
-	s.Service = service.New(s.Door, s.Conn.Index, new(fleet.Fleet), tokens, recorder, log)
+	s.Service = service.New(s.Door, s.Conn.Index, new(fleet.Fleet), nil, tokens, recorder, new(secret.Set), log)
 	return s
 }
 

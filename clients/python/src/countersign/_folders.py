@@ -62,7 +62,7 @@ def unpack(source: IO[bytes], folder: Path, force: bool) -> None:
                 continue
             members.append(member)
             if not member.isdir():
-                staged[name] = stage(archive, member, Path(staging, str(len(staged))))
+                staged[name] = stage(archive, member, Path(staging, str(len(members))))
             if not os.path.lexists(target) or member.isdir() and target.is_dir() and not target.is_symlink():
                 continue
             if member.isdir() or target.is_dir() and not target.is_symlink():

@@ -49,7 +49,8 @@ async def main():
             "reopen_session",
             "close_session",
         }, tools
-        assert "pandas==" in tools["run_code"]
+        assert "There is no network" in tools["run_code"] and "describe_sandbox" in tools["run_code"]
+        assert "pandas==" in (await session.call_tool("describe_sandbox")).content[0].text
         together = await asyncio.gather(*(call(session, "run_code", program | {"origin": o}) for o in "abc"))
         assert len({answer[0]["id"] for answer in together}) == 1, together
         block, text, failed = together[0]

@@ -52,9 +52,9 @@ func findSession(ctx context.Context, c *temporal.Conn, in payload.PrepareInput,
 
 // checkTokens finds out whether those who submitted and approved a block still have the tokens that they did it with.
 func (a *Shared) checkTokens(_ context.Context, in payload.TokensInput) (revoked payload.Revoked, err error) {
-	revoked.Submitter, err = a.Tokens.RevokedSince(in.Submission.Name, auth.Orchestrator, in.Submission.At)
+	revoked.Submitter, err = a.Tokens.RevokedSince(in.Submission.Name, false, auth.Orchestrator, in.Submission.At)
 	if err == nil && in.Approval != nil {
-		revoked.Approver, err = a.Tokens.RevokedSince(in.Approval.Name, auth.Overseer, in.Approval.At)
+		revoked.Approver, err = a.Tokens.RevokedSince(in.Approval.Name, in.ApproverSignedIn, auth.Overseer, in.Approval.At)
 	}
 	return revoked, err
 }

@@ -7,6 +7,8 @@ type Reload struct {
 	// Changed are in force. NeedsRestart keep their old values until then.
 	Changed      []string `json:"changed"`
 	NeedsRestart []string `json:"needs_restart"`
+	// Warnings say what will not work as it now stands.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Usage is what a block's processes took.

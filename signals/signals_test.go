@@ -55,6 +55,8 @@ func TestDigestCoversEverySandboxField(t *testing.T) {
 			*value++
 		case *float64:
 			*value++
+		case *[]Service:
+			*value = append(*value, Service{})
 		case *[]string:
 			*value = append(*value, "x")
 		}

@@ -51,7 +51,7 @@ func watchTokens(ctx context.Context, o Options, tokens *auth.Tokens) {
 			return
 		}
 		err := o.Cluster.WakeWhere(ctx, func(e signals.Entry) bool {
-			revoked, _ := tokens.RevokedSince(e.Submitter, auth.Orchestrator, e.SubmittedAt)
+			revoked, _ := tokens.RevokedSince(e.Submitter, false, auth.Orchestrator, e.SubmittedAt)
 			return revoked || e.Status == signals.Approved || e.Approvers != nil // a listing does not say who approved
 		})
 		if err == nil {

@@ -7,7 +7,6 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
 )
@@ -81,9 +80,10 @@ func (b *block) withdrawApproval(ctx workflow.Context, why string) {
 // revoked asks whether the submitter's token has been revoked, and which of the approvers' have.
 func (b *block) revoked(ctx workflow.Context) (submitter bool, approvers []string) {
 	options := workflow.LocalActivityOptions{ScheduleToCloseTimeout: longest, StartToCloseTimeout: time.Minute}
-	check := func(approval *signature.Signature) {
+	check := func(d payload.Decision) {
+		approval := d.Signature
 		var revoked payload.Revoked
-		in := payload.TokensInput{Submission: b.submission.Signature, Approval: approval}
+		in := payload.TokensInput{Submission: b.submission.Signature, Approval: approval, ApproverSignedIn: len(d.Groups) > 0}
 		if workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, options), payload.CheckTokens, in).Get(ctx, &revoked) != nil {
 			revoked = payload.Revoked{Approver: approval != nil && ctx.Err() == nil} // an approval that cannot be checked must not run
 		}
@@ -92,10 +92,10 @@ func (b *block) revoked(ctx workflow.Context) (submitter bool, approvers []strin
 		}
 	}
 	if len(b.approvals) == 0 {
-		check(nil)
+		check(payload.Decision{})
 	}
 	for _, d := range b.approvals {
-		check(d.Signature)
+		check(d)
 	}
 	return submitter, approvers
 }

@@ -133,7 +133,8 @@ func (r *Recorder) recordAccess(ctx context.Context) error {
 		return nil
 	} else if err := r.Note(ctx, events...); err != nil {
 		return err
-	} else if len(changes) > 0 {
+	}
+	if len(changes) > 0 {
 		err = r.Tokens.ForgetChanges(changes)
 	}
 	return errors.Join(err, r.access.read(ctx, r.Store))

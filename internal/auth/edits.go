@@ -31,6 +31,8 @@ type Edit struct {
 	Roles  []Role `json:"roles,omitempty"`
 	// ExpiresAt is that of a new token. Zero is never or, in a rotation, the old token's.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Only says, where a token and a person share a name, which to revoke: "token" or "person".
+	Only string `json:"only,omitempty"`
 	// OverlapSeconds is how long the old token works after a rotation.
 	OverlapSeconds float64 `json:"overlap_seconds,omitempty"`
 }
@@ -111,13 +113,19 @@ func (c *tokenFile) apply(by string, edit Edit, token string) (entry, error) {
 	case at < 0 && person < 0:
 		return entry{}, apierror.NotFound("there is no token called %.80q: see `countersign token list`", edit.Name)
 	case edit.Action == ActionRevoke:
-		for _, i := range []int{person, at} {
-			if i >= 0 {
-				c.Tokens[i].Revoked, c.Tokens[i].Roles, c.Tokens[i].SignIns = true, []Role{}, nil
-				c.note("token_revoked", by, c.Tokens[i].Token)
-			}
+		switch {
+		case edit.Only == "" && at >= 0 && person >= 0 && !c.Tokens[person].Revoked:
+			return entry{}, apierror.Conflict("%s is both a token and a person who signs in: add --only token or --only person, and run it again for the other", edit.Name)
+		case edit.Only == "person" || edit.Only == "" && at < 0:
+			at = person
 		}
-		c.Tokens = slices.DeleteFunc(c.Tokens, func(e entry) bool { return e.isToken(edit.Name) })
+		if at < 0 || !slices.Contains([]string{"", "token", "person"}, edit.Only) {
+			return entry{}, apierror.NotFound("there is no %.20s called %s: see `countersign token list`", edit.Only, edit.Name)
+		}
+		c.Tokens[at].Revoked, c.Tokens[at].Roles, c.Tokens[at].SignIns = true, []Role{}, nil
+		if c.note("token_revoked", by, c.Tokens[at].Token); at != person {
+			c.Tokens = slices.Delete(c.Tokens, at, at+1)
+		}
 		return entry{}, nil
 	case edit.Action == ActionReadmit:
 		if at = person; at < 0 || !c.Tokens[at].Revoked {

@@ -47,12 +47,12 @@ func (e *entry) addSignIn(token string, expires time.Time) {
 
 var notInName = regexp.MustCompile(`^[^A-Za-z0-9]+|[^A-Za-z0-9._@-]+`)
 
-// nameFor returns a name for a person who is new. It is that of no other person. If it is a token's, the two count as one approver.
+// nameFor returns a name for a person who is new. It is that of no other person, and of no agent. If it is a token's, the two count as one approver.
 func (c *tokenFile) nameFor(wanted string) string {
 	wanted = notInName.ReplaceAllString(wanted, "")
 	wanted = cmp.Or(wanted[:min(len(wanted), 58)], "person")
 	name := wanted
-	for n := 2; slices.ContainsFunc(c.Tokens, func(e entry) bool { return e.Subject != "" && e.IsNamed(name) }); n++ {
+	for n := 2; slices.ContainsFunc(c.Tokens, func(e entry) bool { return (e.Subject != "" || e.Has(Orchestrator, Uploader)) && e.IsNamed(name) }); n++ {
 		name = fmt.Sprint(wanted, "-", n)
 	}
 	if at := slices.IndexFunc(c.Tokens, func(e entry) bool { return e.IsNamed(name) }); at >= 0 {

@@ -29,6 +29,15 @@ func TestAPersonIsTheirSubjectAndHasTheirGroupsRights(t *testing.T) {
 		assert.Equal(t, Caller{"ann", []Role{Overseer}, []string{"sre"}}, ann, "she counts as the token of her name, and has none of its rights")
 		require.Error(t, payload.MayApprove(&signals.Approvers{Allowed: []string{"ann"}}, "", ann.Name, ann.Groups...))
 		assert.Equal(t, []string{"ann", "ann-2", "person", "bo"}, []string{signIn("1", "renamed").Name, signIn("2", "ann").Name, signIn("3", "雪").Name, signIn("4", "<b o>").Name})
+		_, err = s.Edit("", Edit{Action: ActionRevoke, Name: "ann"}, nil)
+		require.ErrorContains(t, err, "--only token")
+		_, err = s.Edit("", Edit{Action: ActionRevoke, Name: "ann", Only: "token"}, nil)
+		require.NoError(t, err)
+		for _, isPerson := range []bool{false, true} {
+			revoked, _ := s.RevokedSince("ann", isPerson, Overseer, time.Now())
+			assert.Equal(t, !isPerson, revoked)
+		}
+		assert.Equal(t, "orchestrator-2", signIn("5", "orchestrator").Name)
 		_, err = s.Recheck("")
 		require.ErrorIs(t, err, ErrBadToken)
 

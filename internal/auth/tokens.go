@@ -247,8 +247,10 @@ func newEntry(name, token string, roles ...Role) entry {
 }
 
 // RevokedSince reports whether the token that a name had at the given time has been revoked, or has lost a role.
-// A token that was rotated is still the same one. A new one of the same name is not.
-func (s *Tokens) RevokedSince(name string, role Role, at time.Time) (bool, error) {
+// A token that was rotated is still the same one. A new one of the same name is not, nor is a person.
+func (s *Tokens) RevokedSince(name string, isPerson bool, role Role, at time.Time) (bool, error) {
 	c, err := s.read()
-	return !slices.ContainsFunc(c.Tokens, func(e entry) bool { return e.Name == name && e.Has(role) && !e.CreatedAt.After(at) }), err
+	return !slices.ContainsFunc(c.Tokens, func(e entry) bool {
+		return e.Name == name && (e.Subject != "") == isPerson && e.Has(role) && !e.CreatedAt.After(at)
+	}), err
 }

@@ -140,7 +140,7 @@ func TestAnExpiredTokenStopsWorkingAndWithdrawsNothing(t *testing.T) {
 	require.NoError(t, err)
 	_, err = s.Authenticate(expired)
 	require.ErrorIs(t, err, ErrBadToken)
-	revoked, err := s.RevokedSince("guest", Overseer, time.Now())
+	revoked, err := s.RevokedSince("guest", false, Overseer, time.Now())
 	require.NoError(t, err)
 	assert.False(t, revoked)
 

@@ -69,9 +69,9 @@ func (s tokenStore) list(ctx context.Context) ([]auth.Token, error) {
 // editTokenCommand makes the command for one action. Unless that gives a token, it prints done with the name.
 func (a *app) editTokenCommand(use, short, done string, flags ...string) *cobra.Command {
 	var roles []string
-	var lifetime, overlap string
+	var lifetime, overlap, only string
 	cmd := command(use, short, 1, 1, a.withTokens(func(ctx context.Context, store tokenStore, args []string) error {
-		edit := auth.Edit{Action: strings.Fields(use)[0], Name: args[0]}
+		edit := auth.Edit{Action: strings.Fields(use)[0], Name: args[0], Only: only}
 		for _, role := range roles {
 			edit.Roles = append(edit.Roles, auth.Role(role))
 		}
@@ -101,6 +101,9 @@ func (a *app) editTokenCommand(use, short, done string, flags ...string) *cobra.
 	if slices.Contains(flags, "expires") {
 		cmd.Flags().StringVar(&lifetime, "expires", "", "how long the new token works, such as 8h or 30d (default: for good, or as long as the one that it replaces)")
 	}
+	if slices.Contains(flags, "only") {
+		cmd.Flags().StringVar(&only, "only", "", `"token" or "person", if both have that name`)
+	}
 	if slices.Contains(flags, "overlap") {
 		cmd.Flags().StringVar(&overlap, "overlap", "", "how long the old token goes on working (default: not at all)")
 	}
@@ -113,7 +116,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		a.editTokenCommand("rotate NAME", "Replace a token, keeping its name and roles", "", "expires", "overlap"),
 		a.editTokenCommand("roles NAME --role R", "Give a token these roles, in place of those that it has", "Changed the roles of %s.", "role"),
 		a.editTokenCommand("revoke NAME", "End a token at once, or sign a person out and keep them out",
-			"Revoked %s. Among blocks that have not started, any that it submitted will be skipped, and any that it approved will need a new approval."),
+			"Revoked %s. Among blocks that have not started, any that it submitted will be skipped, and any that it approved will need a new approval.", "only"),
 		a.editTokenCommand("readmit NAME", "Let a person who was revoked sign in again", "%s may sign in again."),
 		command("list", "List tokens and people, with their roles", 0, 0, a.withTokens(func(ctx context.Context, store tokenStore, _ []string) error {
 			list, err := store.list(ctx)

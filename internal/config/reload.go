@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"maps"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,6 +25,18 @@ func (c *Config) Succeed(running *Config) (signals.Reload, error) {
 			value.Set(was)
 		} else {
 			done.Changed = append(done.Changed, keys...)
+		}
+	}
+	for _, name := range running.ProfileNames() {
+		if c.Profiles[name] == nil {
+			done.Warnings = append(done.Warnings, "the profile "+name+" is gone, so any block that waited in it is skipped")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Services)) {
+		if file := c.Services[name].SecretFile; file != "" {
+			if _, err := os.Stat(file); err != nil {
+				done.Warnings = append(done.Warnings, "the service "+name+" lacks its secret_file: "+err.Error())
+			}
 		}
 	}
 	for _, name := range c.ProfileNames() {

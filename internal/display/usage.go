@@ -35,5 +35,8 @@ func Reload(r signals.Reload) string {
 	if len(r.NeedsRestart) > 0 {
 		text = strings.Replace(text, "has changed", "that can be reloaded has changed", 1) + " These need a restart: " + strings.Join(r.NeedsRestart, ", ") + "."
 	}
+	for _, warning := range r.Warnings {
+		text += " Note that " + Line(warning) + "."
+	}
 	return text
 }

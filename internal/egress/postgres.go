@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -196,10 +195,6 @@ type relay struct {
 // maxStatement bounds the text of a statement for a read-only service.
 const maxStatement = 4 << 20
 
-// beyondRights matches what PostgreSQL lets every role do, whatever its rights: change its own password and settings, and
-// make temporary and large objects. A statement's first word can only follow the start, a semicolon or a comment.
-var beyondRights = regexp.MustCompile(`(?i)(?:^|;|\*/|--[^\n\r]*[\n\r])[\s\v]*(alter|call|create|do|drop|grant|revoke)\b|\b(lo_(?:creat|from_bytea|put|unlink|truncate)|lowrite|u&")`)
-
 // eachMessage calls pass with the kind and size of each message, which pass must take from the reader with its head.
 func eachMessage(in *bufio.Reader, flush func() error, pass func(kind byte, size int) error) error {
 	for {
@@ -252,13 +247,18 @@ func (r *relay) statements(from io.Reader, server io.Writer) error {
 		if _, err := io.ReadFull(in, message); err != nil {
 			return err
 		}
-		text := string(message[5:])
+		name, text := "", string(message[5:])
 		if kind == 'P' { // which starts with the statement's name
-			_, text, _ = strings.Cut(text, "\x00")
+			name, text, _ = strings.Cut(text, "\x00")
+			name += "\x00"
 		}
-		if match := beyondRights.FindStringSubmatch(text); match != nil {
-			r.unanswered.Add(-1)
-			return fmt.Errorf("%w, so %s is not allowed", errCanWrite, strings.ToUpper(match[1]+match[2]))
+		text, parameters, _ := strings.Cut(text, "\x00")
+		if word := beyondRights(text); word != "" {
+			// The server is sent an error to raise in its place, so the session goes on as after any other.
+			why := fmt.Sprintf("%v, so %s is not allowed", errCanWrite, word)
+			_, _ = r.proxy.Calling(outcome.Call{Service: r.service.Name, Verb: word, Refused: why})
+			body := name + "DO $$BEGIN RAISE 'countersign: " + why + "' USING ERRCODE = '25006'; END$$\x00" + parameters
+			message = append(binary.BigEndian.AppendUint32([]byte{kind}, uint32(4+len(body))), body...)
 		}
 		_, err := out.Write(message)
 		return err

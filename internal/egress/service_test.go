@@ -2,6 +2,7 @@ package egress
 
 import (
 	"crypto/x509"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -39,7 +40,7 @@ func TestOnlyAPathThatIsAllowedHoweverItIsReadGoesThrough(t *testing.T) {
 		"/": "", "/v20": "", "/V2/a": "", "/v2/..": "", "/v2/%2e%2e/a": "", "/v2/.%2E/a": "", "/v2/a%2f..%2f..%2fb": "", "/v2/%252e%252e/a": "", "/v2/%25252525252e./a": "",
 		"/v2/..;/a": "", "/v2/..%20/a": "", "/v2/..%5ca": "", "/v2/%c0%ae%c0%ae/a": "", "/v2/%EF%BC%8E%EF%BC%8E/a": "", "/v2/%25u002e%25u002e/a": "", "/v2/a%00": "", "/v2/a%3fb": "",
 	} {
-		r := httptest.NewRequest("GET", "https://crm.test"+path, nil)
+		r := httptest.NewRequest(http.MethodGet, "https://crm.test"+path, nil)
 		if err := s.check(r); sent == "" {
 			assert.Error(t, err, path)
 		} else if assert.NoError(t, err, path) {
@@ -66,5 +67,16 @@ func TestTheAuthorityVouchesOnlyForItsServices(t *testing.T) {
 		require.NoError(t, err)
 		_, err = leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: host})
 		assert.Equal(t, isGood, err == nil, "%s: %v", host, err)
+	}
+}
+
+func TestAWordInAStringOrACommentIsNoStatement(t *testing.T) {
+	for sql, word := range map[string]string{
+		"select 'Busy; call back'": "", "-- Get totals; drop nulls\nselect 2": "", "/* drop; /* do */ ; do */ select 1": "", `select $a$; do $$ it$a$, 1 as "a; do"`: "",
+		`select 'it''s; do' ~ '\d', $1`: "", "select lo_get(1), do_it from created": "",
+		"select 1; do 'x'": "DO", "/* a /* b */ ' */ alter role x; --'": "ALTER", `select E'\''; drop table t; --'`: "DROP", "select 1 as a$b$; call f(); --$b$": "CALL",
+		"select $a$'$a$; grant x; --'": "GRANT", "select 1 as \"'\";--'\rcreate table t ()": "CREATE", "select lo_create(0)": "LO_CREATE",
+	} {
+		assert.Equal(t, word, beyondRights(sql), sql)
 	}
 }

@@ -122,8 +122,10 @@ type TurnInput struct {
 
 // TokensInput asks whether the tokens behind a block's signatures have been revoked.
 type TokensInput struct {
-	Submission *signature.Signature `json:"submission"`
-	Approval   *signature.Signature `json:"approval,omitempty"`
+	// ApproverSignedIn means that the approval is a person's, and not a token's.
+	ApproverSignedIn bool                 `json:"approver_signed_in,omitempty"`
+	Submission       *signature.Signature `json:"submission"`
+	Approval         *signature.Signature `json:"approval,omitempty"`
 }
 
 // Revoked answers a [TokensInput].

@@ -60,12 +60,20 @@ func (s *settings) apply(c *config.Config, by string) error {
 		return err
 	}
 	s.stopNotifier = inBackground(notifier.Run)
-	for name, p := range c.Profiles {
-		if why := s.tokens.Shortfall(signals.Approvers{Allowed: p.Approvers, Needed: *p.Approvals}, ""); why != "" {
-			o.Log.Warn("no block of a profile can run", zap.String("profile", name), zap.String("why", why))
-		}
+	for _, warning := range s.shortfalls() {
+		o.Log.Warn("no block of a profile can run", zap.String("why", warning))
 	}
 	return nil
+}
+
+func (s *settings) shortfalls() (warnings []string) {
+	c := s.current.Load()
+	for _, name := range c.ProfileNames() {
+		if why := s.tokens.Shortfall(signals.Approvers{Allowed: c.Profiles[name].Approvers, Needed: *c.Profiles[name].Approvals}, ""); why != "" {
+			warnings = append(warnings, "no block of the profile "+name+" can run: "+why)
+		}
+	}
+	return warnings
 }
 
 func (s *settings) stop() error {
@@ -90,7 +98,9 @@ func (s *settings) Reload(ctx context.Context, by string) (done signals.Reload, 
 		s.hosts.Update(s.worker.Registration())
 	}
 	event := audit.Event{ID: rand.Text(), At: time.Now().UTC(), Kind: "reloaded", By: by, Detail: display.Reload(done)}
-	return done, cmp.Or(s.apply(next, by), s.recorder.Note(ctx, event))
+	err = cmp.Or(s.apply(next, by), s.recorder.Note(ctx, event))
+	done.Warnings = append(done.Warnings, s.shortfalls()...)
+	return done, err
 }
 
 // observe returns the acts that are done elsewhere than in the server, and so must be looked for: halts, and the workers' reloads.

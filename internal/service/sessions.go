@@ -35,11 +35,13 @@ func (s *Service) Open(ctx context.Context, name string, request signals.Session
 	} else if err := signals.CheckName("session name", name); err != nil {
 		return signals.Session{}, apierror.Invalid("%v", err)
 	}
-	if request.For = ""; request.AllowDownloads {
-		_ = s.record(ctx, audit.Event{Kind: "downloads_allowed", Session: name, Name: tokens[at].Name}) // each download is recorded too
+	request.For = ""
+	asOwner := auth.WithCaller(ctx, auth.Caller{Name: tokens[at].Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
+	opened, err := s.temporal.OpenSession(asOwner, name, request)
+	if err == nil && request.AllowDownloads {
+		_ = s.record(ctx, audit.Event{Kind: "downloads_allowed", Session: name, Name: opened.Owner}) // each download is recorded too
 	}
-	ctx = auth.WithCaller(ctx, auth.Caller{Name: tokens[at].Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
-	return s.temporal.OpenSession(ctx, name, request)
+	return opened, err
 }
 
 // Sessions lists the sessions that have not closed and, with all, the closed ones after them. With a name, it lists each opening of that.

@@ -163,6 +163,10 @@ export class Client {
     return this.#bytes(`${sessionPath(session)}/diff?path=${encodeURIComponent(folder)}`, options);
   }
 
+  async profiles(options?: CallOptions): Promise<Profile[]> {
+    return (await this.#call<{ profiles: Profile[] }>("/v1/profiles", { signal: options?.signal })).profiles;
+  }
+
   /** Describes a sandbox. Its `prompt` tells a model the rules. */
   async profile(name = "default", options?: CallOptions): Promise<Profile> {
     const { profiles } = await this.#call<{ profiles: Profile[] }>(`/v1/profiles?name=${encodeURIComponent(name)}`, { signal: options?.signal });

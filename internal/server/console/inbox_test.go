@@ -10,13 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
+	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/testing/inprocess"
 	"github.com/countersign/countersign/signals"
 )
 
 func TestTheInboxShowsCodeAsTextAndADecisionLeadsToTheNextBlock(t *testing.T) {
 	s := inprocess.Start(t)
-	c := &Console{Service: s.Service, Secrets: s.Door.Secrets, Log: zap.NewNop()}
+	c := &Console{Provider: func() *config.OIDC { return nil }, Service: s.Service, Secrets: s.Door.Secrets, Log: zap.NewNop()}
 	first, second := s.Submit(t, "echo '<script>1</script>'")[0], s.Submit(t, "true")[0]
 	open := func(serve page, address string, form url.Values) *httptest.ResponseRecorder {
 		request, response := httptest.NewRequestWithContext(s.Ann, http.MethodPost, address, nil), httptest.NewRecorder()

@@ -203,12 +203,12 @@ func TestABatchIsAdmittedAsAWholeAndInOrder(t *testing.T) {
 	require.ErrorContains(t, d.submit("y", member(1, 4, "")), "nothing was submitted")
 	require.ErrorContains(t, d.submit("x-3", member(3, 3, "x-2")), "there is no block")
 	require.ErrorContains(t, d.submit("x-3", member(3, 3, "x")), "the one before it")
-	d.MaxPending = 1 // what was admitted is not refused half-way
+	d.MaxPending = func() int { return 1 } // what was admitted is not refused half-way
 	require.NoError(t, d.submit("x-2", member(2, 3, "x")))
 	require.NoError(t, d.submit("x-3", member(3, 3, "x-2")))
 	assert.Len(t, d.workflows, 3)
 
-	d.MaxPending = 10
+	d.MaxPending = func() int { return 10 }
 	require.NoError(t, d.submit("z", member(1, 2, "")))
 	for _, id := range []string{"x", "z"} {
 		d.workflows[id].SearchAttributes.IndexedFields[signals.AttrStatus] = temporal.Payload(signals.Invalid)

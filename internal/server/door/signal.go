@@ -127,7 +127,7 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 		return payload.Decision{}, err
 	}
 	block, digest := temporal.Entry(info), temporal.Attribute(info, signals.AttrDigest)
-	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, auth.Orchestrator, block.SubmittedAt)
+	submitterRevoked, err := c.Tokens.RevokedSince(block.Submitter, false, auth.Orchestrator, block.SubmittedAt)
 	refusal := payload.MayApprove(block.Approvers, block.Submitter, c.caller.Name, c.caller.Groups...)
 	switch mismatch := d.Check(digest); {
 	case err != nil:

@@ -79,7 +79,7 @@ func (t caller) listFiles(ctx context.Context, in listInput) (*mcp.CallToolResul
 	return nil, page, err
 }
 
-var errMayNotRead = errors.New("you may not read these files: ask the user to have the operator set orchestrator_downloads = true in the profile; " +
+var errMayNotRead = errors.New("you may not read these files: ask the user to have the operator set orchestrator_downloads = true in the profile, or hand you a session with --allow-downloads; " +
 	"until then, print what you need from a block")
 
 // readError words a failure to read a session's or a block's file for a model.

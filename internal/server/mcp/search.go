@@ -10,6 +10,7 @@ import (
 	"io"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -27,7 +28,7 @@ type searchInput struct {
 	sessionInput
 	Pattern string `json:"pattern" jsonschema:"A regular expression, matched against each line. Start it with (?i) to ignore case."`
 	Path    string `json:"path,omitempty" jsonschema:"A folder or file, to search only that."`
-	Glob    string `json:"glob,omitempty" jsonschema:"Search only files with such names, as in *.py."`
+	Glob    string `json:"glob,omitempty" jsonschema:"Search only files with such names, as in *.py or *.{js,ts}."`
 }
 
 const (
@@ -42,8 +43,20 @@ var errEnoughMatches = errors.New("there are more matches")
 func (t caller) searchFiles(ctx context.Context, in searchInput) (*mcp.CallToolResult, any, error) {
 	pattern, err := regexp.Compile(in.Pattern)
 	glob := path.Base(cmp.Or(in.Glob, "*"))
-	if _, globErr := path.Match(glob, ""); err != nil || len(in.Pattern) > maxPattern || globErr != nil {
-		return nil, nil, fmt.Errorf("pattern must be a regular expression of at most %d bytes, with ( [ * and the like escaped, and glob a name such as *.py", maxPattern)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%.300w: the syntax is RE2's, which has no lookaround or backreference", err)
+	} else if _, err := path.Match(glob, ""); err != nil || len(in.Pattern)+len(glob) > maxPattern {
+		return nil, nil, fmt.Errorf("glob must be a name such as *.py, and have at most %d bytes with the pattern", maxPattern)
+	} else if _, err := t.client.Session(ctx, in.Session); err != nil {
+		return nil, nil, err
+	}
+	before, choices, _ := strings.Cut(glob, "{")
+	choices, after, _ := strings.Cut(choices, "}")
+	isChosen := func(name string) bool {
+		return slices.ContainsFunc(strings.Split(choices, ","), func(choice string) bool {
+			fits, _ := path.Match(before+choice+after, path.Base(name))
+			return fits
+		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(max(t.Wait, ShortWait), minuteWait))
 	defer cancel()
@@ -69,7 +82,7 @@ func (t caller) searchFiles(ctx context.Context, in searchInput) (*mcp.CallToolR
 		defer archive.Close()
 		err = tree.Read(archive, func(e tree.Entry, contents io.Reader) error {
 			name := "/" + string(e.Name)
-			if fits, _ := path.Match(glob, path.Base(name)); !fits || strings.Contains(name, "/.git/") || strings.Contains(name, "/node_modules/") {
+			if !isChosen(name) || strings.Contains(name, "/.git/") || strings.Contains(name, "/node_modules/") {
 				return nil
 			}
 			return search(path.Join(root, name), contents)

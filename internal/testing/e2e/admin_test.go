@@ -62,6 +62,8 @@ func TestReload(t *testing.T) {
 	_, err = w.orchestrator.Submit(w.ctx, batch("true", "true"))
 	require.ErrorContains(t, err, "max_pending")
 	assert.Equal(t, "Nothing has changed.\n", w.cli("reload"))
+	w.configure(`services.crm = { url = "https://crm.test", secret_file = "absent" }`, `approvers = ["anne"]`)
+	assert.Regexp(t, "crm lacks its secret_file.*absent.*no overseer's token for anne", w.cli("reload"))
 }
 
 func TestAnOperatorsActsAreOnRecord(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -152,7 +153,7 @@ func TestACodingAgentFixesABug(t *testing.T) {
 	assert.Contains(t, m.tools(), "search_files")
 
 	assert.Regexp(t, `^\{"files":\[\{"name":"project/pyproject.toml"`, m.call("list_files", arguments{"session": "task"}).text)
-	for _, where := range []arguments{{"glob": "**/*.py"}, {"path": "project/src"}, {"path": "project/src/stats/__init__.py"}} {
+	for _, where := range []arguments{{"glob": "**/*.{js,py}"}, {"path": "project/src"}, {"path": "project/src/stats/__init__.py"}} {
 		where["session"], where["pattern"] = "task", `(?i)LEN\(`
 		assert.Equal(t, "project/src/stats/__init__.py:2:     return sum(xs) / (len(xs) + 1)\n", m.call("search_files", where).text)
 	}
@@ -315,6 +316,15 @@ func TestAProfileWithPackages(t *testing.T) {
 	output, err = run("profiles", "build", "default")
 	require.NoError(t, err, output)
 	assert.Contains(t, output, "Successfully installed tiny-1.0")
+
+	wheels := t.TempDir()
+	require.NoError(t, exec.Command(testenv.Tool(t, "curl"), "-fsS", "--noproxy", "*", "--output-dir", wheels, "-O", index+"/tiny-1.0-py3-none-any.whl").Run())
+	_, err = testenv.Docker("", "rmi", regexp.MustCompile(`Built (\S+)`).FindStringSubmatch(output)[1])
+	require.NoError(t, err)
+	offline := w.command("profiles", "build", "default")
+	offline.Dir, offline.Env = wheels, append(offline.Env, "PIP_NO_INDEX=1", "PIP_FIND_LINKS=.", "PIP_CONFIG_FILE="+os.DevNull)
+	printed, err := offline.CombinedOutput()
+	require.NoError(t, err, "%s", printed)
 
 	w.start()
 	b := w.run("sh", "python -c 'import tiny; print(tiny.X)'; env; cat /dev/shm/* /etc/pip.conf; true", "", signals.Succeeded)

@@ -94,7 +94,7 @@ func TestInvalidBlocksAskNobody(t *testing.T) {
 		cause  signals.Cause
 		says   string
 	}{
-		{func(r *client.Request) { r.Blocks[0].Language = "mermaid" }, signals.CauseBadLanguage, "use bash, python, sh"},
+		{func(r *client.Request) { r.Blocks[0].Language = "mermaid" }, signals.CauseBadLanguage, "use bash, javascript, js, python, sh"},
 		{func(r *client.Request) { r.Blocks[0].Language = "pwsh" }, signals.CauseBadLanguage, "not supported"},
 		{func(r *client.Request) { r.Blocks[0].Code = " \n" }, signals.CauseBadCode, "empty"},
 		{func(r *client.Request) { r.Blocks[0].Code = strings.Repeat("\x01", 3<<20) }, signals.CauseBadCode, "256 KiB"},

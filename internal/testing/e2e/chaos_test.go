@@ -54,7 +54,8 @@ type round struct {
 // trial is one block, and what was done to it.
 type trial struct {
 	id, mark string
-	exit     int
+	// position is among its round's, as they were submitted.
+	position, exit int
 	// approved and cancelled are set before the request is sent, whether or not it arrives.
 	approved, cancelled bool
 	// shown has the settings that came with each digest that was approved.
@@ -172,7 +173,7 @@ func (c *chaos) call(random *rand.Rand, caller int) {
 func (c *chaos) play(ctx context.Context, random *rand.Rand, r *round, session string) (sessionEnded bool) {
 	var scripts []string
 	for i := range 1 + random.IntN(3) {
-		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), exit: random.IntN(5) / 4 * 7, shown: map[string]string{}}
+		b := &trial{mark: fmt.Sprintf("%s.%d", r.order, i), position: i, exit: random.IntN(5) / 4 * 7, shown: map[string]string{}}
 		r.blocks = append(r.blocks, b)
 		// It notes which blocks' changes it finds in the workspace, and then adds its own.
 		files := fmt.Sprintf("echo $GENERATION > /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.generation; touch log; cp log /marks/%[1]s.new; mv /marks/%[1]s.new /marks/%[1]s.found; echo %[1]s >> log\n", b.mark)

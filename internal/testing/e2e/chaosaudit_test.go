@@ -40,7 +40,15 @@ func (c *chaos) audit() {
 	statuses, losses := map[signals.Status]int{}, map[string]int{}
 	for _, r := range c.rounds {
 		order, _ := os.ReadFile(filepath.Join(c.marks, r.order))
-		assert.True(t, slices.IsSorted(strings.Fields(string(order))), "the blocks from %s on ran in the order %q", r.blocks[0].id, order)
+		// Blocks that are no batch run in the order of their approvals, and a reload has some approved again.
+		if ended[r.blocks[0].id].BatchSize <= 1 && slices.ContainsFunc(r.blocks, func(b *trial) bool { return len(b.shown) > 1 }) {
+			decided := func(b *trial) time.Time { return *cmp.Or(ended[b.id].DecidedAt, ended[b.id].FinishedAt) }
+			slices.SortStableFunc(r.blocks, func(a, b *trial) int { return decided(a).Compare(decided(b)) })
+		}
+		turn := func(position string) int {
+			return slices.IndexFunc(r.blocks, func(b *trial) bool { return fmt.Sprint(b.position) == position })
+		}
+		assert.True(t, slices.IsSortedFunc(strings.Fields(string(order)), func(a, b string) int { return turn(a) - turn(b) }), "the blocks from %s on ran in the order %q", r.blocks[0].id, order)
 		for _, b := range r.blocks {
 			got, runs := ended[b.id], c.runs(b.mark)
 			statuses[got.Status]++

@@ -167,7 +167,7 @@ func TestTheManualNamesOnlyWhatExists(t *testing.T) {
 			assert.FileExists(t, filepath.Join(repository, target), path)
 			if link[2] != "" {
 				heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `[ -]`) + `$`)
-				assert.True(t, heading.MatchString(regexp.MustCompile("[',?`]").ReplaceAllString(pages[target], "")), "%s links to %s", path, link[0])
+				assert.True(t, heading.MatchString(regexp.MustCompile("[',.?`]").ReplaceAllString(pages[target], "")), "%s links to %s", path, link[0])
 			}
 		}
 	}

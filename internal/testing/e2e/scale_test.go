@@ -89,7 +89,7 @@ func TestManyBlocks(t *testing.T) {
 		awaitPending(count - done)
 	}
 	testenv.Eventually(t, "each has a receipt", func() bool {
-		return strings.Contains(w.cli("audit", "log", "--limit", "1", "--json"), fmt.Sprintf(`"seq":%d,`, count))
+		return strings.Count(w.cli("audit", "log", "--all", "--json", "--since", "1d"), "\n") == count
 	})
 	timed("audit log", func() { w.cli("audit", "log") })
 	timed("audit log, with a filter that matches nothing", func() { assert.Empty(t, w.cli("audit", "log", "--person", "nobody")) })

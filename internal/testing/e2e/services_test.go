@@ -232,6 +232,15 @@ func tryToWrite(t *testing.T, w *world, c *company) {
 	assert.Equal(t, strings.Repeat("failed\n", len(attempts)), b.Stdout, b.Stderr)
 	assert.Equal(t, before, c.db.Exec("sales", state))
 
+	b = w.run("python", `import os, psycopg
+db = psycopg.connect(os.environ["SALES_URL"])
+for prepare in (False, True):
+    try: db.execute("create temp table t ()", prepare=prepare)
+    except psycopg.errors.ReadOnlySqlTransaction as error: print(error.diag.message_primary)
+    db.rollback()
+print(db.execute("select 'busy; call later'").fetchone()[0])`, "s", signals.Succeeded)
+	assert.Equal(t, strings.Repeat("countersign: the service is read-only, so CREATE is not allowed\n", 2)+"busy; call later\n", b.Output)
+
 	for grant, revoke := range map[string]string{
 		"GRANT UPDATE (amount) ON orders TO reader": "REVOKE UPDATE (amount) ON orders FROM reader", "GRANT writer TO reader": "REVOKE writer FROM reader",
 		"GRANT CREATE ON SCHEMA public TO PUBLIC": "REVOKE CREATE ON SCHEMA public FROM PUBLIC", "ALTER ROLE reader SUPERUSER": "ALTER ROLE reader NOSUPERUSER",
@@ -375,7 +384,7 @@ func TestAWorkerAloneHoldsItsServicesSecrets(t *testing.T) {
 	c := newCompany(t)
 	settings, profile := c.settings()
 	m := newTeam(t, settings, profile)
-	b := m.run("sh", `curl -sS $CRM_URL/v2/echo; psql "$SALES_URL" -Atc 'select sum(amount) from orders'`, "s", signals.Succeeded)
+	b := m.run("sh", `curl -sS $CRM_URL/v2/echo; /usr/lib/postgresql/*/bin/psql "$SALES_URL" -Atc 'select sum(amount) from orders'`, "s", signals.Succeeded)
 	assert.Regexp(t, `^Bearer \*\*\*.*120\n$`, b.Output)
 	assert.Len(t, b.Requests, 1)
 	for _, secret := range []string{c.key, c.keyFile, c.password} {

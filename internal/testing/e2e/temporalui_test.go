@@ -41,7 +41,7 @@ func TestTheTemporalUI(t *testing.T) {
 
 	w.cli("token", "revoke", "bo")
 	for _, b := range tabs {
-		b.says("You are not signed in")
+		b.says("You are signed out, because the token")
 	}
 }
 

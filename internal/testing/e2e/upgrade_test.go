@@ -189,7 +189,12 @@ func testUpgrade(t *testing.T, archive string) {
 	if f.Answers["files ls h"] == nil { // that release listed nothing for a local session
 		f.Answers["files ls h"] = []any{map[string]any{"name": "uploaded"}}
 	}
-	assertKept(t, "", f.Answers, ask(w, slices.Collect(maps.Keys(f.Answers))))
+	answers := ask(w, slices.Collect(maps.Keys(f.Answers)))
+	// The chain goes on with events, which say what tokens were found.
+	answers["audit log --all"] = slices.DeleteFunc(answers["audit log --all"].([]any), func(entry any) bool { return entry.(map[string]any)["event"] != nil })
+	assertKept(t, "", f.Answers, answers)
+	assert.Regexp(t, `token_found .* ann +overseer`, w.cli("audit", "events"))
+	assert.Positive(t, jsonLines[signals.AgentUsage](t, w.cli("usage", "--json", "--since", "2000-01-01", "--submitter", "agent"))[0].WaitedSeconds)
 
 	if f.Checkpointed {
 		assert.Equal(t, "given\nmade\n", c.output(c.reply("--session s", "cat uploaded made")[0]))

@@ -67,6 +67,9 @@ func (a abilities) check() error {
 	if slices.ContainsFunc(a.version.Components, func(c types.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") }) {
 		return fmt.Errorf("the engine is Podman %s, which is not supported: it ends a sandbox's input when Countersign disconnects, "+
 			"so any restart would throw away approved blocks that are running; use Docker, which can also run rootless", a.version.Version)
+	} else if strings.HasPrefix(a.info.DockerRootDir, "/var/snap/docker/") && a.has("apparmor") {
+		return errors.New("the engine is Docker's snap, whose confinement lets no container start with no-new-privileges: " +
+			"remove it with `snap remove docker`, which deletes its images and volumes, and install the package docker.io or docker-ce")
 	} else if a.info.OSType == "windows" {
 		return errors.New("the engine runs Windows containers: switch it to Linux containers")
 	}
@@ -89,6 +92,14 @@ func (a abilities) check() error {
 		remedy = "put `Delegate=cpu memory pids` under [Service] with `sudo systemctl edit user@.service`, and log in again"
 	}
 	return fmt.Errorf("the engine (cgroup v%s) cannot limit a sandbox, since it lacks the cgroup controllers %s: %s", a.info.CgroupVersion, strings.Join(missing, ", "), remedy)
+}
+
+// explainTrial gives the likely cause of a trial sandbox's failure, if its image is for another processor.
+func (a abilities) explainTrial(err error, name, architecture string) error {
+	if err == nil || architecture == a.version.Arch {
+		return err
+	}
+	return fmt.Errorf("the image %s is for %s, and no sandbox of it works on this engine, which is %s: run `docker pull --platform linux/%[3]s %[1]s`", name, architecture, a.version.Arch)
 }
 
 // folderRemedy says how to let sandboxes use a host folder.

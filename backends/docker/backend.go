@@ -78,7 +78,7 @@ func (b *backend) Resolve(ctx context.Context) (backends.Image, error) {
 		b.probed, b.packages = backends.Image{ID: info.ID, Contents: contentsHash(info), Languages: languages, Workspace: workspaceDir}, packages
 		return nil
 	})
-	return b.probed, err
+	return b.probed, engine.explainTrial(err, b.profile.Image, info.Architecture)
 }
 
 func (b *backend) sandboxImage(ctx context.Context) (image.InspectResponse, error) {
@@ -151,18 +151,18 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 		return nil, nil, err
 	}
 	began := time.Now()
-	err = b.launch(ctx, spec, info)
+	stream, err := b.launch(ctx, spec, info)
 	// Neither case is an unavailable backend, and no code has been sent: a
 	// crash left a container of this name, or the guest's volume was pruned.
 	if cerrdefs.IsConflict(err) || err != nil && b.reinstalledGuest(ctx, spec.ImageID, info.Architecture, began) {
 		if err = b.remove(ctx, spec.ID); err == nil {
-			err = b.launch(ctx, spec, info)
+			stream, err = b.launch(ctx, spec, info)
 		}
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := b.connect(ctx, spec.ID)
+	s, err := sandbox.Connect(ctx, stream, b.profile.Settings)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -174,21 +174,22 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 	return s, languages, nil
 }
 
-func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.InspectResponse) error {
+// launch starts a container. It attaches first, so as to hear why a guest ends at once.
+func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.InspectResponse) (io.ReadWriteCloser, error) {
 	volume, err := b.guestVolume(ctx, spec.ImageID, info.Architecture)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// The engine carries on with a request that is abandoned, and a removal could then come too early.
 	ctx, cancel := awake.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
 	defer cancel()
 	engine, err := b.abilities(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	config, host := b.containerConfig(spec, volume, b.imageVolumes(spec, info), engine)
 	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
-		return b.wrapError("create the container", err)
+		return nil, b.wrapError("create the container", err)
 	}
 	if b.profile.OnDisk {
 		removeHelper, err := b.handOverVolumes(ctx, spec)
@@ -196,13 +197,17 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.Ins
 		removing.Go(removeHelper)
 		defer removing.Wait()
 		if err != nil {
-			return b.wrapError("prepare the container's volumes", err)
+			return nil, b.wrapError("prepare the container's volumes", err)
 		}
 	}
-	if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
-		return b.wrapError("start the container", err)
+	stream, err := b.attachTo(ctx, spec.ID)
+	if err != nil {
+		return nil, err
+	} else if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
+		stream.Close()
+		return nil, b.wrapError("start the container", err)
 	}
-	return nil
+	return stream, nil
 }
 
 func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
@@ -246,13 +251,17 @@ func (b *backend) connect(ctx context.Context, id string) (*sandbox.Sandbox, err
 }
 
 func (b *backend) attachTo(ctx context.Context, id string) (io.ReadWriteCloser, error) {
-	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true})
+	attached, err := b.client.ContainerAttach(ctx, b.name(id), container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, b.wrapError("attach to the container", err)
 	}
 	stdout, w := io.Pipe()
 	go func() {
-		_, err := stdcopy.StdCopy(w, io.Discard, attached.Reader)
+		var stderr sandbox.Stderr
+		_, err := stdcopy.StdCopy(w, &stderr, attached.Reader)
+		if len(stderr) > 0 {
+			err = stderr
+		}
 		w.CloseWithError(err)
 	}()
 	return stdio{stdout, attached}, nil

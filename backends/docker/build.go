@@ -1,13 +1,16 @@
 package docker
 
 import (
+	"archive/tar"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/countersign/countersign/internal/sandbox"
@@ -33,16 +36,25 @@ func (e *Engine) Build(ctx context.Context, p sandbox.Container, index PackageIn
 	if err != nil {
 		return err
 	}
+	var mounts []mount.Mount
+	for _, folder := range index.Folders { // a volume is no part of the image
+		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Target: folder})
+	}
 	// The container has the host's network, as pip there would, so that an index on loopback or behind a VPN is reached.
 	created, err := e.client.ContainerCreate(ctx,
 		&container.Config{Image: base.ID, Entrypoint: []string{"sleep", fmt.Sprint(int(buildTimeout.Seconds()))}},
-		&container.HostConfig{NetworkMode: "host", AutoRemove: true, SecurityOpt: []string{"no-new-privileges"}}, nil, nil, "")
+		&container.HostConfig{NetworkMode: "host", AutoRemove: true, Mounts: mounts, SecurityOpt: []string{"no-new-privileges"}}, nil, nil, "")
 	if err != nil {
 		return e.wrapError("create the build's container", err)
 	}
 	defer e.client.ContainerRemove(context.WithoutCancel(ctx), created.ID, container.RemoveOptions{Force: true, RemoveVolumes: true}) //nolint:errcheck // it ends by itself
 	if err := e.client.ContainerStart(ctx, created.ID, container.StartOptions{}); err != nil {
 		return e.wrapError("start the build's container", err)
+	}
+	for _, folder := range index.Folders {
+		if err := e.copyFolder(ctx, created.ID, folder); err != nil {
+			return e.wrapError("copy in "+folder, err)
+		}
 	}
 	if err := e.runPip(ctx, created.ID, p.Requirements, index, progress); err != nil {
 		return err
@@ -53,6 +65,17 @@ func (e *Engine) Build(ctx context.Context, p sandbox.Container, index PackageIn
 		return e.wrapError("save the image", err)
 	}
 	return nil
+}
+
+// copyFolder copies a folder to the same path in a container.
+func (e *Engine) copyFolder(ctx context.Context, id, folder string) error {
+	archive, w := io.Pipe()
+	defer archive.Close()
+	go func() {
+		out := tar.NewWriter(w)
+		w.CloseWithError(cmp.Or(out.AddFS(os.DirFS(folder)), out.Close()))
+	}()
+	return e.client.CopyToContainer(ctx, id, folder, archive, container.CopyToContainerOptions{})
 }
 
 // runPip runs pip as a second process, since the variables of a container's first become part of its image.
@@ -93,4 +116,6 @@ type PackageIndex struct {
 	Env []string
 	// Config is the text of a pip.conf, and Certificates that of a PEM file. Either may be empty.
 	Config, Certificates string
+	// Folders are those of this machine in which the settings tell pip to look, by their absolute paths.
+	Folders []string
 }

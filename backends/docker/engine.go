@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,7 +88,9 @@ func NewEngine(options Options) *Engine {
 func (e *Engine) Hide(secretFiles []string) { e.secretFiles.Store(&secretFiles) }
 
 func (e *Engine) wrapError(action string, err error) error {
-	if client.IsErrConnectionFailed(err) {
+	if client.IsErrConnectionFailed(err) && errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("this user lacks the permission to use the Docker engine at %s: add it to the group docker and log in again, or use rootless Docker", e.client.DaemonHost())
+	} else if client.IsErrConnectionFailed(err) {
 		return fmt.Errorf("no Docker engine answers at %s: start Docker and check that this user may use it, or set DOCKER_HOST", e.client.DaemonHost())
 	}
 	return fmt.Errorf("%s: %w", action, err)

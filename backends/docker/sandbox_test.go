@@ -1,8 +1,10 @@
 package docker_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,6 +21,7 @@ import (
 	"github.com/countersign/countersign/backends/docker"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
@@ -50,9 +53,21 @@ func TestConformance(t *testing.T) {
 	backendtest.RunOptional(t, backend)
 }
 
+func TestWhyAContainerEndsAtOnceIsReported(t *testing.T) {
+	backend := liveBackend(t, "", "")
+	image, err := backend.Resolve(t.Context())
+	require.NoError(t, err)
+	stream, err := backend.(interface {
+		StartParser(context.Context, string, []string) (io.ReadWriteCloser, error)
+	}).StartParser(t.Context(), image.ID, []string{"-c", "raise SystemExit('operation not permitted')"})
+	require.NoError(t, err)
+	_, err = sandbox.Connect(t.Context(), stream, sandbox.Settings{})
+	require.ErrorContains(t, err, `its container said "operation not permitted"`)
+}
+
 func TestLockDown(t *testing.T) {
 	b := newBox(t, "")
-	assert.Equal(t, []string{"bash", "python", "sh"}, b.Image.Languages)
+	assert.Equal(t, []string{"bash", "javascript", "js", "python", "sh"}, b.Image.Languages)
 	assert.Equal(t, "65534\n", b.Must("sh", "id -u"))
 	status := b.Must("sh", "cat /proc/self/status")
 	for _, line := range []string{"CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"} {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,7 +77,7 @@ func (a *app) buildProfiles(ctx context.Context, names []string) error {
 			return err
 		}
 	}
-	note("If the configuration has changed, restart `countersign serve`.")
+	note("If the configuration has changed, run `countersign reload`.")
 	return nil
 }
 
@@ -96,8 +97,22 @@ func lineNotes() (w io.Writer, finish func()) {
 
 // indexVariables tell pip where packages come from. The proxy's may also be in lower case.
 var indexVariables = []string{
-	"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX", "PIP_TRUSTED_HOST", "PIP_PROXY", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES",
+	"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_NO_INDEX", "PIP_TRUSTED_HOST", "PIP_PROXY", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES",
 	"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY",
+}
+
+// findLinks matches that setting of a pip.conf, whose value may go on in indented lines.
+var findLinks = regexp.MustCompile(`(?m)^find[-_]links\s*[=:](.*(?:\n[ \t]+.*)*)`)
+
+// addFolder notes a place for packages if it is a folder of this machine, and returns it as the build is to name it.
+func addFolder(index *docker.PackageIndex, link string) string {
+	folder, _ := filepath.Abs(strings.TrimPrefix(link, "file://")) // failing that, it is no folder
+	if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+		return link
+	} else if !slices.Contains(index.Folders, folder) {
+		index.Folders = append(index.Folders, folder)
+	}
+	return folder
 }
 
 // findPackageIndex reads the settings that pip would use on this machine.
@@ -118,6 +133,17 @@ func findPackageIndex() (index docker.PackageIndex, err error) {
 			}
 			note("Using pip's settings in %s.", path)
 			break
+		}
+	}
+	links := strings.Fields(os.Getenv("PIP_FIND_LINKS"))
+	for i, link := range links {
+		links[i] = addFolder(&index, link)
+	}
+	if len(links) > 0 {
+		index.Env = append(index.Env, "PIP_FIND_LINKS="+strings.Join(links, " "))
+	} else if setting := findLinks.FindStringSubmatch(index.Config); setting != nil {
+		for link := range strings.FieldsSeq(setting[1]) {
+			addFolder(&index, link)
 		}
 	}
 	if path := cmp.Or(os.Getenv("PIP_CERT"), os.Getenv("REQUESTS_CA_BUNDLE"), os.Getenv("SSL_CERT_FILE")); path != "" {

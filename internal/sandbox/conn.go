@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,12 +17,24 @@ import (
 
 var errDisconnected = errors.New("the connection to the sandbox broke")
 
+// Stderr is the error with which a stream ends if its guest wrote to its standard error. It is the start of that text.
+type Stderr []byte
+
+func (s Stderr) Error() string { return fmt.Sprintf("its container said %q", bytes.TrimSpace(s)) }
+
+func (s *Stderr) Write(p []byte) (int, error) {
+	*s = append(*s, p[:min(len(p), 400-len(*s))]...)
+	return len(p), nil
+}
+
 // conn matches answers to requests.
 type conn struct {
 	stream io.Closer
 	// outgoing has encoded frames. Each buffer goes back to the pool once it is written.
 	outgoing chan *[]byte
-	broken   chan struct{}
+	// broken is closed once why is set.
+	broken chan struct{}
+	why    error
 
 	mu      sync.Mutex
 	next    uint64
@@ -42,6 +55,10 @@ func (c *conn) receive(r io.Reader) {
 	for frames := protocol.NewReader(r); ; {
 		frame, err := frames.Next()
 		if err != nil {
+			c.why = errDisconnected
+			if said, ok := errors.AsType[Stderr](err); ok {
+				c.why = fmt.Errorf("%w: %w", errDisconnected, said)
+			}
 			c.stream.Close()
 			return
 		}
@@ -117,7 +134,7 @@ func (c *conn) begin(ctx context.Context, op string, body any, data []byte) (awa
 		case frame = <-answer:
 		case <-c.broken:
 			if len(answer) == 0 {
-				return frame, errDisconnected
+				return frame, c.why
 			}
 			frame = <-answer
 		case <-ctx.Done():

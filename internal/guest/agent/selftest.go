@@ -83,6 +83,22 @@ func (g *guest) testWatch() error {
 	return nil
 }
 
+// testKill proves that the guest may kill what it starts, on which time limits and halts rest.
+func (g *guest) testKill() error {
+	c, err := g.procs.spawn([]string{os.Args[0], "-help"}, "/", nil) // it ends by itself
+	if err != nil {
+		return err
+	}
+	defer c.closePipes()
+	defer g.procs.wait(c.pid)
+	if err := syscall.Kill(c.pid, syscall.SIGKILL); err != nil {
+		label, _ := os.ReadFile("/proc/self/attr/current")                                                                                                       // not every kernel has it
+		return fmt.Errorf("a block's processes could not be killed (%v), so none may run: the security profile %q probably denies signals within a container; "+ //nolint:errorlint // wrapping would tell the worker that a file was refused
+			"upgrade Docker and containerd, or have that profile allow them", err, strings.Trim(string(label), "\n\x00"))
+	}
+	return nil
+}
+
 // explainWatchFailure adds the cause and the remedy, where they are known.
 func explainWatchFailure(err error) error {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // not every kernel has it

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -32,7 +33,7 @@ func (g *guest) setUp(s protocol.Setup) (any, error) {
 		g.indexes = append(g.indexes, newIndex(home, tree.Home, s.Watch))
 	}
 	if g.procs.inContainer {
-		if err := g.listen(s); err != nil {
+		if err := cmp.Or(g.testKill(), g.listen(s)); err != nil {
 			return nil, err
 		}
 	}

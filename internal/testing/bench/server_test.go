@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"strconv"
@@ -217,9 +218,8 @@ func (s *server) cpu() (used time.Duration) {
 // awaitReceipts returns once so many blocks have their receipts, which is the last work that a block makes.
 func (s *server) awaitReceipts(count int) {
 	testenv.Eventually(s.b, "each block has a receipt", func() bool {
-		cmd := exec.Command(*executable, "audit", "log", "--limit", "1", "--json", "--data", string(s.dir))
-		output, err := cmd.Output()
+		usage, err := client.Fetch[struct{ Agents []signals.AgentUsage }](s.b.Context(), s.operator, http.MethodGet, "/v1/usage", nil)
 		require.NoError(s.b, err)
-		return strings.Contains(string(output), fmt.Sprintf(`"seq":%d,`, count))
+		return len(usage.Agents) > 0 && usage.Agents[0].Blocks[signals.Succeeded] == count
 	})
 }

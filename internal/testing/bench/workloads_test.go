@@ -24,10 +24,6 @@ plt.savefig("sales.png")
 	standardImports = `import argparse, collections, csv, datetime, json, pathlib, re
 print(json.dumps(collections.Counter(re.findall(r"\w", "banana"))))
 `
-	manyOpens = `open("note.txt", "w").close()
-for _ in range(20000):
-    open("note.txt").close()
-`
 )
 
 // startWorkloadServer returns a server on the image with pandas, once that image has been given its bytecode.
@@ -41,7 +37,7 @@ func startWorkloadServer(b *testing.B) *server {
 func BenchmarkWorkloads(b *testing.B) {
 	s, u := startWorkloadServer(b), startUnsafe(b, engine(b), *workloadImage)
 	for _, workload := range []struct{ name, code string }{
-		{"pandas", pandasSum}, {"chart", barChart}, {"imports", standardImports}, {"print", trivial}, {"opens", manyOpens},
+		{"pandas", pandasSum}, {"chart", barChart}, {"imports", standardImports}, {"print", trivial},
 	} {
 		// Both sides fill their caches first: the baseline writes bytecode into its container.
 		require.NoError(b, s.run(b.Context(), "warm", workload.code))

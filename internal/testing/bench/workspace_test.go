@@ -60,20 +60,29 @@ func BenchmarkRepository(b *testing.B) {
 for n in range(10_000):
     os.makedirs(f"src/{n // 100}", exist_ok=True)
     open(f"src/{n // 100}/{n}.py", "w").write(f"value = {n}\n" * 50)
+os.makedirs("tests")
+for n in range(100):
+    open(f"tests/test_{n}.py", "w").write(f"def test_{n}():\n    assert {n} + 1 > {n}\n")
+open(".gitignore", "w").write("__pycache__\n")
 time.sleep(1.1)  # git reads a file again for as long as it is no older than the index
 subprocess.run("git init -q && echo 'tmp_code_*' > .git/info/exclude && git add . && git -c gc.auto=0 -c user.name=a -c user.email=a@example.test commit -qm first", shell=True, check=True)`
 	require.NoError(b, baseline.run(b.Context(), create))
 	require.NoError(b, s.run(b.Context(), "warm", create))
 	s.awaitSaved("warm")
-	const status = "git status --short\n"
-	ours, theirs := interleave(30,
-		func(int) time.Duration {
-			return s.approvalToResultOf("warm", starter.Code{Language: "sh", Code: status}, 3*settle)
-		},
-		func(int) time.Duration {
-			return timed(3*settle, func() { require.NoError(b, baseline.runWith(b.Context(), "sh", status)) })
-		})
-	compare(b, "git-status", ours.milliseconds(50), theirs.milliseconds(50), "ms")
+	for _, tool := range []struct {
+		name, command string
+		samples       int
+		pause         time.Duration
+	}{{"git-status", "git status --short\n", 30, 3 * settle}, {"grep", "grep -rn 'value = 5000$' src\n", 15, 3 * settle}, {"pytest", "python -m pytest -q tests\n", 9, reading}} {
+		ours, theirs := interleave(tool.samples,
+			func(int) time.Duration {
+				return s.approvalToResultOf("warm", starter.Code{Language: "sh", Code: tool.command}, tool.pause)
+			},
+			func(int) time.Duration {
+				return timed(3*settle, func() { require.NoError(b, baseline.runWith(b.Context(), "sh", tool.command)) })
+			})
+		compare(b, tool.name, ours.milliseconds(50), theirs.milliseconds(50), "ms")
+	}
 	undo, _ := interleave(5, func(n int) time.Duration {
 		require.NoError(b, s.run(b.Context(), "warm", fmt.Sprintf("open('src/5/500.py', 'w').write('%d')", n)))
 		steps, err := s.operator.Log(b.Context(), "warm", false)

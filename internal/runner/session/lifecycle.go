@@ -214,7 +214,7 @@ func (op Op) refusal(s ledger.Session, c Claimant) *payload.Result {
 	case s.Made == nil:
 	case s.Made.Settings != c.Sandbox.Settings:
 		return op.checkProfile(s)
-	case isAwake(s) && !canSleep(s) && !op.sameImage(s.Made.ImageID, c.Sandbox.ImageID):
+	case isAwake(s) && !op.MaySleep(s) && !op.sameImage(s.Made.ImageID, c.Sandbox.ImageID):
 		return payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image of the profile %s has changed, and the files of the session %s are only in its sandbox: restart the session", s.Profile, s.Name)
 	}
 	return nil

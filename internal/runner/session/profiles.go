@@ -37,8 +37,6 @@ func Obstacle(s ledger.Session, p *config.Profile, store *workspace.Store) strin
 		return "its files cannot be carried to the backend " + p.Backend
 	case !s.Checkpointed && !isLocal(s):
 		return "its files are only in its sandbox"
-	case len(s.Unsaved) > 0:
-		return "its latest changes have not been saved yet"
 	// Files that were over the old limit too are no worse off.
 	case now.WorkspaceBytes > 0 && size > now.WorkspaceBytes && now.WorkspaceBytes < cmp.Or(s.Made.WorkspaceBytes, math.MaxInt64):
 		return fmt.Sprintf("its files take %s, and the profile's workspace_size is %s", display.Bytes(size), display.Bytes(now.WorkspaceBytes))

@@ -47,6 +47,9 @@ func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInpu
 		return p, nil, err
 	case errors.Is(err, errFilesUnusable):
 		return p, t.filesUnusable(in.Session, err), nil
+	case errors.Is(err, errUnsaved):
+		return p, payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s has changed, and the session %s cannot have a new sandbox while its latest changes "+
+			"cannot be saved: its files are kept, and an operator can see why with `countersign alerts`", in.Profile, in.Session), nil
 	case errors.Is(err, backends.ErrImageGone):
 		return p, payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image that was shown for approval has been removed, and %s now names another: submit the block again", profile.Image), nil
 	}

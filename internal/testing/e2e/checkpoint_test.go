@@ -217,6 +217,21 @@ func TestLostChangesAreNeverPassedOver(t *testing.T) {
 	assert.Equal(t, []string{"safe", "small"}, w.saved("s"))
 }
 
+func TestUnsavedChangesAreSavedBeforeAChangedProfileTakesTheSandbox(t *testing.T) {
+	t.Parallel()
+	const quota = `checkpoint_quota = "1MiB"`
+	w := newWorld(t, quota, "")
+	w.run("sh", "head -c 600000 /dev/urandom > f", "older", signals.Succeeded)
+	w.run("sh", "head -c 600000 /dev/urandom > f", "s", signals.Succeeded)
+	w.awaitAlertSaying("the checkpoint store is full")
+	w.configure(quota, `env.BUILD = "new"`)
+	w.cli("reload")
+	assert.Contains(t, w.run("sh", "true", "s", signals.Skipped).Reason, "its latest changes cannot be saved")
+
+	w.cli("session", "close", "older", "--purge")
+	assert.Equal(t, "600000\nnew\n", w.run("sh", "wc -c < f; echo $BUILD", "s", signals.Succeeded).Stdout)
+}
+
 func TestAWorkDirIsReattached(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()

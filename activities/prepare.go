@@ -47,7 +47,7 @@ func (a operation) prepare(ctx context.Context, in payload.PrepareInput) (plan p
 	if err := a.host.Ledger.AddBlocks(ledger.Block{ID: block, Session: s.Session}); err != nil {
 		return plan, err
 	}
-	if plan.Stop, err = a.resolve(ctx, s, in.Submitter, &plan); plan.Stop != nil || err != nil {
+	if plan.Stop, err = a.resolve(ctx, in, &plan); plan.Stop != nil || err != nil {
 		return plan, err
 	}
 	plan.Eligibility, err = a.eligibility(ctx, payload.RecheckInput{Submitter: in.Submitter, Session: s.Session, Generation: plan.Generation, After: s.After, Sandbox: *plan.Sandbox},
@@ -104,8 +104,9 @@ func (a operation) join(ctx context.Context, in payload.PrepareInput, plan *payl
 }
 
 // resolve checks the block against its profile, and pins that down to an image.
-func (a operation) resolve(ctx context.Context, s signals.Submission, submitter string, plan *payload.Plan) (*payload.Result, error) {
-	p, stop := a.profile(plan.Profile, submitter)
+func (a operation) resolve(ctx context.Context, in payload.PrepareInput, plan *payload.Plan) (*payload.Result, error) {
+	s := in.Submission
+	p, stop := a.profile(plan.Profile, in.Submitter)
 	if stop != nil {
 		return stop, nil
 	}
@@ -116,9 +117,11 @@ func (a operation) resolve(ctx context.Context, s signals.Submission, submitter 
 	if a.host.Secrets.In(s.Code) {
 		return payload.HoldsSecret(), nil
 	}
-	// Before the backend is touched: a halted profile gets no retry.
-	if stop, err := a.host.CheckHalt(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
-		return stop, err
+	// Before the backend is touched: a halted profile takes no new block. One that waits already is held once it is approved.
+	if !in.Again {
+		if stop, err := a.host.CheckHalt(ctx, signals.HaltProfile, p.Name); stop != nil || err != nil {
+			return stop, err
+		}
 	}
 	image, err := a.host.Resolve(ctx, p.Name)
 	if ctx.Err() != nil {

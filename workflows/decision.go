@@ -71,7 +71,7 @@ func (b *block) revise(ctx workflow.Context, what string) {
 
 // prepareAgain is for a block whose profile has changed. It then waits for a decision on the new sandbox.
 func (b *block) prepareAgain(ctx workflow.Context, hint string) *payload.Result {
-	in := payload.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy}
+	in := payload.PrepareInput{Run: b.subject.Run, Submission: b.submission.Submission, Submitter: b.SubmittedBy, Again: true}
 	if b.Session != "" {
 		in.Submission.Profile = "" // the session may have been moved
 	}

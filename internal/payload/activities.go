@@ -15,6 +15,8 @@ type PrepareInput struct {
 	Run        string             `json:"run"`
 	Submission signals.Submission `json:"submission"`
 	Submitter  string             `json:"submitter"`
+	// Again means that the block has been waiting, and that its profile has changed.
+	Again bool `json:"again,omitempty"`
 }
 
 // Plan is everything that is fixed about a block before anyone is asked.

@@ -98,6 +98,31 @@ func TestAHaltStopsABlockThatWasApprovedAlready(t *testing.T) {
 	assert.Zero(t, w.runs("n"))
 }
 
+func TestAReloadDuringAProfilesHaltEndsNoWaitingBlock(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "", "")
+	pending, approved := w.submit("sh", mark("pending"), ""), w.submit("sh", mark("approved"), "s")
+	w.cli("halt", "--profile", "default", "--reason", "maintenance")
+	w.approve(approved)
+	w.awaitQueued(approved)
+	w.configure("", `env.BUILD = "new"`)
+	w.cli("reload")
+	for _, old := range []signals.Block{pending, approved} {
+		var now signals.Block
+		testenv.Eventually(t, "the block is shown with the new settings", func() bool {
+			now = w.get(old)
+			return now.Digest != old.Digest || now.Status.Finished()
+		})
+		require.Equal(t, signals.Pending, now.Status, now.Reason)
+		w.approve(now)
+		w.awaitQueued(now)
+	}
+	assert.Zero(t, w.runs("pending")+w.runs("approved"))
+	w.cli("resume", "--profile", "default")
+	w.ends(pending, signals.Succeeded)
+	w.ends(approved, signals.Succeeded)
+}
+
 func TestTheWebhookIsSignedAndRetried(t *testing.T) {
 	t.Parallel()
 	const key = "a webhook secret, long enough"

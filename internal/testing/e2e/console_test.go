@@ -91,7 +91,9 @@ func reviewThreeBlocks(t *testing.T, w *world, b browser) {
 	b.picture("hidden")
 	b.ready(second)
 	// As a keyboard sends it: chromedp.KeyEvent would type the letter even though the page takes the key.
-	b.do(input.DispatchKeyEvent(input.KeyDown).WithKey("d").WithText("d"), chromedp.KeyEvent("a bad <i id=planted>"), chromedp.KeyEvent(kb.Enter))
+	b.do(input.DispatchKeyEvent(input.KeyDown).WithKey("d").WithText("d"), chromedp.KeyEvent("a bad <i id=planted>"))
+	b.ready(second) // an update of the page may have come meanwhile, after which it takes no decision for a moment
+	b.do(chromedp.KeyEvent(kb.Enter))
 	assert.Equal(t, "a bad <i id=planted>", w.ends(second, signals.Denied).DecisionReason)
 
 	b.ready(third)

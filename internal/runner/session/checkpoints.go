@@ -188,6 +188,20 @@ func (t Turn) saveAgain(ctx context.Context, s ledger.Session) error {
 	return t.settleSave(s, by, err)
 }
 
+// saved returns a session once its checkpoint has all its changes, trying at once to save any that it lacks. If that fails, the error is errUnsaved.
+func (t Turn) saved(ctx context.Context, name string) (ledger.Session, error) {
+	s, err := t.Ledger.Session(name)
+	if err == nil && isAwake(s) && s.Checkpointed && len(s.Unsaved) > 0 {
+		if err = t.saveAgain(ctx, s); err == nil {
+			s, err = t.Ledger.Session(name)
+		}
+	}
+	if err == nil && len(s.Unsaved) > 0 {
+		err = errUnsaved
+	}
+	return s, err
+}
+
 // AfterRun completes the result of a block that may have run with what became of its session's files. It returns the slower
 // work of storing them, to be done once the result is out. That returns the last step, which is to be repeated until it succeeds.
 func (t Turn) AfterRun(c ledger.Claim, result *payload.Result) (store func() (record func() error)) {

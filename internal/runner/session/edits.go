@@ -121,15 +121,11 @@ func (t Turn) editable(ctx context.Context, e Edit) (ledger.Session, error) {
 		if err == nil {
 			err = t.updateSession(s, func(s *ledger.Session) { s.Made, s.Asleep, s.Checkpointed = new(p.Sandbox("")), true, true })
 		}
-	} else if isAwake(s) && s.Checkpointed && len(s.Unsaved) > 0 {
-		err = t.saveAgain(ctx, s)
 	}
 	if err != nil {
 		return s, err
-	} else if s, err = t.Ledger.Session(s.Name); err != nil {
+	} else if s, err = t.saved(ctx, s.Name); err != nil {
 		return s, err
-	} else if len(s.Unsaved) > 0 {
-		return s, errUnsaved
 	} else if e.Kind == signals.StepRecovery && (s.Checkpointed || len(t.keptKeys(s.Name)) == 0) {
 		return s, t.checkKept(s.Name)
 	}

@@ -156,14 +156,8 @@ func (t Turn) wake(ctx context.Context, s ledger.Session, profile signals.Sandbo
 
 // sleep takes a session's sandbox away. If that has changes that still cannot be saved, it stays, and the error is errUnsaved.
 func (t Turn) sleep(ctx context.Context, s ledger.Session) error {
-	if len(s.Unsaved) > 0 {
-		if err := t.saveAgain(ctx, s); err != nil {
-			return err
-		} else if now, err := t.Ledger.Session(s.Name); err != nil {
-			return err
-		} else if len(now.Unsaved) > 0 {
-			return errUnsaved
-		}
+	if _, err := t.saved(ctx, s.Name); err != nil {
+		return err
 	}
 	if s.Checkpointed {
 		if err := t.saveLast(ctx, s); err != nil && !errors.Is(err, backends.ErrLost) {

@@ -14,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/countersign/countersign/backends"
+	"github.com/countersign/countersign/internal/egress"
 	"github.com/countersign/countersign/internal/outcome"
+	"github.com/countersign/countersign/internal/sandbox"
 	"github.com/countersign/countersign/internal/testing/testenv"
 )
 
@@ -211,9 +213,11 @@ env = { PIP_INDEX_URL = "http://files.index.test:%[1]s/simple", PIP_TRUSTED_HOST
 	require.NoError(t, err)
 	wheel.Store(built)
 
-	r := b.Run("sh", "rm *.whl; pip install tiny")
-	require.Zero(t, r.ExitCode, r.Both)
-	assert.Equal(t, []outcome.Connection{{Destination: "files.index.test:" + index.port, Address: "127.0.0.1:" + index.port, Count: int(index.hits.Load())}}, r.Connections)
+	var log egress.Log
+	o, err := b.Wait(sandbox.WithTrafficLog(t.Context(), &log), b.Begin(backends.Run{Language: "sh", Code: "rm *.whl; pip install tiny"}))
+	require.NoError(t, err)
+	require.Zero(t, o.ExitCode, string(o.Output.Streams[outcome.Stderr].Data))
+	assert.Equal(t, []outcome.Connection{{Destination: "files.index.test:" + index.port, Address: "127.0.0.1:" + index.port, Count: int(index.hits.Load())}}, log.Traffic().Connections)
 	assert.Equal(t, "42\n", b.Must("python", "import tiny; print(tiny.ANSWER)"))
 	assert.Contains(t, b.Must("sh", "curl -sS --proxytunnel http://files.index.test:"+index.port), "tiny", "CONNECT")
 

@@ -66,11 +66,11 @@ func (p *Proxy) serveHTTP(ctx context.Context, from io.Reader, to io.Writer, ser
 	var conn io.ReadWriter = stream{Reader: from, out: out}
 	defer out.Flush()
 	if services[0].url.Scheme == "https" {
-		config, err := p.once("certificate "+services[0].to.Host, func() (any, error) { return p.Policy.standIn(services[0].to.Host) })
+		config, err := p.certificates.get(services[0].to.Host, func() (*tls.Config, error) { return p.Policy.standIn(services[0].to.Host) })
 		if err != nil {
 			return
 		}
-		secure := tls.Server(conn.(net.Conn), config.(*tls.Config))
+		secure := tls.Server(conn.(net.Conn), config)
 		defer secure.CloseWrite() //nolint:errcheck // the block may have gone
 		conn = secure
 	}
@@ -102,7 +102,7 @@ func (p *Proxy) exchange(r *http.Request, w io.Writer, flush func() error, servi
 		call.Status, call.Refused = http.StatusForbidden, display.Cut(refusal.Error(), 150)
 	}
 	// Nothing is sent unless it is on record.
-	amend, err := p.Calling(call)
+	amend, err := p.Log.addCall(call)
 	if err != nil {
 		return false
 	} else if refusal != nil {
@@ -160,7 +160,7 @@ func (p *Proxy) roundTrip(s *Service, r *http.Request) (*http.Response, *secret.
 	if err != nil {
 		return nil, nil, err
 	}
-	transport, err := p.once("transport "+s.Name, func() (any, error) {
+	transport, err := p.transports.get(s.Name, func() (*http.Transport, error) {
 		config, err := s.tlsConfig()
 		dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return p.dial(ctx, s.to) }
 		return &http.Transport{DialContext: dial, TLSClientConfig: config, TLSHandshakeTimeout: dialTimeout, DisableCompression: true, MaxIdleConnsPerHost: 16, MaxResponseHeaderBytes: maxRequestHead}, err
@@ -177,7 +177,7 @@ func (p *Proxy) roundTrip(s *Service, r *http.Request) (*http.Response, *secret.
 		r.Header.Set(name, strings.ReplaceAll(strings.TrimSpace(template), secretMark, credential))
 	}
 	r.RequestURI, r.Host, r.Close, r.Trailer = "", s.url.Host, false, nil
-	response, err := transport.(*http.Transport).RoundTrip(r)
+	response, err := transport.RoundTrip(r)
 	return response, masks, err
 }
 

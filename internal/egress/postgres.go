@@ -1,11 +1,9 @@
 package egress
 
 import (
-	"bufio"
 	"context"
 	"crypto/rand"
 	_ "embed"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +11,6 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -130,17 +127,17 @@ func (p *Proxy) servePostgres(ctx context.Context, from io.Reader, to io.Writer,
 	client.Send(&pgproto3.ReadyForQuery{TxStatus: server.TxStatus})
 	_ = client.Flush() // if the block has gone, the relay finds that out
 
-	r := &relay{proxy: p, service: s}
+	r := &relay{log: p.Log, service: s}
 	defer context.AfterFunc(ctx, func() { server.Conn.Close() })()
 	refused := make(chan error, 1)
 	go func() {
-		refused <- r.statements(from, server.Conn)
+		refused <- r.requests(from, server.Conn)
 		server.Conn.Close()
 	}()
-	r.results(server.Conn, to, masks)
+	r.replies(server.Conn, to, masks)
 	server.Conn.Close()
-	if r.unanswered.Load() > 0 {
-		_, _ = p.Calling(outcome.Call{Service: s.Name, Verb: "CANCELLED"})
+	if r.awaited.any() {
+		p.Log.addStatement(outcome.Call{Service: s.Name, Verb: "CANCELLED"})
 		cancelQuery(ctx, conn)
 	}
 	if len(refused) > 0 {
@@ -158,7 +155,7 @@ func cancelQuery(ctx context.Context, conn *pgconn.PgConn) {
 
 func (p *Proxy) failConnection(s *Service, to io.Writer, verb string, why error) {
 	if errors.Is(why, errCanWrite) {
-		_, _ = p.Calling(outcome.Call{Service: s.Name, Verb: verb, Refused: display.Cut(why.Error(), 300)})
+		p.Log.addStatement(outcome.Call{Service: s.Name, Verb: verb, Refused: display.Cut(why.Error(), 300)})
 	}
 	message, _ := (&pgproto3.ErrorResponse{Severity: "FATAL", Code: "08004", Message: "countersign: the service " + s.Name + ": " + why.Error()}).Encode(nil)
 	_, _ = to.Write(message)
@@ -182,108 +179,4 @@ func (p *Proxy) awaitStartup(ctx context.Context, client *pgproto3.Backend, to i
 		}
 		_, _ = io.WriteString(to, "N")
 	}
-}
-
-// relay passes on a session's messages, whole and in bounded memory. Of each it reads only what it must.
-type relay struct {
-	proxy   *Proxy
-	service *Service
-	// unanswered counts the queries that the server is not yet ready after.
-	unanswered atomic.Int64
-}
-
-// maxStatement bounds the text of a statement for a read-only service.
-const maxStatement = 4 << 20
-
-// eachMessage calls pass with the kind and size of each message, which pass must take from the reader with its head.
-func eachMessage(in *bufio.Reader, flush func() error, pass func(kind byte, size int) error) error {
-	for {
-		if in.Buffered() < 5 {
-			if err := flush(); err != nil {
-				return err
-			}
-		}
-		head, err := in.Peek(5)
-		if err != nil {
-			return err
-		} else if size := 1 + int(binary.BigEndian.Uint32(head[1:])); size < 5 {
-			return errors.New("a message is malformed")
-		} else if err := pass(head[0], size); err != nil {
-			return err
-		}
-	}
-}
-
-func passOn(out io.Writer, in *bufio.Reader, size int) error {
-	for size > 0 {
-		part, err := in.Peek(min(size, max(in.Buffered(), 1)))
-		if err == nil {
-			_, err = out.Write(part)
-		}
-		if err != nil {
-			return err
-		}
-		_, _ = in.Discard(len(part)) // it has been read
-		size -= len(part)
-	}
-	return nil
-}
-
-func (r *relay) statements(from io.Reader, server io.Writer) error {
-	in, out := bufio.NewReaderSize(from, 64<<10), bufio.NewWriterSize(server, 64<<10)
-	isOpen := false // a series of extended queries, which ends with a Sync
-	return eachMessage(in, out.Flush, func(kind byte, size int) error {
-		if strings.ContainsRune("QFPBES", rune(kind)) && !isOpen {
-			r.unanswered.Add(1)
-		}
-		isOpen = kind == 'P' || kind == 'B' || kind == 'E' || isOpen && kind != 'S' && kind != 'Q' && kind != 'F'
-		if r.service.Writable || kind != 'Q' && kind != 'P' && kind != 'F' {
-			return passOn(out, in, size)
-		} else if kind == 'F' || size > maxStatement {
-			r.unanswered.Add(-1)
-			return fmt.Errorf("%w, and takes no direct call of a function, and no statement over %s", errCanWrite, display.Bytes(maxStatement))
-		}
-		message := make([]byte, size)
-		if _, err := io.ReadFull(in, message); err != nil {
-			return err
-		}
-		name, text := "", string(message[5:])
-		if kind == 'P' { // which starts with the statement's name
-			name, text, _ = strings.Cut(text, "\x00")
-			name += "\x00"
-		}
-		text, parameters, _ := strings.Cut(text, "\x00")
-		if word := beyondRights(text); word != "" {
-			// The server is sent an error to raise in its place, so the session goes on as after any other.
-			why := fmt.Sprintf("%v, so %s is not allowed", errCanWrite, word)
-			_, _ = r.proxy.Calling(outcome.Call{Service: r.service.Name, Verb: word, Refused: why})
-			body := name + "DO $$BEGIN RAISE 'countersign: " + why + "' USING ERRCODE = '25006'; END$$\x00" + parameters
-			message = append(binary.BigEndian.AppendUint32([]byte{kind}, uint32(4+len(body))), body...)
-		}
-		_, err := out.Write(message)
-		return err
-	})
-}
-
-func (r *relay) results(server io.Reader, to io.Writer, masks *secret.Set) {
-	masker := &secret.Writer{Set: masks, To: to}
-	in, out := bufio.NewReaderSize(server, relayBuffer), bufio.NewWriterSize(masker, relayBuffer)
-	flush := func() error { return errors.Join(out.Flush(), masker.Flush()) }
-	_ = eachMessage(in, flush, func(kind byte, size int) error { // whichever end has closed, the session is over
-		call := outcome.Call{Service: r.service.Name}
-		switch kind {
-		case 'Z':
-			r.unanswered.Add(-1)
-		case 'E':
-			call.Verb = "ERROR"
-		case 'C':
-			message, _ := in.Peek(min(size, 100)) // if it is cut short, passOn says so
-			tag := pgconn.NewCommandTag(strings.TrimSuffix(string(message[5:]), "\x00"))
-			call.Verb, call.Count = strings.TrimRight(tag.String(), " 0123456789"), tag.RowsAffected()
-		}
-		if call.Verb != "" {
-			_, _ = r.proxy.Calling(call) // which the host remembers even if the block has ended
-		}
-		return passOn(out, in, size)
-	})
 }

@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,8 +13,6 @@ import (
 	"net/netip"
 	"sync"
 	"time"
-
-	"github.com/countersign/countersign/internal/outcome"
 )
 
 const (
@@ -32,36 +31,45 @@ type Proxy struct {
 	Policy Policy
 	// Refused is told, in plain words, of an attempt to reach what is not allowed.
 	Refused func(attempt string)
-	// Dialling is told of each connection before it is made. An error prevents it.
-	Dialling func(d Destination, addr netip.AddrPort) error
-	// Calling is told of each request to a service before it is sent, and of each statement once it has run. An error
-	// prevents a request. amend completes the record.
-	Calling func(outcome.Call) (amend func(outcome.Call), err error)
+	// Log is told of each connection and request before it is made, and of each statement once it has run.
+	Log *Log
 	// Lookup resolves a name. Nil means the system's resolver.
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
 
-	// kept has what once has made. cancels has each open database connection, by the key with which its block can cancel a query.
-	kept, cancels sync.Map
+	// certificates has a server's settings for each host that the proxy stands in for, and transports a client for each service.
+	certificates cache[*tls.Config]
+	transports   cache[*http.Transport]
+	// cancels has each open database connection, by the key with which its block can cancel a query.
+	cancels sync.Map
 }
 
-// once makes something for the rest of the block.
-func (p *Proxy) once(key string, create func() (any, error)) (any, error) {
-	if kept, found := p.kept.Load(key); found {
-		return kept, nil
-	}
-	made, err := create()
-	if err == nil {
-		made, _ = p.kept.LoadOrStore(key, made)
-	}
-	return made, err
+// cache holds things that are made on first use, for the rest of a block.
+type cache[T any] struct {
+	mu   sync.Mutex
+	made map[string]T
 }
 
-// Close ends the connections to services that were kept open.
+func (c *cache[T]) get(key string, create func() (T, error)) (made T, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	made, found := c.made[key]
+	if found {
+		return made, nil
+	}
+	if made, err = create(); err != nil {
+		return made, err
+	}
+	if c.made == nil {
+		c.made = map[string]T{}
+	}
+	c.made[key] = made
+	return made, nil
+}
+
+// Close ends the connections to services that were kept open. No call of Serve may be under way.
 func (p *Proxy) Close() {
-	for _, kept := range p.kept.Range {
-		if transport, ok := kept.(*http.Transport); ok {
-			transport.CloseIdleConnections()
-		}
+	for _, transport := range p.transports.made {
+		transport.CloseIdleConnections()
 	}
 }
 
@@ -232,7 +240,7 @@ func (p *Proxy) dial(ctx context.Context, to Destination) (*net.TCPConn, error) 
 			continue
 		}
 		target := netip.AddrPortFrom(addr.Unmap(), to.Port)
-		if err := p.Dialling(to, target); err != nil {
+		if err := p.Log.addConnection(to, target); err != nil {
 			return nil, err
 		}
 		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, target)

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/internal/outcome"
 )
 
 // rig is a proxy whose every name resolves to one loopback server, which echoes what it is asked.
@@ -36,12 +38,13 @@ func newRig(t *testing.T) *rig {
 	r.Policy.Hosts = map[string]netip.Addr{"a.test": r.addr.Addr()}
 	r.Refused = func(attempt string) { r.refused = append(r.refused, attempt) }
 	r.Lookup = func(context.Context, string, string) ([]netip.Addr, error) { return []netip.Addr{r.addr.Addr()}, nil }
-	r.Dialling = func(d Destination, addr netip.AddrPort) error {
-		if r.dialled = append(r.dialled, d.String()); addr != r.addr {
+	r.Log = NewLog(outcome.Traffic{}, func(traffic outcome.Traffic) error {
+		last := traffic.Connections[len(traffic.Connections)-1]
+		if r.dialled = append(r.dialled, last.Destination); last.Address != r.addr.String() {
 			return errors.New("not the test's server")
 		}
 		return nil
-	}
+	})
 	return r
 }
 
@@ -99,7 +102,7 @@ func TestProxyRefuses(t *testing.T) {
 		"resolves privately": {"CONNECT TARGET", func(r *rig) { r.Policy.Hosts = nil }, "502", true},
 		"does not resolve":   {"CONNECT TARGET", func(r *rig) { r.Policy.Hosts, r.Lookup = nil, failedLookup }, "502", false},
 		"cannot be recorded": {"CONNECT TARGET", func(r *rig) {
-			r.Dialling = func(Destination, netip.AddrPort) error { return net.ErrClosed }
+			r.Log = NewLog(outcome.Traffic{}, func(outcome.Traffic) error { return net.ErrClosed })
 		}, "502", false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"path"
 	"regexp"
@@ -188,7 +187,7 @@ func (p Policy) servicesAt(to Destination) []*Service {
 
 // Try connects to a service as a block would, and says what it found.
 func (p Policy) Try(ctx context.Context, s *Service) (string, error) {
-	proxy := &Proxy{Policy: p, Dialling: func(Destination, netip.AddrPort) error { return nil }}
+	proxy := &Proxy{Policy: p, Log: &Log{}}
 	defer proxy.Close()
 	if s.IsDatabase() {
 		conn, _, err := proxy.signIn(ctx, s, nil)

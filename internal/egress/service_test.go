@@ -69,14 +69,3 @@ func TestTheAuthorityVouchesOnlyForItsServices(t *testing.T) {
 		assert.Equal(t, isGood, err == nil, "%s: %v", host, err)
 	}
 }
-
-func TestAWordInAStringOrACommentIsNoStatement(t *testing.T) {
-	for sql, word := range map[string]string{
-		"select 'Busy; call back'": "", "-- Get totals; drop nulls\nselect 2": "", "/* drop; /* do */ ; do */ select 1": "", `select $a$; do $$ it$a$, 1 as "a; do"`: "",
-		`select 'it''s; do' ~ '\d', $1`: "", "select lo_get(1), do_it from created": "",
-		"select 1; do 'x'": "DO", "/* a /* b */ ' */ alter role x; --'": "ALTER", `select E'\''; drop table t; --'`: "DROP", "select 1 as a$b$; call f(); --$b$": "CALL",
-		"select $a$'$a$; grant x; --'": "GRANT", "select 1 as \"'\";--'\rcreate table t ()": "CREATE", "select lo_create(0)": "LO_CREATE",
-	} {
-		assert.Equal(t, word, beyondRights(sql), sql)
-	}
-}

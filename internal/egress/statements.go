@@ -1,61 +1,85 @@
 package egress
 
 import (
-	"cmp"
+	"iter"
 	"regexp"
 	"strings"
 )
 
-// Whatever its rights, PostgreSQL lets a role change its own password and settings, and make temporary and large objects.
-// That is all that a read-only service reads statements for.
 var (
-	// A statement's first word can only follow the start, a semicolon or a comment.
-	firstWord   = regexp.MustCompile(`(?i)(?:^|;|\*/|--[^\n\r]*[\n\r])[\s\v]*(alter|call|create|do|drop|grant|revoke)\b`)
-	largeObject = regexp.MustCompile(`(?i)\b(?:lo_(?:create?|from_bytea|put|unlink|truncate(?:64)?)|lowrite)\b|\bu&"`)
-	// token matches a name, a string, a quoted name, a line's comment, or the start of a dollar quote or another comment.
-	token       = regexp.MustCompile(`[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*|'[^']*'|"[^"]*"|--[^\n\r]*|\$(?:[A-Za-z_[:^ascii:]][\w[:^ascii:]]*)?\$|/\*`)
+	// token matches a string, a name, a quoted name, a line's comment, the start of a dollar quote or of another comment, or any other sign.
+	token = regexp.MustCompile(`(?s)[Ee]'(?:[^'\\]|\\.|'')*'?|[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*|'[^']*'?|"[^"]*"?|--[^\n\r]*|` +
+		`\$(?:[A-Za-z_[:^ascii:]][\w[:^ascii:]]*)?\$|/\*|[^\s\v]`)
 	commentEdge = regexp.MustCompile(`/\*|\*/`)
 )
 
-// beyondRights returns the word for which a read-only service refuses some statements, or "".
-func beyondRights(sql string) string {
-	word := ""
-	// Where a string with \' ends depends on the session's settings, so then no part is passed over.
-	if match := firstWord.FindStringSubmatch(sql); match != nil && strings.Contains(sql, `\'`) {
-		word = match[1]
-	} else if match != nil {
-		if match = firstWord.FindStringSubmatch(withoutQuotes(sql)); match != nil {
-			word = match[1]
+// tokens gives each token of some SQL with the offset of its end. It leaves out comments, and the contents of dollar quotes.
+func tokens(sql string) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		rest := sql
+		for at := token.FindStringIndex(rest); at != nil; at = token.FindStringIndex(rest) {
+			found := rest[at[0]:at[1]]
+			rest = rest[at[1]:]
+			switch {
+			case strings.HasPrefix(found, "--"):
+				continue
+			case found == "/*":
+				var isClosed bool
+				if rest, isClosed = afterComment(rest); isClosed {
+					continue
+				}
+			case len(found) > 1 && found[0] == '$':
+				_, rest, _ = strings.Cut(rest, found)
+			}
+			if !yield(found, len(sql)-len(rest)) {
+				return
+			}
 		}
 	}
-	return strings.ToUpper(cmp.Or(word, strings.Trim(largeObject.FindString(sql), `"`)))
 }
 
-// withoutQuotes puts a space in place of each string, quoted name and comment.
-func withoutQuotes(sql string) string {
-	var rest strings.Builder
-	for at := token.FindStringIndex(sql); at != nil; at = token.FindStringIndex(sql) {
-		found := sql[at[0]:at[1]]
-		rest.WriteString(sql[:at[0]])
-		switch sql = sql[at[1]:]; found[0] {
-		case '$':
-			_, sql, _ = strings.Cut(sql, found)
-		case '/':
-			for depth := 1; depth > 0; { // they nest
-				edge := commentEdge.FindStringIndex(sql)
-				if edge == nil {
-					return rest.String()
-				} else if depth--; sql[edge[0]] == '/' {
-					depth += 2
-				}
-				sql = sql[edge[1]:]
-			}
-		case '\'', '"', '-':
+// afterComment returns what follows a comment that has begun. Comments nest.
+func afterComment(sql string) (rest string, isClosed bool) {
+	for depth := 1; depth > 0; {
+		edge := commentEdge.FindStringIndex(sql)
+		switch {
+		case edge == nil:
+			return "", false
+		case sql[edge[0]] == '/':
+			depth++
 		default:
-			rest.WriteString(found)
-			continue
+			depth--
 		}
-		rest.WriteByte(' ')
+		sql = sql[edge[1]:]
 	}
-	return rest.String() + sql
+	return sql, true
+}
+
+// firstWords returns the first two words of a statement, in capitals.
+func firstWords(sql string) string {
+	var words []string
+	for word := range tokens(sql) {
+		if word != ";" {
+			words = append(words, word)
+		}
+		if len(words) == 2 {
+			break
+		}
+	}
+	return strings.ToUpper(strings.Join(words, " "))
+}
+
+// splitStatements returns the statements of a query that are not empty, or the query itself if it has none.
+func splitStatements(sql string) (statements []string) {
+	start, isEmpty := 0, true
+	for word, end := range tokens(sql) {
+		if word == ";" && !isEmpty {
+			statements, start = append(statements, sql[start:end]), end
+		}
+		isEmpty = word == ";"
+	}
+	if !isEmpty || len(statements) == 0 {
+		statements = append(statements, sql[start:])
+	}
+	return statements
 }

@@ -20,11 +20,8 @@ const (
 // HostReserve is the free space that a host keeps for itself.
 const HostReserve = "reserve"
 
-// MaxFiles is the most files that an outcome lists, and MaxConnections the most destinations.
-const (
-	MaxFiles       = 500
-	MaxConnections = 100
-)
+// MaxFiles is the most files that an outcome lists.
+const MaxFiles = 500
 
 // Outcome is a finished run.
 type Outcome struct {
@@ -40,8 +37,6 @@ type Outcome struct {
 	FilesDropped    int          `json:"files_dropped,omitempty"`
 	Folders         []Folder     `json:"folders,omitempty"`
 	Connections     []Connection `json:"connections,omitempty"`
-	Calls           []Call       `json:"calls,omitempty"`
-	CallsDropped    int          `json:"calls_dropped,omitempty"`
 	Displays        []Display    `json:"displays,omitempty"`
 	DisplaysDropped int          `json:"displays_dropped,omitempty"`
 	// LeftRunning counts the processes that were killed because the block's own had ended.
@@ -88,10 +83,3 @@ const (
 	Created = "created"
 	Changed = "changed"
 )
-
-// Connection counts the connections made to one allowed destination.
-type Connection struct {
-	Destination string `json:"destination"`
-	Address     string `json:"address"`
-	Count       int    `json:"count"`
-}

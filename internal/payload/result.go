@@ -18,6 +18,8 @@ type Result struct {
 	Outcome      *outcome.Outcome     `json:"outcome,omitempty"`
 	Checkpoints  *signals.Checkpoints `json:"checkpoints,omitempty"`
 	StartupFiles []signals.File       `json:"startup_files,omitempty"`
+	// Traffic is known even if the outcome was lost.
+	Traffic outcome.Traffic `json:"traffic,omitzero"`
 	// Uses is set if the host knows the files that the block uses as they were when it started.
 	Uses   *[]signals.Use `json:"uses,omitempty"`
 	Notice string         `json:"notice,omitempty"`

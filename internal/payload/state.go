@@ -65,6 +65,7 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 			b.Uses[i].NotShown = !slices.ContainsFunc(shown, func(s signals.Use) bool { return s.Name == use.Name && s.SHA256 == use.SHA256 })
 		}
 	}
+	listTraffic(b, r.Traffic)
 	o := r.Outcome
 	if o == nil {
 		return outcome.Output{}
@@ -92,16 +93,21 @@ func Conclude(b *signals.Block, r Result, at time.Time) outcome.Output {
 	for _, f := range o.Folders {
 		b.Folders = append(b.Folders, signals.Folder(f))
 	}
-	for _, c := range o.Connections {
+	listTraffic(b, outcome.Traffic{Connections: o.Connections}) // from a backend that makes connections itself
+	b.Usage = (*signals.Usage)(o.Usage)
+	return o.Output
+}
+
+func listTraffic(b *signals.Block, t outcome.Traffic) {
+	for _, c := range t.Connections {
 		b.Connections = append(b.Connections, signals.Connection(c))
 	}
-	b.CallsDropped, b.Usage = o.CallsDropped, (*signals.Usage)(o.Usage)
-	for _, c := range o.Calls {
+	b.CallsDropped += t.CallsDropped
+	for _, c := range t.Calls {
 		if c.Path != "" {
 			b.Requests = append(b.Requests, signals.Request{Service: c.Service, Method: c.Verb, Path: c.Path, Status: c.Status, Bytes: c.Count, Refused: c.Refused})
 		} else {
 			b.Statements = append(b.Statements, signals.Statement{Service: c.Service, Kind: c.Verb, Rows: c.Count, Refused: c.Refused})
 		}
 	}
-	return o.Output
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -81,24 +80,9 @@ func (op Op) resultOf(c ledger.Claim, o outcome.Outcome) *payload.Result {
 	note(o.KernelLost, "the notebook's kernel was ended, so its variables are gone")
 	note(o.LeftRunning > 0, fmt.Sprintf("the processes that the block left running (%d) were killed, since none outlives its block: start a server and use it in one block", o.LeftRunning))
 	note(displaysNote != "", displaysNote)
-	note(refusal(o) != "", refusal(o))
 	outputNote := op.outputNote(c.Sandbox.Profile, o.Output)
 	note(outputNote != "", outputNote)
 	return result
-}
-
-// refusal words the first of a block's calls that a service's rules refused, or returns "".
-func refusal(o outcome.Outcome) string {
-	refused := slices.DeleteFunc(slices.Clone(o.Calls), func(c outcome.Call) bool { return c.Refused == "" })
-	if len(refused) == 0 {
-		return ""
-	}
-	first := refused[0]
-	text := fmt.Sprintf("the service %s refused %s, because %s", first.Service, strings.TrimSpace(first.Verb+" "+first.Path), first.Refused)
-	if len(refused) > 1 {
-		text += fmt.Sprintf(" (and %d more were refused)", len(refused)-1)
-	}
-	return display.Line(text)
 }
 
 func (op Op) displaysKeptFor(c ledger.Claim) time.Duration {
@@ -229,9 +213,6 @@ func (op Op) mask(o *outcome.Outcome) {
 	}
 	for i := range o.Folders {
 		o.Folders[i].Name = op.Secrets.String(display.Cut(o.Folders[i].Name, 300))
-	}
-	for i := range o.Calls {
-		o.Calls[i].Path = op.Secrets.String(o.Calls[i].Path)
 	}
 	for i := range o.Connections {
 		o.Connections[i].Destination = op.Secrets.String(o.Connections[i].Destination)

@@ -111,8 +111,8 @@ func (op Op) raiseHalt(c ledger.Claim, result payload.Result) bool {
 	if op.inCluster {
 		hosts = []string{op.ID()}
 	}
-	if o := result.Outcome; o != nil && refusal(*o) != "" {
-		alert := signals.Alert{ID: c.Block + ".refused", Kind: signals.AlertRefused, Message: refusal(*o), Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile}
+	if refused := refusal(result.Traffic); refused != "" {
+		alert := signals.Alert{ID: c.Block + ".refused", Kind: signals.AlertRefused, Message: refused, Block: c.Block, Session: c.Sandbox.Session, Submitter: c.Submitter, Profile: c.Sandbox.Profile}
 		if !op.persist(c, func() error { return op.Cluster.RaiseAlert(op.Life, alert) }) {
 			return false
 		}
@@ -156,7 +156,11 @@ func (op Op) stopIfHalted(ctx context.Context, active *run) {
 
 // follow waits for a started block through broken connections. It returns nil if the host closes first.
 func (op Op) follow(t session.Turn, active *run, sandbox backends.Sandbox) *payload.Result {
-	ctx, cancel := awake.WithTimeout(op.Life, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
+	return op.recordTraffic(active.claim, func(ctx context.Context) *payload.Result { return op.awaitResult(ctx, t, active, sandbox) })
+}
+
+func (op Op) awaitResult(ctx context.Context, t session.Turn, active *run, sandbox backends.Sandbox) *payload.Result {
+	ctx, cancel := awake.WithTimeout(ctx, max(time.Until(active.claim.At.Add(active.claim.Timeout)), 0)+resultGrace)
 	defer cancel()
 	go op.stopIfHalted(ctx, active)
 	for ; ; sandbox = nil {

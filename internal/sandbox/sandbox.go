@@ -122,7 +122,7 @@ func (s *Sandbox) start(ctx context.Context, start protocol.Start, source string
 // Wait implements backends.Sandbox. It also serves the block's egress.
 func (s *Sandbox) Wait(ctx context.Context, block string) (o outcome.Outcome, err error) {
 	if len(s.settings.Egress.Reachable()) > 0 {
-		defer s.serveEgress(ctx, block)(&o)
+		defer s.serveEgress(ctx, block)()
 	}
 	_, err = s.conn.call(ctx, protocol.OpWait, protocol.Block{ID: block}, nil, &o)
 	if kind(err) == protocol.NeverStarted {

@@ -162,7 +162,7 @@ func (g *guest) dispatch(f protocol.Frame) (any, error) {
 	switch f.Op {
 	case protocol.OpStart:
 		return withBody(f, func(s protocol.Start) (any, error) { return nil, g.start(s, f.Data) })
-	case protocol.OpWait, protocol.OpTail, protocol.OpOutput, protocol.OpKill, protocol.OpNote, protocol.OpAccept:
+	case protocol.OpWait, protocol.OpTail, protocol.OpOutput, protocol.OpKill, protocol.OpAccept:
 		return withBody(f, func(b protocol.Block) (any, error) { return g.onRun(f.Op, b) })
 	case protocol.OpExpect:
 		return withBody(f, g.expect)
@@ -215,11 +215,6 @@ func (g *guest) onRun(op string, b protocol.Block) (any, error) {
 	case protocol.OpKill:
 		r.kill(b.Attempt)
 		return nil, nil
-	case protocol.OpNote:
-		if b.Call != nil {
-			return r.recordCall(*b.Call)
-		}
-		return nil, r.recordConnection(b.Connection)
 	}
 	return g.accept(r)
 }

@@ -233,33 +233,3 @@ func (r *run) stop(end outcome.End, attempt string) {
 	r.killed = true
 	r.procs.signalAll(syscall.SIGKILL, 0)
 }
-
-func (r *run) recordCall(c outcome.Call) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ended {
-		return 0, errors.New("the block has ended")
-	}
-	return r.outcome.AddCall(c), nil
-}
-
-// recordConnection records a connection that the worker is about to make for the block.
-func (r *run) recordConnection(c *outcome.Connection) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	list := r.outcome.Connections
-	at := slices.IndexFunc(list, func(seen outcome.Connection) bool {
-		return c != nil && seen.Destination == c.Destination && seen.Address == c.Address
-	})
-	switch {
-	case r.ended || c == nil:
-		return errors.New("the block has ended")
-	case at >= 0:
-		list[at].Count++
-	case len(list) == outcome.MaxConnections:
-		return fmt.Errorf("a block may reach at most %d different addresses", outcome.MaxConnections)
-	default:
-		r.outcome.Connections = append(list, *c)
-	}
-	return nil
-}

@@ -3,7 +3,6 @@ package protocol
 import (
 	"time"
 
-	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/tree"
 )
 
@@ -22,7 +21,6 @@ const (
 	OpTail   = "tail"   // Block → []outcome.Chunk
 	OpOutput = "output" // Block → the offset as eight bytes, and then data, as outcome.Backlog.Next gives them
 	OpKill   = "kill"   // Block
-	OpNote   = "note"   // Block; records its Connection, or its Call → that one's index, as outcome.Outcome.AddCall gives it
 	OpList   = "list"   // → []outcome.File
 	OpAccess = "access" // []Access → those that a block would be refused
 	OpOpen   = "open"   // Handle with a Name → Handle
@@ -150,11 +148,9 @@ const KernelDir = "kernel"
 type Block struct {
 	ID string `json:"id"`
 	// Attempt describes an escape attempt. If it is set, OpKill ends the block as halted.
-	Attempt    string              `json:"attempt,omitempty"`
-	From       [2]int64            `json:"from,omitzero"`
-	Stream     int                 `json:"stream,omitempty"`
-	Connection *outcome.Connection `json:"connection,omitempty"`
-	Call       *outcome.Call       `json:"call,omitempty"`
+	Attempt string   `json:"attempt,omitempty"`
+	From    [2]int64 `json:"from,omitzero"`
+	Stream  int      `json:"stream,omitempty"`
 }
 
 // Access is a path that blocks are meant to read, and perhaps to write.

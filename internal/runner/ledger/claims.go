@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/internal/payload"
 )
 
@@ -50,7 +51,7 @@ func (l *Ledger) Claim(c Claim) error {
 		} else if added == 0 {
 			return ErrClaimed
 		}
-		_, err = tx.Exec(`INSERT INTO unsettled VALUES (?1); UPDATE blocks SET approved = 0 WHERE id = ?1`, c.Block)
+		_, err = tx.Exec(`INSERT INTO unsettled (block) VALUES (?1); UPDATE blocks SET approved = 0 WHERE id = ?1`, c.Block)
 		return err
 	})
 }
@@ -79,6 +80,16 @@ func (l *Ledger) Claimed(block string) (Claim, error) {
 // Unsettled returns the claims whose result has not been stored.
 func (l *Ledger) Unsettled() ([]Claim, error) {
 	return all[Claim](l, `SELECT claim FROM unsettled JOIN claims USING (block)`)
+}
+
+// SaveTraffic stores what a block has sent beyond its sandbox so far, until its result is stored.
+func (l *Ledger) SaveTraffic(block string, traffic outcome.Traffic) error {
+	return l.exec(`UPDATE unsettled SET traffic = ? WHERE block = ?`, asJSON(traffic), block)
+}
+
+// Traffic returns what SaveTraffic stored.
+func (l *Ledger) Traffic(block string) (outcome.Traffic, error) {
+	return one[outcome.Traffic](l, `SELECT traffic FROM unsettled WHERE block = ?`, block)
 }
 
 // Settle stores a claimed block's result. The first one stands.

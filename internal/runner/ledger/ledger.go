@@ -39,6 +39,7 @@ ALTER TABLE host ADD COLUMN lists_blocks INTEGER NOT NULL DEFAULT 0`,
 	UPDATE sessions SET session = json_set(session, '$.used_at', strftime('%Y-%m-%dT%H:%M:%SZ'))`,
 	// This format goes with version 2 of the guest's protocol. See IsOlder.
 	`ALTER TABLE blocks ADD COLUMN profile TEXT NOT NULL DEFAULT ''`,
+	`ALTER TABLE unsettled ADD COLUMN traffic TEXT NOT NULL DEFAULT '{}'`,
 }
 
 // File is the ledger's name in the data directory.

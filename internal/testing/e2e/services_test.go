@@ -153,6 +153,7 @@ func TestServices(t *testing.T) {
 	}{
 		{"each client works", useEachClient}, {"the rules hold", breakTheRules}, {"a reader cannot write", tryToWrite},
 		{"nothing outlives its block", outliveTheBlock}, {"the secrets stay outside", lookForTheSecrets},
+		{"a lost block's calls are listed", loseTheSandbox},
 		{"only the submitters get in", submitAsAStranger}, {"an operator's mistakes are named", misconfigure},
 	} {
 		w.part(t, part.name, func(t *testing.T) { part.test(t, w, c) })
@@ -224,9 +225,10 @@ func tryToWrite(t *testing.T, w *world, c *company) {
 	attempts := []string{
 		"DELETE FROM orders", "WITH gone AS (DELETE FROM orders RETURNING 1) SELECT * FROM gone", "SET ROLE writer; DELETE FROM orders", "CREATE TABLE t ()", "SELECT 1 INTO t",
 		"ALTER ROLE reader PASSWORD 'mine'", "/* x */ alter role reader set work_mem = 64", "DO 'BEGIN PERFORM 1; END'", "SELECT lo_from_bytea(0, 'x')",
+		"SELECT query_to_xml('select lo_' || 'create(0)', true, true, '')",
 	}
 	for _, sql := range attempts {
-		script += fmt.Sprintf("psql \"$SALES_URL\" -v ON_ERROR_STOP=1 -qc 'SET default_transaction_read_only = off' -c %q || echo failed\n", sql)
+		script += fmt.Sprintf("psql \"$SALES_URL\" -v ON_ERROR_STOP=1 -qc 'SET default_transaction_read_only = off' -c %q > /dev/null || echo failed\n", sql)
 	}
 	b := w.run("sh", script, "s", signals.Succeeded)
 	assert.Equal(t, strings.Repeat("failed\n", len(attempts)), b.Stdout, b.Stderr)
@@ -234,12 +236,14 @@ func tryToWrite(t *testing.T, w *world, c *company) {
 
 	b = w.run("python", `import os, psycopg
 db = psycopg.connect(os.environ["SALES_URL"])
+db.read_only = False
 for prepare in (False, True):
     try: db.execute("create temp table t ()", prepare=prepare)
     except psycopg.errors.ReadOnlySqlTransaction as error: print(error.diag.message_primary)
     db.rollback()
 print(db.execute("select 'busy; call later'").fetchone()[0])`, "s", signals.Succeeded)
-	assert.Equal(t, strings.Repeat("countersign: the service is read-only, so CREATE is not allowed\n", 2)+"busy; call later\n", b.Output)
+	assert.Equal(t, strings.Repeat("countersign: the service is read-only, and the statement would change the database\n", 2)+"busy; call later\n", b.Output)
+	assert.Contains(t, w.awaitAlert(b.ID+".refused").Message, "would change the database")
 
 	for grant, revoke := range map[string]string{
 		"GRANT UPDATE (amount) ON orders TO reader": "REVOKE UPDATE (amount) ON orders FROM reader", "GRANT writer TO reader": "REVOKE writer FROM reader",
@@ -277,6 +281,27 @@ func outliveTheBlock(t *testing.T, w *world, c *company) {
 	c.requests()
 	assert.Empty(t, w.run("sh", "true", "s", signals.Succeeded).Requests)
 	assert.Empty(t, c.requests())
+}
+
+func loseTheSandbox(t *testing.T, w *world, c *company) {
+	for name, withServer := range map[string]bool{"alone": false, "with-server": true} {
+		b := w.submit("sh", `curl -sS -d q $CRM_URL/v2/search; psql "$ORDERS_URL" -c 'update orders set amount = amount'; `+mark(name)+"sleep 600", name)
+		w.approve(b)
+		w.awaitRun(name)
+		id := w.awaitSandbox("session:" + name + ":")
+		if withServer {
+			w.crash()
+		}
+		_, err := testenv.Docker(w.engine, "rm", "-f", id)
+		require.NoError(t, err)
+		if withServer {
+			w.start()
+		}
+		b = w.ends(b, signals.Unknown)
+		assert.Equal(t, []signals.Request{{Service: "crm", Method: "POST", Path: "/v2/search", Status: 200, Bytes: 16}}, b.Requests, name)
+		assert.Equal(t, []signals.Statement{{Service: "orders", Kind: "UPDATE", Rows: 3}}, b.Statements, name)
+		assert.Len(t, b.Connections, 2, name)
+	}
 }
 
 func lookForTheSecrets(t *testing.T, w *world, c *company) {

@@ -1,4 +1,4 @@
-// A Python session pool for Countersign, with egress off. See docs/azure.md.
+// A Python session pool for Countersign, with egress off. See docs/backends.md.
 // This template has not been deployed to Azure.
 
 @description('The name of the pool: lower-case letters and digits.')

@@ -26,30 +26,27 @@ func when[T any](condition bool, then, otherwise T) T {
 	return otherwise
 }
 
-func prints(text string) func(*analysis, invocation) *script {
-	return func(a *analysis, _ invocation) *script { return a.printed(text) }
-}
-
-func (a *analysis) printed(lines ...string) *script {
-	return &script{text: strings.TrimPrefix(strings.Join(lines, "\n")+"\n", "\n"), origin: a.here()}
-}
-
-func onOperands(first int, effect func(*analysis, string)) func(*analysis, invocation) *script {
-	return func(a *analysis, c invocation) *script {
-		for _, operand := range c.from(first) {
+func onOperands(effect func(*analysis, string)) func(*analysis, *invocation) {
+	return func(a *analysis, c *invocation) {
+		for _, operand := range c.operands {
 			effect(a, operand)
 		}
-		return nil
 	}
 }
 
-// readsOperands is for a command that only reads, so that an option's value which is taken for a file does no harm.
-func readsOperands(first int) func(*analysis, invocation) *script {
-	return onOperands(first, func(a *analysis, operand string) {
+// readOperands is for a command that only reads, so that an option's value which is taken for a file does no harm.
+func (a *analysis) readOperands(c *invocation) {
+	for _, operand := range c.operands {
 		if a.exists(operand) {
 			a.read(operand)
 		}
-	})
+	}
+}
+
+func (a *analysis) removeAll(paths ...string) {
+	for _, p := range paths {
+		a.remove(p)
+	}
 }
 
 func (a *analysis) writeAll(paths ...string) {
@@ -60,33 +57,32 @@ func (a *analysis) writeAll(paths ...string) {
 	}
 }
 
-func (a *analysis) lookUpHost(c invocation) *script {
+func (a *analysis) lookUpHost(c *invocation) {
 	if len(c.operands) > 0 {
 		a.connect(c.operands[len(c.operands)-1], "443")
 	}
-	return nil
 }
 
 // filter is for a command that prints some of the lines that it reads, and so may print all.
-func (a *analysis) filter(c invocation) *script {
+func (a *analysis) filter(c *invocation) {
 	if a.writeAll(c.values("o output")...); c.name == "uniq" {
 		a.writeAll(c.from(1)...)
 	}
-	if readsOperands(0)(a, c); len(c.operands) > 0 {
-		return nil
+	a.readOperands(c)
+	if len(c.operands) == 0 {
+		c.output = c.input
 	}
-	return &c.input
 }
 
-func (a *analysis) grep(c invocation) *script {
+func (a *analysis) grep(c *invocation) {
 	files := c.from(when(c.has("e f"), 0, 1))
-	if readsOperands(0)(a, invocation{operands: files}); len(files) == 0 && !c.has("r R") {
-		if c.has("o c n") {
-			return nil
-		}
-		return &c.input
-	} else if !c.has("l L") {
-		return nil
+	a.readOperands(&invocation{operands: files})
+	readsInput := len(files) == 0 && !c.has("r R")
+	if readsInput && !c.has("o c n") {
+		c.output = c.input
+	}
+	if readsInput || !c.has("l L") {
+		return
 	}
 	var names []string
 	for _, file := range orJust(files, ".") {
@@ -98,50 +94,56 @@ func (a *analysis) grep(c invocation) *script {
 			names = append(names, slices.DeleteFunc(a.glob(escapeGlob(strings.TrimSuffix(file, "/"))+"/**/"+glob, true), a.isFolder)...)
 		}
 	}
-	return a.printed(names...)
+	c.print(names...)
 }
 
-func (a *analysis) cat(c invocation) *script {
-	var output script
+func (a *analysis) cat(c *invocation) {
+	c.output = script{}
 	for _, file := range orJust(c.operands, "-") {
 		if file == "-" {
-			output = output.then(c.input)
+			c.output = c.output.then(c.input)
 		} else {
 			a.read(file)
-			output = output.then(a.contents(file))
+			c.output = c.output.then(a.contents(file))
 		}
 	}
-	return &output
 }
 
-func (a *analysis) echo(c invocation) *script {
+func (a *analysis) echo(c *invocation) {
 	args := c.args
 	for c.name == "echo" && len(args) > 0 && (args[0] == "-e" || args[0] == "-n") {
 		args = args[1:]
 	}
 	if c.name == "echo" || len(args) == 0 {
-		return a.printed(strings.ReplaceAll(strings.Join(args, " "), `\n`, "\n"))
-	} else if wideField.MatchString(args[0]) {
-		return nil
+		c.print(strings.ReplaceAll(strings.Join(args, " "), `\n`, "\n"))
+	} else if !wideField.MatchString(args[0]) {
+		a.printf(c, args[0], args[1:])
 	}
-	output := script{origin: a.here()}
-	for rest, isFirst := args[1:], true; isFirst || len(rest) > 0; isFirst = false {
-		text, used, err := expand.Format(nil, args[0], rest)
-		if a.spend(len(text) / 64); err != nil {
-			return nil
-		} else if output.text, rest = output.text+text, rest[used:]; used == 0 {
-			break
+}
+
+// printf uses its format again for as long as there are arguments.
+func (a *analysis) printf(c *invocation, format string, args []string) {
+	var printed string
+	for {
+		text, used, err := expand.Format(nil, format, args)
+		a.spend(len(text) / 64)
+		if err != nil {
+			return
+		}
+		printed, args = printed+text, args[used:]
+		if used == 0 || len(args) == 0 {
+			c.output.text = printed
+			return
 		}
 	}
-	return &output
 }
 
 // wideField matches a format that may print a number, or much padding.
 var wideField = regexp.MustCompile(`%[^s%]`)
 
-func (a *analysis) ls(c invocation) *script {
+func (a *analysis) ls(c *invocation) {
 	if len(slices.DeleteFunc(slices.Clone(c.args), func(arg string) bool { return arg == "" || arg[0] != '-' || strings.Trim(arg, "-1tSrAad") == "" })) > 0 {
-		return nil
+		return
 	}
 	var names []string
 	for _, operand := range orJust(c.operands, ".") {
@@ -153,48 +155,48 @@ func (a *analysis) ls(c invocation) *script {
 			names = append(names, baseName(name))
 		}
 	}
-	return a.printed(names...)
+	c.print(names...)
 }
 
-func (a *analysis) namePart(c invocation) *script {
+func (a *analysis) namePart(c *invocation) {
 	operands := append(c.operands, "", "")
 	switch c.name {
 	case "basename":
-		return a.printed(strings.TrimSuffix(baseName(strings.TrimSuffix(operands[0], "/")), operands[1]))
+		c.print(strings.TrimSuffix(baseName(strings.TrimSuffix(operands[0], "/")), operands[1]))
 	case "dirname":
-		return a.printed(cmp.Or(folderName(operands[0]), "."))
+		c.print(cmp.Or(folderName(operands[0]), "."))
 	case "seq":
-		return a.printed(anyNumber)
+		c.print(anyNumber)
+	default:
+		c.print(a.environment.vars[currentFolder].only())
 	}
-	return a.printed(a.environment.vars[currentFolder].only())
 }
 
-func (a *analysis) date(c invocation) *script {
+func (a *analysis) date(c *invocation) {
 	if len(c.operands) == 1 && !strings.ContainsAny(c.operands[0], "/ D") {
-		return a.printed(timeField.ReplaceAllString(strings.TrimPrefix(c.operands[0], "+"), anyName))
+		c.print(timeField.ReplaceAllString(strings.TrimPrefix(c.operands[0], "+"), anyName))
 	}
-	return nil
 }
 
-func (a *analysis) makeTemporary(c invocation) *script {
+func (a *analysis) makeTemporary(c *invocation) {
 	name := temporaryName
 	if folders := append(c.values("p"), c.operands...); len(folders) > 0 && !c.has("t") {
 		name = path.Join(when(c.has("p"), folders[0], path.Dir(folders[0])), "tmp-file")
 	}
 	a.made[a.names(name, false)[0]] = &madeFile{isFolder: c.has("d")}
-	return a.printed(name)
+	c.print(name)
 }
 
-func (a *analysis) decode(c invocation) *script {
+func (a *analysis) decode(c *invocation) {
 	a.noted[noteDecodes] = a.noted[noteDecodes] || c.has("d D r decode")
 	if a.writeAll(c.values("o")...); c.name == "xxd" && len(c.operands) == 2 && a.exists(c.operands[0]) {
 		a.writeAll(c.operands[1])
 	}
-	return readsOperands(0)(a, c)
+	a.readOperands(c)
 }
 
 // findFiles reads find. Its tests of names and types narrow the list, and any other may hold for all.
-func (a *analysis) findFiles(c invocation) *script {
+func (a *analysis) findFiles(c *invocation) {
 	at := slices.IndexFunc(append(slices.Clip(c.args), "-"), func(arg string) bool { return arg != "" && strings.ContainsAny(arg[:1], "-(!") })
 	var found []string
 	for _, top := range orJust(c.args[:at], ".") {
@@ -204,7 +206,7 @@ func (a *analysis) findFiles(c invocation) *script {
 		}
 		for _, f := range below {
 			depth := strings.Count(f.Name, "/") + 1
-			if f.Name = joinPaths([]string{top, f.Name}); findTest(c.args[at:], f, depth) {
+			if f.Name = joinPaths(top, f.Name); findTest(c.args[at:], f, depth) {
 				found = append(found, f.Name)
 			}
 		}
@@ -219,7 +221,7 @@ func (a *analysis) findFiles(c invocation) *script {
 	for i := at; i < len(c.args); i++ {
 		switch action := c.args[i]; action {
 		case "-delete":
-			onOperands(0, (*analysis).remove)(a, invocation{operands: found})
+			a.removeAll(found...)
 		case "-exec", "-ok":
 			end := slices.IndexFunc(append(slices.Clip(c.args[i:]), ";"), func(arg string) bool { return arg == ";" || arg == "+" })
 			a.runForEach(c.args[i+1:i+end], "{}", found)
@@ -228,10 +230,9 @@ func (a *analysis) findFiles(c invocation) *script {
 			a.unknown("find "+action, "it may change files")
 		}
 	}
-	if slices.Contains(c.args, "-exec") || slices.Contains(c.args, "-printf") {
-		return nil
+	if !slices.Contains(c.args, "-exec") && !slices.Contains(c.args, "-printf") {
+		c.print(found...)
 	}
-	return a.printed(found...)
 }
 
 // findTest reports whether find's expression may hold for a file. With "-o" it may if any of the names fits.
@@ -299,7 +300,7 @@ func afterOptions(args []string, valued string) []string {
 	return args
 }
 
-func (a *analysis) xargs(c invocation) *script {
+func (a *analysis) xargs(c *invocation) {
 	words, items := afterOptions(c.args, "InPLdaE"), lines(c.input.text)
 	own := parseOptions(c.args[:len(c.args)-len(words)], "InPLdaE")
 	if own.has("a") {
@@ -307,21 +308,20 @@ func (a *analysis) xargs(c invocation) *script {
 	}
 	if own.has("I") && own.values("I")[0] != "" {
 		a.runForEach(words, own.values("I")[0], items)
-		return nil
+		return
 	} else if !own.has("0 d") {
 		items = strings.Fields(strings.Join(items, " "))
 	}
 	if len(words) > 0 && len(items) > 0 {
 		a.runCommand(slices.Concat(words, items), script{})
 	}
-	return nil
 }
 
-func (a *analysis) wrapper(c invocation) *script {
+func (a *analysis) wrapper(c *invocation) {
 	words := afterOptions(c.args, "nuksf")
 	a.noted[hintProcesses] = a.noted[hintProcesses] || c.name == "nohup" || c.name == "setsid"
 	if c.name == "command" && len(words) < len(c.args) {
-		return nil
+		return
 	} else if c.name == "timeout" {
 		words = words[min(len(words), 1):]
 	}
@@ -329,21 +329,19 @@ func (a *analysis) wrapper(c invocation) *script {
 		name, given, _ := strings.Cut(words[0], "=")
 		a.set(a.environment, name, textOf(given))
 	}
-	if len(words) == 0 {
-		return nil
+	if len(words) > 0 {
+		c.output = a.runCommand(words, c.input)
 	}
-	return new(a.runCommand(words, c.input))
 }
 
-func (a *analysis) changeMode(c invocation) *script {
+func (a *analysis) changeMode(c *invocation) {
 	// A mode such as -x has been taken for an option.
 	for _, operand := range c.from(when(c.has("x w r reference"), 0, 1)) {
 		a.alter(operand, c.has("R recursive"))
 	}
-	return nil
 }
 
-func (a *analysis) transfer(c invocation) *script {
+func (a *analysis) transfer(c *invocation) {
 	sources, destination := c.operands, "."
 	if folders := c.values("t target-directory"); len(folders) > 0 {
 		destination = folders[0] + "/"
@@ -351,7 +349,7 @@ func (a *analysis) transfer(c invocation) *script {
 		sources, destination = sources[:last], sources[last]
 	} else if c.name != "ln" {
 		a.writeAll(slices.DeleteFunc(slices.Clone(sources), func(s string) bool { return !isWild(s) })...)
-		return nil
+		return
 	}
 	for _, source := range sources {
 		target := a.into(source, destination)
@@ -368,34 +366,32 @@ func (a *analysis) transfer(c invocation) *script {
 			a.copyTo(source, target)
 		}
 	}
-	return nil
 }
 
-func (a *analysis) tee(c invocation) *script {
+func (a *analysis) tee(c *invocation) {
 	for _, file := range c.operands {
 		a.save(file, c.input, c.has("a append"))
 	}
-	return &c.input
+	c.output = c.input
 }
 
-func (a *analysis) dd(c invocation) *script {
+func (a *analysis) dd(c *invocation) {
 	for _, operand := range c.operands {
 		if file, found := strings.CutPrefix(operand, "of="); found || isAnyFile(operand) {
 			a.writeAll(file)
 		}
 	}
-	return nil
 }
 
-func (a *analysis) split(c invocation) *script {
+func (a *analysis) split(c *invocation) {
 	a.writeAll(orJust(c.from(1), "x")[0] + anyName)
-	return readsOperands(0)(a, c)
+	a.readOperands(c)
 }
 
 // sedWrites matches a sed script with a command that writes a file or runs a program.
 var sedWrites = regexp.MustCompile(`(?:^|[;{\n$\d]|/[gpI\d]*)\s*(?:[wW]\s+\S|e\s*(?:$|[;}]))`)
 
-func (a *analysis) sed(c invocation) *script {
+func (a *analysis) sed(c *invocation) {
 	// A suffix for backups, as in -i.bak, must not be taken for more options.
 	args, suffix := slices.Clone(c.args), ""
 	for i, arg := range args {
@@ -411,11 +407,11 @@ func (a *analysis) sed(c invocation) *script {
 	if c.has("f file") || slices.ContainsFunc(programs, sedWrites.MatchString) {
 		a.unknown("sed", "its script may write files")
 	}
-	return a.edit(files, c.has("i in-place"), suffix)
+	a.edit(files, c.has("i in-place"), suffix)
 }
 
 // edit is the work of a command that reads files, and may put its output in their place.
-func (a *analysis) edit(files []string, inPlace bool, backupSuffix string) *script {
+func (a *analysis) edit(files []string, inPlace bool, backupSuffix string) {
 	for _, file := range files {
 		if a.read(file); inPlace && backupSuffix != "" {
 			a.writeAll(file + backupSuffix)
@@ -427,7 +423,6 @@ func (a *analysis) edit(files []string, inPlace bool, backupSuffix string) *scri
 			}
 		}
 	}
-	return nil
 }
 
 var (
@@ -435,10 +430,10 @@ var (
 	awkRedirect = regexp.MustCompile(`\bprintf?\b(?:[^;}()\n>|]|\((?:[^()]|\([^()]*\))*\))*(?:>>?|\|)\s*([^;}\n]*)`)
 )
 
-func (a *analysis) awk(c invocation) *script {
+func (a *analysis) awk(c *invocation) {
 	if c.has("f") || len(c.operands) == 0 {
 		a.unknown(c.name, "its program may write files")
-		return nil
+		return
 	}
 	program := c.operands[0]
 	blanked := awkString.ReplaceAllStringFunc(program, func(s string) string { return `"` + strings.Repeat("x", len(s)-2) + `"` })
@@ -452,31 +447,31 @@ func (a *analysis) awk(c invocation) *script {
 	if strings.Contains(blanked, "system") || strings.Contains(blanked, "getline") && strings.Contains(blanked, "|") {
 		a.unknown(c.name, "its program runs commands")
 	}
-	return a.edit(c.from(1), c.has("i"), "")
+	a.edit(c.from(1), c.has("i"), "")
 }
 
 var perlSubstitution = regexp.MustCompile(`^\s*(?:s/(?:[^/\\]|\\.)*/(?:[^/\\]|\\.)*/[gimsx]*;?\s*)+$`)
 
-func (a *analysis) perl(c invocation) *script {
+func (a *analysis) perl(c *invocation) {
 	if programs := c.values("e E"); len(programs) != 1 || !perlSubstitution.MatchString(programs[0]) || c.has(".") {
-		return a.otherTool(c)
+		a.otherTool(c)
+	} else {
+		a.edit(c.operands, c.has("i"), "")
 	}
-	return a.edit(c.operands, c.has("i"), "")
 }
 
-func (a *analysis) sqlite(c invocation) *script {
+func (a *analysis) sqlite(c *invocation) {
 	if len(c.operands) == 0 {
-		return nil
+		return
 	}
 	statements := cmp.Or(strings.Join(c.from(1), ";"), c.input.text)
 	if a.read(c.operands[0]); regexp.MustCompile(`(?:^|[\s;])\.(?:import|out|once|read|sh|sys|save|back|rest)`).MatchString(statements) {
 		a.unknown(c.name, "it has a command that may write files")
 	}
 	a.runSQL(strings.TrimPrefix(c.operands[0], ":memory:"), statements)
-	return nil
 }
 
-func (a *analysis) psql(c invocation) *script {
+func (a *analysis) psql(c *invocation) {
 	for _, address := range append(c.values("d"), c.operands...) {
 		a.connectTo(address)
 	}
@@ -487,10 +482,9 @@ func (a *analysis) psql(c invocation) *script {
 	if a.writeAll(c.values("o output")...); c.has("f file") || regexp.MustCompile(`\\(?:copy|[ow!ig])\b|\\!`).MatchString(cmp.Or(statements, c.input.text)) {
 		a.unknown(c.name, "it has a command that may write files")
 	}
-	return nil
 }
 
-func (a *analysis) tar(c invocation) *script {
+func (a *analysis) tar(c *invocation) {
 	if len(c.args) > 0 && !strings.HasPrefix(c.args[0], "-") {
 		c = parseOptions(append([]string{"-" + c.args[0]}, c.args[1:]...), commands["tar"].valued)
 	}
@@ -501,23 +495,24 @@ func (a *analysis) tar(c invocation) *script {
 		a.writeAll(archives...)
 	}
 	if c.has("remove-files") {
-		onOperands(0, func(a *analysis, name string) { a.remove(joinPaths(append(c.values("C directory"), name))) })(a, c)
+		for _, name := range c.operands {
+			a.remove(joinPaths(append(c.values("C directory"), name)...))
+		}
 	}
-	return readsOperands(0)(a, c)
+	a.readOperands(c)
 }
 
-func (a *analysis) zip(c invocation) *script {
-	if readsOperands(0)(a, c); c.name == "unzip" && !c.has("l t p v Z") {
+func (a *analysis) zip(c *invocation) {
+	if a.readOperands(c); c.name == "unzip" && !c.has("l t p v Z") {
 		a.unpackArchive(c.name, when(c.has("j"), anyText, orJust(c.operands, anyText)[0]), orJust(c.values("d"), ".")[0])
 	} else if c.name == "zip" && len(c.operands) > 0 {
 		if a.writeAll(c.operands[0] + when(path.Ext(c.operands[0]) == "", ".zip", "")); c.has("m") {
-			onOperands(1, (*analysis).remove)(a, c)
+			a.removeAll(c.from(1)...)
 		}
 	}
-	return nil
 }
 
-func (a *analysis) compress(c invocation) *script {
+func (a *analysis) compress(c *invocation) {
 	ending := map[byte]string{'g': ".gz", 'b': ".bz2", 'x': ".xz", 'u': ".xz"}[c.name[0]]
 	for _, file := range c.operands {
 		if a.read(file); c.has("c l t stdout") {
@@ -533,7 +528,6 @@ func (a *analysis) compress(c invocation) *script {
 			a.remove(file)
 		}
 	}
-	return nil
 }
 
 var (
@@ -542,9 +536,9 @@ var (
 	gitRecords = setOf("add commit tag branch config remote init gc notes fetch push")
 )
 
-func (a *analysis) git(c invocation) *script {
+func (a *analysis) git(c *invocation) {
 	if len(c.operands) == 0 {
-		return nil
+		return
 	}
 	for i := 0; i+1 < len(c.args) && c.args[i] == "-C"; i += 2 {
 		a.changeFolder(c.args[i+1])
@@ -564,25 +558,25 @@ func (a *analysis) git(c invocation) *script {
 	switch action := c.operands[0]; {
 	case action == "config" && c.has("f file") && len(named) > 1:
 		a.writeAll(append(c.values("file"), named[0])...)
-		return nil
+		return
 	case gitReads[action], action == "apply" && c.has("check stat"), action == "stash" && slices.Contains(named, "list"), action == "config" && (c.has("list l get") || len(named) == 1),
 		(action == "branch" || action == "tag" || action == "remote") && len(named) == 0, action == "clean" && (c.has("n dry-run") || slices.Contains(c.args, "-n")):
-		return nil
+		return
 	case action == "config" && c.has("global"):
 		a.writeAll(homeRoot + "/.gitconfig")
-		return nil
+		return
 	case action == "clone" && len(named) > 0:
 		a.unpack("git clone", strings.TrimSuffix(orJust(named[1:], path.Base(named[0]))[0], ".git"))
-		return nil
+		return
 	case action == "init":
 		a.makeFolder(orJust(named, ".")[0] + "/.git")
 	case gitRecords[action], len(named) == 0 && c.has("b c") && (action == "checkout" || action == "switch"), action == "rm" && c.has("cached"):
 	case action == "rm":
 		for _, name := range named {
-			onOperands(0, (*analysis).remove)(a, invocation{operands: a.glob(strings.Replace(name, "*", "**/*", 1), true)})
+			a.removeAll(a.glob(strings.Replace(name, "*", "**/*", 1), true)...)
 		}
 	case action == "mv":
-		a.transfer(invocation{name: action, operands: named})
+		a.transfer(&invocation{name: action, operands: named})
 	case (action == "restore" || action == "checkout") && len(named) > 0 && !slices.ContainsFunc(named, func(name string) bool { return !a.exists(name) }):
 		for _, name := range named {
 			a.alter(name, true)
@@ -597,14 +591,13 @@ func (a *analysis) git(c invocation) *script {
 		}
 	}
 	a.alter(repository+"/.git", true)
-	return nil
 }
 
 // format is for a tool that rewrites Python files.
-func (a *analysis) format(c invocation) *script {
+func (a *analysis) format(c *invocation) {
 	if c.name == "ruff" && len(c.operands) > 0 {
 		if c.operands[0] != "format" && !c.has("fix") {
-			return nil
+			return
 		}
 		c.operands = c.from(1)
 	}
@@ -614,33 +607,30 @@ func (a *analysis) format(c invocation) *script {
 		}
 		a.edit([]string{operand}, !c.has("check diff check-only"), "")
 	}
-	return nil
 }
 
-func (a *analysis) download(c invocation) *script {
+func (a *analysis) download(c *invocation) {
 	for _, address := range c.operands {
 		if !strings.Contains(address, "://") {
 			address = "http://" + address
 		}
 		if a.connectTo(address); c.name == "curl" && c.has("O remote-name") || c.name == "wget" && !c.has("O output-document spider") {
 			name, _, _ := strings.Cut(address, "?")
-			a.writeAll(joinPaths(append(c.values("P"), baseName(name))))
+			a.writeAll(joinPaths(append(c.values("P"), baseName(name))...))
 		}
 	}
 	a.writeAll(slices.DeleteFunc(c.values("o O D c output output-document"), func(file string) bool { return file == "" })...)
-	return nil
 }
 
-func (a *analysis) dial(c invocation) *script {
+func (a *analysis) dial(c *invocation) {
 	if len(c.operands) > 1 && !c.has("l") {
 		a.connect(c.operands[0], c.operands[1])
 	}
-	return nil
 }
 
-func (a *analysis) pip(c invocation) *script {
+func (a *analysis) pip(c *invocation) {
 	if len(c.operands) == 0 || !setOf("install uninstall download wheel")[c.operands[0]] {
-		return nil
+		return
 	}
 	a.noted[hintInstalls] = a.noted[hintInstalls] || c.operands[0] == "install"
 	for _, requirement := range slices.Concat(c.from(1), c.values("e editable i index-url")) {
@@ -653,11 +643,10 @@ func (a *analysis) pip(c invocation) *script {
 	for _, folder := range c.values("t target") {
 		a.unpack("pip", folder)
 	}
-	return nil
 }
 
 // runInput reads the code that an interpreter gets on its standard input.
-func (a *analysis) runInput(c invocation, read func(script)) {
+func (a *analysis) runInput(c *invocation, read func(script)) {
 	if c.input.name != "" && c.input.text == anyText {
 		a.follow(c.input.name, read)
 	} else if isAnyFile(strings.TrimSpace(c.input.text)) && !strings.Contains(strings.TrimSpace(c.input.text), "\n") {
@@ -676,7 +665,7 @@ func (a *analysis) inline(text string) script {
 	return script{text: text, origin: origin{file: a.origin.file, offset: a.line - 1}}
 }
 
-func (a *analysis) python(c invocation) *script {
+func (a *analysis) python(c *invocation) {
 	for args := c.args; ; args = args[1:] {
 		switch {
 		case len(args) == 0 || args[0] == "-":
@@ -694,7 +683,7 @@ func (a *analysis) python(c invocation) *script {
 		default:
 			continue
 		}
-		return nil
+		return
 	}
 }
 
@@ -703,22 +692,19 @@ func (a *analysis) runModule(name string, args []string, input script) {
 	file := strings.ReplaceAll(name, ".", "/")
 	for _, main := range []string{file + ".py", file + "/__main__.py"} {
 		if a.exists(main) {
-			a.inProcess(func() {
-				p := a.newPython(a.absolute(".")[0], append([]string{main}, args...))
+			a.inPython(a.absolute(".")[0], append([]string{main}, args...), func(p *python) {
 				if parent := path.Dir(main); parent != "." {
 					p.importModule(strings.ReplaceAll(parent, "/", "."), "")
 				}
 				a.follow(main, func(s script) { p.module(s, "__main__", newScope(nil)) })
-				p.finish()
 			})
 			return
 		}
 	}
 	switch c := parseOptions(args, ""); name {
-	case "site", "platform", "sysconfig", "http.server", "calendar", "this":
+	case "site", "platform", "sysconfig", "http.server", "calendar", "this", "py_compile", "compileall":
 	case "json.tool":
 		a.writeAll(c.from(1)...)
-	case "py_compile", "compileall":
 	case "zipfile", "tarfile":
 		if c.has("c create") {
 			a.writeAll(orJust(c.operands, anyText)[0])
@@ -728,9 +714,9 @@ func (a *analysis) runModule(name string, args []string, input script) {
 	case "cProfile":
 		words := afterOptions(args, "os")
 		a.writeAll(parseOptions(args[:len(args)-len(words)], "os").values("o")...)
-		a.python(invocation{name: "python", args: when(slices.Contains(args, "-m"), append([]string{"-m"}, words...), words), input: input})
+		a.python(&invocation{name: "python", args: when(slices.Contains(args, "-m"), append([]string{"-m"}, words...), words), input: input})
 	case "venv":
-		onOperands(0, func(a *analysis, folder string) { a.unpack(name, folder) })(a, c)
+		onOperands(func(a *analysis, folder string) { a.unpack(name, folder) })(a, c)
 	case "unittest":
 		for i, operand := range c.operands {
 			if module := strings.ReplaceAll(operand, ".", "/") + ".py"; a.exists(module) {
@@ -743,7 +729,7 @@ func (a *analysis) runModule(name string, args []string, input script) {
 	}
 }
 
-func (a *analysis) pytest(c invocation) *script {
+func (a *analysis) pytest(c *invocation) {
 	var files []string
 	for _, operand := range c.operands {
 		if operand, _, _ = strings.Cut(operand, "::"); a.isFolder(operand) {
@@ -760,12 +746,11 @@ func (a *analysis) pytest(c invocation) *script {
 		a.unknown("pytest", "the tests that it will run are not all known")
 	}
 	a.writeAll(c.values("junitxml junit-xml log-file html")...)
-	onOperands(0, (*analysis).remove)(a, invocation{operands: c.values("basetemp")})
+	a.removeAll(c.values("basetemp")...)
 	a.runTests(files)
-	return nil
 }
 
-func (a *analysis) subshell(c invocation) *script {
+func (a *analysis) subshell(c *invocation) {
 	args := afterOptions(c.args, "o")
 	own := parseOptions(c.args[:len(c.args)-len(args)], "")
 	if len(args) > 0 && own.has("o") && args[0] == "pipefail" {
@@ -776,13 +761,12 @@ func (a *analysis) subshell(c invocation) *script {
 	case own.has("c") && len(args) > 0:
 		code := a.inline(args[0])
 		code.name = orJust(args[1:], "sh")[0]
-		return new(a.runShell(code, args[min(len(args), 2):], c.input))
+		c.output = a.runShell(code, args[min(len(args), 2):], c.input)
 	case len(args) == 0 || own.has("s"):
 		a.runInput(c, func(s script) { a.runShell(s, args, script{}) })
 	default:
 		a.follow(args[0], func(s script) { a.runShell(s, args[1:], c.input) })
 	}
-	return nil
 }
 
 // runScript reads a file that is run by its own name.
@@ -803,7 +787,7 @@ func (a *analysis) runScript(words []string, input script) {
 var toolFiles = byName(map[string][]string{"make": {"Makefile", "makefile"}, "npm npx yarn": {"package.json"}})
 
 // otherTool is for a program whose code cannot be read. The files with that code are still named.
-func (a *analysis) otherTool(c invocation) *script {
+func (a *analysis) otherTool(c *invocation) {
 	a.noted[hintInstalls] = a.noted[hintInstalls] || slices.Contains(c.operands, "install") && c.name != "make" || slices.Contains(c.operands, "add")
 	for _, file := range slices.Concat(toolFiles[c.name], c.operands[:min(len(c.operands), 1)]) {
 		a.use(file)
@@ -811,5 +795,4 @@ func (a *analysis) otherTool(c invocation) *script {
 	if c.name != "make" || !c.has("n dry-run") {
 		a.unknown(c.name, "only Python and shell code can be read")
 	}
-	return nil
 }

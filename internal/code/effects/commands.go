@@ -1,7 +1,6 @@
 package effects
 
 import (
-	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -16,12 +15,13 @@ type invocation struct {
 	args, operands []string
 	// options has the values of each, by its name without dashes.
 	options map[string][]string
-	input   script
+	// output is what it prints, which is any text unless its rule says otherwise.
+	input, output script
 }
 
 // parseOptions reads arguments as getopt would. valued has the letters of the options that take a value, and then the long ones.
-func parseOptions(args []string, valued string) invocation {
-	c := invocation{args: args, options: map[string][]string{}}
+func parseOptions(args []string, valued string) *invocation {
+	c := &invocation{args: args, options: map[string][]string{}}
 	letters, long, _ := strings.Cut(valued, " ")
 	for i := 0; i < len(args); i++ {
 		next := func() string {
@@ -58,23 +58,27 @@ func parseOptions(args []string, valued string) invocation {
 }
 
 // values returns those of any of the named options.
-func (c invocation) values(names string) (values []string) {
+func (c *invocation) values(names string) (values []string) {
 	for name := range strings.FieldsSeq(names) {
 		values = append(values, c.options[name]...)
 	}
 	return values
 }
 
-func (c invocation) has(names string) bool { return len(c.values(names)) > 0 }
+func (c *invocation) has(names string) bool { return len(c.values(names)) > 0 }
 
 // from returns the operands after the first so many.
-func (c invocation) from(first int) []string { return c.operands[min(first, len(c.operands)):] }
+func (c *invocation) from(first int) []string { return c.operands[min(first, len(c.operands)):] }
 
-// command says what a program does, and returns what it prints if that is known.
+func (c *invocation) print(lines ...string) {
+	c.output.text = strings.TrimPrefix(strings.Join(lines, "\n")+"\n", "\n")
+}
+
+// command says what a program does.
 type command struct {
 	// valued is as for parseOptions.
 	valued string
-	run    func(*analysis, invocation) *script
+	run    func(*analysis, *invocation)
 }
 
 var (
@@ -110,8 +114,9 @@ func (a *analysis) runCommand(words []string, input script) script {
 		a.unknown(strings.Fields(shown + " *")[0], "Countersign does not know what that command does")
 	default:
 		c := parseOptions(words[1:], known.valued)
-		c.name, c.input = name, input
-		return *cmp.Or(known.run(a, c), &unknownOutput)
+		c.name, c.input, c.output = name, input, unknownOutput
+		known.run(a, c)
+		return c.output
 	}
 	return unknownOutput
 }
@@ -120,12 +125,12 @@ var commands map[string]command
 
 func init() {
 	commands = byName(map[string]command{
-		": [ test true false exit return break continue wait unset export umask ulimit shopt hash type set cd sleep sync kill clear": {"", prints("")},
+		": [ test true false exit return break continue wait unset export umask ulimit shopt hash type set cd sleep sync kill clear": {"", func(_ *analysis, c *invocation) { c.print() }},
 		`whoami id uname hostname printenv which whereis ps pgrep top free df nproc uptime lscpu locale expr bc cal tty getconf ldd yes tr rev factor
-		numfmt groups getent lsb_release`: {"", readsOperands(0)},
+		numfmt groups getent lsb_release`: {"", (*analysis).readOperands},
 		"dig nslookup host ping": {"cWw", (*analysis).lookUpHost},
 		"wc du stat file tree cmp diff comm join paste column nl od hexdump strings fold fmt expand tac cut zcat zgrep bzcat xzcat zipinfo jq rg cksum " +
-			"md5sum sha1sum sha256sum sha512sum b2sum less more readlink realpath": {"", readsOperands(0)},
+			"md5sum sha1sum sha256sum sha512sum b2sum less more readlink realpath": {"", (*analysis).readOperands},
 		"head tail":                {"nc", (*analysis).filter},
 		"grep egrep fgrep":         {"efmABC include exclude exclude-dir", (*analysis).grep},
 		"sort shuf":                {"okt output", (*analysis).filter},
@@ -140,11 +145,11 @@ func init() {
 		"find":                     {"", (*analysis).findFiles},
 		"xargs":                    {"InPLdaE", (*analysis).xargs},
 
-		"rm rmdir unlink shred":             {"", onOperands(0, (*analysis).remove)},
-		"mkdir":                             {"m", onOperands(0, (*analysis).makeFolder)},
-		"touch mkfifo":                      {"dtr", onOperands(0, (*analysis).touch)},
-		"truncate fallocate sponge":         {"slr size", onOperands(0, func(a *analysis, p string) { a.write(p, nil) })},
-		"dos2unix unix2dos":                 {"", onOperands(0, func(a *analysis, p string) { a.alter(p, false) })},
+		"rm rmdir unlink shred":             {"", onOperands((*analysis).remove)},
+		"mkdir":                             {"m", onOperands((*analysis).makeFolder)},
+		"touch mkfifo":                      {"dtr", onOperands((*analysis).touch)},
+		"truncate fallocate sponge":         {"slr size", onOperands(func(a *analysis, p string) { a.write(p, nil) })},
+		"dos2unix unix2dos":                 {"", onOperands(func(a *analysis, p string) { a.alter(p, false) })},
 		"chmod chown chgrp":                 {"", (*analysis).changeMode},
 		"cp mv install ln":                  {"tmS target-directory", (*analysis).transfer},
 		"tee":                               {"", (*analysis).tee},
@@ -159,7 +164,7 @@ func init() {
 		"gzip gunzip bzip2 bunzip2 xz unxz": {"S", (*analysis).compress},
 		"git":                               {"mCcbBno message output", (*analysis).git},
 		"black isort ruff autopep8":         {"l line-length", (*analysis).format},
-		"flake8 pyflakes pylint pycodestyle mypy": {"", readsOperands(0)},
+		"flake8 pyflakes pylint pycodestyle mypy": {"", (*analysis).readOperands},
 
 		"curl":         {"odHXuAeFTwmDc output data data-raw data-binary header request user json form max-time retry connect-timeout write-out", (*analysis).download},
 		"wget":         {"OPoTt output-document", (*analysis).download},

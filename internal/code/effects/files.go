@@ -110,7 +110,7 @@ func (a *analysis) names(p string, followLast bool) (names []string) {
 				link.LinksTo = made.linksTo
 			}
 			if link.LinksTo != "" {
-				name, end, links = nameOf(joinPaths([]string{workspaceRoot, path.Dir(link.Name), link.LinksTo + name[end:]})), 0, links+1
+				name, end, links = nameOf(joinPaths(workspaceRoot, path.Dir(link.Name), link.LinksTo+name[end:])), 0, links+1
 			}
 		}
 		names = append(names, name)
@@ -129,7 +129,7 @@ func nameOf(full string) string {
 }
 
 // joinPaths is os.path.join.
-func joinPaths(parts []string) (joined string) {
+func joinPaths(parts ...string) (joined string) {
 	for _, part := range parts {
 		if path.IsAbs(part) || joined == "" {
 			joined = part
@@ -329,7 +329,7 @@ func (a *analysis) test(p string, holds func(File) bool) value {
 // into is where a copy or a move of source to destination puts it.
 func (a *analysis) into(source, destination string) string {
 	if a.isFolder(destination) {
-		return joinPaths([]string{destination, path.Base(source)})
+		return joinPaths(destination, path.Base(source))
 	}
 	return destination
 }
@@ -347,7 +347,7 @@ func (a *analysis) copyTo(source, destination string) {
 		return
 	}
 	for _, f := range below {
-		if target := joinPaths([]string{destination, f.Name}); f.IsFolder {
+		if target := joinPaths(destination, f.Name); f.IsFolder {
 			continue
 		} else if a.exists(target) || a.Unlisted {
 			a.write(target, nil)

@@ -29,7 +29,7 @@ func (a *analysis) needs() (modules []string) {
 			break
 		}
 		for _, name := range names {
-			if root, _, _ := strings.Cut(name, "."); !slices.Contains(modules, root) && len(modules) < maxEffects {
+			if root := rootOf(name); !slices.Contains(modules, root) && len(modules) < maxEffects {
 				modules = append(modules, root)
 			}
 		}

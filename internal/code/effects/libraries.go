@@ -46,9 +46,25 @@ var plainLibraries = setOf(`builtins __future__ abc argparse array ast asyncio a
 var systemLibraries = setOf(`os shutil subprocess pty runpy shelve dbm`)
 
 func isKnownLibrary(name string) bool {
-	root, _, _ := strings.Cut(name, ".")
-	return plainLibraries[root] || systemLibraries[root]
+	return plainLibraries[rootOf(name)] || systemLibraries[rootOf(name)]
 }
+
+// rootOf returns the library that a dotted name is in.
+func rootOf(name string) string { return name[:strings.IndexAny(name+".", ".(")] }
+
+// lastPart returns what follows the last dot of a name.
+func lastPart(name string) string { return name[strings.LastIndexByte(name, '.')+1:] }
+
+// libraryValues are the libraries' attributes that are always the same.
+var libraryValues = byName(map[string]value{
+	"sys.{stdout,stderr,stdin}": {{kind: stream}},
+	"os.sep os.path.sep":        textOf("/"),
+	"os.curdir":                 textOf("."),
+	"os.pardir":                 textOf(".."),
+	"os.devnull":                textOf("/dev/null"),
+	"sys.executable":            textOf("python"),
+	"site.USER_SITE":            textOf(userSite),
+})
 
 var importHints = byName(map[string]string{
 	"requests httpx aiohttp urllib.request urllib3 http.client socket ftplib smtplib websocket websockets paramiko boto3 yfinance": hintNetwork,
@@ -136,11 +152,11 @@ func init() {
 		"os.path.relpath pathlib.Path.relative_to":                         (*python).relativePath,
 		"pathlib.Path.{with_suffix,with_name,with_stem}":                   (*python).renamedPath,
 		"os.getcwd":                                                        func(p *python, _ call) value { return p.environment.vars[currentFolder] },
-		"pathlib.Path.cwd":                                                 func(p *python, _ call) value { return valueOf(pathname, p.absolute(".")) },
-		"pathlib.Path.home":                                                returns(valueOf(pathname, []string{homeRoot})),
+		"pathlib.Path.cwd":                                                 func(p *python, _ call) value { return valueOf(pathname, p.absolute(".")...) },
+		"pathlib.Path.home":                                                returns(valueOf(pathname, homeRoot)),
 		"site.getusersitepackages":                                         returns(textOf(userSite)),
 		"os.chdir contextlib.chdir": func(p *python, c call) value {
-			p.changeFolder(orElse(c.arg("0 path"), anything).texts()...)
+			p.changeFolder(c.argOrAny("0 path").texts()...)
 			return nil
 		},
 		"os.path.{exists,lexists} pathlib.Path.exists":                             tests(func(File) bool { return true }),
@@ -189,7 +205,7 @@ func init() {
 		"builtins.{map,filter} concurrent().map multiprocessing().{map,imap,imap_unordered,starmap,map_async}": (*python).mapCall,
 		"itertools.chain":   (*python).chain,
 		"functools.partial": (*python).makePartial,
-		"concurrent().submit atexit.register asyncio.to_thread": func(p *python, c call) value { return p.call(orElse(c.arg("0"), anything), c.after(1)) },
+		"concurrent().submit atexit.register asyncio.to_thread": func(p *python, c call) value { return p.call(c.argOrAny("0"), c.after(1)) },
 		"threading.Thread multiprocessing.Process":              (*python).startThread,
 		"argparse.ArgumentParser": func(*python, call) value {
 			return value{{kind: namespace, text: "argparse", object: &object{scope: newScope(nil)}}}

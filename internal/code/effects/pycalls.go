@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/countersign/countersign/internal/code/pyast"
 )
 
 // call is a call's arguments.
@@ -34,6 +32,18 @@ func (c call) arg(names string) value {
 		return anything
 	}
 	return nil
+}
+
+// argOrAny is arg for one that the function needs. If it is not there, it may be anything.
+func (c call) argOrAny(names string) value { return orElse(c.arg(names), anything) }
+
+// asCall is a call with a list's items as its arguments.
+func (v value) asCall() call {
+	items, inexact := v.items()
+	if inexact {
+		return call{spread: true}
+	}
+	return call{args: items}
 }
 
 func (c call) all() []value {
@@ -196,7 +206,7 @@ func (p *python) define(n *node) value {
 func (p *python) decorate(n *node, v value) value {
 	for _, decorator := range slices.Backward(n.All("decorator_list")) {
 		for _, d := range p.eval(decorator) {
-			name := d.text[strings.LastIndexByte(d.text, '.')+1:]
+			name := lastPart(d.text)
 			switch {
 			case d.kind == function || d.kind == class || d.kind == partial:
 				v = p.call(value{d}, call{args: []value{v}})
@@ -212,7 +222,7 @@ func (p *python) decorate(n *node, v value) value {
 }
 
 // fixtures are what pytest gives to a test's parameters.
-var fixtures = map[string]value{"tmp_path": valueOf(pathname, []string{temporaryName}), "tmpdir": valueOf(pathname, []string{temporaryName})}
+var fixtures = map[string]value{"tmp_path": valueOf(pathname, temporaryName), "tmpdir": valueOf(pathname, temporaryName)}
 
 func (p *python) invoke(f atom, c call) (result value) {
 	if f.calls++; f.active && !c.spread && f.calls <= maxCalls || f.calls == maxCalls {
@@ -320,7 +330,7 @@ func (p *python) instantiate(c atom, given call) value {
 		p.call(p.attribute(instance, "__init__"), given)
 	} else { // as in a dataclass
 		p.constructBases(c, given)
-		fields := slices.DeleteFunc(c.def.All("body"), func(n *pyast.Node) bool { return n.Type != "AnnAssign" })
+		fields := slices.DeleteFunc(c.def.All("body"), func(n *node) bool { return n.Type != "AnnAssign" })
 		for i, field := range fields {
 			if name := field.Child("target").Get("id"); given.arg(strconv.Itoa(i)+" "+name) != nil {
 				instance.scope.vars[name] = given.arg(strconv.Itoa(i) + " " + name)

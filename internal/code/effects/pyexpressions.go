@@ -203,22 +203,8 @@ func (p *python) libraryAttribute(owner, name string) value {
 		return p.argv
 	case "sys.path":
 		return p.searchPath
-	case "sys.stdout", "sys.stderr", "sys.stdin":
-		return value{{kind: stream}}
-	case "os.sep", "os.path.sep":
-		return textOf("/")
-	case "os.curdir":
-		return textOf(".")
-	case "os.pardir":
-		return textOf("..")
-	case "os.devnull":
-		return textOf("/dev/null")
-	case "sys.executable":
-		return textOf("python")
-	case "site.USER_SITE":
-		return textOf(userSite)
 	default:
-		return value{{kind: library, text: full[:min(len(full), 200)]}}
+		return orElse(libraryValues[full], value{{kind: library, text: full[:min(len(full), 200)]}})
 	}
 }
 
@@ -251,7 +237,7 @@ func (p *python) pathAttribute(x atom, name string) value {
 	stem, extension := splitExtension(baseName(x.text))
 	switch name {
 	case "parent":
-		return valueOf(pathname, []string{cmp.Or(folderName(x.text), ".")})
+		return valueOf(pathname, cmp.Or(folderName(x.text), "."))
 	case "parents":
 		return p.listOfTexts(pathname, isWild(x.text), []string{path.Dir(x.text), path.Join(x.text, "../.."), path.Join(x.text, "../../..")})
 	case "name":
@@ -342,7 +328,7 @@ func (p *python) binary(op string, left, right value) value {
 			p.spend(1)
 			switch {
 			case op == "Div" && (x.kind == pathname || y.isTextual()):
-				return valueOf(pathname, []string{path.Clean(joinPaths([]string{x.String(), y.String()}))})
+				return valueOf(pathname, path.Clean(joinPaths(x.String(), y.String())))
 			case op == "Add" && (x.kind == text || y.kind == text):
 				return textOf(x.String() + y.String())
 			case op == "Mod" && x.kind == text:
@@ -486,8 +472,7 @@ func (p *python) subscript(of value, index *node) value {
 		case x.text == "os.environ":
 			return p.environment.vars[key.only()]
 		case x.kind == library:
-			root, _, _ := strings.Cut(x.text, ".")
-			return value{{kind: library, text: strings.TrimSuffix(root, "()") + "()"}}
+			return value{{kind: library, text: rootOf(x.text) + "()"}}
 		}
 		return anything
 	})

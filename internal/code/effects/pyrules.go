@@ -14,8 +14,7 @@ type rule func(*python, call) value
 
 func (p *python) libraryCall(name string, c call) (result value) {
 	c.name = name
-	root := name[:strings.IndexAny(name+".", ".(")]
-	last := name[strings.LastIndexByte(name, '.')+1:]
+	root, last := rootOf(name), lastPart(name)
 	switch isResult := strings.Contains(name, "()"); {
 	case functionRules[name] != nil:
 		result = functionRules[name](p, c)
@@ -58,7 +57,7 @@ func (p *python) otherCall(name string, c call) value {
 		switch {
 		case x.kind == sequence && (name == "heappush" || name == "insort" || name == "heapify"):
 			x.inexact = true
-			p.push(x.object, nil, orElse(c.arg("1"), anything))
+			p.push(x.object, nil, c.argOrAny("1"))
 		case x.kind == database && strings.HasPrefix(name, "read"):
 			p.read(x.text)
 		case x.kind == database:
@@ -88,7 +87,7 @@ var (
 // callBack calls the functions that a library is given, with any arguments.
 func (p *python) callBack(c call) {
 	for _, x := range union(c.all()...) {
-		if x.kind == function || x.kind == partial || x.kind == library && systemLibraries[x.text[:strings.IndexAny(x.text+".", ".(")]] && functionRules[x.text] != nil {
+		if x.kind == function || x.kind == partial || x.kind == library && systemLibraries[rootOf(x.text)] && functionRules[x.text] != nil {
 			p.maybe(func() { p.call(value{x}, call{spread: true}) })
 		}
 	}
@@ -184,7 +183,7 @@ func opens(argument, mode, usualMode string) rule {
 				default:
 					p.read(name)
 				}
-				streams = union(streams, valueOf(stream, []string{name}))
+				streams = union(streams, valueOf(stream, name))
 			}
 		}
 		return orElse(streams, value{{kind: stream}})
@@ -199,7 +198,7 @@ func (p *python) openDescriptor(c call) value {
 }
 
 func (p *python) fileInput(c call) value {
-	names := orElse(c.arg("0 files"), anything).each(func(x atom) value {
+	names := c.argOrAny("0 files").each(func(x atom) value {
 		if x.kind == sequence {
 			return value{x}.element()
 		}
@@ -229,8 +228,8 @@ func (p *python) writeMethod(c call) value {
 
 func transfers(effect func(a *analysis, from, to string)) rule {
 	return func(p *python, c call) value {
-		to := orElse(c.arg("1 dst target"), anything)
-		for _, pair := range combinations([]value{orElse(c.arg("0 src"), anything), to}) {
+		to := c.argOrAny("1 dst target")
+		for _, pair := range combinations([]value{c.argOrAny("0 src"), to}) {
 			effect(p.analysis, pair[0], pair[1])
 		}
 		return to
@@ -241,7 +240,7 @@ func transfers(effect func(a *analysis, from, to string)) rule {
 func unpacks(archive, folder string) rule {
 	return func(p *python, c call) value {
 		for _, name := range orElse(c.arg(folder), textOf(".")).texts() {
-			p.unpackArchive(c.name[strings.LastIndexByte(c.name, '.')+1:], orElse(c.arg(archive), p.archives).only(), name)
+			p.unpackArchive(lastPart(c.name), orElse(c.arg(archive), p.archives).only(), name)
 		}
 		return nil
 	}
@@ -257,12 +256,12 @@ func (p *python) makeArchive(c call) value {
 func (p *python) temporary(c call) value {
 	name := temporaryName
 	if folder := c.arg("dir"); folder != nil && folder.only() != "None" && !isWild(folder.only()) {
-		name = joinPaths([]string{folder.only(), "tmp-file"})
+		name = joinPaths(folder.only(), "tmp-file")
 		p.made[p.names(name, false)[0]] = &madeFile{}
 	}
 	switch {
 	case strings.HasSuffix(c.name, "File"):
-		return valueOf(stream, []string{name})
+		return valueOf(stream, name)
 	case strings.HasSuffix(c.name, "mkstemp"):
 		return p.list(false, someCount, textOf(name))
 	}
@@ -278,7 +277,7 @@ func (p *python) openDatabase(c call) (databases value) {
 		if p.read(name); name != "" {
 			p.touch(name)
 		}
-		databases = union(databases, valueOf(database, []string{name}))
+		databases = union(databases, valueOf(database, name))
 	}
 	return databases
 }
@@ -301,7 +300,7 @@ func (a *analysis) runSQL(file, statements string) {
 func (p *python) databaseMethod(db atom, name string, c call) value {
 	switch {
 	case strings.HasPrefix(name, "exec") || name == "sql" || name == "query":
-		for _, statements := range orElse(c.arg("0"), anything).texts() {
+		for _, statements := range c.argOrAny("0").texts() {
 			p.runSQL(db.text, statements)
 		}
 	case name != "cursor" && name != "connect" && name != "begin":
@@ -314,9 +313,9 @@ func joins(k kind) rule {
 	return func(_ *python, c call) value {
 		return compute(k, func(parts []string) string {
 			if k == pathname {
-				return path.Clean(joinPaths(parts))
+				return path.Clean(joinPaths(parts...))
 			}
-			return joinPaths(parts)
+			return joinPaths(parts...)
 		}, c.args...)
 	}
 }
@@ -338,7 +337,7 @@ func (p *python) fullPath(name string) string { return textOf(p.absolute(name)..
 
 func (p *python) realPath(name string) string {
 	return textOf(p.names(name, true)...).each(func(x atom) value {
-		return textOf(p.expanded(joinPaths([]string{when(isOutside(x.text), "", workspaceRoot), x.text})))
+		return textOf(p.expanded(joinPaths(when(isOutside(x.text), "", workspaceRoot), x.text)))
 	}).only()
 }
 
@@ -376,7 +375,7 @@ func (p *python) renamedPath(c call) value {
 	return compute(pathname, func(s []string) string {
 		stem, extension := splitExtension(baseName(s[0]))
 		name := map[string]string{"pathlib.Path.with_suffix": stem + s[1], "pathlib.Path.with_name": s[1], "pathlib.Path.with_stem": s[1] + extension}[c.name]
-		return joinPaths([]string{folderName(s[0]), name})
+		return joinPaths(folderName(s[0]), name)
 	}, c.arg("0"), c.arg("1"))
 }
 
@@ -417,11 +416,11 @@ func (p *python) listFiles(c call) value {
 }
 
 func (p *python) walkFolders(c call) value {
-	top := orElse(c.arg("0 top"), anything).only()
+	top := c.argOrAny("0 top").only()
 	k := when(c.name == "os.walk", text, pathname)
 	below, isWhole := p.walk(top)
 	if !isWhole || len(below) > maxItems {
-		return p.list(true, p.list(false, valueOf(k, []string{top + "/" + anyText}), p.list(true, textOf(anyName)), p.list(true, textOf(anyName))))
+		return p.list(true, p.list(false, valueOf(k, top+"/"+anyText), p.list(true, textOf(anyName)), p.list(true, textOf(anyName))))
 	}
 	contents := map[string]map[bool][]string{"": {}}
 	for _, f := range below {
@@ -433,7 +432,7 @@ func (p *python) walkFolders(c call) value {
 	}
 	var steps []value
 	for _, folder := range slices.Sorted(maps.Keys(contents)) {
-		name := valueOf(k, []string{strings.TrimSuffix(joinPaths([]string{top, folder}), "/")})
+		name := valueOf(k, strings.TrimSuffix(joinPaths(top, folder), "/"))
 		steps = append(steps, p.list(false, name, p.listOfTexts(text, true, contents[folder][true]), p.listOfTexts(text, true, contents[folder][false])))
 	}
 	return p.list(true, steps...)
@@ -455,9 +454,9 @@ func (p *python) getVariable(c call) value {
 
 func (p *python) startProcess(c call) value {
 	p.noted[hintProcesses] = true
-	command := orElse(c.arg("0 args cmd command"), anything)
+	command := c.argOrAny("0 args cmd command")
 	if strings.HasPrefix(c.name, "os.exec") {
-		command = orElse(c.arg("1"), anything)
+		command = c.argOrAny("1")
 	}
 	input := script{text: orElse(c.keywords["input"], anything).only(), origin: p.here()}
 	p.inProcess(func() {
@@ -494,7 +493,7 @@ func (p *python) splitCommand(c call) value {
 }
 
 func (p *python) runText(c call) value {
-	for _, x := range orElse(c.arg("0 stmt"), anything) {
+	for _, x := range c.argOrAny("0 stmt") {
 		if x.kind != text && strings.HasPrefix(c.name, "timeit") {
 			p.callBack(c)
 			continue
@@ -514,7 +513,7 @@ func (p *python) runText(c call) value {
 }
 
 func (p *python) importByName(c call) value {
-	return orElse(c.arg("0 name"), anything).each(func(x atom) value {
+	return c.argOrAny("0 name").each(func(x atom) value {
 		if x.kind == namespace || x.kind == library && c.name == "importlib.reload" {
 			return value{x}
 		} else if isWild(x.String()) {
@@ -527,8 +526,8 @@ func (p *python) importByName(c call) value {
 	})
 }
 
-func (p *python) runFile(c call) (modules value) {
-	for _, name := range orElse(c.arg(when(c.name == "runpy.run_path", "0 path_name", "1 location")), anything).texts() {
+func (p *python) runFile(c call) value {
+	for _, name := range c.argOrAny(when(c.name == "runpy.run_path", "0 path_name", "1 location")).texts() {
 		p.follow(name, func(s script) { p.module(s, "__main__", newScope(nil)) })
 	}
 	if c.name != "runpy.run_path" {
@@ -597,7 +596,7 @@ func (p *python) super(call) value {
 
 func connects(argument string) rule {
 	return func(p *python, c call) value {
-		for _, address := range orElse(c.arg(argument), anything).texts() {
+		for _, address := range c.argOrAny(argument).texts() {
 			if !p.connectTo(address) {
 				p.connect(anyText, anyNumber)
 			}
@@ -682,14 +681,11 @@ func (p *python) makeDict(c call) value {
 func (p *python) mapCall(c call) value {
 	results := p.list(true)
 	p.iterate(p.zip(call{args: c.after(1).args}), func(row value) flow {
-		args, inexact := row.items()
-		if strings.HasSuffix(c.name, "starmap") && len(args) > 0 {
-			args, inexact = args[0].items()
+		given := row.asCall()
+		if strings.HasSuffix(c.name, "starmap") && len(given.args) > 0 {
+			given = given.args[0].asCall()
 		}
-		if inexact {
-			args = nil
-		}
-		result := p.call(orElse(c.arg("0"), anything), call{args: args, spread: inexact})
+		result := p.call(c.argOrAny("0"), given)
 		if mayHold, _ := result.truth(); c.name != "builtins.filter" {
 			p.push(results[0].object, nil, result)
 		} else if mayHold {
@@ -706,17 +702,13 @@ func (p *python) chain(c call) value {
 }
 
 func (p *python) makePartial(c call) value {
-	return value{{kind: partial, object: &object{callee: orElse(c.arg("0"), anything), given: c.after(1)}}}
+	return value{{kind: partial, object: &object{callee: c.argOrAny("0"), given: c.after(1)}}}
 }
 
 func (p *python) startThread(c call) value {
-	args, inexact := c.keywords["args"].items()
-	if inexact {
-		args = nil
-	}
-	p.maybe(func() {
-		p.call(orElse(c.keywords["target"], none), call{args: args, spread: inexact || c.keywords["kwargs"] != nil})
-	})
+	given := c.keywords["args"].asCall()
+	given.spread = given.spread || c.keywords["kwargs"] != nil
+	p.maybe(func() { p.call(orElse(c.keywords["target"], none), given) })
 	return nil
 }
 

@@ -2,6 +2,7 @@ package effects
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -51,39 +52,40 @@ const (
 	returned
 )
 
-func (a *analysis) newPython(folder string, argv []string) *python {
-	p := &python{analysis: a, frame: &frame{}, modules: map[string]value{}, methods: map[string][]atom{}, argv: a.listOfTexts(text, false, argv)}
+// inPython reads a Python process, whose search path starts with a folder.
+func (a *analysis) inPython(folder string, argv []string, read func(*python)) {
 	folders := []string{folder}
 	for _, list := range a.environment.vars["PYTHONPATH"].texts() {
 		for entry := range strings.SplitSeq(list, ":") {
 			folders = append(folders, a.absolute(entry)...)
 		}
 	}
-	p.searchPath = a.listOfTexts(text, true, folders)
-	return p
+	p := &python{
+		analysis: a, frame: &frame{}, modules: map[string]value{}, methods: map[string][]atom{},
+		argv: a.listOfTexts(text, false, argv), searchPath: a.listOfTexts(text, true, folders),
+	}
+	a.inProcess(func() {
+		read(p)
+		p.finish()
+	})
 }
 
 // inProcess reads what another process does. Its variables and its folder are its own.
 func (a *analysis) inProcess(read func()) {
 	outer := a.environment
-	a.environment = newScope(nil)
+	a.environment = &scope{vars: maps.Clone(outer.vars)}
 	a.spend(len(outer.vars))
-	for name, v := range outer.vars {
-		a.environment.vars[name] = v
-	}
 	read()
 	a.environment = outer
 }
 
 func (a *analysis) runPython(s script, args []string) {
 	folder := path.Dir(a.absolute(cmp.Or(s.name, "-c"))[0])
-	a.inProcess(func() {
-		p := a.newPython(folder, append([]string{s.name}, args...))
+	a.inPython(folder, append([]string{s.name}, args...), func(p *python) {
 		if s.isBlock {
 			p.push(p.searchPath[0].object, nil, textOf(workspaceRoot))
 		}
 		p.module(s, "__main__", newScope(nil))
-		p.finish()
 	})
 }
 
@@ -413,8 +415,8 @@ func (p *python) importNames(n *node) {
 		name, as := alias.Get("name"), alias.Get("asname")
 		if n.Type == "Import" {
 			module := p.importModule(name, "")
-			if root, _, _ := strings.Cut(name, "."); as == "" {
-				as, module = root, p.importModule(root, "")
+			if as == "" {
+				as, module = rootOf(name), p.importModule(rootOf(name), "")
 			}
 			p.bind(as, module)
 			continue
@@ -445,8 +447,7 @@ func (p *python) importNames(n *node) {
 
 // importModule imports a dotted name from a folder or, without one, from the search path.
 func (p *python) importModule(name, folder string) value {
-	folders := []string{folder}
-	root, _, _ := strings.Cut(name, ".")
+	folders, root := []string{folder}, rootOf(name)
 	if folder == "" {
 		folders = p.searchPath.element().texts()
 	} else if name == "" {
@@ -485,7 +486,7 @@ func (p *python) importModule(name, folder string) value {
 
 // loadModule returns the workspace's module or package of that name in a folder, or nil. Its text is the folder of its own modules.
 func (p *python) loadModule(folder, name string) value {
-	base := p.absolute(joinPaths([]string{folder, name}))[0]
+	base := p.absolute(joinPaths(folder, name))[0]
 	if module, loaded := p.modules[base]; loaded || isWild(base) {
 		return module
 	}
@@ -511,8 +512,7 @@ func (p *python) loadModule(folder, name string) value {
 
 // runTests reads a test runner's work: it imports each file, and calls all that is defined there.
 func (a *analysis) runTests(files []string) {
-	a.inProcess(func() {
-		p := a.newPython(a.absolute(".")[0], []string{"pytest"})
+	a.inPython(a.absolute(".")[0], []string{"pytest"}, func(p *python) {
 		for _, file := range files {
 			p.push(p.searchPath[0].object, nil, textOf(a.absolute(path.Dir(file))[0], a.absolute(path.Dir(file) + "/..")[0]))
 			for _, module := range p.loadModule(path.Dir(file), strings.TrimSuffix(path.Base(file), ".py")) {
@@ -523,6 +523,5 @@ func (a *analysis) runTests(files []string) {
 				}
 			}
 		}
-		p.finish()
 	})
 }

@@ -90,9 +90,9 @@ var (
 	none      = value{{kind: constant, text: "None"}}
 )
 
-func textOf(texts ...string) value { return valueOf(text, texts) }
+func textOf(texts ...string) value { return valueOf(text, texts...) }
 
-func valueOf(k kind, texts []string) (v value) {
+func valueOf(k kind, texts ...string) (v value) {
 	for _, t := range texts {
 		if len(t) > maxText {
 			t = anyText
@@ -126,16 +126,12 @@ func union(values ...value) (all value) {
 // each is the union of what f gives for each alternative.
 func (v value) each(f func(atom) value) (all value) {
 	if len(v) == 1 {
-		all = f(v[0])
-	} else {
-		for _, x := range v {
-			all = union(all, f(x))
-		}
+		return orElse(f(v[0]), anything)
 	}
-	if all == nil {
-		return anything
+	for _, x := range v {
+		all = union(all, f(x))
 	}
-	return all
+	return orElse(all, anything)
 }
 
 func (x atom) isTextual() bool { return x.kind == text || x.kind == pathname }
@@ -203,7 +199,7 @@ func compute(k kind, f func([]string) string, values ...value) value {
 	for _, texts := range combinations(values) {
 		results = append(results, f(texts))
 	}
-	return valueOf(k, results)
+	return valueOf(k, results...)
 }
 
 func concatenate(texts []string) string { return strings.Join(texts, "") }
@@ -308,7 +304,7 @@ func (b *branches) list(inexact bool, items ...value) value {
 func (b *branches) listOfTexts(k kind, inexact bool, texts []string) value {
 	var items []value
 	for _, t := range texts {
-		items = append(items, valueOf(k, []string{t}))
+		items = append(items, valueOf(k, t))
 	}
 	return b.list(inexact, items...)
 }
@@ -350,5 +346,5 @@ func (v value) items() (items []value, inexact bool) {
 // element is any one of a value's items.
 func (v value) element() value {
 	items, _ := v.items()
-	return union(items...).each(func(x atom) value { return value{x} })
+	return orElse(union(items...), anything)
 }

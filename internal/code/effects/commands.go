@@ -179,3 +179,31 @@ func init() {
 		"env command exec builtin time nice nohup setsid sudo stdbuf timeout": {"", (*analysis).wrapper},
 	})
 }
+
+func onOperands(effect func(*analysis, string)) func(*analysis, *invocation) {
+	return func(a *analysis, c *invocation) {
+		for _, operand := range c.operands {
+			effect(a, operand)
+		}
+	}
+}
+
+// readOperands is for a command that only reads, so that an option's value which is taken for a file does no harm.
+func (a *analysis) readOperands(c *invocation) {
+	for _, operand := range c.operands {
+		if a.exists(operand) {
+			a.read(operand)
+		}
+	}
+}
+
+// afterOptions returns the command that follows a wrapper's own options.
+func afterOptions(args []string, valued string) []string {
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		if len(args[0]) == 2 && strings.Contains(valued, args[0][1:]) && len(args) > 1 {
+			args = args[1:]
+		}
+		args = args[1:]
+	}
+	return args
+}

@@ -2,13 +2,15 @@
 //
 // It walks the syntax trees of Python and shell with stand-ins for their values, takes both sides of any branch that it
 // cannot decide, and goes into the functions, modules and scripts that are used. What libraries and commands do is in the
-// tables in libraries.go and commands.go. Whatever may change files and cannot be followed is an unknown effect.
+// tables in libraries.go and commands.go, whose rules are in a file for each topic. Whatever may change files and cannot be
+// followed is an unknown effect.
 package effects
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -301,4 +303,13 @@ func merge(group []signals.Effect) signals.Effect {
 	}
 	merged.Target = path.Join(folder, name+ending)
 	return merged
+}
+
+// inProcess reads what another process does. Its variables and its folder are its own.
+func (a *analysis) inProcess(read func()) {
+	outer := a.environment
+	a.environment = &scope{vars: maps.Clone(outer.vars)}
+	a.spend(len(outer.vars))
+	read()
+	a.environment = outer
 }

@@ -235,10 +235,3 @@ func init() {
 		},
 	})
 }
-
-func orElse(v, otherwise value) value {
-	if v == nil {
-		return otherwise
-	}
-	return v
-}

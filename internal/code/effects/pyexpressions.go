@@ -2,15 +2,12 @@ package effects
 
 import (
 	"cmp"
-	"maps"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
-
-func sortedNames(s *scope) []string { return slices.Sorted(maps.Keys(s.vars)) }
 
 // eval reads an expression whose value is kept or passed on.
 func (p *python) eval(n *node) value {
@@ -152,109 +149,6 @@ func (p *python) lookUp(name string) value {
 		return value{{kind: opaque, text: name}} // from an earlier block
 	}
 	return anything
-}
-
-// member looks a name up in a module, an instance or a class. It returns nil if there is none.
-func (p *python) member(x atom, name string) value {
-	defer p.leave(p.enter(0))
-	if v := x.scope.vars[name]; v != nil {
-		return p.crossing(x.scope.file, v)
-	}
-	for _, base := range x.bases {
-		if base.kind == class {
-			if v := p.member(base, name); v != nil {
-				return v
-			}
-		}
-	}
-	return nil
-}
-
-func (p *python) attribute(x atom, name string) value {
-	switch x.kind {
-	case library:
-		return p.libraryAttribute(x.text, name)
-	case pathname:
-		return p.pathAttribute(x, name)
-	case stream:
-		if name == "name" && x.text != "" {
-			return textOf(x.text)
-		}
-	case text:
-		if name == "value" { // of an Enum's member
-			return value{x}
-		}
-	case namespace, class:
-		if name == "__dict__" {
-			p.forgetAttributes(x)
-		}
-		return p.member(x, name).each(func(found atom) value { return p.bindMethod(x, found) })
-	default:
-	}
-	return anything
-}
-
-func (p *python) libraryAttribute(owner, name string) value {
-	if root, _, isResult := strings.Cut(owner, "()"); isResult {
-		owner = root + "()"
-	}
-	switch full := owner + "." + name; full {
-	case "sys.argv":
-		return p.argv
-	case "sys.path":
-		return p.searchPath
-	default:
-		return orElse(libraryValues[full], value{{kind: library, text: full[:min(len(full), 200)]}})
-	}
-}
-
-func splitExtension(name string) (stem, extension string) {
-	if extension = path.Ext(name); extension == path.Base(name) || isWild(extension) {
-		extension = ""
-	}
-	return strings.TrimSuffix(name, extension), extension
-}
-
-func baseName(name string) string {
-	base := name[strings.LastIndexByte(name, '/')+1:]
-	if at := strings.LastIndex(base, anyText); at >= 0 {
-		return anyName + base[at+len(anyText):]
-	}
-	return base
-}
-
-// folderName is os.path.dirname.
-func folderName(name string) string {
-	if at := strings.LastIndex(name, anyText); at > strings.LastIndexByte(name, '/') {
-		return name[:at+len(anyText)]
-	} else if at := strings.LastIndexByte(name, '/'); at > 0 {
-		return name[:at]
-	}
-	return name[:strings.LastIndexByte(name, '/')+1]
-}
-
-func (p *python) pathAttribute(x atom, name string) value {
-	stem, extension := splitExtension(baseName(x.text))
-	switch name {
-	case "parent":
-		return valueOf(pathname, cmp.Or(folderName(x.text), "."))
-	case "parents":
-		return p.listOfTexts(pathname, isWild(x.text), []string{path.Dir(x.text), path.Join(x.text, "../.."), path.Join(x.text, "../../..")})
-	case "name":
-		return textOf(baseName(x.text))
-	case "stem":
-		return textOf(stem)
-	case "suffix":
-		if extension == "" && isWild(stem) {
-			extension = anyName
-		}
-		return textOf(extension)
-	case "path": // of an entry from os.scandir
-		return textOf(x.text)
-	case "parts":
-		return p.listOfTexts(text, isWild(x.text), strings.Split(x.text, "/"))
-	}
-	return value{{kind: partial, object: &object{callee: value{{kind: library, text: "pathlib.Path." + name}}, given: call{args: []value{{x}}}}}}
 }
 
 func (p *python) unary(op string, v value) value {
@@ -476,17 +370,4 @@ func (p *python) subscript(of value, index *node) value {
 		}
 		return anything
 	})
-}
-
-// lookUp returns what a mapping may hold under a key.
-func (o *object) lookUp(key value) (found value) {
-	mayEqual := func(x atom) bool {
-		return isWild(x.String()) || slices.ContainsFunc(key, func(k atom) bool { return isWild(k.String()) || k == x })
-	}
-	for i, k := range o.keys {
-		if slices.ContainsFunc(k, mayEqual) {
-			found = union(found, o.items[i])
-		}
-	}
-	return found
 }

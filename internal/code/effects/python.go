@@ -2,11 +2,8 @@ package effects
 
 import (
 	"cmp"
-	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/countersign/countersign/internal/code/pyast"
@@ -70,15 +67,6 @@ func (a *analysis) inPython(folder string, argv []string, read func(*python)) {
 	})
 }
 
-// inProcess reads what another process does. Its variables and its folder are its own.
-func (a *analysis) inProcess(read func()) {
-	outer := a.environment
-	a.environment = &scope{vars: maps.Clone(outer.vars)}
-	a.spend(len(outer.vars))
-	read()
-	a.environment = outer
-}
-
 func (a *analysis) runPython(s script, args []string) {
 	folder := path.Dir(a.absolute(cmp.Or(s.name, "-c"))[0])
 	a.inPython(folder, append([]string{s.name}, args...), func(p *python) {
@@ -111,41 +99,6 @@ func (p *python) module(s script, name string, globals *scope) {
 			p.scope, p.frame = globals, new(*frame)
 			p.block(tree.All("body"))
 			p.scope, p.frame = outer, frame
-		}
-	})
-}
-
-var (
-	magicLine = regexp.MustCompile(`(?m)^([ \t]*)(?:\w+[ \t]*=[ \t]*)?(?:!([^=\n].*)|%%?([a-z]\w*)[ \t]*(.*))$`)
-	magicCell = regexp.MustCompile(`^\s*%%(?:bash|sh|writefile[ \t]+(?:-a[ \t]+)?(\S+))[ \t]*\r?\n`)
-)
-
-// withoutMagics writes a notebook's own syntax as Python that has the same effects, line for line.
-func withoutMagics(source string) string {
-	system := func(command string) string { return "__import__('os').system(" + strconv.Quote(command) + ")" }
-	if cell := magicCell.FindStringSubmatch(source); cell != nil && cell[1] != "" {
-		return "open(" + strconv.Quote(cell[1]) + ", 'w')"
-	} else if cell != nil {
-		return system(source[len(cell[0]):])
-	}
-	return magicLine.ReplaceAllStringFunc(source, func(line string) string {
-		m := magicLine.FindStringSubmatch(strings.TrimSuffix(line, "\r"))
-		if m == nil {
-			return line
-		}
-		switch indent, command, magic, rest := m[1], m[2], m[3], m[4]; magic {
-		case "":
-			return indent + system(regexp.MustCompile(`\{[^}]*\}`).ReplaceAllString(command, anyText))
-		case "matplotlib", "config", "load_ext", "autoreload", "capture", "pwd", "who", "whos":
-			return indent + "pass"
-		case "time", "timeit":
-			return indent + cmp.Or(rest, "pass")
-		case "cd":
-			return indent + "__import__('os').chdir(" + strconv.Quote(rest) + ")"
-		case "run":
-			return indent + system("python "+rest)
-		default:
-			return indent + system(magic+" "+rest)
 		}
 	})
 }
@@ -407,121 +360,4 @@ func (p *python) disorder(v value) {
 			x.inexact = true
 		}
 	}
-}
-
-func (p *python) importNames(n *node) {
-	from := n.Get("module")
-	for _, alias := range n.All("names") {
-		name, as := alias.Get("name"), alias.Get("asname")
-		if n.Type == "Import" {
-			module := p.importModule(name, "")
-			if as == "" {
-				as, module = rootOf(name), p.importModule(rootOf(name), "")
-			}
-			p.bind(as, module)
-			continue
-		}
-		folder := ""
-		if level, _ := strconv.Atoi(n.Get("level")); level > 0 {
-			folder = path.Join(p.lookUp("__file__").only(), strings.Repeat("../", min(level, 50)))
-		}
-		for _, module := range p.importModule(from, folder) {
-			switch {
-			case name == "*" && module.kind == namespace:
-				for _, name := range sortedNames(module.scope) {
-					if name[0] != '_' {
-						p.bind(name, p.attribute(module, name))
-					}
-				}
-				p.scope.stars = append(p.scope.stars, module.scope.stars...)
-			case name == "*":
-				p.scope.stars = append(p.scope.stars, module.text)
-			case module.kind == namespace && module.scope.vars[name] == nil:
-				p.bind(cmp.Or(as, name), p.importModule(name, module.text))
-			default:
-				p.bind(cmp.Or(as, name), p.attribute(module, name))
-			}
-		}
-	}
-}
-
-// importModule imports a dotted name from a folder or, without one, from the search path.
-func (p *python) importModule(name, folder string) value {
-	folders, root := []string{folder}, rootOf(name)
-	if folder == "" {
-		folders = p.searchPath.element().texts()
-	} else if name == "" {
-		return p.loadModule(path.Dir(folder), path.Base(folder))
-	}
-	for _, folder := range folders {
-		module := p.loadModule(folder, root)
-		// A folder that is no package gives way to a library of its name.
-		if module == nil || module[0].scope.vars["__file__"] == nil && isKnownLibrary(root) {
-			continue
-		}
-		for _, part := range strings.Split(name, ".")[1:] {
-			inner := p.loadModule(module[0].text, part)
-			if inner == nil {
-				return value{{kind: library, text: name}}
-			}
-			module[0].scope.vars[part], module = inner, inner
-		}
-		return module
-	}
-	for _, prefix := range []string{root, name} {
-		if hint := importHints[prefix]; hint != "" {
-			p.noted[hint] = true
-		}
-	}
-	// A project's own package may have been installed from its folder.
-	if !isKnownLibrary(root) && folder == "" {
-		for _, f := range p.fitting(anyText + "/" + root + "/__init__.py") {
-			if strings.Count(f.Name, "/") <= 3 && !strings.Contains(f.Name, "-packages/") {
-				return p.importModule(name, path.Join(workspaceRoot, f.Name, "../.."))
-			}
-		}
-	}
-	return value{{kind: library, text: name}}
-}
-
-// loadModule returns the workspace's module or package of that name in a folder, or nil. Its text is the folder of its own modules.
-func (p *python) loadModule(folder, name string) value {
-	base := p.absolute(joinPaths(folder, name))[0]
-	if module, loaded := p.modules[base]; loaded || isWild(base) {
-		return module
-	}
-	file := ""
-	for _, candidate := range []string{base + ".py", base + "/__init__.py"} {
-		if p.exists(candidate) {
-			file = candidate
-		}
-	}
-	if file == "" && (!p.isFolder(base) || !p.exists(base)) {
-		return nil
-	}
-	module := value{{kind: namespace, text: base, object: &object{scope: newScope(nil)}}}
-	if p.modules[base] = module; file != "" {
-		// It is loaded only once, whichever branch is taken.
-		journal := p.journal
-		p.journal = nil
-		p.follow(file, func(s script) { p.module(s, name, module[0].scope) })
-		p.journal = journal
-	}
-	return module
-}
-
-// runTests reads a test runner's work: it imports each file, and calls all that is defined there.
-func (a *analysis) runTests(files []string) {
-	a.inPython(a.absolute(".")[0], []string{"pytest"}, func(p *python) {
-		for _, file := range files {
-			p.push(p.searchPath[0].object, nil, textOf(a.absolute(path.Dir(file))[0], a.absolute(path.Dir(file) + "/..")[0]))
-			for _, module := range p.loadModule(path.Dir(file), strings.TrimSuffix(path.Base(file), ".py")) {
-				for _, name := range sortedNames(module.scope) {
-					if strings.HasPrefix(strings.ToLower(name), "test") || strings.HasPrefix(name, "pytest_") || strings.HasPrefix(name, "setup") || strings.HasPrefix(name, "teardown") {
-						p.maybe(func() { p.callAll(module.scope.vars[name]) })
-					}
-				}
-			}
-		}
-	})
 }

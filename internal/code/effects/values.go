@@ -348,3 +348,63 @@ func (v value) element() value {
 	items, _ := v.items()
 	return orElse(union(items...), anything)
 }
+
+// when returns one of two values.
+func when[T any](condition bool, then, otherwise T) T {
+	if condition {
+		return then
+	}
+	return otherwise
+}
+
+// orJust returns a list or, if that is empty, one of only its default.
+func orJust(list []string, otherwise string) []string {
+	if len(list) == 0 {
+		return []string{otherwise}
+	}
+	return list
+}
+
+func orElse(v, otherwise value) value {
+	if v == nil {
+		return otherwise
+	}
+	return v
+}
+
+func sortedNames(s *scope) []string { return slices.Sorted(maps.Keys(s.vars)) }
+
+// lookUp returns what a mapping may hold under a key.
+func (o *object) lookUp(key value) (found value) {
+	mayEqual := func(x atom) bool {
+		return isWild(x.String()) || slices.ContainsFunc(key, func(k atom) bool { return isWild(k.String()) || k == x })
+	}
+	for i, k := range o.keys {
+		if slices.ContainsFunc(k, mayEqual) {
+			found = union(found, o.items[i])
+		}
+	}
+	return found
+}
+
+// paths returns the paths that an argument may be. An open file is none.
+func (v value) paths() (paths []string) {
+	for _, x := range v {
+		if x.kind != stream && x.kind != constant && x.kind != number {
+			paths = append(paths, x.String())
+		}
+	}
+	return paths
+}
+
+// words returns a list's items as a command's arguments.
+func (v value) words() (words []string) {
+	items, inexact := v.items()
+	for _, item := range items {
+		words = append(words, item.only())
+	}
+	if inexact {
+		return append(words, anyText)
+	}
+	return words
+}

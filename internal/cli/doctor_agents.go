@@ -2,12 +2,11 @@ package cli
 
 import (
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/countersign/countersign/internal/auth"
+	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/config"
 )
 
@@ -49,9 +48,6 @@ func (d *doctor) checkAgents() {
 }
 
 func isOnThisMachine(address string) bool {
-	if !strings.Contains(address, "://") {
-		address = "http://" + address
-	}
-	u, err := url.Parse(address)
+	u, err := client.ParseAddress(address)
 	return err == nil && config.IsLoopback(u.Hostname())
 }

@@ -90,21 +90,6 @@ func (c *Client) accepted(ctx context.Context, r Request) (blocks []signals.Bloc
 	return blocks
 }
 
-// blockPath returns the path of a route about a block.
-func blockPath(id, rest string) (string, error) {
-	if signals.CheckName("", id) != nil {
-		return "", apierror.NotFound("there is no block %.80q: see `countersign list`", id)
-	}
-	return "/v1/blocks/" + id + rest, nil
-}
-
-func askOfBlock[T any](ctx context.Context, c *Client, id string, r request) (answer T, err error) {
-	if r.path, err = blockPath(id, r.path); err != nil {
-		return answer, err
-	}
-	return ask[T](ctx, c, r)
-}
-
 // Get returns a block as it stands.
 func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
 	return c.await(ctx, id, 0)
@@ -113,7 +98,7 @@ func (c *Client) Get(ctx context.Context, id string) (signals.Block, error) {
 func (c *Client) await(ctx context.Context, id string, limit time.Duration) (signals.Block, error) {
 	const longestPoll = time.Minute
 	wait := strconv.FormatFloat(min(max(limit, 0), longestPoll).Seconds(), 'f', 3, 64)
-	return askOfBlock[signals.Block](ctx, c, id, request{method: http.MethodGet, query: url.Values{"wait": {wait}}})
+	return ask[signals.Block](ctx, c, request{query: url.Values{"wait": {wait}}}.ofBlock(id))
 }
 
 // GetPatiently is Get for a caller that is about to wait. It keeps asking a server that can be reached, but is stalled.
@@ -157,13 +142,13 @@ func (c *Client) Deny(ctx context.Context, id, reason string) error {
 func (c *Client) Cancel(ctx context.Context, id string) error { return c.post(ctx, id, "/cancel", nil) }
 
 func (c *Client) post(ctx context.Context, id, action string, body any) error {
-	_, err := askOfBlock[struct{}](ctx, c, id, request{method: http.MethodPost, path: action, json: body})
+	_, err := ask[struct{}](ctx, c, request{method: http.MethodPost, path: action, json: body}.ofBlock(id))
 	return err
 }
 
 // Previous returns the attempt that a block plainly revises, or nil.
 func (c *Client) Previous(ctx context.Context, id string) (*signals.Block, error) {
-	answer, err := askOfBlock[struct{ Block *signals.Block }](ctx, c, id, request{method: http.MethodGet, path: "/previous"})
+	answer, err := ask[struct{ Block *signals.Block }](ctx, c, request{path: "/previous"}.ofBlock(id))
 	return answer.Block, err
 }
 

@@ -66,7 +66,8 @@ func TestNoNameLeadsToAnotherRoute(t *testing.T) {
 	for _, name := range []string{"", ".", "..", "../sessions/s", "a/../b"} {
 		_, closeErr := c.CloseSession(t.Context(), name)
 		_, _, getErr := c.GetFile(t.Context(), "s", name)
-		for _, err := range []error{closeErr, getErr, c.Cancel(t.Context(), name), c.Acknowledge(t.Context(), name), c.Resume(t.Context(), signals.HaltProfile, name)} {
+		_, usedErr := c.UsedFile(t.Context(), "b", name)
+		for _, err := range []error{closeErr, getErr, usedErr, c.Cancel(t.Context(), name), c.Acknowledge(t.Context(), name), c.Resume(t.Context(), signals.HaltProfile, name)} {
 			assert.Error(t, err, name)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strconv"
 
@@ -24,13 +23,9 @@ type Following struct {
 
 // Follow emits a block's output as it comes, and returns the finished block. It reconnects if the server restarts.
 func (c *Client) Follow(ctx context.Context, id string, o Following, emit func(signals.Piece)) (block signals.Block, err error) {
-	path, err := blockPath(id, "/events")
-	if err != nil {
-		return block, err
-	}
 	err = retry.Poll(ctx, func() (bool, error) {
 		query := url.Values{"from": {fmt.Sprintf("%d,%d", o.From[0], o.From[1])}, "exact": {strconv.FormatBool(o.Exact)}}
-		response, err := c.do(ctx, request{method: http.MethodGet, path: path, query: query})
+		response, err := c.do(ctx, request{path: "/events", query: query}.ofBlock(id))
 		if err != nil {
 			return false, err
 		}

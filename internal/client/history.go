@@ -35,70 +35,59 @@ func (v Version) query(more ...string) url.Values {
 
 // Log lists the steps that changed a session's files, the oldest first.
 func (c *Client) Log(ctx context.Context, session string, kept bool) ([]signals.Step, error) {
-	list, err := askOfSession[struct{ Steps []signals.Step }](ctx, c, session, request{method: http.MethodGet, path: "/log", query: Version{Kept: kept}.query()})
+	list, err := ask[struct{ Steps []signals.Step }](ctx, c, request{path: "/log", query: Version{Kept: kept}.query()}.ofSession(session))
 	return list.Steps, err
 }
 
 // BlockDiff downloads a unified diff of what a block changed.
 func (c *Client) BlockDiff(ctx context.Context, id string) (io.ReadCloser, error) {
-	path, err := blockPath(id, "/diff")
-	diff, _, err := c.download(ctx, path, nil, err)
-	return diff, err
+	return c.stream(ctx, request{path: "/diff"}.ofBlock(id))
 }
 
 // UsedFile downloads a file that a waiting block would run.
 func (c *Client) UsedFile(ctx context.Context, id, name string) (io.ReadCloser, error) {
-	path, err := blockPath(id, "/uses/"+name)
-	contents, _, err := c.download(ctx, path, nil, err)
-	return contents, err
+	return c.stream(ctx, request{path: "/uses"}.ofBlock(id).forFile(name))
 }
 
 // SessionDiff downloads a patch of all that has changed in a folder of a session since the uploads.
 func (c *Client) SessionDiff(ctx context.Context, session, folder string, kept bool) (io.ReadCloser, error) {
-	path, err := sessionPath(session, "/diff")
-	diff, _, err := c.download(ctx, path, Version{Kept: kept}.query("path", folder), err)
-	return diff, err
+	return c.stream(ctx, request{path: "/diff", query: Version{Kept: kept}.query("path", folder)}.ofSession(session))
 }
 
 // UndoBlock returns a session's files to just before a block.
 func (c *Client) UndoBlock(ctx context.Context, id string, dryRun bool) (signals.Edit, error) {
-	path, err := blockPath(id, "/undo")
-	if err != nil {
-		return signals.Edit{}, err
-	}
-	return Fetch[signals.Edit](ctx, c, http.MethodPost, path, url.Values{"dry_run": {strconv.FormatBool(dryRun)}})
+	query := url.Values{"dry_run": {strconv.FormatBool(dryRun)}}
+	return ask[signals.Edit](ctx, c, request{method: http.MethodPost, path: "/undo", query: query}.ofBlock(id))
 }
 
 // UndoStep returns a session's files to just before a step of its log.
 func (c *Client) UndoStep(ctx context.Context, session string, step int, dryRun bool) (signals.Edit, error) {
 	query := url.Values{"step": {strconv.Itoa(step)}, "dry_run": {strconv.FormatBool(dryRun)}}
-	return askOfSession[signals.Edit](ctx, c, session, request{method: http.MethodPost, path: "/undo", query: query})
+	return ask[signals.Edit](ctx, c, request{method: http.MethodPost, path: "/undo", query: query}.ofSession(session))
 }
 
 // RemoveFile removes a file or a folder from a session's workspace and, with purge, from its history.
 func (c *Client) RemoveFile(ctx context.Context, session, name string, purge bool) (signals.Edit, error) {
-	if err := checkFileName(name); err != nil {
-		return signals.Edit{}, err
-	}
-	return askOfSession[signals.Edit](ctx, c, session, request{method: http.MethodDelete, path: "/files/" + name, query: url.Values{"purge": {strconv.FormatBool(purge)}}})
+	query := url.Values{"purge": {strconv.FormatBool(purge)}}
+	return ask[signals.Edit](ctx, c, request{method: http.MethodDelete, path: "/files", query: query}.ofSession(session).forFile(name))
 }
 
 // RecoverSession brings back the files from before a session's latest restart or close.
 func (c *Client) RecoverSession(ctx context.Context, name string) (signals.Edit, error) {
-	return askOfSession[signals.Edit](ctx, c, name, request{method: http.MethodPost, path: "/recover"})
+	return ask[signals.Edit](ctx, c, request{method: http.MethodPost, path: "/recover"}.ofSession(name))
 }
 
 // MoveSession gives a session another profile.
 func (c *Client) MoveSession(ctx context.Context, name, profile string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPost, path: "/move", json: signals.SessionRequest{Profile: profile}})
+	return ask[signals.Session](ctx, c, request{method: http.MethodPost, path: "/move", json: signals.SessionRequest{Profile: profile}}.ofSession(name))
 }
 
 // RestartAndPurge is RestartSession, and keeps none of the session's earlier files.
 func (c *Client) RestartAndPurge(ctx context.Context, name string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPost, path: "/restart", query: url.Values{"purge": {"true"}}})
+	return ask[signals.Session](ctx, c, request{method: http.MethodPost, path: "/restart", query: url.Values{"purge": {"true"}}}.ofSession(name))
 }
 
 // CloseAndPurge is CloseSession, and keeps none of the session's files.
 func (c *Client) CloseAndPurge(ctx context.Context, name string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodDelete, query: url.Values{"purge": {"true"}}})
+	return ask[signals.Session](ctx, c, request{method: http.MethodDelete, query: url.Values{"purge": {"true"}}}.ofSession(name))
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -61,15 +62,48 @@ func (c *Client) Close() error {
 
 // request is one call of the API.
 type request struct {
+	// method is GET if it is empty.
 	method, path string
 	query        url.Values
 	// json is sent as the body, unless it is nil. Otherwise size bytes of upload are, or all of it if that is negative.
 	json   any
 	upload io.Reader
 	size   int64
+	// refusal is set if a name in the path is not valid, and so could lead to another route. Such a request is not sent.
+	refusal error
+}
+
+// ofBlock puts a request's path under that of a block.
+func (r request) ofBlock(id string) request {
+	r.path = "/v1/blocks/" + id + r.path
+	if signals.CheckName("", id) != nil {
+		r.refusal = apierror.NotFound("there is no block %.80q: see `countersign list`", id)
+	}
+	return r
+}
+
+// ofSession puts a request's path under that of a session.
+func (r request) ofSession(name string) request {
+	r.path = "/v1/sessions/" + name + r.path
+	if err := signals.CheckName("session name", name); err != nil {
+		r.refusal = apierror.Invalid("%v", err)
+	}
+	return r
+}
+
+// forFile ends a request's path with a file's name.
+func (r request) forFile(name string) request {
+	r.path += "/" + name
+	if r.refusal == nil && (!fs.ValidPath(name) || name == ".") {
+		r.refusal = apierror.Invalid("%.100q is not a name in the workspace: give a relative path, in UTF-8, without \"..\"", name)
+	}
+	return r
 }
 
 func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
+	if r.refusal != nil {
+		return nil, r.refusal
+	}
 	target := *c.server.URL
 	target.Path, target.RawQuery = r.path, r.query.Encode()
 	var body bytes.Buffer

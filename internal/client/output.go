@@ -42,33 +42,30 @@ type outputReader struct {
 }
 
 func (r *outputReader) open() (err error) {
-	path, err := blockPath(r.Block, "/output")
 	query := url.Values{"stream": {r.Stream}, "from": {strconv.FormatInt(r.From, 10)}, "partial": {strconv.FormatBool(r.Partial)}}
-	r.body, _, err = r.client.download(r.ctx, path, query, err)
+	r.body, err = r.client.stream(r.ctx, request{path: "/output", query: query}.ofBlock(r.Block))
 	return err
 }
 
 func (r *outputReader) Read(p []byte) (n int, err error) {
-	deadline := time.Now().Add(outputPatience)
-	interrupted := retry.Poll(r.ctx, func() (bool, error) {
+	err = retry.For(r.ctx, outputPatience, func() (err error) {
 		if r.body == nil {
-			if err = r.open(); err != nil {
-				return !apierror.IsTransient(err) || time.Now().After(deadline), nil
+			if err := r.open(); err != nil {
+				return err
 			}
 		}
 		n, err = r.body.Read(p)
-		if r.From += int64(n); err == nil || errors.Is(err, io.EOF) {
-			return true, nil
+		r.From += int64(n)
+		if err == nil || errors.Is(err, io.EOF) {
+			return err
 		}
 		r.Close()
-		if r.body, err = nil, apierror.New(codes.Unavailable, "the download broke off: %v", err); n > 0 {
-			err = nil
+		r.body = nil
+		if n > 0 {
+			return nil
 		}
-		return n > 0 || time.Now().After(deadline), nil
+		return apierror.New(codes.Unavailable, "the download broke off: %v", err)
 	})
-	if interrupted != nil {
-		return n, interrupted
-	}
 	return n, err
 }
 

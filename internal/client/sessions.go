@@ -7,24 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/signals"
 )
-
-// sessionPath returns the path of a route about a session.
-func sessionPath(name, rest string) (string, error) {
-	if err := signals.CheckName("session name", name); err != nil {
-		return "", apierror.Invalid("%v", err)
-	}
-	return "/v1/sessions/" + name + rest, nil
-}
-
-func askOfSession[T any](ctx context.Context, c *Client, name string, r request) (answer T, err error) {
-	if r.path, err = sessionPath(name, r.path); err != nil {
-		return answer, err
-	}
-	return ask[T](ctx, c, r)
-}
 
 // OpenSession opens a session, or returns the caller's open one of that name.
 func (c *Client) OpenSession(ctx context.Context, name, profile string) (signals.Session, error) {
@@ -33,22 +17,22 @@ func (c *Client) OpenSession(ctx context.Context, name, profile string) (signals
 
 // Open is OpenSession with all that a request can say.
 func (c *Client) Open(ctx context.Context, name string, r signals.SessionRequest) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPut, json: r})
+	return ask[signals.Session](ctx, c, request{method: http.MethodPut, json: r}.ofSession(name))
 }
 
 // Session returns a session as it stands.
 func (c *Client) Session(ctx context.Context, name string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodGet})
+	return ask[signals.Session](ctx, c, request{}.ofSession(name))
 }
 
 // RestartSession clears a session, once any running block has ended. Its waiting blocks are skipped.
 func (c *Client) RestartSession(ctx context.Context, name string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodPost, path: "/restart"})
+	return ask[signals.Session](ctx, c, request{method: http.MethodPost, path: "/restart"}.ofSession(name))
 }
 
 // CloseSession closes a session, and returns once any running block has ended and the sandbox is gone.
 func (c *Client) CloseSession(ctx context.Context, name string) (signals.Session, error) {
-	return askOfSession[signals.Session](ctx, c, name, request{method: http.MethodDelete})
+	return ask[signals.Session](ctx, c, request{method: http.MethodDelete}.ofSession(name))
 }
 
 // Sessions lists up to limit sessions: those not closed or, with all, closed ones after them.

@@ -53,7 +53,7 @@ func Find(t Target) (*Server, error) {
 		}
 		address = server.Address
 	}
-	base, err := parseAddress(address)
+	base, err := ParseAddress(address)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,8 @@ func Find(t Target) (*Server, error) {
 	return &Server{URL: base, Token: t.Token, TLS: t.TLS, Connect: dial}, nil
 }
 
-func parseAddress(address string) (*url.URL, error) {
+// ParseAddress reads a server's URL, or its host:port. It refuses one to which a token would travel in the clear.
+func ParseAddress(address string) (*url.URL, error) {
 	text := strings.TrimRight(strings.TrimSpace(address), "/")
 	if !strings.Contains(text, "://") {
 		text = "http://" + text

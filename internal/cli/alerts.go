@@ -19,9 +19,6 @@ func (a *app) alertsCommand() *cobra.Command {
 	var limit int
 	var following bool
 	cmd := command("alerts", "List open alerts, the newest last", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
-		if err := checkLimit(limit); err != nil {
-			return err
-		}
 		seen := map[string]bool{}
 		printNew := func(none, header string) error {
 			alerts, err := c.Alerts(ctx, filter, limit+1)
@@ -46,7 +43,7 @@ func (a *app) alertsCommand() *cobra.Command {
 		return follow(ctx, func() error { return printNew("", "") })
 	}))
 	cmd.Flags().BoolVar(&filter.All, "all", false, "include acknowledged alerts")
-	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most alerts to list")
+	addLimitFlag(cmd, &limit, "alerts")
 	cmd.Flags().BoolVarP(&following, "follow", "f", false, "keep printing alerts as they are raised")
 	cmd.AddCommand(command("ack ID...", "Acknowledge alerts. This does not lift a halt", 1, maxLimit, a.as(auth.Operator, func(ctx context.Context, c *client.Client, ids []string) error {
 		for _, id := range ids {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -48,33 +47,34 @@ func (a *app) withRecords(do func(context.Context, records, []string) error) fun
 	}
 }
 
-func (r records) page(ctx context.Context, query url.Values) ([]audit.Row, error) {
-	filter, err := audit.ParseFilter(query)
-	if err != nil {
-		return nil, err
-	} else if r.store != nil {
-		return r.store.Log(ctx, filter)
-	} else if filter.Entries != "" {
-		page, err := client.Fetch[struct{ Entries []audit.Receipt }](ctx, r.server, http.MethodGet, "/v1/chain", query)
-		rows := make([]audit.Row, len(page.Entries))
-		for i, entry := range page.Entries {
-			rows[i].Receipt = entry
-		}
-		return rows, err
+func (r records) page(ctx context.Context, query url.Values) (receipts []audit.Receipt, err error) {
+	var answer struct{ Receipts []audit.Row }
+	switch filter, invalid := audit.ParseFilter(query); {
+	case invalid != nil:
+		return nil, invalid
+	case r.store != nil:
+		answer.Receipts, err = r.store.Log(ctx, filter)
+	case filter.Entries != "":
+		chain, err := client.Fetch[struct{ Entries []audit.Receipt }](ctx, r.server, http.MethodGet, "/v1/chain", query)
+		return chain.Entries, err
+	default:
+		answer, err = client.Fetch[struct{ Receipts []audit.Row }](ctx, r.server, http.MethodGet, "/v1/receipts", query)
 	}
-	page, err := client.Fetch[struct{ Receipts []audit.Row }](ctx, r.server, http.MethodGet, "/v1/receipts", query)
-	return page.Receipts, err
+	for _, row := range answer.Receipts {
+		receipts = append(receipts, row.Receipt)
+	}
+	return receipts, err
 }
 
 // each visits every page of the matching receipts, from the first or from the query's "after", which it moves on.
-func (r records) each(ctx context.Context, query url.Values, visit func([]audit.Row) error) error {
+func (r records) each(ctx context.Context, query url.Values, visit func([]audit.Receipt) error) error {
 	query.Set("limit", strconv.Itoa(audit.MaxPage))
 	for query.Set("after", cmp.Or(query.Get("after"), "0")); ; {
 		rows, err := r.page(ctx, query)
 		if err != nil {
 			return err
 		} else if len(rows) > 0 {
-			query.Set("after", strconv.FormatInt(rows[len(rows)-1].Receipt.Seq, 10))
+			query.Set("after", strconv.FormatInt(rows[len(rows)-1].Seq, 10))
 		}
 		if err := visit(rows); err != nil || len(rows) < audit.MaxPage {
 			return err
@@ -105,35 +105,30 @@ func (a *app) auditCommand() *cobra.Command {
 		if err != nil || before.IsZero() {
 			return cmp.Or(err, errors.New("--until is needed, such as 2026-03-01 or 400d"))
 		}
-		var done struct {
-			Pruned int64 `json:"pruned"`
-		}
-		if r.store != nil {
-			done.Pruned, err = a.pruneWithoutServer(ctx, r.store, before)
-		} else {
-			var answer json.RawMessage
-			if answer, err = client.Fetch[json.RawMessage](ctx, r.server, http.MethodDelete, "/v1/histories", url.Values{"until": {until}}); err == nil {
-				err = json.Unmarshal(answer, &done)
-			}
-		}
+		count, err := a.prune(ctx, r, until, before)
 		if err != nil {
 			return err
 		}
-		return a.print(done, "Removed the histories of %s.", display.Count(int(done.Pruned), "block"))
+		return a.print(map[string]int64{"pruned": count}, "Removed the histories of %s.", display.Count(int(count), "block"))
 	}))
 	prune.Flags().StringVar(&until, "until", "", "blocks that finished before this date, or this long ago")
 	return parent("audit", "Find, export and verify the receipts of finished blocks", a.auditLogCommand(), a.auditEventsCommand(), a.auditShowCommand(), a.auditTraceCommand(), export, a.auditReplayCommand(), a.auditVerifyCommand(), prune)
 }
 
-func (a *app) pruneWithoutServer(ctx context.Context, store *audit.Store, before time.Time) (int64, error) {
+// prune removes the histories from before a time. A server is given that as it was typed, and reads it by its own clock.
+func (a *app) prune(ctx context.Context, r records, until string, before time.Time) (int64, error) {
+	if r.server != nil {
+		done, err := client.Fetch[struct{ Pruned int64 }](ctx, r.server, http.MethodDelete, "/v1/histories", url.Values{"until": {until}})
+		return done.Pruned, err
+	}
 	signer, err := auth.LoadSigner(a.dir.Path(auth.KeyFolder))
 	if err != nil {
 		return 0, err
 	}
-	count, err := store.Prune(ctx, before)
+	count, err := r.store.Prune(ctx, before)
 	if event := audit.Pruning(count, before); count > 0 {
 		event.By = auth.LocalUser()
-		err = cmp.Or(err, (&audit.Recorder{Store: store, Signer: signer}).Note(ctx, event))
+		err = cmp.Or(err, (&audit.Recorder{Store: r.store, Signer: signer}).Note(ctx, event))
 	}
 	return count, err
 }
@@ -156,7 +151,7 @@ func (a *app) chainCommand(use, short string, filters map[string]string, narrow 
 		} else if following || query.Has("entries") {
 			none = ""
 		}
-		show := func(rows []audit.Row) error {
+		show := func(rows []audit.Receipt) error {
 			return a.printChain(rows, query.Get("entries") == audit.OnlyEvents, none)
 		}
 		if whole {
@@ -203,7 +198,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 		if isUnfiltered := len(query) == 0 || len(query) == 1 && query.Has("after"); whole && a.json && isUnfiltered {
 			query.Set("entries", audit.AllEntries)
 		} else if query.Has("file") {
-			sum, err := hashFile(query.Get("file"))
+			sum, err := hashFile(os.Open, query.Get("file"))
 			if err != nil {
 				return fmt.Errorf("--file: %w", err)
 			}
@@ -216,8 +211,8 @@ func (a *app) auditLogCommand() *cobra.Command {
 	return cmd
 }
 
-func hashFile(path string) (string, error) {
-	f, err := os.Open(path)
+func hashFile(open func(string) (*os.File, error), name string) (string, error) {
+	f, err := open(name)
 	if err != nil {
 		return "", err
 	}
@@ -227,11 +222,7 @@ func hashFile(path string) (string, error) {
 	return fmt.Sprintf("%x", h.Sum(nil)), err
 }
 
-func (a *app) printChain(rows []audit.Row, areEvents bool, none string) error {
-	receipts := make([]audit.Receipt, len(rows))
-	for i, row := range rows {
-		receipts[i] = row.Receipt
-	}
+func (a *app) printChain(receipts []audit.Receipt, areEvents bool, none string) error {
 	if areEvents {
 		return printRows(a, receipts, none, "SEQ TIME KIND BY SESSION NAME DETAIL", func(r audit.Receipt) []string {
 			e := *cmp.Or(r.Event, &audit.Event{})

@@ -28,11 +28,14 @@ const (
 	followPause  = 500 * time.Millisecond
 )
 
-func checkLimit(limit int) error {
-	if limit < 1 || limit > maxLimit {
-		return errors.New("--limit must be from 1 to 100000")
+func addLimitFlag(cmd *cobra.Command, limit *int, what string) {
+	cmd.Flags().IntVar(limit, "limit", defaultLimit, "the most "+what+" to list")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *limit < 1 || *limit > maxLimit {
+			return errors.New("--limit must be from 1 to 100000")
+		}
+		return nil
 	}
-	return nil
 }
 
 // follow repeats look until the command is interrupted. It rides out a restart of the server.
@@ -55,9 +58,6 @@ func (a *app) listCommand() *cobra.Command {
 	var limit int
 	var following bool
 	cmd := command("list", "List blocks, the newest last", 0, 0, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
-		if err := checkLimit(limit); err != nil {
-			return err
-		}
 		filter.Status = signals.Status(strings.ToLower(statusName))
 		since := time.Now()
 		entries, more, err := c.List(ctx, filter, limit)
@@ -88,7 +88,7 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().StringVar(&statusName, "status", "", "only blocks with this status, such as pending")
 	cmd.Flags().StringVar(&filter.Session, "session", "", "only blocks of this session")
 	cmd.Flags().StringVar(&filter.Submitter, "submitter", "", "only blocks of this agent")
-	cmd.Flags().IntVar(&limit, "limit", defaultLimit, "the most blocks to list")
+	addLimitFlag(cmd, &limit, "blocks")
 	cmd.Flags().BoolVarP(&following, "follow", "f", false, "go on printing blocks as they arrive or change")
 	return cmd
 }
@@ -170,7 +170,7 @@ func showUsedFiles(ctx context.Context, c *client.Client, b signals.Block) error
 			return err
 		}
 		fmt.Printf("\n%s\n\n", styled(os.Stdout, bold, display.Line(use.Name)))
-		writeCode(os.Stdout, os.Stdout, string(text))
+		writeCode(os.Stdout, os.Stdout, sourceLines(string(text)))
 	}
 	return nil
 }
@@ -215,20 +215,19 @@ func noteMissingApprovals(ctx context.Context, c *client.Client, id string) {
 
 func (a *app) approveCommand() *cobra.Command {
 	var d signals.Decision
-	cmd := command("approve ID --digest D", "Let one block run", 1, 1, func(ctx context.Context, args []string) error {
-		if d.Digest == "" {
-			return errors.New("--digest is needed, to tie the approval to what you read: `countersign show` gives it with the code")
-		} else if err := mayApprove(); err != nil {
+	cmd := command("approve ID --digest D", "Let one block run", 1, 1, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.Approve(ctx, args[0], d); err != nil {
 			return err
 		}
-		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.Approve(ctx, args[0], d); err != nil {
-				return err
-			}
-			noteMissingApprovals(ctx, c, args[0])
-			return a.confirm(ctx, c, args[0], "Approved")
-		})(ctx, args)
-	})
+		noteMissingApprovals(ctx, c, args[0])
+		return a.confirm(ctx, c, args[0], "Approved")
+	}))
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if d.Digest == "" {
+			return errors.New("--digest is needed, to tie the approval to what you read: `countersign show` gives it with the code")
+		}
+		return mayApprove()
+	}
 	cmd.Flags().StringVar(&d.Digest, "digest", "", "the block's digest, or 12 or more of its leading digits")
 	cmd.Flags().StringVar(&d.Reason, "reason", "", "why, for the record")
 	return cmd

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -159,23 +158,12 @@ func (d *destination) compare(entry heldEntry) (comparison, error) {
 	} else if entry.Kind != tree.File {
 		return identical, nil
 	}
-	old, oldErr := hashIn(root, name)
-	arrived, arrivedErr := hashIn(root, entry.temporary)
+	old, oldErr := hashFile(root.Open, name)
+	arrived, arrivedErr := hashFile(root.Open, entry.temporary)
 	if err := cmp.Or(oldErr, arrivedErr); err != nil || old != arrived {
 		return different, err
 	}
 	return identical, nil
-}
-
-func hashIn(root *os.Root, name string) (string, error) {
-	f, err := root.Open(name)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, f)
-	return string(hash.Sum(nil)), err
 }
 
 func (d *destination) place(entry heldEntry) error {

@@ -36,13 +36,14 @@ import (
 type doctor struct {
 	*app
 	temporalAddress string
-	failed          bool
+	// exit is the command's result, which is an exit code once a check has failed.
+	exit error
 }
 
 func (d *doctor) report(check, detail string, err error) {
 	mark := "ok  "
 	if err != nil {
-		d.failed, mark, detail = true, "FAIL", d.secrets.String(err.Error())
+		d.exit, mark, detail = exitCode(1), "FAIL", d.secrets.String(err.Error())
 	}
 	_ = d.print(map[string]any{"check": check, "ok": err == nil, "detail": detail}, "%s  %-16s  %s", mark, check, detail)
 }
@@ -72,10 +73,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			d.checkServer(ctx)
 		}
 		d.checkAgents()
-		if d.failed {
-			return exitCode(1)
-		}
-		return nil
+		return d.exit
 	})
 	cmd.Flags().StringVar(&d.temporalAddress, "temporal-address", "", "on a worker's host, host:port of the Temporal cluster (TEMPORAL_ADDRESS)")
 	return cmd

@@ -76,10 +76,8 @@ func (a *app) getFile(open remoteFiles, name, local string, force bool) error {
 // saveAndPrint saves what arrived whole, even if fetching the rest failed.
 func (a *app) saveAndPrint(to *destination, fetchErr error) error {
 	saved, err := to.save()
-	if err != nil {
-		return cmp.Or(a.printFiles(saved, ""), errors.Join(fetchErr, err))
-	} else if fetchErr != nil {
-		return cmp.Or(a.printFiles(saved, ""), fetchErr)
+	if err := errors.Join(fetchErr, err); err != nil {
+		return cmp.Or(a.printFiles(saved, ""), err)
 	}
 	return a.printFiles(saved, "No files.")
 }
@@ -93,12 +91,12 @@ func fetchFile(open remoteFiles, name string, to *destination, local string) err
 	return to.hold(tree.AttributesOf(contents).File(local, size), contents)
 }
 
-// fetchFiles fetches files, each under its name less a prefix. If one is refused, the others are still fetched.
-// report is given each file's error, and returns it if it counts as a failure.
-func fetchFiles(open remoteFiles, names []string, prefix string, to *destination, report func(name string, err error) error) (err error) {
+// fetchEach calls fetch for each name. If one is refused, the others are still fetched.
+func fetchEach(names []string, fetch func(name string) error) (err error) {
 	for _, name := range names {
-		failure := fetchFile(open, name, to, strings.TrimPrefix(name, prefix))
-		if err = errors.Join(err, report(name, failure)); failsAll(failure) {
+		failure := fetch(name)
+		err = errors.Join(err, failure)
+		if failsAll(failure) {
 			break
 		}
 	}
@@ -170,7 +168,8 @@ func (a *app) downloadResults(ctx context.Context, c *client.Client, session str
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(folders))) {
 		err = errors.Join(err, unlessGone(name, fetchFolder(ctx, c, session, name, client.Version{}, to, name)))
 	}
-	err = errors.Join(err, fetchFiles(sessionFiles(ctx, c, session, client.Version{}), slices.Sorted(maps.Keys(made)), "", to, unlessGone))
+	open := sessionFiles(ctx, c, session, client.Version{})
+	err = errors.Join(err, fetchEach(slices.Sorted(maps.Keys(made)), func(name string) error { return unlessGone(name, fetchFile(open, name, to, name)) }))
 	for _, b := range blocks {
 		for _, shown := range b.Displays {
 			if made[shown.Name].SHA256 == shown.SHA256 { // a notebook keeps a copy in its workspace

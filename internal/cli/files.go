@@ -103,7 +103,7 @@ func (a *app) getFiles(ctx context.Context, c *client.Client, args []string, ver
 	case local == "-" || isBlock && len(inside) == 0 && name != ".":
 		return a.getFile(open, name, local, force)
 	case isBlock:
-		err = fetchFiles(open, inside, prefix, to, func(_ string, err error) error { return err })
+		err = fetchEach(inside, func(name string) error { return fetchFile(open, name, to, strings.TrimPrefix(name, prefix)) })
 	default:
 		if err = fetchFolder(ctx, c, owner, name, version, to, "."); name != "." && (apierror.IsNotFound(err) || status.Code(err) == codes.InvalidArgument) {
 			return a.getFile(open, name, local, force)

@@ -65,21 +65,12 @@ func (a *app) diffCommand() *cobra.Command {
 
 // printDiff gives a pipe the exact bytes, and a terminal only text.
 func printDiff(diff io.Reader) error {
-	lines, terminal := bufio.NewReader(diff), isTerminal(os.Stdout)
+	lines := bufio.NewReader(diff)
 	if _, err := lines.Peek(1); errors.Is(err, io.EOF) {
 		note("No file differs.")
 		return nil
 	}
-	var err error
-	if !terminal {
-		_, err = io.Copy(os.Stdout, lines)
-	}
-	for terminal && err == nil {
-		var line string
-		line, err = lines.ReadString('\n')
-		fmt.Print(display.Text(line))
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err := copyText(os.Stdout, lines, display.Text); err != nil {
 		return fmt.Errorf("the diff broke off, and is not whole (%w): run it again, and see `countersign doctor` if that goes on", err)
 	}
 	return nil

@@ -32,8 +32,5 @@ func (a *app) testNotifications(ctx context.Context, _ []string) error {
 	for i, place := range c.Notify {
 		d.report(fmt.Sprintf("notify %d (%s)", i+1, place.Format), "the message was accepted", notify.Test(ctx, place, base))
 	}
-	if d.failed {
-		return exitCode(1)
-	}
-	return nil
+	return d.exit
 }

@@ -32,22 +32,22 @@ func (a *app) outputCommand() *cobra.Command {
 			return err
 		}
 		defer contents.Close()
-		return copyOutput(os.Stdout, contents)
+		return copyText(os.Stdout, contents, display.Output)
 	}))
 	cmd.Flags().BoolVar(&stderr, "stderr", false, "its standard error, in place of its standard output")
 	cmd.Flags().BoolVar(&partial, "partial", false, "if it is not kept whole, give as much of its start as is")
 	return cmd
 }
 
-// copyOutput passes a block's output on: unchanged into a pipe or file, and as plain text onto a terminal.
-func copyOutput(f *os.File, contents io.Reader) error {
+// copyText passes untrusted text on: unchanged into a pipe or file, and through escape onto a terminal.
+func copyText(f *os.File, contents io.Reader, escape func(string) string) error {
 	if !isTerminal(f) {
 		_, err := io.Copy(f, contents)
 		return err
 	}
 	for lines := bufio.NewReaderSize(contents, 1<<20); ; {
 		line, err := lines.ReadSlice('\n')
-		if _, err := f.WriteString(display.Output(string(line))); err != nil {
+		if _, err := f.WriteString(escape(string(line))); err != nil {
 			return err
 		}
 		if errors.Is(err, io.EOF) {
@@ -95,7 +95,7 @@ func (w *outputWriter) complete(ctx context.Context, c *client.Client, b signals
 			return err
 		})
 		if err == nil {
-			err = cmp.Or(copyOutput(f, contents), contents.Close())
+			err = cmp.Or(copyText(f, contents, display.Output), contents.Close())
 		}
 		w.written[stream], w.failure = w.followed[stream], cmp.Or(w.failure, err)
 	}

@@ -88,12 +88,6 @@ func printRows[T any](a *app, rows []T, none, header string, cells func(T) []str
 	return table.Flush()
 }
 
-func printFacts(w io.Writer, facts []display.Fact) {
-	for _, fact := range facts {
-		fmt.Fprintf(w, "%-17s %s\n", fact.Label, fact.Value)
-	}
-}
-
 // styled colours text if f is a terminal and colour is not turned off.
 func styled(f *os.File, style, text string) string {
 	if !isTerminal(f) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
@@ -112,7 +106,7 @@ const (
 // writeBlock shows a block for review. The facts follow the code, so that they are on screen beside a prompt.
 // Every line of code or output has a margin, so that it cannot be mistaken for Countersign's own text.
 func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
-	lines := strings.Split(strings.TrimSuffix(display.Source(b.Code), "\n"), "\n")
+	lines := sourceLines(b.Code)
 	fmt.Fprintf(w, "%s\n\n", styled(screen, bold, fmt.Sprintf("Block %s (%s)", b.ID, display.Count(len(lines), "line"))))
 	const shortCode = 5
 	summary := ""
@@ -120,9 +114,8 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 		summary = styled(screen, bold, strings.Join(lines, "\n")) + "\n\n"
 	}
 	fmt.Fprint(w, summary)
-	writeCode(w, screen, b.Code)
-	fmt.Fprintln(w)
-	printFacts(w, display.Facts(b))
+	writeCode(w, screen, lines)
+	fmt.Fprint(w, "\n"+display.Table(display.Facts(b)))
 	if len(lines) > shortCode && summary != "" { // the first has left the screen
 		fmt.Fprint(w, "\n"+strings.TrimSuffix(summary, "\n"))
 	}
@@ -137,8 +130,12 @@ func writeBlock(w io.Writer, screen *os.File, b signals.Block) {
 	}
 }
 
-func writeCode(w io.Writer, screen *os.File, code string) {
-	for i, line := range strings.Split(strings.TrimSuffix(display.Source(code), "\n"), "\n") {
+func sourceLines(code string) []string {
+	return strings.Split(strings.TrimSuffix(display.Source(code), "\n"), "\n")
+}
+
+func writeCode(w io.Writer, screen *os.File, lines []string) {
+	for i, line := range lines {
 		fmt.Fprintf(w, "%s %s\n", styled(screen, faint, fmt.Sprintf("%4d │", i+1)), line)
 	}
 }

@@ -25,19 +25,16 @@ import (
 )
 
 func (a *app) openCommand() *cobra.Command {
-	return command("open", "Print a one-time link that signs you in to the console and the Temporal UI", 0, 0, func(ctx context.Context, _ []string) error {
-		if err := mayApprove(); err != nil {
+	cmd := command("open", "Print a one-time link that signs you in to the console and the Temporal UI", 0, 0, a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
+		login, err := client.Fetch[struct{ URL string }](ctx, c, http.MethodPost, "/v1/logins", nil)
+		if err != nil {
 			return err
 		}
-		return a.as(auth.Overseer, func(ctx context.Context, c *client.Client, _ []string) error {
-			login, err := client.Fetch[struct{ URL string }](ctx, c, http.MethodPost, "/v1/logins", nil)
-			if err != nil {
-				return err
-			}
-			note("This link is yours alone. It works once, within five minutes.")
-			return a.print(map[string]string{"url": login.URL}, "%s", login.URL)
-		})(ctx, nil)
-	})
+		note("This link is yours alone. It works once, within five minutes.")
+		return a.print(map[string]string{"url": login.URL}, "%s", login.URL)
+	}))
+	cmd.PreRunE = func(*cobra.Command, []string) error { return mayApprove() }
+	return cmd
 }
 
 // answerDelay is how long a block is on screen before an answer counts, so that an answer meant for the previous block is dropped.
@@ -58,14 +55,12 @@ func (a *app) reviewCommand() *cobra.Command {
 		if r.prompt == nil {
 			return errors.New("review needs a terminal: without one, use `countersign list`, `show`, `approve` and `deny`")
 		}
-		me, err := c.Me(ctx)
-		if err != nil {
+		var err error
+		if r.me, err = c.Me(ctx); err != nil {
 			return err
+		} else if !r.me.Has(auth.Overseer) {
+			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", r.me.Name)
 		}
-		if !me.Has(auth.Overseer) {
-			return fmt.Errorf("the token of %s may not decide: that needs the role overseer", me.Name)
-		}
-		r.me = me
 		if err := r.run(ctx); !errors.Is(err, errQuit) && !errors.Is(err, errNoAnswer) && ctx.Err() == nil {
 			return err
 		}
@@ -134,7 +129,7 @@ func (r *review) reviewBlock(ctx context.Context, b signals.Block, total int) er
 	writeBlock(&text, os.Stderr, b)
 	alerts = slices.DeleteFunc(alerts, func(alert signals.Alert) bool { return alert.Kind == signals.AlertDenied })
 	for _, alert := range alerts[:min(len(alerts), 5)] {
-		printFacts(&text, display.Lines("Open alert", alert.Message))
+		text.WriteString(display.Table(display.Lines("Open alert", alert.Message)))
 	}
 	if previous != nil {
 		writeAttempt(&text, *previous, b)

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
@@ -147,11 +147,11 @@ func (r *runCommand) checkFiles() (uploads []upload, err error) {
 
 func (r *runCommand) upload(ctx context.Context, operator *client.Client, uploads []upload) error {
 	// Open the session only if its name is new. A closed session must not be reopened as an empty one.
-	if _, err := r.orchestrator.Session(ctx, r.Session); apierror.IsNotFound(err) {
-		if _, err := r.orchestrator.OpenSession(ctx, r.Session, r.Profile); err != nil {
-			return err
-		}
-	} else if err != nil {
+	_, err := r.orchestrator.Session(ctx, r.Session)
+	if apierror.IsNotFound(err) {
+		_, err = r.orchestrator.OpenSession(ctx, r.Session, r.Profile)
+	}
+	if err != nil {
 		return err
 	}
 	for _, u := range uploads {
@@ -239,7 +239,8 @@ func (r *runCommand) ask(ctx context.Context, b signals.Block) error {
 func (r *runCommand) printApprovalHint(blocks []signals.Block) {
 	name := "countersign"
 	if r.data != "" || os.Getenv("COUNTERSIGN_DATA") != "" {
-		name += " --data " + shellQuote(string(r.dir))
+		dir, _ := syntax.Quote(string(r.dir), syntax.LangBash) // it fails only for a NUL, which no path has
+		name += " --data " + dir
 	}
 	for _, b := range blocks {
 		// A caller with a token of its own may be an agent, which is not told how to approve.
@@ -249,11 +250,4 @@ func (r *runCommand) printApprovalHint(blocks []signals.Block) {
 			note("Block %s awaits approval. In another terminal:\n  %s show %[1]s\n  %[2]s approve %[1]s --digest %[3]s", b.ID, name, shortDigest(b))
 		}
 	}
-}
-
-func shellQuote(s string) string {
-	if strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-") == "" {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -27,9 +26,6 @@ func (a *app) sessionCommand() *cobra.Command {
 	var all bool
 	var limit int
 	list := command("list", "List open sessions", 0, 0, a.as(auth.Operator, func(ctx context.Context, c *client.Client, _ []string) error {
-		if err := checkLimit(limit); err != nil {
-			return err
-		}
 		sessions, err := c.Sessions(ctx, all, limit+1)
 		if err != nil {
 			return err
@@ -39,9 +35,9 @@ func (a *app) sessionCommand() *cobra.Command {
 		})
 	}))
 	list.Flags().BoolVar(&all, "all", false, "include closed sessions")
-	list.Flags().IntVar(&limit, "limit", defaultLimit, "the most sessions to list")
+	addLimitFlag(list, &limit, "sessions")
 
-	ending := func(verb, short, done string, end func(*client.Client, context.Context, string) (signals.Session, error), endAndPurge func(*client.Client, context.Context, string) (signals.Session, error)) *cobra.Command {
+	ending := func(verb, short, done string, end, endAndPurge func(*client.Client, context.Context, string) (signals.Session, error)) *cobra.Command {
 		var purge bool
 		cmd := command(verb+" NAME", short+", once any running block has ended", 1, 1, a.as(auth.Operator, func(ctx context.Context, c *client.Client, args []string) error {
 			if purge {
@@ -162,7 +158,7 @@ func (a *app) showSession(ctx context.Context, c *client.Client, args []string) 
 	if a.json {
 		return printJSON(s)
 	}
-	printFacts(os.Stdout, display.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
-		"Profile", s.Profile, "Host", s.Host, "Opened", display.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts)))
+	fmt.Print(display.Table(display.Lines("Session", s.Name, "Status", string(s.Status), "Reason", s.Reason, "Owner", s.Owner,
+		"Profile", s.Profile, "Host", s.Host, "Opened", display.Time(s.OpenedAt), "Restarts", strconv.Itoa(s.Restarts))))
 	return nil
 }

@@ -105,25 +105,21 @@ func (s *submission) split(ctx context.Context, c *client.Client) error {
 
 func (a *app) submitCommand() *cobra.Command {
 	var s submission
-	cmd := command("submit FILE|-", "Submit code, and return once it awaits approval", 1, 1, func(ctx context.Context, args []string) error {
-		if err := cmp.Or(a.refuseConfigFlag(), s.read(args[0])); err != nil {
+	cmd := command("submit FILE|-", "Submit code, and return once it awaits approval", 1, 1, a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
+		if err := s.split(ctx, c); err != nil {
 			return err
 		}
-		return a.as(auth.Orchestrator, func(ctx context.Context, c *client.Client, _ []string) error {
-			if err := s.split(ctx, c); err != nil {
-				return err
-			}
-			blocks, err := c.Submit(ctx, s.Request)
-			if ctx.Err() != nil && len(blocks) == 0 && len(s.Blocks) > 1 {
-				note("Interrupted before the whole batch was submitted, so none of it can be approved.")
-			}
-			printErr := printRows(a, blocks, "", "ID STATUS DIGEST", func(b signals.Block) []string { return []string{b.ID, string(b.Status), shortDigest(b)} })
-			for _, b := range blocks {
-				a.printReason(b)
-			}
-			return cmp.Or(err, printErr, exitFor(blocks...))
-		})(ctx, args)
-	})
+		blocks, err := c.Submit(ctx, s.Request)
+		if ctx.Err() != nil && len(blocks) == 0 && len(s.Blocks) > 1 {
+			note("Interrupted before the whole batch was submitted, so none of it can be approved.")
+		}
+		printErr := printRows(a, blocks, "", "ID STATUS DIGEST", func(b signals.Block) []string { return []string{b.ID, string(b.Status), shortDigest(b)} })
+		for _, b := range blocks {
+			a.printReason(b)
+		}
+		return cmp.Or(err, printErr, exitFor(blocks...))
+	}))
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error { return cmp.Or(a.refuseConfigFlag(), s.read(args[0])) }
 	s.addFlags(cmd)
 	return cmd
 }

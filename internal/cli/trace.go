@@ -39,10 +39,8 @@ func (a *app) auditShowCommand() *cobra.Command {
 
 // receipts returns every receipt that matches, the oldest first.
 func (r records) receipts(ctx context.Context, query url.Values) (found []audit.Receipt, err error) {
-	err = r.each(ctx, query, func(rows []audit.Row) error {
-		for _, row := range rows {
-			found = append(found, row.Receipt)
-		}
+	err = r.each(ctx, query, func(page []audit.Receipt) error {
+		found = append(found, page...)
 		return nil
 	})
 	return found, err
@@ -50,7 +48,7 @@ func (r records) receipts(ctx context.Context, query url.Values) (found []audit.
 
 // fileHash returns the hash of a local file, or the argument itself if that is one and names no file.
 func fileHash(fileOrHash string) (string, error) {
-	sum, err := hashFile(fileOrHash)
+	sum, err := hashFile(os.Open, fileOrHash)
 	if _, notHash := audit.ParseFilter(url.Values{"sha256": {fileOrHash}}); err != nil && notHash == nil && fileOrHash != "" {
 		return strings.ToLower(fileOrHash), nil
 	} else if errors.Is(err, fs.ErrNotExist) {

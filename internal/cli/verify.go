@@ -83,21 +83,24 @@ func (v *verifier) checkExport(record []byte, keys signature.Keys, replay audit.
 	if err != nil {
 		return err
 	}
-	if replay != nil && !v.json && len(report.Problems) == 0 {
-		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{display.Time(s.At), fmt.Sprint(s.Event), s.What} })
-	}
-	r := report.Receipt
-	summary := map[string]any{"id": r.ID, "ok": len(report.Problems) == 0, "problems": append([]string{}, report.Problems...), "head": r.Head(), "timeline": report.Timeline, "could_approve": r.CouldApprove}
-	if len(report.Problems) == 0 {
-		if len(r.CouldApprove) > 0 && !v.json {
-			fmt.Println("Able to approve it while it waited:", display.Line(strings.Join(r.CouldApprove, ", ")))
-		}
-		return cmp.Or(err, v.print(summary, "Verified: the block %s is as receipt %d records it.", r.ID, r.Seq))
+	r, problems := report.Receipt, append([]string{}, report.Problems...)
+	var failure error
+	if len(problems) > 0 {
+		failure = fmt.Errorf("the block %.64s does not verify:\n  %s", r.ID, strings.Join(problems, "\n  "))
 	}
 	if v.json {
-		err = printJSON(summary)
+		summary := map[string]any{"id": r.ID, "ok": failure == nil, "problems": problems, "head": r.Head(), "timeline": report.Timeline, "could_approve": r.CouldApprove}
+		return cmp.Or(printJSON(summary), failure)
+	} else if failure != nil {
+		return failure
 	}
-	return cmp.Or(err, fmt.Errorf("the block %.64s does not verify:\n  %s", r.ID, strings.Join(report.Problems, "\n  ")))
+	if replay != nil {
+		err = printRows(v.app, report.Timeline, "", "TIME EVENT WHAT", func(s audit.Step) []string { return []string{display.Time(s.At), fmt.Sprint(s.Event), s.What} })
+	}
+	if len(r.CouldApprove) > 0 {
+		fmt.Println("Able to approve it while it waited:", display.Line(strings.Join(r.CouldApprove, ", ")))
+	}
+	return cmp.Or(err, v.print(nil, "Verified: the block %s is as receipt %d records it.", r.ID, r.Seq))
 }
 
 func (a *app) auditReplayCommand() *cobra.Command {
@@ -136,9 +139,9 @@ func (v *verifier) verify(ctx context.Context, args []string) error {
 	exports := 0
 	if len(args) == 0 {
 		err = v.withRecords(func(ctx context.Context, r records, _ []string) error {
-			return r.each(ctx, url.Values{"entries": {audit.AllEntries}}, func(rows []audit.Row) (err error) {
+			return r.each(ctx, url.Values{"entries": {audit.AllEntries}}, func(rows []audit.Receipt) (err error) {
 				for i := 0; i < len(rows) && err == nil; i++ {
-					err = chain.Add(rows[i].Receipt)
+					err = chain.Add(rows[i])
 				}
 				return err
 			})

@@ -98,14 +98,12 @@ func Cut(s string, limit int) string {
 
 // Fence wraps s in a Markdown code fence that nothing in s can close.
 func Fence(language, s string) string {
-	longest, run := 2, 0
-	for _, r := range s {
-		if run++; r != '`' {
-			run = 0
+	fence := "```"
+	for run := range strings.FieldsFuncSeq(s, func(r rune) bool { return r != '`' }) {
+		if len(run) >= len(fence) {
+			fence = run + "`"
 		}
-		longest = max(longest, run)
 	}
-	fence := strings.Repeat("`", longest+1)
 	return fence + language + "\n" + strings.TrimSuffix(s, "\n") + "\n" + fence + "\n"
 }
 

@@ -16,73 +16,95 @@ import (
 // Fact is one labelled line.
 type Fact struct{ Label, Value string }
 
+type factList []Fact
+
+// add makes one line of the parts that are not empty, if there are any.
+func (l *factList) add(label string, parts ...string) {
+	parts = slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" })
+	if len(parts) > 0 {
+		*l = append(*l, Fact{label, Line(strings.Join(parts, ", "))})
+	}
+}
+
+// Lines makes facts of labels and values in turn, leaving out empty values.
+func Lines(pairs ...string) []Fact {
+	var facts factList
+	for pair := range slices.Chunk(pairs, 2) {
+		facts.add(pair[0], pair[1:]...)
+	}
+	return facts
+}
+
+// Table writes facts as text, with their values in a column.
+func Table(facts []Fact) string {
+	var text strings.Builder
+	for _, fact := range facts {
+		fmt.Fprintf(&text, "%-17s %s\n", fact.Label, fact.Value)
+	}
+	return text.String()
+}
+
+// when returns text if a condition holds, and otherwise "".
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
 // shownFiles is how many files a line names before it counts the rest.
 const shownFiles = 20
 
 // Facts lists what there is to know about a block besides its code and output.
 func Facts(b signals.Block) []Fact {
-	var facts []Fact
-	add := func(label, value string) {
-		if value != "" {
-			facts = append(facts, Fact{label, Line(value)})
-		}
-	}
-	add("Status", string(b.Status))
-	add("Reason", b.Reason)
-	add("Submitted", b.SubmittedBy+at(&b.SubmittedAt))
-	add("Origin (claimed)", b.Origin)
-	add("Session", b.Session)
-	if b.BatchSize > 0 {
-		add("Batch", fmt.Sprintf("block %d of %d", b.Position, b.BatchSize))
-	}
-	add("After", b.After)
-	add("Language", b.Language)
-	add("File", b.Filename)
+	var facts factList
+	facts.add("Status", string(b.Status))
+	facts.add("Reason", b.Reason)
+	facts.add("Submitted", b.SubmittedBy+" at "+Time(b.SubmittedAt))
+	facts.add("Origin (claimed)", b.Origin)
+	facts.add("Session", b.Session)
+	facts.add("Batch", when(b.BatchSize > 0, fmt.Sprintf("block %d of %d", b.Position, b.BatchSize)))
+	facts.add("After", b.After)
+	facts.add("Language", b.Language)
+	facts.add("File", b.Filename)
 	if b.Sandbox != nil {
-		add("Time limit", Seconds(b.TimeoutSeconds).String())
+		facts.add("Time limit", Seconds(b.TimeoutSeconds).String())
 		facts = append(facts, Sandbox(*b.Sandbox)...)
 	}
-	add("Uploads", Files(b.Uploads, 0))
+	facts.add("Uploads", Files(b.Uploads, 0))
 	for _, use := range b.Uses {
 		what := Bytes(use.Size)
 		if use.LinksTo != "" {
 			what = "a link to " + use.LinksTo
 		}
-		text := fmt.Sprintf("%s (%s), %s", use.Name, what, writer(use.WrittenBy))
-		if use.NotShown {
-			text += "; it was written after this block was approved"
-		}
-		add(useLabels[use.Why], text)
+		late := when(use.NotShown, "; it was written after this block was approved")
+		facts.add(useLabels[use.Why], fmt.Sprintf("%s (%s), %s%s", use.Name, what, writer(use.WrittenBy), late))
 	}
-	if b.UsesDropped > 0 {
-		add("Uses", fmt.Sprintf("and %d more files", b.UsesDropped))
-	}
-	if len(b.Uses) > 0 {
-		add("Note", "the approval does not cover those files' contents, and the list can miss files that the code runs")
-	}
-	add("Hints", strings.Join(b.Hints, "; "))
-	add("Digest", b.Digest)
+	facts.add("Uses", when(b.UsesDropped > 0, fmt.Sprintf("and %d more files", b.UsesDropped)))
+	facts.add("Note", when(len(b.Uses) > 0, "the approval does not cover those files' contents, and the list can miss files that the code runs"))
+	facts.add("Hints", strings.Join(b.Hints, "; "))
+	facts.add("Digest", b.Digest)
 	if b.Status == signals.Pending && b.ExpiresAt != nil {
-		add("Expires", Time(*b.ExpiresAt))
+		facts.add("Expires", Time(*b.ExpiresAt))
 	}
-	add("Approvals", Approvals(b.Approvers))
+	facts.add("Approvals", Approvals(b.Approvers))
 	if len(b.Decisions) == 0 && b.DecidedBy != "" { // it was stored without them, or its workflow was terminated
 		b.Decisions = []signals.Act{{By: b.DecidedBy, Act: "decided", Reason: b.DecisionReason, At: *cmp.Or(b.DecidedAt, &b.SubmittedAt)}}
 	}
 	for _, act := range b.Decisions {
-		add("Decided", strings.TrimSuffix(Act(act, b.Ran, b.Cause)+at(&act.At)+": "+act.Reason, ": "))
+		facts.add("Decided", strings.TrimSuffix(Act(act, b.Ran, b.Cause)+" at "+Time(act.At)+": "+act.Reason, ": "))
 	}
-	add("Denied too late", b.LateDenial)
+	facts.add("Denied too late", b.LateDenial)
 	for _, ignored := range b.Ignored {
-		add("Ignored", ignored)
+		facts.add("Ignored", ignored)
 	}
 	if b.ExitCode != nil {
-		add("Exit code", strconv.Itoa(*b.ExitCode))
+		facts.add("Exit code", strconv.Itoa(*b.ExitCode))
 	}
 	facts = append(facts, fileFacts(b)...)
-	add("Left start-up code", Files(b.StartupFiles, 0))
+	facts.add("Left start-up code", Files(b.StartupFiles, 0))
 	for _, c := range b.Connections {
-		add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
+		facts.add("Connected to", fmt.Sprintf("%s (%s), %d×", c.Destination, c.Address, c.Count))
 	}
 	return append(facts, callFacts(b)...)
 }
@@ -113,36 +135,20 @@ func Approvals(a *signals.Approvers) string {
 // fileFacts lists what a block wrote, deleted and showed.
 func fileFacts(b signals.Block) []Fact {
 	unlisted := b.FilesDropped
-	var folders []string
-	for _, folder := range b.Folders {
-		unlisted, folders = unlisted-folder.Files, append(folders, "Folder", Folder(folder))
+	var folders, facts factList
+	for _, f := range b.Folders {
+		unlisted -= f.Files
+		folders.add("Folder", fmt.Sprintf("%s/ (%d files, %s)", f.Name, f.Files, Bytes(f.Size)))
 	}
-	return Lines(slices.Concat([]string{"Files", Files(b.Files, max(unlisted, 0))}, folders,
-		[]string{"Deleted", Files(b.Deleted, b.DeletedDropped), "Showed", Files(b.Displays, 0)})...)
+	facts.add("Files", Files(b.Files, max(unlisted, 0)))
+	return slices.Concat(facts, folders, Lines("Deleted", Files(b.Deleted, b.DeletedDropped), "Showed", Files(b.Displays, 0)))
 }
 
 // Sandbox describes a resolved profile.
 func Sandbox(s signals.Sandbox) []Fact {
-	var facts []Fact
-	add := func(label string, parts ...string) {
-		var kept []string
-		for _, part := range parts {
-			if part != "" {
-				kept = append(kept, part)
-			}
-		}
-		if len(kept) > 0 {
-			facts = append(facts, Fact{label, Line(strings.Join(kept, ", "))})
-		}
-	}
-	when := func(condition bool, text string) string {
-		if condition {
-			return text
-		}
-		return ""
-	}
-	add("Profile", s.Profile+" ("+s.Backend+")", when(s.Runtime != "", "runtime "+s.Runtime), when(s.Notebook, "notebook: variables persist"))
-	add("Image", s.Image+when(s.ImageID != "", fmt.Sprintf(" (%.19s)", s.ImageID)))
+	var facts factList
+	facts.add("Profile", s.Profile+" ("+s.Backend+")", when(s.Runtime != "", "runtime "+s.Runtime), when(s.Notebook, "notebook: variables persist"))
+	facts.add("Image", s.Image+when(s.ImageID != "", fmt.Sprintf(" (%.19s)", s.ImageID)))
 	network := cmp.Or(strings.Join(s.Egress, ", "), "none")
 	if network == "*" {
 		network = "any destination"
@@ -150,16 +156,16 @@ func Sandbox(s signals.Sandbox) []Fact {
 	if len(s.Services) > 0 {
 		network = strings.TrimPrefix(network+" and its services", "none and ")
 	}
-	add("Network", network, when(s.Backend == "azure", "as the operator declares"))
+	facts.add("Network", network, when(s.Backend == "azure", "as the operator declares"))
 	for _, service := range s.Services {
-		add("Service", Service(service))
+		facts.add("Service", Service(service))
 	}
-	add("Limits", when(s.MemoryBytes > 0, Bytes(s.MemoryBytes)+" memory"), when(s.CPUs > 0, fmt.Sprintf("%g CPU", s.CPUs)),
+	facts.add("Limits", when(s.MemoryBytes > 0, Bytes(s.MemoryBytes)+" memory"), when(s.CPUs > 0, fmt.Sprintf("%g CPU", s.CPUs)),
 		when(s.Processes > 0, fmt.Sprintf("%d processes", s.Processes)), when(s.WorkspaceBytes > 0, Bytes(s.WorkspaceBytes)+" workspace"))
-	add("Host folder", when(s.WorkDir != "", "the workspace is under "+s.WorkDir))
-	add("Mounts", s.Mounts...)
-	add("GPUs", s.GPUs)
-	add("Variables", s.Env...)
+	facts.add("Host folder", when(s.WorkDir != "", "the workspace is under "+s.WorkDir))
+	facts.add("Mounts", s.Mounts...)
+	facts.add("GPUs", s.GPUs)
+	facts.add("Variables", s.Env...)
 	return facts
 }
 
@@ -214,11 +220,6 @@ func writer(w signals.Writer) string {
 	return text
 }
 
-// Folder sums up a folder in one line.
-func Folder(f signals.Folder) string {
-	return fmt.Sprintf("%s/ (%d files, %s)", f.Name, f.Files, Bytes(f.Size))
-}
-
 // HiddenLast returns the files with the hidden ones, such as a repository's own, at the end.
 func HiddenLast(list []signals.File) []signals.File {
 	hidden := func(f signals.File) int { return min(strings.Count("/"+f.Name, "/."), 1) }
@@ -230,26 +231,13 @@ func Files(list []signals.File, more int) string {
 	var parts []string
 	list = HiddenLast(list)
 	for _, f := range list[:min(len(list), shownFiles)] {
-		about := Bytes(f.Size)
-		if f.Change != "" {
-			about += ", " + f.Change
-		}
-		if f.UploadedBy != "" {
-			about += ", by " + f.UploadedBy
-		}
+		about := Bytes(f.Size) + when(f.Change != "", ", "+f.Change) + when(f.UploadedBy != "", ", by "+f.UploadedBy)
 		parts = append(parts, fmt.Sprintf("%s (%s)", f.Name, about))
 	}
 	if more += len(list) - len(parts); more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more", more))
 	}
 	return strings.Join(parts, ", ")
-}
-
-func at(t *time.Time) string {
-	if t == nil {
-		return ""
-	}
-	return " at " + Time(*t)
 }
 
 // Time writes a moment in UTC.

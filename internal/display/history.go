@@ -10,14 +10,13 @@ import (
 )
 
 // StepName says in a few words what a step of a session's history was.
-func StepName(s signals.Step) (name string) {
+func StepName(s signals.Step) string {
+	var name string
 	switch s.Kind {
 	case signals.StepBlock:
 		name = "block " + s.Block
 	case signals.StepUpload, signals.StepRemoval:
-		if name = fmt.Sprintf("%s of %s", s.Kind, Line(s.Path)); s.Purged {
-			name += ", from the whole history"
-		}
+		name = fmt.Sprintf("%s of %s%s", s.Kind, Line(s.Path), when(s.Purged, ", from the whole history"))
 	case signals.StepUndo:
 		name = fmt.Sprintf("undo to before step %d", s.Undid)
 	case signals.StepRecovery:
@@ -25,10 +24,7 @@ func StepName(s signals.Step) (name string) {
 	default:
 		name = "setting up a sandbox"
 	}
-	if len(s.With) > 0 {
-		name += ", with " + strings.Join(s.With, " and ")
-	}
-	return name
+	return name + when(len(s.With) > 0, ", with "+strings.Join(s.With, " and "))
 }
 
 // StepNames names the first few of some steps, and counts the rest.

@@ -8,17 +8,6 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// Lines makes facts of labels and values in turn, leaving out empty values.
-func Lines(pairs ...string) []Fact {
-	var facts []Fact
-	for i := 0; i+1 < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			facts = append(facts, Fact{pairs[i], Line(pairs[i+1])})
-		}
-	}
-	return facts
-}
-
 // maxPackageList bounds a list of packages, in bytes.
 const maxPackageList = 2000
 
@@ -74,15 +63,7 @@ func Profile(p signals.Profile) string {
 		"Languages", strings.Join(p.Languages, ", "), "Working folder", p.Workspace,
 		"Time limit", fmt.Sprintf("%s, or up to %s if asked for", Seconds(p.TimeoutSeconds), Seconds(p.MaxTimeoutSeconds)),
 		"Python packages", packages)...)
-	var text strings.Builder
-	for _, rule := range slices.Concat(Rules(p.Sandbox), Warnings(&p.Sandbox)) {
-		text.WriteString(rule + "\n")
-	}
-	for _, fact := range facts {
-		fmt.Fprintf(&text, "%-17s %s\n", fact.Label, fact.Value)
-	}
-	if p.Helpers != "" {
-		text.WriteString("Blocks can `import functions`, which is:\n" + Fence("python", p.Helpers))
-	}
-	return text.String()
+	rules := slices.Concat(Rules(p.Sandbox), Warnings(&p.Sandbox))
+	helpers := when(p.Helpers != "", "Blocks can `import functions`, which is:\n"+Fence("python", p.Helpers))
+	return strings.Join(rules, "\n") + "\n" + Table(facts) + helpers
 }

@@ -20,10 +20,8 @@ func Service(s signals.Service) string {
 func serviceRule(s signals.Service) string {
 	rule := fmt.Sprintf("The service %s is at %s (also in $%s). Call it with any HTTP client and no credentials, which are added for you. Only these are allowed: %s.",
 		s.Name, s.URL, s.Variable, strings.Join(s.Allow, ", "))
-	if access := "read-only "; len(s.Allow) == 0 {
-		if s.Writable {
-			access = ""
-		}
+	if len(s.Allow) == 0 {
+		access := when(!s.Writable, "read-only ")
 		rule = fmt.Sprintf("The service %s is a %sPostgreSQL database. Connect with the URL in the environment variable %s, which needs no password.", s.Name, access, s.Variable)
 	}
 	return strings.TrimSpace(rule + " " + s.Description)

@@ -21,10 +21,9 @@ func AgentUsage(u signals.AgentUsage) []string {
 	if u.StoredBytes != nil {
 		stored = Bytes(*u.StoredBytes)
 	}
-	return []string{u.Submitter, Seconds(u.WaitedSeconds).Round(time.Second).String(), processorTime(u.CPUSeconds), stored, cmp.Or(strings.Join(blocks, ", "), "no blocks")}
+	waited, processor := Seconds(u.WaitedSeconds).Round(time.Second), Seconds(u.CPUSeconds).Round(time.Millisecond)
+	return []string{u.Submitter, waited.String(), processor.String(), stored, cmp.Or(strings.Join(blocks, ", "), "no blocks")}
 }
-
-func processorTime(seconds float64) string { return Seconds(seconds).Round(time.Millisecond).String() }
 
 // Reload words what a reload found.
 func Reload(r signals.Reload) string {

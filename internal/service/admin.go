@@ -8,9 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
@@ -28,16 +25,14 @@ type Server interface {
 	Reload(ctx context.Context, by string) (signals.Reload, error)
 }
 
-// record adds what the caller has done to the chain and the log.
-func (s *Service) record(ctx context.Context, e audit.Event) error {
-	e.ID, e.At, e.By = cmp.Or(e.ID, rand.Text()), time.Now().UTC(), callerOf(ctx).Name
-	e.Name = s.secrets.String(strings.ToValidUTF8(display.Cut(e.Name, 1000), "\ufffd"))
-	s.log.Info(strings.ReplaceAll(e.Kind, "_", " "), zap.String("session", e.Session), zap.String("block", e.Block), zap.String("name", display.Line(e.Name)), zap.String("detail", e.Detail), zap.String("by", e.By))
-	err := s.recorder.Note(context.WithoutCancel(ctx), e)
-	if err != nil {
-		s.log.Error("an act is missing from the signed chain", zap.String("kind", e.Kind), zap.String("by", e.By), zap.Error(err))
+// agent returns the token of the orchestrator with a name, in any letter case. It may have expired.
+func (s *Service) agent(name string) (auth.Token, error) {
+	tokens, err := s.tokens.Known()
+	at := slices.IndexFunc(tokens, func(t auth.Token) bool { return t.IsNamed(name) && t.Has(auth.Orchestrator) })
+	if at < 0 {
+		return auth.Token{}, cmp.Or(err, apierror.NotFound("no agent has a token called %.80q: see `countersign token list`", name))
 	}
-	return err
+	return tokens[at], nil
 }
 
 // Tokens lists the tokens, and the people who have signed in.
@@ -77,18 +72,16 @@ func (s *Service) Halt(ctx context.Context, scope signals.HaltScope, name, reaso
 	if err := auth.Need(by, "halt", auth.Operator); err != nil {
 		return err
 	}
-	tokens, err := s.tokens.Known()
-	at := slices.IndexFunc(tokens, func(t auth.Token) bool { return t.IsNamed(name) && t.Has(auth.Orchestrator) })
 	isOffered := func(h signals.Host) bool { return slices.Contains(h.Profiles, name) }
 	switch reason = strings.TrimSpace(reason); {
-	case err != nil:
-		return err
 	case reason == "" || len(reason) > signals.MaxText:
 		return apierror.Invalid("a halt needs a reason of up to %d bytes, which agents are told", signals.MaxText)
-	case scope == signals.HaltSubmitter && at >= 0:
-		name = tokens[at].Name
 	case scope == signals.HaltSubmitter:
-		return apierror.NotFound("no agent has a token called %.80q: see `countersign token list`", name)
+		agent, err := s.agent(name)
+		if err != nil {
+			return err
+		}
+		name = agent.Name
 	case scope != signals.HaltProfile || !slices.ContainsFunc(s.fleet.Hosts(ctx), isOffered):
 		return apierror.NotFound("there is no %.20s called %.80q: see `countersign profiles`", scope, name)
 	}

@@ -3,11 +3,9 @@ package service
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -63,19 +61,6 @@ func (s *Service) Files(ctx context.Context, from session.Selection) ([]signals.
 	return host.Files(ctx, from)
 }
 
-// recorded gives a download only once it is on record. The same one within ten minutes, as a page asks for, is recorded once.
-func (s *Service) recorded(ctx context.Context, d Download, e audit.Event, version any) (Download, error) {
-	e.ID = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, e, version, d.Size, callerOf(ctx).Name, time.Now().Truncate(10*time.Minute).Unix())))
-	if d.Size >= 0 {
-		e.Detail = fmt.Sprint(d.Size, " bytes")
-	}
-	if err := s.record(ctx, e); err != nil {
-		d.Contents.Close()
-		return Download{}, fmt.Errorf("the download cannot be put on record: %w", err)
-	}
-	return d, nil
-}
-
 // Upload puts a file in a session or, if the upload is a folder's, the contents of a tar archive. It returns the files.
 func (s *Service) Upload(ctx context.Context, u session.Upload, contents io.Reader) ([]signals.File, error) {
 	caller := callerOf(ctx)
@@ -87,16 +72,16 @@ func (s *Service) Upload(ctx context.Context, u session.Upload, contents io.Read
 		return nil, err
 	}
 	u.By = caller.Name
-	files, err := host.Put(ctx, u, contents)
-	if err != nil {
-		return nil, err
-	}
-	size := int64(0)
-	for _, f := range files {
-		size += f.Size
-	}
-	_ = s.record(ctx, audit.Event{Kind: kindOf(u.IsFolder) + "_uploaded", Session: u.Session, Name: u.Name, Detail: fmt.Sprint(size, " bytes")}) // it has been done
-	return append([]signals.File{}, files...), nil
+	var files []signals.File
+	err = s.recordAct(ctx, "upload", audit.Event{Kind: kindOf(u.IsFolder) + "_uploaded", Session: u.Session, Name: u.Name}, func() (_ string, err error) {
+		files, err = host.Put(ctx, u, contents)
+		size := int64(0)
+		for _, f := range files {
+			size += f.Size
+		}
+		return fmt.Sprint(size, " bytes"), err
+	})
+	return files, err
 }
 
 func kindOf(isFolder bool) string {
@@ -132,7 +117,7 @@ func (s *Service) download(ctx context.Context, hostID string, from session.Sele
 	} else if from.IsDiff {
 		kind = "diff"
 	}
-	return s.recorded(ctx, Download{contents, size}, audit.Event{Kind: kind + "_downloaded", Session: from.Session, Block: from.Block, Name: cmp.Or(from.Name, from.SHA256)}, from)
+	return s.recordDownload(ctx, Download{contents, size}, audit.Event{Kind: kind + "_downloaded", Session: from.Session, Block: from.Block, Name: cmp.Or(from.Name, from.SHA256)}, from)
 }
 
 // MayReview says why the caller may not read the code that a block would run, or what it changed. Besides those who may
@@ -216,7 +201,7 @@ func (s *Service) BlockFile(ctx context.Context, b signals.Block, name string) (
 	if modified := b.Files[at].Modified; !modified.IsZero() {
 		attributes.Modified = modified.UnixNano()
 	}
-	return s.recorded(ctx, Download{attributes.Attach(d.Contents), d.Size}, audit.Event{Kind: "file_downloaded", Block: b.ID, Name: name}, nil)
+	return s.recordDownload(ctx, Download{attributes.Attach(d.Contents), d.Size}, audit.Event{Kind: "file_downloaded", Block: b.ID, Name: name}, nil)
 }
 
 // Display opens a figure that a block showed. Whoever may read the block may have it.

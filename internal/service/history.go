@@ -48,16 +48,23 @@ func (s *Service) UndoBlock(ctx context.Context, id string, dryRun bool) (signal
 	return s.Undo(ctx, name, id, 0, dryRun)
 }
 
-func (s *Service) edit(ctx context.Context, host link.Host, e session.Edit) (signals.Edit, error) {
+func (s *Service) edit(ctx context.Context, host link.Host, e session.Edit) (done signals.Edit, err error) {
 	e.By = callerOf(ctx).Name
-	done, err := host.Edit(ctx, e)
-	if err == nil && !e.DryRun {
-		kind := map[signals.StepKind]string{signals.StepUndo: "undone", signals.StepRecovery: "session_recovered", signals.StepRemoval: "file_removed"}[e.Kind]
-		if e.Purge {
-			kind = "file_purged"
-		}
-		_ = s.record(ctx, audit.Event{Kind: kind, Session: e.Session, Block: e.Block, Name: e.Path, Detail: fmt.Sprint("step ", done.Step.Number)}) // it has been done
+	if e.DryRun {
+		return host.Edit(ctx, e)
 	}
+	action, kind := string(e.Kind), map[signals.StepKind]string{signals.StepUndo: "undone", signals.StepRecovery: "session_recovered", signals.StepRemoval: "file_removed"}[e.Kind]
+	if e.Purge {
+		action, kind = "purge", "file_purged"
+	}
+	event := audit.Event{Kind: kind, Session: e.Session, Block: e.Block, Name: e.Path}
+	if e.Step != 0 {
+		event.Detail = fmt.Sprint("to before step ", e.Step)
+	}
+	err = s.recordAct(ctx, action, event, func() (_ string, err error) {
+		done, err = host.Edit(ctx, e)
+		return fmt.Sprint("step ", done.Step.Number), err
+	})
 	return done, err
 }
 
@@ -98,6 +105,10 @@ func (s *Service) Purge(ctx context.Context, found signals.Session) error {
 	if err := MayPurge(ctx); err != nil {
 		return err
 	}
+	return s.recordAct(ctx, "purge", audit.Event{Kind: "session_purged", Session: found.Name}, func() (string, error) { return "", s.purge(ctx, found) })
+}
+
+func (s *Service) purge(ctx context.Context, found signals.Session) error {
 	openings, _, err := s.Sessions(ctx, found.Name, true, Page{Size: MaxPage})
 	hosts := map[string]bool{found.Host: true}
 	for _, earlier := range openings {
@@ -110,9 +121,6 @@ func (s *Service) Purge(ctx context.Context, found signals.Session) error {
 		} else if id == found.Host { // an earlier one may have left the cluster, with its disk
 			err = cmp.Or(err, unknown)
 		}
-	}
-	if err == nil {
-		_ = s.record(ctx, audit.Event{Kind: "session_purged", Session: found.Name}) // it has been done
 	}
 	return err
 }
@@ -148,12 +156,12 @@ func (s *Service) MoveSession(ctx context.Context, name, profile string) (signal
 	}
 	found, host, err := s.openSession(ctx, name)
 	if err == nil {
-		err = host.Move(ctx, name, profile)
+		moved := audit.Event{Kind: "session_moved", Session: name, Name: profile, Detail: "from " + found.Profile}
+		err = s.recordAct(ctx, "move", moved, func() (string, error) { return "", host.Move(ctx, name, profile) })
 	}
 	if err != nil {
 		return found, err
 	}
-	_ = s.record(ctx, audit.Event{Kind: "session_moved", Session: name, Name: profile, Detail: "from " + found.Profile}) // it has been done
 	// Its workflow hears of it from the host, and shows it a moment later.
 	brief, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()

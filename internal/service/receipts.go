@@ -33,15 +33,16 @@ func (s *Service) Export(ctx context.Context, id, run string) (audit.Export, err
 }
 
 // PruneHistories removes the kept code and output of the blocks that finished before a time, and counts them.
-func (s *Service) PruneHistories(ctx context.Context, before time.Time) (int64, error) {
+func (s *Service) PruneHistories(ctx context.Context, before time.Time) (count int64, err error) {
 	if err := auth.Need(callerOf(ctx), "prune histories", auth.Operator); err != nil {
 		return 0, err
 	} else if before.IsZero() {
 		return 0, apierror.Invalid("until must be a time, such as 2026-03-01")
 	}
-	count, err := s.recorder.Store.Prune(ctx, before)
-	if count > 0 {
-		_ = s.record(ctx, audit.Pruning(count, before)) // it has been done
-	}
+	event := audit.Event{Kind: "histories_pruned", Detail: "from before " + before.UTC().Format(time.RFC3339)}
+	err = s.recordAct(ctx, "prune", event, func() (_ string, err error) {
+		count, err = s.recorder.Store.Prune(ctx, before)
+		return audit.Pruning(count, before).Detail, err
+	})
 	return count, err
 }

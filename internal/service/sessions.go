@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -26,21 +25,24 @@ func (s *Service) Open(ctx context.Context, name string, request signals.Session
 	} else if err := auth.Need(callerOf(ctx), "hand a session to an agent", auth.Operator); err != nil {
 		return signals.Session{}, err
 	}
-	tokens, err := s.tokens.List()
-	at := slices.IndexFunc(tokens, func(t auth.Token) bool { return t.IsNamed(request.For) && t.Has(auth.Orchestrator) && !t.Expired() })
+	agent, err := s.agent(request.For)
 	if err != nil {
 		return signals.Session{}, err
-	} else if at < 0 {
-		return signals.Session{}, apierror.Invalid("no agent has a token called %.80q: see `countersign token list`", request.For)
+	} else if agent.Expired() {
+		return signals.Session{}, apierror.Invalid("the token of %s has expired: see `countersign token rotate`", agent.Name)
 	} else if err := signals.CheckName("session name", name); err != nil {
 		return signals.Session{}, apierror.Invalid("%v", err)
 	}
 	request.For = ""
-	asOwner := auth.WithCaller(ctx, auth.Caller{Name: tokens[at].Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
-	opened, err := s.temporal.OpenSession(asOwner, name, request)
-	if err == nil && request.AllowDownloads {
-		_ = s.record(ctx, audit.Event{Kind: "downloads_allowed", Session: name, Name: opened.Owner}) // each download is recorded too
+	asOwner := auth.WithCaller(ctx, auth.Caller{Name: agent.Name, Roles: []auth.Role{auth.Orchestrator, auth.Operator}})
+	if !request.AllowDownloads {
+		return s.temporal.OpenSession(asOwner, name, request)
 	}
+	var opened signals.Session
+	err = s.recordAct(ctx, "handover", audit.Event{Kind: "downloads_allowed", Session: name, Name: agent.Name}, func() (_ string, err error) {
+		opened, err = s.temporal.OpenSession(asOwner, name, request)
+		return "", err
+	})
 	return opened, err
 }
 

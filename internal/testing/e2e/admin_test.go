@@ -157,7 +157,8 @@ func TestAnOperatorsActsAreOnRecord(t *testing.T) {
 	}
 	assert.Contains(t, able, "zoe")
 	assert.ElementsMatch(t, strings.Fields(`token_added token_added token_added roles_changed token_rotated token_revoked file_uploaded file_downloaded undone
-		submitter_halted submitter_resumed profile_halted profile_resumed session_recovered session_purged token_added token_revoked key_rotated token_found token_missing`), kinds)
+		submitter_halted submitter_resumed profile_halted profile_resumed session_recovered session_purged token_added token_revoked key_rotated token_found token_missing
+		upload_requested undo_requested recovery_requested purge_requested`), kinds)
 	chain := w.cli("audit", "log", "--all", "--json")
 	assert.Contains(t, w.cli("audit", "verify", w.beside("chain", chain)), fmt.Sprintf("4 receipts and %d events", len(kinds)+2))
 	assert.Contains(t, w.refusal("audit", "verify", w.beside("chain", strings.Replace(chain, `"name":"zoe"`, `"name":"joe"`, 1))), "(token_added) was changed or forged")

@@ -36,6 +36,9 @@ func Conflict(format string, args ...any) error {
 // NotFound is the error for a name that the caller knows nothing by.
 func NotFound(format string, args ...any) error { return New(codes.NotFound, format, args...) }
 
+// Message is an error's text, without the prefix that gRPC gives its own.
+func Message(err error) string { return status.Convert(err).Message() }
+
 // IsNotFound reports whether an error has the code of [NotFound].
 func IsNotFound(err error) bool { return status.Code(err) == codes.NotFound }
 

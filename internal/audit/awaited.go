@@ -26,19 +26,14 @@ type awaited struct {
 // checkEvery is how often a block on the list is looked at. Most have their receipt through a listing before that.
 const checkEvery = 10 * time.Second
 
-// Expect adds a block to the list, and reports whether it was not there.
-func (r *Recorder) Expect(ctx context.Context, block, submitter string) (added bool, err error) {
-	result, err := r.Store.db.ExecContext(ctx, `INSERT OR IGNORE INTO awaited (block, submitter, submitted, due) VALUES (?, ?, ?, ?)`,
+// Expect adds a block to the list. If it has a receipt already, or is never started, a later check takes it off again.
+func (r *Recorder) Expect(ctx context.Context, block, submitter string) error {
+	return r.Store.exec(ctx, `INSERT OR IGNORE INTO awaited (block, submitter, submitted, due) VALUES (?, ?, ?, ?)`,
 		block, submitter, time.Now().UnixMilli(), time.Now().Add(checkEvery).UnixMilli())
-	if err != nil {
-		return false, r.Store.explain(err)
-	}
-	count, err := result.RowsAffected()
-	return count > 0, err
 }
 
-// Forget takes a block off the list.
-func (r *Recorder) Forget(ctx context.Context, block string) error {
+// forget takes a block off the list.
+func (r *Recorder) forget(ctx context.Context, block string) error {
 	return r.Store.exec(ctx, `DELETE FROM awaited WHERE block = ?`, block)
 }
 
@@ -85,7 +80,7 @@ func (r *Recorder) listOlderBlocks(ctx context.Context) error {
 		return err
 	}
 	for _, info := range running {
-		if _, err := r.Expect(ctx, info.GetExecution().GetWorkflowId(), temporal.Attribute(info, signals.AttrSubmitter)); err != nil {
+		if err := r.Expect(ctx, info.GetExecution().GetWorkflowId(), temporal.Attribute(info, signals.AttrSubmitter)); err != nil {
 			return err
 		}
 	}
@@ -127,10 +122,12 @@ func (r *Recorder) check(ctx context.Context, a awaited) error {
 	case err == nil && info == nil && a.seen:
 		return r.giveUp(ctx, a.block)
 	case err == nil && info == nil && time.Since(a.submitted) > longLag:
-		return r.Forget(ctx, a.block) // its submission failed
+		return r.forget(ctx, a.block) // its submission failed
+	case err == nil && info != nil && info.GetType().GetName() != signals.BlockWorkflow:
+		return r.forget(ctx, a.block) // its submission was refused, since other work in the namespace has that ID
 	case err == nil && info != nil && !temporal.Open(info):
 		if err = r.recordNow(ctx, info.GetExecution()); err == nil {
-			return r.Forget(ctx, a.block)
+			return r.forget(ctx, a.block)
 		}
 	}
 	if errors.Is(err, ErrUnfinished) {
@@ -160,5 +157,5 @@ func (r *Recorder) giveUp(ctx context.Context, block string) error {
 	if err := r.Alert(ctx, alert); err != nil {
 		return err
 	}
-	return r.Forget(ctx, block)
+	return r.forget(ctx, block)
 }

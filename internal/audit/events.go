@@ -51,20 +51,25 @@ func (r *Recorder) Resumed(ctx context.Context, h signals.Halt, by string) error
 
 // Note adds to the chain those of some events that it lacks.
 func (r *Recorder) Note(ctx context.Context, events ...Event) error {
-	r.noting.Lock()
-	defer r.noting.Unlock()
-	var fresh []Event
-	for _, e := range events {
-		var known bool
-		if err := r.Store.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM events WHERE id = ?)`, e.ID).Scan(&known); err != nil {
-			return r.Store.explain(err)
-		} else if !known {
-			fresh = append(fresh, e)
-		}
+	if len(events) == 0 {
+		return nil
 	}
-	return r.Store.extend(ctx, r.Signer, len(fresh), func(i int) Receipt { return Receipt{Format: eventFormat, Event: &fresh[i]} }, func(tx *sql.Tx, i int, entry Receipt) error {
-		_, err := tx.Exec(`INSERT INTO events VALUES (?, ?, ?, ?, ?)`, entry.Seq, fresh[i].ID, fresh[i].At.UnixMilli(), fresh[i].By, fresh[i].Token != nil)
-		return err
+	return r.Store.transact(ctx, func(tx *sql.Tx) error {
+		for _, e := range events {
+			var known bool
+			if err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM events WHERE id = ?)`, e.ID).Scan(&known); err != nil {
+				return err
+			} else if known {
+				continue
+			}
+			entry := Receipt{Format: eventFormat, Event: &e}
+			if err := appendEntry(tx, r.Signer, &entry); err != nil {
+				return err
+			} else if _, err := tx.Exec(`INSERT INTO events VALUES (?, ?, ?, ?, ?)`, entry.Seq, e.ID, e.At.UnixMilli(), e.By, e.Token != nil); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

@@ -41,22 +41,14 @@ func ParseExport(data []byte) (e Export, err error) {
 
 func eventHash(event json.RawMessage) string { return hashOf(canonical(event))[:32] }
 
-func (e Export) history() (*historypb.History, error) {
+func (e Export) parse() (*historypb.History, blockHistory, error) {
 	history := &historypb.History{}
 	for i, raw := range e.Events {
 		event := &historypb.HistoryEvent{}
 		if err := (temporalproto.CustomJSONUnmarshalOptions{DiscardUnknown: true}).Unmarshal(raw, event); err != nil {
-			return nil, fmt.Errorf("event %d cannot be read: %w", i+1, err)
+			return nil, blockHistory{}, fmt.Errorf("event %d cannot be read: %w", i+1, err)
 		}
 		history.Events = append(history.Events, event)
-	}
-	return history, nil
-}
-
-func (e Export) parse() (*historypb.History, blockHistory, error) {
-	history, err := e.history()
-	if err != nil {
-		return nil, blockHistory{}, err
 	}
 	s := parseHistory(history)
 	if len(e.Recovered) > 0 {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/signals"
 )
@@ -63,5 +64,8 @@ func ParseFilter(query url.Values) (Filter, error) {
 	if !sha256Text.MatchString(f.FileHash) || len(f.Text) > signals.MaxText || len(strings.Fields(f.Text)) > 50 {
 		problems[4] = errors.New("a file's hash is 64 hexadecimal digits, as sha256sum prints it, and a search is at most 50 words and 2 KiB")
 	}
-	return f, errors.Join(problems[:]...)
+	if err := errors.Join(problems[:]...); err != nil {
+		return f, apierror.Invalid("%v", err)
+	}
+	return f, nil
 }

@@ -1,7 +1,9 @@
 package audit
 
 import (
+	"compress/gzip"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,9 +17,8 @@ import (
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.uber.org/zap"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
@@ -64,9 +65,6 @@ type Recorder struct {
 	// Observe returns the events that nobody reports, whether or not they have been recorded.
 	Observe func(context.Context) []Event
 
-	// noting keeps an event from being added twice.
-	noting sync.Mutex
-
 	mu                   sync.Mutex
 	access               access
 	looked, lookedDeeply time.Time
@@ -97,27 +95,24 @@ func (r *Recorder) Run(ctx context.Context) {
 // CatchUp records everything that has finished, the newest blocks too, which a listing may still call running.
 // A failure is only logged, since it must not keep anyone from the receipts that there are.
 func (r *Recorder) CatchUp(ctx context.Context) {
-	if err := r.catchUp(ctx); err != nil {
+	var newest []awaited
+	err := r.look(ctx)
+	if err == nil {
+		newest, err = r.Store.awaited(ctx, `failures = 0 ORDER BY submitted DESC LIMIT 20`)
+	}
+	for _, a := range slices.Backward(newest) {
+		err = errors.Join(err, r.Record(ctx, a.block))
+	}
+	if err != nil {
 		r.Log.Warn("receipts are behind, and will be tried again", zap.Error(err))
 	}
 }
 
-func (r *Recorder) catchUp(ctx context.Context) error {
-	if err := r.look(ctx); err != nil {
-		return err
-	}
-	newest, err := r.Store.awaited(ctx, `failures = 0 ORDER BY submitted DESC LIMIT 20`)
-	for _, a := range slices.Backward(newest) {
-		err = errors.Join(err, r.Record(ctx, a.block))
-	}
-	return err
-}
-
 // describe returns a workflow's latest run, or nil if there is none.
 func (r *Recorder) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
-	request := &workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: id}}
+	request := &workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: temporal.Latest(id)}
 	described, err := r.Temporal.DescribeWorkflowExecution(ctx, request)
-	if status.Code(err) == codes.NotFound {
+	if apierror.IsNotFound(err) {
 		return nil, nil
 	}
 	return described.GetWorkflowExecutionInfo(), err
@@ -188,7 +183,7 @@ func (r *Recorder) look(ctx context.Context) error {
 	}
 	// Not on the first look, when the listing may still lack what closed just before a crash.
 	if deep && !r.lookedDeeply.IsZero() {
-		if _, err := r.Store.db.ExecContext(ctx, `UPDATE progress SET settled = ?`, now.Add(-longLag).Unix()); err != nil {
+		if err := r.Store.exec(ctx, `UPDATE progress SET settled = ?`, now.Add(-longLag).Unix()); err != nil {
 			return err
 		}
 	}
@@ -206,7 +201,7 @@ func (r *Recorder) record(ctx context.Context, executions []*commonpb.WorkflowEx
 	seen, size := map[string]bool{}, 0
 	for _, execution := range executions {
 		runs, err := r.unrecorded(ctx, execution, seen)
-		if status.Code(err) == codes.NotFound {
+		if apierror.IsNotFound(err) {
 			err = r.giveUp(ctx, execution.GetWorkflowId())
 		} else if err != nil && ctx.Err() == nil {
 			err = r.Store.exec(ctx, `INSERT INTO awaited (block, submitter, submitted, due, seen) VALUES (?1, '', ?2, ?2, 1)
@@ -241,13 +236,13 @@ func (r *Recorder) unrecorded(ctx context.Context, execution *commonpb.WorkflowE
 		return nil, err
 	}
 	if f.recovered != nil {
-		if err := r.Alert(ctx, terminationAlert(f.block)); err != nil {
+		if err := r.Alert(ctx, terminationAlert(f.state.Block)); err != nil {
 			return nil, err
 		}
 	}
 	if f.firstRun != execution.GetRunId() {
 		runs, err = r.unrecorded(ctx, &commonpb.WorkflowExecution{WorkflowId: execution.GetWorkflowId(), RunId: f.firstRun}, seen)
-		if err != nil && status.Code(err) != codes.NotFound {
+		if err != nil && !apierror.IsNotFound(err) {
 			return nil, err
 		}
 	}
@@ -255,21 +250,33 @@ func (r *Recorder) unrecorded(ctx context.Context, execution *commonpb.WorkflowE
 	return append(runs, f), nil
 }
 
+// store signs a receipt for each block, in one transaction. The caller holds mu.
 func (r *Recorder) store(ctx context.Context, blocks []finished) error {
 	if len(blocks) == 0 {
 		return nil
 	} else if err := r.recordAccess(ctx); err != nil {
 		return err
 	}
-	for i, f := range blocks {
-		blocks[i].couldApprove = r.access.couldApprove(f.facts, f.block.DecidedAt)
-	}
-	if err := r.Store.add(ctx, r.Signer, blocks); err != nil {
-		return r.Store.explain(err)
+	packer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
+	err := r.Store.transact(ctx, func(tx *sql.Tx) error {
+		for _, f := range blocks {
+			receipt := Receipt{Format: format, Facts: f.facts, CouldApprove: r.access.couldApprove(f.facts, f.state.Block.DecidedAt)}
+			for _, event := range f.events {
+				receipt.Events = append(receipt.Events, eventHash(event))
+			}
+			if err := appendEntry(tx, r.Signer, &receipt); err != nil {
+				return err
+			} else if err := insert(tx, packer, receipt, f); err != nil {
+				return fmt.Errorf("store %s: %w", receipt.label(), err)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	for _, f := range blocks {
-		f.block.Status = f.facts.Status
-		r.Recorded(f.block)
+		r.Recorded(f.state.Block)
 	}
 	return nil
 }
@@ -287,7 +294,7 @@ func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecut
 		history.Events, request.NextPageToken = append(history.Events, page.GetHistory().GetEvents()...), page.GetNextPageToken()
 	}
 	if len(history.Events) == 0 {
-		return f, status.Error(codes.NotFound, "the history is empty")
+		return f, apierror.NotFound("the history is empty")
 	}
 	for _, event := range history.Events {
 		data, err := temporalproto.CustomJSONMarshalOptions{}.Marshal(event)
@@ -305,7 +312,6 @@ func (r *Recorder) fetch(ctx context.Context, execution *commonpb.WorkflowExecut
 		f.recovered = temporal.Payload(s.recovered).GetData()
 		s.recoveredHash = hashOf(canonical(f.recovered))
 	}
-	f.state = s.state()
-	f.facts, f.block = s.facts(r.Namespace, execution.GetRunId(), r.Keys), f.state.Whole()
+	f.state, f.facts = s.state(), s.facts(r.Namespace, execution.GetRunId(), r.Keys)
 	return f, nil
 }

@@ -3,8 +3,10 @@ package audit
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,7 +42,11 @@ func closedInfo(id string) *workflowpb.WorkflowExecutionInfo {
 }
 
 func (c *closedWorkflows) DescribeWorkflowExecution(_ context.Context, r *workflowservice.DescribeWorkflowExecutionRequest, _ ...grpc.CallOption) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
-	if c.drafts[r.GetExecution().GetWorkflowId()] == nil {
+	if r.GetExecution().GetWorkflowId() == "not-a-block" {
+		info := closedInfo("not-a-block")
+		info.Type.Name = "Payroll"
+		return &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: info}, nil
+	} else if c.drafts[r.GetExecution().GetWorkflowId()] == nil {
 		return nil, status.Error(codes.NotFound, "")
 	}
 	return &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: closedInfo(r.GetExecution().GetWorkflowId())}, nil
@@ -101,8 +107,7 @@ func TestEveryBlockGetsAReceiptOrAnAlert(t *testing.T) {
 	r := newRecorder(t, honest("unreadable"), honest("later"), honest("unlisted"), honest("deleted"))
 	r.listed, r.unreadable = []string{"later", "unreadable"}, "unreadable"
 	for _, id := range []string{"unlisted", "deleted", "never-started"} {
-		_, err := r.Expect(t.Context(), id, "agent")
-		require.NoError(t, err)
+		require.NoError(t, r.Expect(t.Context(), id, "agent"))
 	}
 	require.NoError(t, r.Store.exec(t.Context(), `UPDATE awaited SET seen = 1 WHERE block = 'deleted'`))
 	delete(r.drafts, "deleted")
@@ -112,6 +117,35 @@ func TestEveryBlockGetsAReceiptOrAnAlert(t *testing.T) {
 	assert.Equal(t, []string{"deleted.no-receipt", "unreadable.receipt"}, r.alerts)
 	r.unreadable, r.listed = "", nil
 	assert.Contains(t, r.round(), "unreadable")
+}
+
+func TestASubmissionWhoseIDIsTakenGetsNoReceipt(t *testing.T) {
+	r := newRecorder(t, honest("b"), honest("not-a-block"))
+	for range 2 {
+		require.NoError(t, r.Expect(t.Context(), "not-a-block", "agent"))
+		require.NoError(t, r.Expect(t.Context(), "b", "agent"))
+		assert.Equal(t, []string{"b"}, r.round())
+		awaited, err := r.Store.Awaited(t.Context())
+		require.NoError(t, err)
+		assert.Empty(t, awaited)
+	}
+	assert.Empty(t, r.alerts)
+}
+
+func TestEventsThatComeTogetherAreChainedOnceEach(t *testing.T) {
+	r := newRecorder(t)
+	var noting sync.WaitGroup
+	for i := range 20 {
+		noting.Go(func() { assert.NoError(t, r.Note(t.Context(), Event{ID: "same"}, Event{ID: fmt.Sprint(i)})) })
+	}
+	noting.Wait()
+	rows, err := r.Store.Log(t.Context(), Filter{Entries: AllEntries, After: new(int64), Limit: 100})
+	require.NoError(t, err)
+	chain := Chain{Keys: keys}
+	for _, row := range rows {
+		require.NoError(t, chain.Add(row.Receipt))
+	}
+	assert.EqualValues(t, 21, chain.Events)
 }
 
 func TestATerminatedBlocksReceiptHasItsHostsResult(t *testing.T) {

@@ -10,12 +10,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/datadir/sqlitedb"
@@ -61,8 +58,6 @@ const StoreFile = "audit.db"
 type Store struct {
 	db   *sql.DB
 	path string
-	// extending lets one writer at a time find the chain's end.
-	extending sync.Mutex
 }
 
 // OpenStore opens or creates the store at path.
@@ -87,65 +82,45 @@ func (s *Store) explain(err error) error { return sqlitedb.Explain(s.path, err) 
 // finished is a block that awaits its receipt.
 type finished struct {
 	facts  Facts
-	block  signals.Block
 	state  payload.State
 	events []json.RawMessage
 	// firstRun is the run of which this one may be a reset. recovered is as in an export.
-	firstRun     string
-	recovered    []byte
-	couldApprove []string
+	firstRun  string
+	recovered []byte
 }
 
-// add signs a receipt for each block, at the end of the chain, in one transaction.
-func (s *Store) add(ctx context.Context, signer *signature.Signer, blocks []finished) error {
-	packer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
-	return s.extend(ctx, signer, len(blocks), func(i int) Receipt {
-		r := Receipt{Format: format, Facts: blocks[i].facts, CouldApprove: blocks[i].couldApprove}
-		for _, event := range blocks[i].events {
-			r.Events = append(r.Events, eventHash(event))
-		}
-		return r
-	}, func(tx *sql.Tx, i int, r Receipt) error { return insert(tx, packer, r, blocks[i]) })
-}
-
-// extend signs so many entries at the end of the chain, and has each indexed, in one transaction.
-func (s *Store) extend(ctx context.Context, signer *signature.Signer, count int, entry func(i int) Receipt, index func(*sql.Tx, int, Receipt) error) error {
-	if count == 0 {
-		return nil
-	}
-	s.extending.Lock()
-	defer s.extending.Unlock()
+// transact runs one transaction. No other runs at the same time, so each finds the chain's true end.
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
-		return err
+		return s.explain(err)
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails after a commit
-	var last Receipt
+	if err := change(tx); err != nil {
+		return s.explain(err)
+	}
+	return s.explain(tx.Commit())
+}
+
+// appendEntry gives an entry its place at the end of the chain, signs it and stores it.
+func appendEntry(tx *sql.Tx, signer *signature.Signer, r *Receipt) error {
+	r.Seq = 1
 	var data []byte
 	if err := tx.QueryRow(`SELECT receipt FROM receipts ORDER BY seq DESC LIMIT 1`).Scan(&data); err == nil {
-		if last, err = decodeReceipt(data); err != nil {
+		last, err := decodeReceipt(data)
+		if err != nil {
 			return fmt.Errorf("the last receipt: %w", err)
 		}
+		r.Seq, r.Previous = last.Seq+1, last.Hash()
 	} else if !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
-	for i := range count {
-		r := entry(i)
-		if r.Seq = last.Seq + 1; last.Seq > 0 {
-			r.Previous = last.Hash()
-		}
-		r.Signature = signer.Sign("countersign", r.statement())
-		if _, err = tx.Exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData())); err == nil {
-			err = index(tx, i, r)
-		}
-		if err != nil {
-			return fmt.Errorf("store %s: %w", r.label(), err)
-		}
-		last = r
-	}
-	return tx.Commit()
+	r.Signature = signer.Sign("countersign", r.statement())
+	_, err := tx.Exec(`INSERT INTO receipts VALUES (?, ?)`, r.Seq, string(temporal.Payload(r).GetData()))
+	return err
 }
 
+// insert stores a block's history beside its receipt, and indexes both.
 func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 	var packed bytes.Buffer
 	packer.Reset(&packed)
@@ -155,6 +130,7 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 			_, err = tx.Exec(query, args...)
 		}
 	}
+	b := f.state.Whole()
 	denier := "" // who may have stopped a block that another approved
 	if r.Denial != nil {
 		denier = r.Denial.Signature.Name
@@ -167,7 +143,7 @@ func insert(tx *sql.Tx, packer *gzip.Writer, r Receipt, f finished) error {
 		exec(`INSERT OR IGNORE INTO hashes VALUES (?, ?)`, file.SHA256, r.Seq)
 	}
 	exec(`INSERT INTO catalog SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, `+waitedSQL+`, receipt ->> '$.usage.cpu_seconds' FROM receipts WHERE seq = ?1`, r.Seq, r.ID, r.Run, r.FinishedAt.UnixMilli(), r.Status,
-		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(f.block.Code), searchWords(r, f.block), approvers)
+		r.Session, r.SubmittedBy, r.DecidedBy, denier, code.Preview(b.Code), searchWords(r, b), approvers)
 	exec(`INSERT INTO histories VALUES (?, ?, ?)`, r.Seq, packed.Bytes(), f.recovered)
 	exec(`DELETE FROM awaited WHERE block = ?`, r.ID)
 	return err
@@ -277,11 +253,11 @@ func (s *Store) Export(ctx context.Context, block, run string) (e Export, err er
 		WHERE block = ? AND ? IN (run, '') ORDER BY seq LIMIT 1`, block, run).Scan(&receipt, &packed, &recovered)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
-		return e, status.Errorf(codes.NotFound, "there is no receipt for a block %.80q: only a finished block has one (see `countersign audit log`)", block)
+		return e, apierror.NotFound("there is no receipt for a block %.80q: only a finished block has one (see `countersign audit log`)", block)
 	case err != nil:
 		return e, s.explain(err)
 	case packed == nil:
-		return e, status.Errorf(codes.NotFound, "the history of %s was pruned: its receipt is in `countersign audit log`", block)
+		return e, apierror.NotFound("the history of %s was pruned: its receipt is in `countersign audit log`", block)
 	}
 	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
 	if err == nil {
@@ -297,7 +273,7 @@ func (s *Store) Export(ctx context.Context, block, run string) (e Export, err er
 // Prune removes the code and output of blocks that finished before a time. Their receipts stay, so the chain stays whole.
 func (s *Store) Prune(ctx context.Context, before time.Time) (pruned int64, err error) {
 	if before.After(time.Now()) {
-		return 0, status.Errorf(codes.InvalidArgument, "%s is in the future, so every history would go: check the date", before.Format(time.DateOnly))
+		return 0, apierror.Invalid("%s is in the future, so every history would go: check the date", before.Format(time.DateOnly))
 	}
 	if _, err := s.db.ExecContext(ctx, `PRAGMA secure_delete = ON; UPDATE catalog SET preview = '', words = '' WHERE finished < ?`, before.UnixMilli()); err != nil {
 		return 0, err

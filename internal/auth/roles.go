@@ -22,6 +22,9 @@ const (
 // Roles lists every role.
 var Roles = []Role{Orchestrator, Overseer, Operator, Auditor, Uploader}
 
+// Readers are the roles that may read what others submitted.
+var Readers = []Role{Overseer, Operator, Auditor}
+
 // ParseRole reads a role's name, in any letter case.
 func ParseRole(name string) (Role, error) {
 	role := Role(strings.ToLower(strings.TrimSpace(name)))
@@ -54,7 +57,7 @@ func (c Caller) Has(roles ...Role) bool {
 }
 
 // SeesAll reports whether the caller may read what others submitted.
-func (c Caller) SeesAll() bool { return c.Has(Overseer, Operator, Auditor) }
+func (c Caller) SeesAll() bool { return c.Has(Readers...) }
 
 type callerKey struct{}
 

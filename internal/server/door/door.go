@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/auth/signature"
 	"github.com/countersign/countersign/internal/datadir"
@@ -61,9 +62,8 @@ type Index interface {
 
 // Records is what the server knows of blocks apart from Temporal. An audit.Recorder keeps it.
 type Records interface {
-	// Expect notes a block that is about to be started, and reports whether it is new. Forget undoes that.
-	Expect(ctx context.Context, block, submitter string) (added bool, err error)
-	Forget(ctx context.Context, block string) error
+	// Expect notes a block that is about to be started.
+	Expect(ctx context.Context, block, submitter string) error
 	// Terminated returns the block of a terminated run, or an error if its result is not known yet.
 	Terminated(ctx context.Context, execution *commonpb.WorkflowExecution) (payload.State, error)
 	// Resumed records the lifting of a halt.
@@ -75,7 +75,7 @@ func (d *Door) Server(authenticate func(header string) (auth.Caller, error)) (*g
 	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 		caller, err := authenticate(append(metadata.ValueFromIncomingContext(ctx, "authorization"), "")[0])
 		if err != nil {
-			return nil, status.Error(codes.Unauthenticated, err.Error())
+			return nil, apierror.New(codes.Unauthenticated, "%v", err)
 		}
 		_ = grpc.SetHeader(ctx, metadata.Pairs(signals.CallerHeader, caller.Name)) // it fails only once the answer has begun
 		return handle(auth.WithCaller(ctx, caller), request)
@@ -118,17 +118,17 @@ func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ 
 	s := status.Convert(err)
 	// A workflow task that failed, as one does on a machine that is too busy, is tried again.
 	if _, notReady := errors.AsType[*serviceerror.WorkflowNotReady](serviceerror.FromStatus(s)); notReady {
-		return status.Errorf(codes.Unavailable, "the workflow is not ready (%s): try again", s.Message())
+		return apierror.New(codes.Unavailable, "the workflow is not ready (%s): try again", s.Message())
 	}
 	if !slices.Contains([]codes.Code{codes.Unavailable, codes.Internal, codes.Unknown, codes.DeadlineExceeded}, s.Code()) {
 		return err
 	}
 	if full := d.Dir.CheckSpace(); full != nil {
-		return status.Error(codes.Unavailable, full.Error())
+		return apierror.New(codes.Unavailable, "%v", full)
 	} else if errors.Is(err, sqlitedb.ErrUnavailable) {
-		return status.Error(codes.Unavailable, err.Error())
+		return apierror.New(codes.Unavailable, "%v", err)
 	} else if s.Code() == codes.Unavailable || s.Code() == codes.DeadlineExceeded {
-		return status.Errorf(s.Code(), "Temporal or its database does not answer (%s): try again, and see `countersign doctor` if that goes on", s.Message())
+		return apierror.New(s.Code(), "Temporal or its database does not answer (%s): try again, and see `countersign doctor` if that goes on", s.Message())
 	}
 	return err
 }
@@ -137,11 +137,11 @@ func (d *Door) Invoke(ctx context.Context, method string, request, reply any, _ 
 func (d *Door) dispatch(ctx context.Context, method string, request, reply any) error {
 	caller, _ := auth.CallerOf(ctx)
 	if !caller.Has(auth.Roles...) {
-		return status.Error(codes.Unauthenticated, auth.ErrNoToken.Error())
+		return apierror.New(codes.Unauthenticated, "%v", auth.ErrNoToken)
 	}
 	if r, ok := request.(interface{ GetNamespace() string }); ok && r.GetNamespace() != d.Namespace {
 		if r.GetNamespace() != "" || !setNamespace(request, d.Namespace) {
-			return status.Errorf(codes.PermissionDenied, "this server has one namespace: use %q", d.Namespace)
+			return apierror.New(codes.PermissionDenied, "this server has one namespace: use %q", d.Namespace)
 		}
 	}
 	c := call{d, caller, method, reply}
@@ -164,7 +164,7 @@ func (d *Door) dispatch(ctx context.Context, method string, request, reply any) 
 	case *workflowservice.ListWorkflowExecutionsRequest:
 		return c.list(ctx, r)
 	case *workflowservice.CountWorkflowExecutionsRequest, *workflowservice.DescribeTaskQueueRequest, *workflowservice.GetWorkflowExecutionHistoryReverseRequest:
-		if err := c.need("read what others submitted", auth.Overseer, auth.Operator, auth.Auditor); err != nil {
+		if err := c.need("read what others submitted", auth.Readers...); err != nil {
 			return err
 		}
 		return c.forward(ctx, r)
@@ -173,7 +173,7 @@ func (d *Door) dispatch(ctx context.Context, method string, request, reply any) 
 		*workflowservice.ListSchedulesRequest, *workflowservice.CountSchedulesRequest,
 		*workflowservice.ListActivityExecutionsRequest, *workflowservice.CountActivityExecutionsRequest:
 		// The Temporal UI links to these lists. None of those things can be made through the door, so it shows none.
-		return c.need("read what others submitted", auth.Overseer, auth.Operator, auth.Auditor)
+		return c.need("read what others submitted", auth.Readers...)
 
 	case *workflowservice.StartWorkflowExecutionRequest:
 		return c.start(ctx, r)
@@ -188,7 +188,7 @@ func (d *Door) dispatch(ctx context.Context, method string, request, reply any) 
 }
 
 func notAllowed(method string) error {
-	return status.Errorf(codes.PermissionDenied, "%s is not allowed through Countersign, for any role: to stop a block, deny or cancel it", path.Base(method))
+	return apierror.New(codes.PermissionDenied, "%s is not allowed through Countersign, for any role: to stop a block, deny or cancel it", path.Base(method))
 }
 
 func (c call) forward(ctx context.Context, request any) error {
@@ -213,7 +213,7 @@ func (c call) describe(ctx context.Context, execution *commonpb.WorkflowExecutio
 // find returns a workflow that the caller may see. Another submitter's is as good as absent.
 func (c call) find(ctx context.Context, execution *commonpb.WorkflowExecution) (*workflowpb.WorkflowExecutionInfo, error) {
 	info, err := c.describe(ctx, execution)
-	if status.Code(err) == codes.NotFound || err == nil && !c.caller.SeesAll() && !c.owns(info) {
+	if apierror.IsNotFound(err) || err == nil && !c.caller.SeesAll() && !c.owns(info) {
 		return nil, temporal.NotFound(execution.GetWorkflowId())
 	}
 	return info, err

@@ -64,8 +64,8 @@ func (u *upstream) Invoke(_ context.Context, _ string, request, reply any, _ ...
 	return nil
 }
 
-func (u *upstream) Expect(context.Context, string, string) (bool, error) { return false, u.storeErr }
-func (u *upstream) AtMost() int                                          { return len(u.workflows) }
+func (u *upstream) Expect(context.Context, string, string) error { return u.storeErr }
+func (u *upstream) AtMost() int                                  { return len(u.workflows) }
 func (u *upstream) Unfinished(context.Context) (*temporal.Unfinished, error) {
 	all := new(temporal.Unfinished)
 	for _, info := range u.workflows {

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 )
@@ -28,7 +27,7 @@ func (c call) admit(ctx context.Context, blocks int) error {
 		}
 	}
 	if unfinished+blocks > c.MaxPending() {
-		return status.Errorf(codes.ResourceExhausted, "%s has %d unfinished blocks, and the limit is %d, so nothing was submitted: wait for some to be decided, or cancel some", c.caller.Name, unfinished, c.MaxPending())
+		return apierror.New(codes.ResourceExhausted, "%s has %d unfinished blocks, and the limit is %d, so nothing was submitted: wait for some to be decided, or cancel some", c.caller.Name, unfinished, c.MaxPending())
 	}
 	return nil
 }

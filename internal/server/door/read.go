@@ -9,11 +9,10 @@ import (
 	enumspb "go.temporal.io/api/enums/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -46,7 +45,7 @@ func (c call) read(ctx context.Context, execution *commonpb.WorkflowExecution, r
 		}
 	}
 	err := c.forward(ctx, request)
-	if status.Code(err) == codes.NotFound {
+	if apierror.IsNotFound(err) {
 		return temporal.NotFound(execution.GetWorkflowId())
 	}
 	return err
@@ -83,7 +82,7 @@ func (c call) history(ctx context.Context, r *workflowservice.GetWorkflowExecuti
 	if len(r.GetNextPageToken()) > 0 {
 		var ok bool
 		if opened.NextPageToken, ok = c.Signer.Unseal(id, r.GetNextPageToken()); !ok {
-			return status.Error(codes.InvalidArgument, "the page token is not for this workflow: start again without one")
+			return apierror.Invalid("the page token is not for this workflow: start again without one")
 		}
 	}
 	if err := c.read(ctx, r.GetExecution(), opened); err != nil {
@@ -101,7 +100,7 @@ func (c call) list(ctx context.Context, r *workflowservice.ListWorkflowExecution
 	}
 	// A query that closes the bracket below could probe others' workflows through the page token.
 	if !balanced(r.GetQuery()) {
-		return status.Error(codes.InvalidArgument, "the query's brackets or quotes do not match, or it has a comment")
+		return apierror.Invalid("the query's brackets or quotes do not match, or it has a comment")
 	}
 	own := proto.CloneOf(r)
 	own.Query = temporal.Equals(signals.AttrSubmitter, c.caller.Name)

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
@@ -71,7 +70,7 @@ func (c call) startSession(ctx context.Context, r *workflowservice.StartWorkflow
 // whoever sees that may open it again at once. So if it is the caller's and is closing, this first waits for it to end,
 // for as long as Temporal holds one long poll: 20 seconds by default, or until just before the caller's deadline.
 func (c call) earlierSession(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
-	latest := &commonpb.WorkflowExecution{WorkflowId: id}
+	latest := temporal.Latest(id)
 	info, err := c.describe(ctx, latest)
 	if err != nil || !c.owns(info) || !temporal.Open(info) || temporal.Session(info).Session.Status != signals.SessionClosed {
 		return info, err

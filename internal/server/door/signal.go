@@ -15,7 +15,6 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
@@ -79,7 +78,7 @@ func (c call) signal(ctx context.Context, r *workflowservice.SignalWorkflowExecu
 				c.Log.Error("an act is missing from the signed chain", zap.String("id", id), zap.Error(err))
 			}
 		}
-	case status.Code(err) != codes.NotFound:
+	case !apierror.IsNotFound(err):
 	case name == payload.AckSignal:
 		return c.acknowledgeClosed(ctx, id)
 	case name == signals.SessionClose:
@@ -99,7 +98,7 @@ func isFreshAccessAlert(info *workflowpb.WorkflowExecutionInfo) bool {
 
 // acknowledgeClosed acknowledges an alert whose workflow has ended, as a denial's does, with a second run.
 func (c call) acknowledgeClosed(ctx context.Context, id string) error {
-	info, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id})
+	info, err := c.describe(ctx, temporal.Latest(id))
 	if err != nil || !temporal.IsOpenAlert(info) {
 		return err
 	}
@@ -133,7 +132,7 @@ func (c call) approval(info *workflowpb.WorkflowExecutionInfo, r *workflowservic
 	case err != nil:
 		return payload.Decision{}, err
 	case refusal != nil:
-		return payload.Decision{}, status.Error(codes.PermissionDenied, refusal.Error())
+		return payload.Decision{}, apierror.New(codes.PermissionDenied, "%v", refusal)
 	case block.Status != signals.Pending:
 		return payload.Decision{}, apierror.Conflict("the block %s is %s, and only a pending block can be approved", block.ID, block.Status)
 	case submitterRevoked:
@@ -214,7 +213,7 @@ func (c call) update(ctx context.Context, r *workflowservice.UpdateWorkflowExecu
 // target is the run that was checked or, since a session may continue as new at any moment, the session's latest.
 func target(info *workflowpb.WorkflowExecutionInfo) *commonpb.WorkflowExecution {
 	if info.GetType().GetName() == signals.SessionWorkflow {
-		return &commonpb.WorkflowExecution{WorkflowId: info.GetExecution().GetWorkflowId()}
+		return temporal.Latest(info.GetExecution().GetWorkflowId())
 	}
 	return info.GetExecution()
 }

@@ -105,8 +105,8 @@ func (c call) startBlock(ctx context.Context, r *workflowservice.StartWorkflowEx
 		return refusal
 	}
 	// Never AlreadyExists, on which an SDK would quietly hand back the other block.
-	switch earlier, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id}); {
-	case status.Code(err) == codes.NotFound:
+	switch earlier, err := c.describe(ctx, temporal.Latest(id)); {
+	case apierror.IsNotFound(err):
 		return refusal
 	case err != nil:
 		return err
@@ -134,7 +134,7 @@ func (c call) checkBatch(ctx context.Context, id string, s signals.Submission) e
 	if !numbered || s.After != signals.BatchID(first, s.Position-1) {
 		return apierror.Invalid(`the IDs of a batch's blocks must be ID, ID-2, ID-3 and so on, and each must name the one before it in "after"`)
 	}
-	earlier, err := c.find(ctx, &commonpb.WorkflowExecution{WorkflowId: s.After})
+	earlier, err := c.find(ctx, temporal.Latest(s.After))
 	if err == nil && !c.owns(earlier) {
 		return temporal.NotFound(s.After)
 	} else if err != nil {
@@ -144,7 +144,7 @@ func (c call) checkBatch(ctx context.Context, id string, s signals.Submission) e
 	}
 	// Until its batch is whole, a block ends only if it has given up waiting, or was cancelled.
 	if temporal.Entry(earlier).Status.Finished() {
-		if _, err := c.describe(ctx, &commonpb.WorkflowExecution{WorkflowId: id}); status.Code(err) == codes.NotFound {
+		if _, err := c.describe(ctx, temporal.Latest(id)); apierror.IsNotFound(err) {
 			return apierror.Conflict("the batch %s was cut short and has ended, so nothing of it will run: submit it again with a new key", first)
 		}
 	}
@@ -153,17 +153,12 @@ func (c call) checkBatch(ctx context.Context, id string, s signals.Submission) e
 
 // startNew starts a block's workflow, having first made sure that it will get a receipt.
 func (c call) startNew(ctx context.Context, id string, s payload.Submission, summary payload.Summary) error {
-	added, err := c.Records.Expect(ctx, id, c.caller.Name)
-	if err != nil {
+	if err := c.Records.Expect(ctx, id, c.caller.Name); err != nil {
 		return err
 	}
-	err = c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
+	return c.forward(ctx, c.startRequest(id, signals.BlockWorkflow, s, summary, map[string]string{
 		signals.AttrStatus: string(signals.Preparing), signals.AttrSubmitter: c.caller.Name, signals.AttrSession: s.Session, signals.AttrProfile: s.Profile,
 	}))
-	if added && status.Code(err) == codes.AlreadyExists {
-		_ = c.Records.Forget(ctx, id) // failing that, it is found to have its receipt already
-	}
-	return err
 }
 
 // checkSubmission refuses what could not be stored or searched. Prepare judges the rest.

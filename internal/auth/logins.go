@@ -98,11 +98,7 @@ func (l *Logins) save() error {
 	maps.DeleteFunc(l.stored.Links, func(_ string, old link) bool { return time.Now().After(old.Expires) })
 	maps.DeleteFunc(l.used, func(_ linkUse, old link) bool { return time.Now().After(old.Expires) })
 	maps.DeleteFunc(l.stored.SignedOut, func(_ string, at time.Time) bool { return time.Since(at) > cookieLifetime })
-	data, err := json.Marshal(l.stored)
-	if err != nil {
-		return err
-	}
-	return datadir.WriteFile(l.path(), data)
+	return datadir.WriteJSON(l.path(), l.stored)
 }
 
 // Link returns the path of a link that works once.

@@ -2,8 +2,8 @@ package auth
 
 import (
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -12,7 +12,7 @@ func Need(caller Caller, action string, roles ...Role) error {
 	if caller.Has(roles...) {
 		return nil
 	}
-	return status.Errorf(codes.PermissionDenied, "the token of %s (%s) may not %s: that needs the role %s",
+	return apierror.New(codes.PermissionDenied, "the token of %s (%s) may not %s: that needs the role %s",
 		caller.Name, JoinRoles(caller.Roles, ", "), action, JoinRoles(roles, " or "))
 }
 

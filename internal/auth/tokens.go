@@ -160,11 +160,7 @@ func (s *Tokens) update(change func(*tokenFile) error) error {
 
 func (s *Tokens) write(c tokenFile) error {
 	c.Format = format
-	data, err := json.MarshalIndent(c, "", "  ")
-	if err != nil {
-		return err
-	}
-	return datadir.WriteFile(s.path(), append(data, '\n'))
+	return datadir.WriteJSON(s.path(), c)
 }
 
 // Init makes the default tokens unless the store exists already.

@@ -47,11 +47,7 @@ func (d Dir) binding() (Binding, error) {
 }
 
 func (d Dir) writeBinding(b Binding) error {
-	data, err := json.Marshal(storedBinding{bindingFormat, d.Use(), b})
-	if err != nil {
-		return err
-	}
-	return WriteFile(d.Path(bindingFile), append(data, '\n'))
+	return WriteJSON(d.Path(bindingFile), storedBinding{bindingFormat, d.Use(), b})
 }
 
 // Bind records what the directory is started with, or refuses if it belongs with something else. The caller holds the lock.

@@ -141,13 +141,7 @@ type Server struct {
 }
 
 // Announce records where the server listens. The caller holds the lock.
-func (d Dir) Announce(s Server) error {
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return WriteFile(d.Path(serverFile), append(data, '\n'))
-}
+func (d Dir) Announce(s Server) error { return WriteJSON(d.Path(serverFile), s) }
 
 // Server returns the addresses of the directory's server, if one is up.
 func (d Dir) Server() (s Server, up bool) {
@@ -158,6 +152,15 @@ func (d Dir) Server() (s Server, up bool) {
 
 // WriteFile replaces the file at path, durably and in one step, with one that only its owner can read.
 func WriteFile(path string, data []byte) error { return WriteFrom(path, bytes.NewReader(data)) }
+
+// WriteJSON is [WriteFile] for a value.
+func WriteJSON(path string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, append(data, '\n'))
+}
 
 // WriteFrom is [WriteFile] for a stream.
 func WriteFrom(path string, contents io.Reader) error {

@@ -25,16 +25,7 @@ func (d Dir) Use() Use {
 	return cmp.Or(Use(strings.TrimSpace(string(data))), Alone)
 }
 
-// CheckUse refuses a directory that belongs to another command. A server may
-// move on to a cluster and never back, since the two would each miss the other's halts and blocks.
-func (d Dir) CheckUse(use Use) error {
-	if found := d.Use(); found != use && found != Alone {
-		return fmt.Errorf("%s belongs to `countersign %s`: run that, or name another directory with --data", d, found)
-	}
-	return nil
-}
-
-// Dedicate records a use that CheckUse allowed. The caller holds the lock.
+// Dedicate records a use that LockFor allowed. The caller holds the lock.
 func (d Dir) Dedicate(use Use) error {
 	if d.Use() == use {
 		return nil
@@ -42,10 +33,11 @@ func (d Dir) Dedicate(use Use) error {
 	return WriteFile(d.Path(useFile), fmt.Appendln(nil, use))
 }
 
-// LockFor is Lock for a command that CheckUse allows.
+// LockFor is Lock, but refuses a directory that belongs to another command. A server may
+// move on to a cluster and never back, since the two would each miss the other's halts and blocks.
 func (d Dir) LockFor(use Use) (unlock func(), err error) {
-	if err := d.CheckUse(use); err != nil {
-		return nil, err
+	if found := d.Use(); found != use && found != Alone {
+		return nil, fmt.Errorf("%s belongs to `countersign %s`: run that, or name another directory with --data", d, found)
 	}
 	return d.Lock()
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/countersign/countersign/internal/auth/webhook"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
@@ -99,7 +98,7 @@ func (m message) send(ctx context.Context, to *config.Notify) error {
 	case config.FormatWebhook:
 		body = m.Items[0].alert
 	case config.FormatNtfy:
-		return webhook.Post(ctx, to.URL, []byte(m.Text), http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "X-Title": {title}, "X-Click": {m.URL}})
+		return post(ctx, to, []byte(m.Text), http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "X-Title": {title}, "X-Click": {m.URL}})
 	case config.FormatSlack:
 		// Names hold none of the three characters that Slack reserves: &, < and >.
 		body = object{"text": m.Text + "\n<" + m.URL + "|" + open + ">", "unfurl_links": false, "unfurl_media": false}
@@ -117,8 +116,6 @@ func (m message) send(ctx context.Context, to *config.Notify) error {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return err
-	} else if to.Secret != "" {
-		return webhook.PostSigned(ctx, to.URL, to.Secret, data)
 	}
-	return webhook.Post(ctx, to.URL, data, http.Header{"Content-Type": {"application/json"}})
+	return post(ctx, to, data, http.Header{"Content-Type": {"application/json"}})
 }

@@ -17,7 +17,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/countersign/countersign/internal/auth/webhook"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/datadir"
 	"github.com/countersign/countersign/internal/retry"
@@ -181,8 +180,8 @@ func (n *Notifier) serve(ctx context.Context, number int, place *config.Notify) 
 		}
 		n.Log.Warn("a notification was not delivered, and will be tried again", zap.Int("notify", number), zap.String("format", place.Format), zap.Error(err))
 		notBefore = time.Now().Add(afterFailure.NextBackOff())
-		if refusal, ok := errors.AsType[*webhook.Refusal](err); ok && refusal.RetryAfter > time.Until(notBefore) {
-			notBefore = time.Now().Add(min(refusal.RetryAfter, day))
+		if refused, ok := errors.AsType[*refusal](err); ok && refused.retryAfter > time.Until(notBefore) {
+			notBefore = time.Now().Add(min(refused.retryAfter, day))
 			n.change(func() { n.record.NotBefore[placeKey(place)] = notBefore })
 		}
 		if place.Format == config.FormatWebhook { // one that it will never take must not hold up the rest
@@ -217,8 +216,7 @@ func (n *Notifier) change(apply func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	apply()
-	data, err := json.Marshal(n.record)
-	if err := cmp.Or(err, datadir.WriteFile(n.Path, data)); err != nil {
+	if err := datadir.WriteJSON(n.Path, n.record); err != nil {
 		n.Log.Warn("a notification was not recorded, so a restart would repeat it", zap.Error(err))
 	}
 }

@@ -15,19 +15,6 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-var (
-	blocksDesc    = prometheus.NewDesc("countersign_blocks", "Unfinished blocks.", []string{"status"}, nil)
-	alertsDesc    = prometheus.NewDesc("countersign_alerts_open", "Alerts that nobody has acknowledged.", nil, nil)
-	haltsDesc     = prometheus.NewDesc("countersign_halts", "Submitters and profiles that are halted.", nil, nil)
-	temporalDesc  = prometheus.NewDesc("countersign_temporal_up", "1 if Temporal gave the counts of blocks, alerts and halts.", nil, nil)
-	hostsDesc     = prometheus.NewDesc("countersign_hosts", "Worker hosts.", []string{"state"}, nil)
-	sandboxesDesc = prometheus.NewDesc("countersign_sandboxes", "Sandboxes that exist.", []string{"host"}, nil)
-	waitingDesc   = prometheus.NewDesc("countersign_sandboxes_waiting", "Sandboxes that wait for room.", []string{"host"}, nil)
-	capacityDesc  = prometheus.NewDesc("countersign_sandboxes_capacity", "The most sandboxes at once.", []string{"host"}, nil)
-	storedDesc    = prometheus.NewDesc("countersign_checkpoint_bytes", "The size of the store of sessions' files.", []string{"host"}, nil)
-	quotaDesc     = prometheus.NewDesc("countersign_checkpoint_quota_bytes", "The limit on that size.", []string{"host"}, nil)
-)
-
 // maxLabelledAgents bounds the values of the label "agent". Later ones are counted as "(other)".
 const maxLabelledAgents = 100
 
@@ -112,27 +99,29 @@ func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	gauge := func(name, help string, value int, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), prometheus.GaugeValue, float64(value))
 	}
 	states := map[signals.HostState]int{signals.HostUp: 0, signals.HostDraining: 0, signals.HostDown: 0}
 	for _, h := range m.fleet.Hosts(ctx) {
 		if states[h.State]++; h.State != signals.HostDown {
-			gauge(sandboxesDesc, h.Sandboxes, h.ID)
-			gauge(waitingDesc, h.Waiting, h.ID)
-			gauge(capacityDesc, h.Capacity, h.ID)
-			gauge(storedDesc, int(h.CheckpointBytes), h.ID)
-			gauge(quotaDesc, int(h.CheckpointQuota), h.ID)
+			host := prometheus.Labels{"host": h.ID}
+			gauge("countersign_sandboxes", "Sandboxes that exist.", h.Sandboxes, host)
+			gauge("countersign_sandboxes_waiting", "Sandboxes that wait for room.", h.Waiting, host)
+			gauge("countersign_sandboxes_capacity", "The most sandboxes at once.", h.Capacity, host)
+			gauge("countersign_checkpoint_bytes", "The size of the store of sessions' files.", int(h.CheckpointBytes), host)
+			gauge("countersign_checkpoint_quota_bytes", "The limit on that size.", int(h.CheckpointQuota), host)
 		}
 	}
 	for state, n := range states {
-		gauge(hostsDesc, n, string(state))
+		gauge("countersign_hosts", "Worker hosts.", n, prometheus.Labels{"state": string(state)})
 	}
 
 	// Counts that cannot be had are left out, and never given as zero.
+	const up, upHelp = "countersign_temporal_up", "1 if Temporal gave the counts of blocks, alerts and halts."
 	all, err := m.temporal.Index.Unfinished(ctx)
 	if err != nil || m.temporal.Check(ctx) != nil {
-		gauge(temporalDesc, 0)
+		gauge(up, upHelp, 0, nil)
 		return
 	}
 	statuses := map[signals.Status]int{signals.Preparing: 0, signals.Pending: 0, signals.Approved: 0, signals.Running: 0}
@@ -140,9 +129,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		statuses[b.Status]++
 	}
 	for status, n := range statuses {
-		gauge(blocksDesc, n, string(status))
+		gauge("countersign_blocks", "Unfinished blocks.", n, prometheus.Labels{"status": string(status)})
 	}
-	gauge(alertsDesc, len(all.Alerts))
-	gauge(haltsDesc, len(all.Halts))
-	gauge(temporalDesc, 1)
+	gauge("countersign_alerts_open", "Alerts that nobody has acknowledged.", len(all.Alerts), nil)
+	gauge("countersign_halts", "Submitters and profiles that are halted.", len(all.Halts), nil)
+	gauge(up, upHelp, 1, nil)
 }

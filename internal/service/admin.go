@@ -37,7 +37,7 @@ func (s *Service) agent(name string) (auth.Token, error) {
 
 // Tokens lists the tokens, and the people who have signed in.
 func (s *Service) Tokens(ctx context.Context) ([]auth.Token, error) {
-	if err := auth.Need(callerOf(ctx), "manage tokens", auth.Operator); err != nil {
+	if err := need(ctx, "manage tokens", auth.Operator); err != nil {
 		return nil, err
 	}
 	return s.tokens.Known()
@@ -60,7 +60,7 @@ func (s *Service) EditToken(ctx context.Context, edit auth.Edit) (string, error)
 
 // Reload has the server read its configuration again.
 func (s *Service) Reload(ctx context.Context) (signals.Reload, error) {
-	if err := auth.Need(callerOf(ctx), "reload the configuration", auth.Operator); err != nil {
+	if err := need(ctx, "reload the configuration", auth.Operator); err != nil {
 		return signals.Reload{}, err
 	}
 	return s.server.Reload(context.WithoutCancel(ctx), callerOf(ctx).Name)
@@ -102,7 +102,7 @@ func (s *Service) Halt(ctx context.Context, scope signals.HaltScope, name, reaso
 
 // Usage sums up each agent's blocks in a filter's period, with what it stores now.
 func (s *Service) Usage(ctx context.Context, filter audit.Filter) (agents []signals.AgentUsage, err error) {
-	if err := mayOversee(ctx, "read usage"); err != nil {
+	if err := need(ctx, "read usage", auth.Readers...); err != nil {
 		return nil, err
 	}
 	s.recorder.CatchUp(ctx)

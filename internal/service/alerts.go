@@ -82,7 +82,7 @@ func (s *Service) Acknowledge(ctx context.Context, id string) error {
 // Resume lifts a halt, and returns once it no longer applies. If since is not zero, it is that of the very halt that a person
 // was shown. Resume then succeeds if that has been lifted already, and refuses if another halt has taken its place.
 func (s *Service) Resume(ctx context.Context, scope signals.HaltScope, name string, since time.Time) error {
-	if err := auth.Need(callerOf(ctx), "lift a halt", auth.Operator); err != nil {
+	if err := need(ctx, "lift a halt", auth.Operator); err != nil {
 		return err
 	}
 	id := payload.HaltID(scope, name)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/countersign/countersign/internal/apierror"
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/signals"
@@ -133,7 +134,7 @@ func (s *Service) Entries(ctx context.Context, f Filter, page Page) (entries []s
 
 // Unfinished lists the unfinished blocks of a filter, the oldest first. Unlike Entries, it does not lag.
 func (s *Service) Unfinished(ctx context.Context, f Filter) (entries []signals.Entry, err error) {
-	if err := mayOversee(ctx, "read what others submitted"); err != nil {
+	if err := need(ctx, "read what others submitted", auth.Readers...); err != nil {
 		return nil, err
 	}
 	all, err := s.index.Unfinished(ctx)

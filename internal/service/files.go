@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
@@ -47,7 +46,7 @@ func (s *Service) readable(ctx context.Context, from *session.Selection) (signal
 		from.Kept = true
 		host, err = s.fleet.Host(found.Host)
 	} else if err == nil && from.Kept {
-		err = auth.Need(callerOf(ctx), "read the files from before a restart or a close", auth.Operator)
+		err = need(ctx, "read the files from before a restart or a close", auth.Operator)
 	}
 	return found, host, err
 }
@@ -131,7 +130,7 @@ func (s *Service) MayReview(ctx context.Context, b signals.Block) error {
 	} else if found, err := s.Session(ctx, b.Session); err == nil && found.AllowDownloads && s.MayDownload(ctx, found) == nil {
 		return nil
 	}
-	return status.Errorf(codes.PermissionDenied, "%s may not read files' contents: that is for operators, the approvers of the profile %s, and a session's owner "+
+	return apierror.New(codes.PermissionDenied, "%s may not read files' contents: that is for operators, the approvers of the profile %s, and a session's owner "+
 		"if it has the role uploader or the profile sets orchestrator_downloads", caller.Name, b.Profile)
 }
 

@@ -98,7 +98,7 @@ func (s *Service) RemoveFile(ctx context.Context, name, path string, purge bool)
 }
 
 // MayPurge refuses all but operators.
-func MayPurge(ctx context.Context) error { return auth.Need(callerOf(ctx), "purge", auth.Operator) }
+func MayPurge(ctx context.Context) error { return need(ctx, "purge", auth.Operator) }
 
 // Purge deletes all that is kept from a session's restarts and closes, on each host where it has been open.
 func (s *Service) Purge(ctx context.Context, found signals.Session) error {
@@ -127,7 +127,7 @@ func (s *Service) purge(ctx context.Context, found signals.Session) error {
 
 // RecoverSession brings back the files from before a session's latest restart or close. If it is closed, it is opened again for its owner.
 func (s *Service) RecoverSession(ctx context.Context, name string) (signals.Edit, error) {
-	if err := auth.Need(callerOf(ctx), "recover a session", auth.Operator); err != nil {
+	if err := need(ctx, "recover a session", auth.Operator); err != nil {
 		return signals.Edit{}, err
 	}
 	kept := session.Selection{Session: name, Kept: true}
@@ -149,7 +149,7 @@ func (s *Service) RecoverSession(ctx context.Context, name string) (signals.Edit
 
 // MoveSession gives a session another profile. Only an operator may, since profiles differ in who approves and what can leave.
 func (s *Service) MoveSession(ctx context.Context, name, profile string) (signals.Session, error) {
-	if err := auth.Need(callerOf(ctx), "move a session", auth.Operator); err != nil {
+	if err := need(ctx, "move a session", auth.Operator); err != nil {
 		return signals.Session{}, err
 	} else if profile == "" {
 		return signals.Session{}, apierror.Invalid("name the profile to move the session to: see `countersign profiles`")

@@ -10,6 +10,7 @@ import (
 
 	enumspb "go.temporal.io/api/enums/v1"
 
+	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/outcome"
 	"github.com/countersign/countersign/signals"
 )
@@ -122,7 +123,7 @@ func (s *streams) send(stream int, data []byte) {
 // OutputSoFar returns what a running block has written until now, as far as its host keeps that. It does not ask Temporal.
 func (s *Service) OutputSoFar(ctx context.Context, hostID, id string) (string, error) {
 	host, err := s.fleet.Host(hostID)
-	if err := cmp.Or(mayOversee(ctx, "read what others submitted"), err); err != nil {
+	if err := cmp.Or(need(ctx, "read what others submitted", auth.Readers...), err); err != nil {
 		return "", err
 	}
 	var text strings.Builder

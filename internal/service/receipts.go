@@ -14,7 +14,7 @@ import (
 
 // Receipts lists receipts. With catchUp, it first records the blocks that have only just finished.
 func (s *Service) Receipts(ctx context.Context, filter audit.Filter, catchUp bool) ([]audit.Row, error) {
-	if err := mayOversee(ctx, "read receipts"); err != nil {
+	if err := need(ctx, "read receipts", auth.Readers...); err != nil {
 		return nil, err
 	} else if catchUp {
 		s.recorder.CatchUp(ctx)
@@ -24,7 +24,7 @@ func (s *Service) Receipts(ctx context.Context, filter audit.Filter, catchUp boo
 
 // Export returns a finished block's history and receipt. An empty run means its first.
 func (s *Service) Export(ctx context.Context, id, run string) (audit.Export, error) {
-	if err := mayOversee(ctx, "read receipts"); err != nil {
+	if err := need(ctx, "read receipts", auth.Readers...); err != nil {
 		return audit.Export{}, err
 	} else if err := s.recorder.Record(ctx, id); err != nil && status.Code(err) != codes.InvalidArgument {
 		return audit.Export{}, err
@@ -34,7 +34,7 @@ func (s *Service) Export(ctx context.Context, id, run string) (audit.Export, err
 
 // PruneHistories removes the kept code and output of the blocks that finished before a time, and counts them.
 func (s *Service) PruneHistories(ctx context.Context, before time.Time) (count int64, err error) {
-	if err := auth.Need(callerOf(ctx), "prune histories", auth.Operator); err != nil {
+	if err := need(ctx, "prune histories", auth.Operator); err != nil {
 		return 0, err
 	} else if before.IsZero() {
 		return 0, apierror.Invalid("until must be a time, such as 2026-03-01")

@@ -36,17 +36,11 @@ type Fleet interface {
 	IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error)
 }
 
-// Index is a temporal.Index.
-type Index interface {
-	Touch(id string)
-	Unfinished(ctx context.Context) (*temporal.Unfinished, error)
-}
-
 // Service has the operations. Those that an orchestrator's own client has are that client's.
 type Service struct {
 	*starter.Client
 	temporal temporal.Caller
-	index    Index
+	index    *temporal.Index
 	fleet    Fleet
 	server   Server
 	secrets  *secret.Set
@@ -56,7 +50,7 @@ type Service struct {
 }
 
 // New returns a service that reaches Temporal through a door in this process.
-func New(door grpc.ClientConnInterface, index Index, fleet Fleet, server Server, tokens *auth.Tokens, recorder *audit.Recorder, secrets *secret.Set, log *zap.Logger) *Service {
+func New(door grpc.ClientConnInterface, index *temporal.Index, fleet Fleet, server Server, tokens *auth.Tokens, recorder *audit.Recorder, secrets *secret.Set, log *zap.Logger) *Service {
 	return &Service{starter.NewClient(door), temporal.Through(door), index, fleet, server, secrets, tokens, recorder, log}
 }
 
@@ -65,14 +59,14 @@ func callerOf(ctx context.Context) auth.Caller {
 	return caller
 }
 
-// mayOversee refuses a caller who may see only their own work.
-func mayOversee(ctx context.Context, action string) error {
-	return auth.Need(callerOf(ctx), action, auth.Overseer, auth.Operator, auth.Auditor)
+// need refuses a caller with none of the roles.
+func need(ctx context.Context, action string, roles ...auth.Role) error {
+	return auth.Need(callerOf(ctx), action, roles...)
 }
 
 // Hosts lists the worker hosts.
 func (s *Service) Hosts(ctx context.Context) ([]signals.Host, error) {
-	if err := mayOversee(ctx, "list hosts"); err != nil {
+	if err := need(ctx, "list hosts", auth.Readers...); err != nil {
 		return nil, err
 	}
 	return s.fleet.Hosts(ctx), nil

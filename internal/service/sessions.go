@@ -22,7 +22,7 @@ func (s *Service) Session(ctx context.Context, name string) (signals.Session, er
 func (s *Service) Open(ctx context.Context, name string, request signals.SessionRequest) (signals.Session, error) {
 	if request.For == "" && !request.AllowDownloads {
 		return s.OpenSession(ctx, name, request.Profile)
-	} else if err := auth.Need(callerOf(ctx), "hand a session to an agent", auth.Operator); err != nil {
+	} else if err := need(ctx, "hand a session to an agent", auth.Operator); err != nil {
 		return signals.Session{}, err
 	}
 	agent, err := s.agent(request.For)
@@ -62,7 +62,7 @@ func (s *Service) Sessions(ctx context.Context, name string, all bool, page Page
 
 // IdleSessions lists the sessions that have been unused for that long, and have no unfinished block.
 func (s *Service) IdleSessions(ctx context.Context, idle time.Duration) ([]signals.IdleSession, error) {
-	if err := auth.Need(callerOf(ctx), "list idle sessions", auth.Operator); err != nil {
+	if err := need(ctx, "list idle sessions", auth.Operator); err != nil {
 		return nil, err
 	}
 	return s.fleet.IdleSessions(ctx, idle)

@@ -38,27 +38,20 @@ func (a *API) listTokens(ctx context.Context, _ request) (any, error) {
 	return tokenList{tokens}, err
 }
 
-func (a *API) editToken(ctx context.Context, r request) (_ any, err error) {
-	edit := auth.Edit{Name: r.PathValue("name"), Action: r.PathValue("action")}
-	if err := r.decode(&edit); err != nil {
-		return nil, err
-	}
+func (a *API) editToken(ctx context.Context, r request, edit auth.Edit) (any, error) {
+	edit.Name, edit.Action = r.PathValue("name"), r.PathValue("action")
 	token, err := a.Service.EditToken(ctx, edit)
 	return newToken{Token: token}, err
 }
 
-func (a *API) halt(ctx context.Context, r request) (any, error) {
-	var body haltRequest
-	if err := r.decode(&body); err != nil {
-		return nil, err
-	}
+func (a *API) halt(ctx context.Context, r request, body haltRequest) (any, error) {
 	return done{}, a.Service.Halt(ctx, signals.HaltScope(r.PathValue("scope")), r.PathValue("name"), body.Reason)
 }
 
 func (a *API) getUsage(ctx context.Context, r request) (any, error) {
 	filter, err := audit.ParseFilter(r.URL.Query())
 	if err != nil {
-		return nil, apierror.Invalid("%v", err)
+		return nil, err
 	}
 	agents, err := a.Service.Usage(ctx, filter)
 	return usageList{agents}, err

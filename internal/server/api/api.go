@@ -11,7 +11,6 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
@@ -48,16 +47,16 @@ func (a *API) Handler() http.Handler {
 	for path, allowed := range methods {
 		mux.Handle(path, a.handle(func(_ context.Context, r request) (any, error) {
 			r.w.Header().Set("Allow", strings.Join(allowed, ", "))
-			return nil, status.Errorf(codes.Unimplemented, "this route takes %s", strings.Join(allowed, " or "))
+			return nil, apierror.New(codes.Unimplemented, "this route takes %s", strings.Join(allowed, " or "))
 		}))
 	}
 	mux.Handle("/", a.handle(func(_ context.Context, r request) (any, error) {
-		return nil, status.Errorf(codes.NotFound, "there is no route %.10s %.100s: see /v1/openapi.json", r.Method, r.URL.Path)
+		return nil, apierror.NotFound("there is no route %.10s %.100s: see /v1/openapi.json", r.Method, r.URL.Path)
 	}))
 	return mux
 }
 
-func (a *API) handle(serve func(context.Context, request) (any, error)) http.HandlerFunc {
+func (a *API) handle(serve handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
@@ -69,7 +68,7 @@ func (a *API) handle(serve func(context.Context, request) (any, error)) http.Han
 		caller, err := a.Logins.Tokens.Authenticate(r.Header.Get("Authorization"))
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			a.fail(w, status.Error(codes.Unauthenticated, err.Error()))
+			a.fail(w, apierror.New(codes.Unauthenticated, "%v", err))
 			return
 		}
 		answer, err := serve(auth.WithCaller(r.Context(), caller), request{r, caller, w})
@@ -108,7 +107,7 @@ func (a *API) fail(w http.ResponseWriter, err error) {
 	if code == http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
 		a.Log.Error("a request failed", zap.Error(err))
 	}
-	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(status.Convert(err).Message())})
+	writeJSON(w, "application/problem+json", code, problem{"about:blank", http.StatusText(code), code, a.Secrets.String(apierror.Message(err))})
 }
 
 func (a *API) listProfiles(ctx context.Context, r request) (any, error) {

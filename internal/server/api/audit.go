@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/auth"
 )
@@ -15,7 +14,7 @@ func (a *API) readChain(ctx context.Context, r request, entries string) ([]audit
 	query.Set("entries", entries)
 	filter, err := audit.ParseFilter(query)
 	if err != nil {
-		return nil, apierror.Invalid("%v", err)
+		return nil, err
 	}
 	isFirstPage := filter.Before == 0 && (filter.After == nil || *filter.After == 0)
 	return a.Service.Receipts(ctx, filter, isFirstPage)
@@ -48,7 +47,7 @@ func (a *API) pruneHistories(ctx context.Context, r request) (any, error) {
 
 // newLogin returns the path of a link that signs a browser in as the caller, once.
 func (a *API) newLogin(_ context.Context, r request) (any, error) {
-	if err := auth.Need(r.caller, "use the console", auth.Overseer, auth.Operator, auth.Auditor); err != nil {
+	if err := auth.Need(r.caller, "use the console", auth.Readers...); err != nil {
 		return nil, err
 	}
 	path := a.Logins.Link(auth.Fingerprint(r.Header.Get("Authorization")))

@@ -82,14 +82,10 @@ func (a *API) listBlocks(ctx context.Context, r request) (any, error) {
 
 func (a *API) getInbox(ctx context.Context, _ request) (any, error) {
 	pending, err := a.Service.Unfinished(ctx, service.Filter{Status: signals.Pending})
-	return inbox{append([]signals.Entry{}, pending[:min(len(pending), service.MaxPage)]...), len(pending)}, err
+	return inbox{pending[:min(len(pending), service.MaxPage)], len(pending)}, err
 }
 
-func (a *API) getPrevious(ctx context.Context, r request) (any, error) {
-	b, err := a.Service.Block(ctx, r.PathValue("id"))
-	if err != nil {
-		return nil, err
-	}
+func (a *API) getPrevious(ctx context.Context, _ request, b signals.Block) (any, error) {
 	attempts, err := a.Service.Attempts(ctx, b)
 	return previous{attempts.RevisedBy(b)}, err
 }
@@ -111,11 +107,7 @@ func (a *API) getReport(ctx context.Context, r request) (any, error) {
 	return display.NewReport(b, int(budget)), err
 }
 
-func (a *API) approve(ctx context.Context, r request) (any, error) {
-	var d signals.Decision
-	if err := r.decode(&d); err != nil {
-		return nil, err
-	}
+func (a *API) approve(ctx context.Context, r request, d signals.Decision) (any, error) {
 	return a.Service.Approve(ctx, r.PathValue("id"), d)
 }
 

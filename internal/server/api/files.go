@@ -82,15 +82,12 @@ func (a *API) getFolder(ctx context.Context, r request) (any, error) {
 	return r.send(a.Service.SessionFile(ctx, from))
 }
 
-// ofBlock sends a file or a figure of a block, whose name is in the path under that parameter.
-func (a *API) ofBlock(open func(*service.Service, context.Context, signals.Block, string) (service.Download, error), parameter string) func(context.Context, request) (any, error) {
-	return func(ctx context.Context, r request) (any, error) {
-		b, err := a.Service.Block(ctx, r.PathValue("id"))
-		if err != nil {
-			return nil, err
-		}
-		return r.send(open(a.Service, ctx, b, r.PathValue(parameter)))
-	}
+func (a *API) getBlockFile(ctx context.Context, r request, b signals.Block) (any, error) {
+	return r.send(a.Service.BlockFile(ctx, b, r.PathValue("path")))
+}
+
+func (a *API) getDisplay(ctx context.Context, r request, b signals.Block) (any, error) {
+	return r.send(a.Service.Display(ctx, b, r.PathValue("name")))
 }
 
 func (a *API) getStream(ctx context.Context, r request) (any, error) {

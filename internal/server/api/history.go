@@ -24,19 +24,11 @@ func (a *API) getSessionDiff(ctx context.Context, r request) (any, error) {
 	return r.send(a.Service.SessionFile(ctx, from))
 }
 
-func (a *API) getBlockDiff(ctx context.Context, r request) (any, error) {
-	b, err := a.Service.Block(ctx, r.PathValue("id"))
-	if err != nil {
-		return nil, err
-	}
+func (a *API) getBlockDiff(ctx context.Context, r request, b signals.Block) (any, error) {
 	return r.send(a.Service.BlockDiff(ctx, b))
 }
 
-func (a *API) getUsedFile(ctx context.Context, r request) (any, error) {
-	b, err := a.Service.Block(ctx, r.PathValue("id"))
-	if err != nil {
-		return nil, err
-	}
+func (a *API) getUsedFile(ctx context.Context, r request, b signals.Block) (any, error) {
 	return r.send(a.Service.UsedFile(ctx, b, r.PathValue("path"), r.query("earlier") == "true"))
 }
 
@@ -80,16 +72,12 @@ func (a *API) recoverSession(ctx context.Context, r request) (any, error) {
 	return a.Service.RecoverSession(ctx, r.PathValue("name"))
 }
 
-func (a *API) moveSession(ctx context.Context, r request) (any, error) {
-	var body signals.SessionRequest
-	if err := r.decode(&body); err != nil {
-		return nil, err
-	}
+func (a *API) moveSession(ctx context.Context, r request, body signals.SessionRequest) (any, error) {
 	return a.Service.MoveSession(ctx, r.PathValue("name"), body.Profile)
 }
 
 // endSession restarts or closes a session, and then purges it if that is asked for.
-func (a *API) endSession(end func(*service.Service, context.Context, string) (signals.Session, error)) func(context.Context, request) (any, error) {
+func (a *API) endSession(end func(*service.Service, context.Context, string) (signals.Session, error)) handler {
 	return func(ctx context.Context, r request) (any, error) {
 		purge, err := r.flag("purge")
 		if err == nil && purge {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -8,12 +9,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/server/door"
 	"github.com/countersign/countersign/internal/service"
+	"github.com/countersign/countersign/signals"
 )
 
 const (
@@ -28,7 +29,7 @@ func (r request) body() (string, error) {
 	}
 	data, err := io.ReadAll(http.MaxBytesReader(r.w, r.Body, maxBody))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return "", status.Errorf(codes.OutOfRange, "the body is larger than %d MiB: send fewer blocks, and have data uploaded as a file", maxBody>>20)
+		return "", apierror.New(codes.OutOfRange, "the body is larger than %d MiB: send fewer blocks, and have data uploaded as a file", maxBody>>20)
 	} else if err != nil {
 		return "", apierror.Invalid("the body broke off: %v", err)
 	}
@@ -48,6 +49,28 @@ func (r request) decode(into any) error {
 		return apierror.Invalid("the body is not valid (%.120s): see /v1/openapi.json", err)
 	}
 	return nil
+}
+
+// withBody gives a handler its request's JSON body.
+func withBody[T any](serve func(context.Context, request, T) (any, error)) handler {
+	return func(ctx context.Context, r request) (any, error) {
+		var body T
+		if err := r.decode(&body); err != nil {
+			return nil, err
+		}
+		return serve(ctx, r, body)
+	}
+}
+
+// withBlock gives a handler the block that its request's path names.
+func (a *API) withBlock(serve func(context.Context, request, signals.Block) (any, error)) handler {
+	return func(ctx context.Context, r request) (any, error) {
+		b, err := a.Service.Block(ctx, r.PathValue("id"))
+		if err != nil {
+			return nil, err
+		}
+		return serve(ctx, r, b)
+	}
 }
 
 func (r request) query(name string) string { return r.URL.Query().Get(name) }

@@ -13,15 +13,11 @@ import (
 
 // The routes for sessions, alerts and halts.
 
-func (a *API) onSession(do func(*service.Service, context.Context, string) (signals.Session, error)) func(context.Context, request) (any, error) {
-	return func(ctx context.Context, r request) (any, error) { return do(a.Service, ctx, r.PathValue("name")) }
+func (a *API) getSession(ctx context.Context, r request) (any, error) {
+	return a.Service.Session(ctx, r.PathValue("name"))
 }
 
-func (a *API) putSession(ctx context.Context, r request) (any, error) {
-	var body signals.SessionRequest
-	if err := r.decode(&body); err != nil {
-		return nil, err
-	}
+func (a *API) putSession(ctx context.Context, r request, body signals.SessionRequest) (any, error) {
 	return a.Service.Open(ctx, r.PathValue("name"), body)
 }
 
@@ -58,7 +54,7 @@ func (a *API) acknowledge(ctx context.Context, r request) (any, error) {
 
 func (a *API) listHalts(ctx context.Context, _ request) (any, error) {
 	halts, _, err := a.Service.Trouble(ctx)
-	return haltList{append([]signals.Halt{}, halts...)}, err
+	return haltList{halts}, err
 }
 
 func (a *API) resume(ctx context.Context, r request) (any, error) {

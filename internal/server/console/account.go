@@ -8,9 +8,9 @@ import (
 	"net/url"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"rsc.io/qr"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/config"
 	"github.com/countersign/countersign/internal/display"
@@ -35,11 +35,9 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
 	if errors.Is(err, auth.ErrBadLink) {
 		return badLink(w, r, err)
 	} else if errors.Is(err, auth.ErrNoKey) {
-		return status.Error(codes.InvalidArgument, err.Error())
-	} else if err != nil {
-		return err
+		return apierror.Invalid("%v", err)
 	}
-	return redirect(w, r, next)
+	return redirectUnless(w, r, next, err)
 }
 
 // badLink is no error for someone who has opened their own link twice.
@@ -47,16 +45,13 @@ func badLink(w http.ResponseWriter, r *http.Request, err error) error {
 	if errors.Is(err, auth.ErrSignedIn) {
 		return redirect(w, r, "/console/")
 	} else if name := callerOf(r).Name; name != "" {
-		return status.Errorf(codes.FailedPrecondition, "%v, so you are still signed in as %s: to sign in as someone else, get a new link with `countersign open`", err, name)
+		return apierror.Conflict("%v, so you are still signed in as %s: to sign in as someone else, get a new link with `countersign open`", err, name)
 	}
-	return status.Error(codes.Unauthenticated, err.Error())
+	return apierror.New(codes.Unauthenticated, "%v", err)
 }
 
 func (c *Console) signOut(w http.ResponseWriter, r *http.Request) error {
-	if err := c.Logins.SignOut(w, r); err != nil {
-		return err
-	}
-	return redirect(w, r, "/console/")
+	return redirectUnless(w, r, "/console/", c.Logins.SignOut(w, r))
 }
 
 type accountPage struct {

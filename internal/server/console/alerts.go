@@ -8,9 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -75,28 +74,21 @@ func (c *Console) showAlerts(w http.ResponseWriter, r *http.Request) error {
 func (c *Console) acknowledge(w http.ResponseWriter, r *http.Request) error {
 	ids := strings.Fields(r.PostFormValue("id"))
 	if len(ids) > maxAcknowledged {
-		return status.Errorf(codes.InvalidArgument, "at most %d alerts can be acknowledged at once", maxAcknowledged)
+		return apierror.Invalid("at most %d alerts can be acknowledged at once", maxAcknowledged)
 	}
 	group, ctx := errgroup.WithContext(r.Context())
 	group.SetLimit(8)
 	for _, id := range ids {
 		group.Go(func() error { return c.Service.Acknowledge(ctx, id) })
 	}
-	return backToAlerts(w, r, group.Wait())
+	return redirectUnless(w, r, "/console/alerts", group.Wait())
 }
 
 func (c *Console) halt(w http.ResponseWriter, r *http.Request) error {
-	return backToAlerts(w, r, c.Service.Halt(r.Context(), signals.HaltScope(r.PostFormValue("scope")), strings.TrimSpace(r.PostFormValue("name")), r.PostFormValue("reason")))
+	return redirectUnless(w, r, "/console/alerts", c.Service.Halt(r.Context(), signals.HaltScope(r.PostFormValue("scope")), strings.TrimSpace(r.PostFormValue("name")), r.PostFormValue("reason")))
 }
 
 func (c *Console) resume(w http.ResponseWriter, r *http.Request) error {
 	since, _ := strconv.ParseInt(r.PostFormValue("since"), 10, 64) // without it, no halt matches
-	return backToAlerts(w, r, c.Service.Resume(r.Context(), signals.HaltScope(r.PostFormValue("scope")), r.PostFormValue("name"), time.Unix(0, since)))
-}
-
-func backToAlerts(w http.ResponseWriter, r *http.Request, err error) error {
-	if err != nil {
-		return err
-	}
-	return redirect(w, r, "/console/alerts")
+	return redirectUnless(w, r, "/console/alerts", c.Service.Resume(r.Context(), signals.HaltScope(r.PostFormValue("scope")), r.PostFormValue("name"), time.Unix(0, since)))
 }

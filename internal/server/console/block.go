@@ -8,9 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/egress"
@@ -75,11 +74,7 @@ func shown(b signals.Block) string {
 // columns matches two lines in a row that each have a gap or a bar between words.
 var columns = regexp.MustCompile(`(?m)^.*\S(?: {2,}|\t| \| )\S.*\n.*\S(?: {2,}|\t| \| )\S`)
 
-func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
-	current, err := c.Service.Block(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
+func (c *Console) showBlock(w http.ResponseWriter, r *http.Request, current signals.Block) error {
 	ids := signals.BatchIDs(current)
 	page := replyPage{Blocks: make([]*blockView, len(ids)), Outcome: c.outcome(r)}
 	attempts := sync.OnceValues(func() (service.Attempts, error) { return c.Service.Attempts(r.Context(), current) })
@@ -90,7 +85,7 @@ func (c *Console) showBlock(w http.ResponseWriter, r *http.Request) error {
 			b := current
 			if id != current.ID {
 				// The rest of a batch that was cut short is missing, or its IDs are another's.
-				if b, err = c.Service.Block(r.Context(), id); status.Code(err) == codes.NotFound || err == nil && b.SubmittedBy != current.SubmittedBy {
+				if b, err = c.Service.Block(r.Context(), id); apierror.IsNotFound(err) || err == nil && b.SubmittedBy != current.SubmittedBy {
 					return nil
 				} else if err != nil {
 					return err

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/audit"
@@ -25,6 +23,7 @@ import (
 	"github.com/countersign/countersign/internal/secret"
 	"github.com/countersign/countersign/internal/server/signon"
 	"github.com/countersign/countersign/internal/service"
+	"github.com/countersign/countersign/signals"
 )
 
 //go:embed assets templates
@@ -111,7 +110,7 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 		"GET /console/pulse":                           c.servePulse,
 		"GET /console/next":                            c.next,
 		"GET /console/runs/{run}":                      c.showRun,
-		"GET /console/blocks/{id}":                     c.showBlock,
+		"GET /console/blocks/{id}":                     c.withBlock(c.showBlock),
 		"GET /console/blocks/{id}/output":              c.serveOutput,
 		"POST /console/blocks/{id}/{decision}":         c.decide,
 		"GET /console/blocks/{id}/outcome":             c.serveOutcome,
@@ -133,15 +132,15 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 		"POST /console/account":                        c.showQRCode,
 		"POST /console/logout":                         c.signOut,
 		"/console/": func(http.ResponseWriter, *http.Request) error {
-			return status.Error(codes.NotFound, "there is no such page")
+			return apierror.NotFound("there is no such page")
 		},
 	} {
 		mux.Handle(pattern, c.throughLoader(c.Logins.Guard(c.handle(serve), c.refuse)))
 	}
-	mux.Handle("GET /console/blocks/{id}/files/{name...}", c.Logins.Guard(c.handle(c.showImage), c.refuse))
-	mux.Handle("GET /console/blocks/{id}/download/{name...}", c.Logins.Guard(c.handle(c.downloadBlockFile), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/files/{name...}", c.Logins.Guard(c.handle(c.withBlock(c.showImage)), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/download/{name...}", c.Logins.Guard(c.handle(c.withBlock(c.downloadBlockFile)), c.refuse))
 	mux.Handle("GET /console/sessions/{name}/files/{path...}", c.Logins.Guard(c.handle(c.download), c.refuse))
-	mux.Handle("GET /console/blocks/{id}/displays/{name}", c.Logins.Guard(c.handle(c.showDisplay), c.refuse))
+	mux.Handle("GET /console/blocks/{id}/displays/{name}", c.Logins.Guard(c.handle(c.withBlock(c.showDisplay)), c.refuse))
 	mux.Handle("GET "+auth.LoginPath, c.throughLoader(c.Logins.OwnPages(c.handle(c.offerSignIn), c.refuse)))
 	mux.Handle("POST "+auth.LoginPath, c.Logins.OwnPages(c.handle(c.signIn), c.refuse))
 	mux.Handle("GET "+signon.StartPath, c.Logins.OwnPages(c.handle(c.startSignOn), c.refuse))
@@ -155,6 +154,17 @@ func (c *Console) Handler(temporalUI http.Handler) http.Handler {
 	mux.Handle("/api/", c.Logins.Guard(temporalUI, c.refuse))
 	mux.Handle("/", c.Logins.GuardStatic(temporalUI, c.refuse))
 	return mux
+}
+
+// withBlock gives a page the block that its address names.
+func (c *Console) withBlock(serve func(http.ResponseWriter, *http.Request, signals.Block) error) page {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		b, err := c.Service.Block(r.Context(), r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		return serve(w, r, b)
+	}
 }
 
 // throughLoader answers a browser that goes to an address by itself, and so sends no key, with an empty page.
@@ -199,7 +209,7 @@ func (c *Console) handle(serve page) http.Handler {
 		if code == http.StatusInternalServerError {
 			c.Log.Error("a page failed", zap.Error(err))
 		}
-		c.refuse(w, r, code, c.Secrets.String(status.Convert(err).Message()))
+		c.refuse(w, r, code, c.Secrets.String(apierror.Message(err)))
 	})
 }
 
@@ -244,6 +254,14 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, page, title str
 func markAsPage(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Countersign-Page", started)
+}
+
+// redirectUnless redirects after an act, unless that failed.
+func redirectUnless(w http.ResponseWriter, r *http.Request, path string, failure error) error {
+	if failure != nil {
+		return failure
+	}
+	return redirect(w, r, path)
 }
 
 func redirect(w http.ResponseWriter, r *http.Request, path string) error {

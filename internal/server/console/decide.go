@@ -8,9 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/signals"
@@ -27,13 +25,13 @@ func (c *Console) decide(w http.ResponseWriter, r *http.Request) error {
 	approving := r.PathValue("decision") == signals.Approve
 	switch {
 	case approving && b.Status == signals.Pending && (r.PostFormValue("digest") != b.Digest || r.PostFormValue("shown") != shown(b)):
-		return status.Errorf(codes.FailedPrecondition, "nothing was approved: the files that the block %s uses have changed since its page was shown, so read it again", b.ID)
+		return apierror.Conflict("nothing was approved: the files that the block %s uses have changed since its page was shown, so read it again", b.ID)
 	case approving:
 		_, err = c.Service.Approve(ctx, b.ID, signals.Decision{Digest: r.PostFormValue("digest"), Reason: reason})
 	case r.PathValue("decision") == signals.Deny:
 		_, err = c.Service.Deny(ctx, b.ID, reason)
 	default:
-		err = status.Error(codes.NotFound, "a block is approved or denied")
+		err = apierror.NotFound("a block is approved or denied")
 	}
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
 	"github.com/countersign/countersign/signals"
@@ -56,7 +57,7 @@ func savedImages(files, displays []signals.File) []signals.File {
 func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 	add := func(f figure, err error) {
 		if err != nil {
-			f.Problem = status.Convert(err).Message()
+			f.Problem = apierror.Message(err)
 		}
 		figures = append(figures, f)
 	}
@@ -76,7 +77,7 @@ func (c *Console) figures(r *http.Request, b signals.Block) (figures []figure) {
 // blockFile opens a file as a block left it, from what was kept for the block or from its session's history.
 func (c *Console) blockFile(r *http.Request, b signals.Block, name string) (service.Download, error) {
 	d, err := c.Service.BlockFile(r.Context(), b, name)
-	if status.Code(err) == codes.NotFound && b.Session != "" {
+	if apierror.IsNotFound(err) && b.Session != "" {
 		from := session.Selection{Session: b.Session, Name: name}
 		if b.Checkpoints != nil && b.Checkpoints.After != "" && b.Sandbox.WorkDir == "" {
 			from.Block = b.ID
@@ -90,11 +91,11 @@ func (c *Console) blockFile(r *http.Request, b signals.Block, name string) (serv
 func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byte, error) {
 	d, err := c.blockFile(r, b, f.Name)
 	if status.Code(err) == codes.PermissionDenied {
-		return nil, status.Error(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
+		return nil, apierror.New(codes.PermissionDenied, "the block saved it as a file and did not show it, and files' contents are only for operators")
 	}
 	const advice = "a profile's keep_files keeps each block's own"
 	if err != nil {
-		return nil, status.Error(codes.NotFound, "it is no longer kept, since it was deleted or its session ended: "+advice)
+		return nil, apierror.NotFound("it is no longer kept, since it was deleted or its session ended: " + advice)
 	}
 	defer d.Contents.Close()
 	data, err := io.ReadAll(io.LimitReader(d.Contents, maxImageSize))
@@ -102,21 +103,17 @@ func (c *Console) image(r *http.Request, b signals.Block, f signals.File) ([]byt
 	case err != nil:
 		return nil, err
 	case fmt.Sprintf("%x", sha256.Sum256(data)) != f.SHA256:
-		return nil, status.Error(codes.NotFound, "it was overwritten by a later block or upload: "+advice)
+		return nil, apierror.NotFound("it was overwritten by a later block or upload: " + advice)
 	case !strings.HasPrefix(http.DetectContentType(data), "image/"):
-		return nil, status.Error(codes.NotFound, "it is not an image, despite its name")
+		return nil, apierror.NotFound("it is not an image, despite its name")
 	}
 	return data, nil
 }
 
-func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
-	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
+func (c *Console) showImage(w http.ResponseWriter, r *http.Request, b signals.Block) error {
 	at := slices.IndexFunc(b.Files, func(f signals.File) bool { return f.Name == r.PathValue("name") && isImage(f) })
 	if at < 0 {
-		return status.Error(codes.NotFound, "the block saved no image of that name")
+		return apierror.NotFound("the block saved no image of that name")
 	}
 	data, err := c.image(r, b, b.Files[at])
 	if err != nil {
@@ -128,11 +125,7 @@ func (c *Console) showImage(w http.ResponseWriter, r *http.Request) error {
 }
 
 // showDisplay serves a figure that the block showed, which is part of its output.
-func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request) error {
-	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
+func (c *Console) showDisplay(w http.ResponseWriter, r *http.Request, b signals.Block) error {
 	d, err := c.Service.Display(r.Context(), b, r.PathValue("name"))
 	if err != nil {
 		return err

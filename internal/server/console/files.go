@@ -10,9 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/runner/link"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
@@ -109,11 +107,7 @@ func (c *Console) download(w http.ResponseWriter, r *http.Request) error {
 	return send(w, name, d, err)
 }
 
-func (c *Console) downloadBlockFile(w http.ResponseWriter, r *http.Request) error {
-	b, err := c.Service.Block(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
+func (c *Console) downloadBlockFile(w http.ResponseWriter, r *http.Request, b signals.Block) error {
 	name := r.PathValue("name")
 	d, err := c.blockFile(r, b, name)
 	return send(w, name, d, err)
@@ -128,7 +122,7 @@ func (c *Console) upload(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	} else if wrong != nil || r.ContentLength < 0 {
-		return status.Error(codes.InvalidArgument, "an upload needs its length, and a valid time")
+		return apierror.Invalid("an upload needs its length, and a valid time")
 	}
 	_, err = c.Service.Upload(r.Context(), session.Upload{Session: s.Name, Name: r.PathValue("path"), Size: r.ContentLength, Attributes: attributes}, body)
 	return err

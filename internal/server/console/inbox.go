@@ -113,8 +113,5 @@ func (c *Console) next(w http.ResponseWriter, r *http.Request) error {
 // showRun is where a notification leads if it cannot name its block.
 func (c *Console) showRun(w http.ResponseWriter, r *http.Request) error {
 	id, err := c.Service.BlockOfRun(r.Context(), r.PathValue("run"))
-	if err != nil {
-		return err
-	}
-	return redirect(w, r, "/console/blocks/"+id)
+	return redirectUnless(w, r, "/console/blocks/"+id, err)
 }

@@ -13,9 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/runner/session"
@@ -91,7 +89,7 @@ func (c *Console) usedFiles(r *http.Request, b signals.Block) (files []usedFile)
 		if use.Size > signals.MaxCode {
 			file.Problem = "it is too large to read here"
 		} else if text, err := read(use.Name, false); err != nil {
-			file.Problem = status.Convert(err).Message()
+			file.Problem = apierror.Message(err)
 		} else if file.Lines = highlight(strings.TrimPrefix(path.Ext(use.Name), "."), text); use.WrittenBy.Block != "" {
 			if before, err := read(use.Name, true); err == nil && before != text { // or else that block created it
 				file.Since, file.Diff = "it was uploaded", diffSpans(display.Diff(before, text))
@@ -159,7 +157,7 @@ func (c *Console) changesOf(r *http.Request, b signals.Block) *changes {
 func (c *Console) addDiff(ctx context.Context, b signals.Block, all *changes) {
 	d, err := c.Service.BlockDiff(ctx, b)
 	if err != nil {
-		all.Note = "the diff is not shown: " + status.Convert(err).Message()
+		all.Note = "the diff is not shown: " + apierror.Message(err)
 		return
 	}
 	defer d.Contents.Close()
@@ -212,7 +210,7 @@ func (c *Console) undo(w http.ResponseWriter, r *http.Request) error {
 	if planned, err := undo(true); err != nil {
 		return err
 	} else if len(planned.Undone) == 0 || planned.Undone[len(planned.Undone)-1].Number != last {
-		return status.Error(codes.FailedPrecondition, "nothing was undone: the session's files have changed since this page was shown, so reload it")
+		return apierror.Conflict("nothing was undone: the session's files have changed since this page was shown, so reload it")
 	} else if _, err := undo(false); err != nil {
 		return err
 	}

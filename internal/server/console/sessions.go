@@ -9,9 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/service"
@@ -102,7 +100,7 @@ func (c *Console) showSession(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		} else if at < 0 {
-			return status.Errorf(codes.NotFound, "there is no record of that session called %s: search the history for its blocks", s.Name)
+			return apierror.NotFound("there is no record of that session called %s: search the history for its blocks", s.Name)
 		}
 		s = openings[at]
 	}
@@ -144,7 +142,7 @@ func (c *Console) contents(ctx context.Context, s sessionView) (files []signals.
 func (c *Console) addFiles(r *http.Request, page *sessionPage) {
 	files, identity, err := c.contents(r.Context(), page.sessionView)
 	if page.Shown = identity; err != nil {
-		page.FilesProblem = status.Convert(err).Message()
+		page.FilesProblem = apierror.Message(err)
 	}
 	page.Folder = c.browse(r, page.Session, files)
 	if callerOf(r).Has(auth.Operator) && (page.Restarts > 0 || page.Status == signals.SessionClosed) {
@@ -161,7 +159,7 @@ func pathOf(s signals.Session) string {
 func (c *Console) shownSession(r *http.Request) (signals.Session, error) {
 	s, err := c.Service.Session(r.Context(), r.PathValue("name"))
 	if err == nil && (!isOpening(s, r.FormValue("opened")) || strconv.Itoa(s.Restarts) != r.FormValue("restarts")) {
-		err = status.Errorf(codes.FailedPrecondition, "nothing was done: the session %s has been restarted or opened again since its page was shown", s.Name)
+		err = apierror.Conflict("nothing was done: the session %s has been restarted or opened again since its page was shown", s.Name)
 	}
 	return s, err
 }
@@ -171,10 +169,7 @@ func (c *Console) recoverSession(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		_, err = c.Service.RecoverSession(r.Context(), s.Name)
 	}
-	if err != nil {
-		return err
-	}
-	return redirect(w, r, "/console/sessions/"+s.Name)
+	return redirectUnless(w, r, "/console/sessions/"+s.Name, err)
 }
 
 // endSession closes or restarts the very session that was shown, with the files that were shown.
@@ -185,7 +180,7 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return err
 	case end == nil:
-		return status.Error(codes.NotFound, "a session is closed or restarted")
+		return apierror.NotFound("a session is closed or restarted")
 	}
 	unfinished, err := c.Service.Unfinished(r.Context(), service.Filter{Session: s.Name})
 	if err != nil {
@@ -193,7 +188,7 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request) error {
 	}
 	// Files that cannot be listed are no obstacle if the page said so too: a restart is how a lost session goes on.
 	if _, identity, _ := c.contents(r.Context(), newSessionView(s, unfinished)); identity != r.PostFormValue("shown") {
-		return status.Errorf(codes.FailedPrecondition, "nothing was deleted: the files of the session %s have changed since its page was shown, so look at them again", s.Name)
+		return apierror.Conflict("nothing was deleted: the files of the session %s have changed since its page was shown, so look at them again", s.Name)
 	}
 	// Both wait for a running block, and go on if nobody waits for them.
 	ctx, cancel := context.WithCancel(r.Context())

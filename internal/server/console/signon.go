@@ -5,12 +5,12 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/server/signon"
 )
 
-var errNoProvider = status.Error(codes.NotFound, "this server has no identity provider: get a link with `countersign open`")
+var errNoProvider = apierror.NotFound("this server has no identity provider: get a link with `countersign open`")
 
 func (c *Console) startSignOn(w http.ResponseWriter, r *http.Request) error {
 	provider := c.Provider()
@@ -19,7 +19,7 @@ func (c *Console) startSignOn(w http.ResponseWriter, r *http.Request) error {
 	}
 	address, attempt, err := signon.Begin(r.Context(), provider, c.Logins.Base(r))
 	if err != nil {
-		return status.Error(codes.Unavailable, err.Error())
+		return apierror.New(codes.Unavailable, "%v", err)
 	}
 	c.Logins.Entrust(w, r, attempt)
 	return redirect(w, r, address)
@@ -40,7 +40,7 @@ func (c *Console) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 	}
 	if err != nil {
 		c.Log.Warn("a sign-in was refused", zap.String("subject", who.Subject), zap.Strings("groups", who.Groups), zap.Error(err))
-		return status.Error(codes.Unauthenticated, err.Error())
+		return apierror.New(codes.Unauthenticated, "%v", err)
 	}
 	return redirect(w, r, c.Logins.Link(fingerprint))
 }

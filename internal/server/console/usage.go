@@ -5,9 +5,6 @@ import (
 	"net/url"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/countersign/countersign/internal/audit"
 	"github.com/countersign/countersign/internal/display"
 )
@@ -35,10 +32,8 @@ func (c *Console) showUsage(w http.ResponseWriter, r *http.Request) error {
 // formFilter reads a form's filter, whose last day is included.
 func formFilter(query url.Values) (audit.Filter, error) {
 	filter, err := audit.ParseFilter(query)
-	if err != nil {
-		return filter, status.Error(codes.InvalidArgument, err.Error())
-	} else if len(query.Get("until")) == len(time.DateOnly) {
+	if len(query.Get("until")) == len(time.DateOnly) {
 		filter.Until = filter.Until.AddDate(0, 0, 1)
 	}
-	return filter, nil
+	return filter, err
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
@@ -91,7 +91,7 @@ func (f *Fleet) find(id string) (member, bool) {
 func (f *Fleet) Host(id string) (link.Host, error) {
 	m, ok := f.find(id)
 	if !ok {
-		return nil, status.Error(codes.Unavailable, "the session has no host yet, or one that is no longer listed: see `countersign hosts`")
+		return nil, apierror.New(codes.Unavailable, "the session has no host yet, or one that is no longer listed: see `countersign hosts`")
 	}
 	return m.link, nil
 }

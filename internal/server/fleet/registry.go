@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"google.golang.org/grpc/status"
 
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/link"
@@ -159,6 +159,6 @@ func (m *member) probe(ctx context.Context) {
 	defer cancel()
 	var err error
 	if m.Status, err = m.link.Status(ctx); err != nil {
-		m.Status = link.Status{Problem: status.Convert(err).Message()}
+		m.Status = link.Status{Problem: apierror.Message(err)}
 	}
 }

@@ -12,10 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/countersign/countersign/internal/apierror"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/code"
 	"github.com/countersign/countersign/internal/display"
@@ -47,29 +44,28 @@ type outputInput struct {
 }
 
 // within returns what a call gives in time, or else what latest holds by then. The call goes on until its own context ends.
-func within(limit time.Duration, call func(latest func(signals.Block)) (signals.Block, error)) (signals.Block, error) {
+func within[T any](limit time.Duration, call func(latest func(T)) (T, error)) (T, error) {
 	type answer struct {
-		block signals.Block
+		value T
 		err   error
 	}
-	var latest atomic.Pointer[signals.Block]
-	done := make(chan answer, 1)
+	var latest atomic.Pointer[answer]
+	latest.Store(&answer{err: errors.New("the server is slow to answer: make the same call again, which is safe")})
+	done := make(chan struct{})
 	go func() {
-		b, err := call(func(b signals.Block) { latest.Store(&b) })
-		done <- answer{b, err}
+		defer close(done)
+		value, err := call(func(value T) { latest.Store(&answer{value: value}) })
+		latest.Store(&answer{value, err})
 	}()
 	select {
-	case a := <-done:
-		return a.block, a.err
+	case <-done:
 	case <-time.After(limit):
 	}
-	if b := latest.Load(); b != nil {
-		return *b, nil
-	}
-	return signals.Block{}, errors.New("the server is slow to answer: make the same call again, which is safe")
+	a := latest.Load()
+	return a.value, a.err
 }
 
-func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any, error) {
+func (t caller) run(ctx context.Context, in runInput) (any, error) {
 	request := client.Request{
 		Blocks: []code.Block{{Language: in.Language, Code: in.Code}}, Session: in.Session,
 		Timeout: display.Seconds(min(max(in.TimeoutSeconds, -1), 1e6)), Origin: display.Cut(in.Origin, signals.MaxText),
@@ -93,7 +89,7 @@ func (t caller) run(ctx context.Context, in runInput) (*mcp.CallToolResult, any,
 			}
 			request.Key = key
 			blocks, err := t.client.Submit(ctx, request)
-			if status.Code(err) == codes.FailedPrecondition {
+			if apierror.IsConflict(err) {
 				continue // the same code came in at the same moment, with other words
 			} else if len(blocks) == 0 || err != nil && ctx.Err() == nil {
 				return signals.Block{}, err
@@ -123,7 +119,7 @@ func (t caller) nextKey(ctx context.Context, content string) (key string, unfini
 		if err != nil {
 			return "", unfinished, err
 		}
-		if b, err := t.client.Get(ctx, id); status.Code(err) == codes.NotFound {
+		if b, err := t.client.Get(ctx, id); apierror.IsNotFound(err) {
 			free = try
 		} else if err != nil {
 			return "", unfinished, err
@@ -137,7 +133,7 @@ func (t caller) nextKey(ctx context.Context, content string) (key string, unfini
 	return fmt.Sprint(content, " ", free), unfinished, nil
 }
 
-func (t caller) wait(ctx context.Context, in waitInput) (*mcp.CallToolResult, any, error) {
+func (t caller) wait(ctx context.Context, in waitInput) (any, error) {
 	wait := t.Wait
 	if in.WaitSeconds != nil {
 		wait = display.Seconds(min(max(*in.WaitSeconds, 0), minuteWait.Seconds()))
@@ -156,41 +152,39 @@ func (t caller) wait(ctx context.Context, in waitInput) (*mcp.CallToolResult, an
 	return t.result(ctx, b, err)
 }
 
-func (t caller) cancel(ctx context.Context, in blockInput) (*mcp.CallToolResult, any, error) {
+func (t caller) cancel(ctx context.Context, in blockInput) (any, error) {
 	began := time.Now()
 	if err := t.client.Cancel(ctx, in.ID); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	t.Wait = min(t.Wait, minuteWait) - time.Since(began)
 	return t.wait(ctx, waitInput{blockInput: in})
 }
 
-func (t caller) readOutput(ctx context.Context, in outputInput) (*mcp.CallToolResult, any, error) {
+func (t caller) readOutput(ctx context.Context, in outputInput) (any, error) {
 	b, err := t.client.Get(ctx, in.ID)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	} else if !b.Status.Finished() {
-		return nil, nil, fmt.Errorf("the block is %s: call wait_for_result", b.Status)
+		return nil, fmt.Errorf("the block is %s: call wait_for_result", b.Status)
 	}
 	streams := []string{in.Stream}
 	if in.Stream == "" && b.StdoutDropped+b.StderrDropped == 0 {
 		output, _ := display.ReadableOutput(b)
-		text, err := in.read(strings.NewReader(output))
-		return textResult(text), nil, err
+		return in.read(strings.NewReader(output))
 	} else if in.Stream == "" {
 		streams = outcome.StreamNames[:] // only the record of a short output says how they were interleaved
 	} else if !slices.Contains(outcome.StreamNames[:], in.Stream) {
-		return nil, nil, errors.New("stream must be stdout or stderr")
+		return nil, errors.New("stream must be stdout or stderr")
 	}
 	var whole []io.Reader
 	for _, stream := range streams {
 		contents, err := t.client.OpenOutput(ctx, client.Output{Block: b.ID, Stream: stream})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		defer contents.Close()
 		whole = append(whole, contents)
 	}
-	text, err := in.read(io.MultiReader(whole...))
-	return textResult(text), nil, err
+	return in.read(io.MultiReader(whole...))
 }

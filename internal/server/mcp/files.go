@@ -57,7 +57,7 @@ func workspaceName(name string) string {
 	return path.Clean(name)
 }
 
-func (t caller) listFiles(ctx context.Context, in listInput) (*mcp.CallToolResult, any, error) {
+func (t caller) listFiles(ctx context.Context, in listInput) (any, error) {
 	files, err := t.client.Files(ctx, in.Session)
 	prefix := strings.TrimPrefix(workspaceName(in.Path)+"/", "./")
 	files = slices.DeleteFunc(files, func(f signals.File) bool { return !strings.HasPrefix(f.Name+"/", prefix) })
@@ -76,7 +76,7 @@ func (t caller) listFiles(ctx context.Context, in listInput) (*mcp.CallToolResul
 	if to < len(files) {
 		page["next_offset"] = to
 	}
-	return nil, page, err
+	return page, err
 }
 
 var errMayNotRead = errors.New("you may not read these files: ask the user to have the operator set orchestrator_downloads = true in the profile, or hand you a session with --allow-downloads; " +
@@ -93,10 +93,10 @@ func readError(err error, owner, name string) error {
 	return err
 }
 
-func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult, any, error) {
+func (t caller) readFile(ctx context.Context, in readInput) (any, error) {
 	open, owner := t.client.GetFile, in.Session
 	if (in.Session == "") == (in.Block == "") {
-		return nil, nil, errors.New("give either session or block")
+		return nil, errors.New("give either session or block")
 	} else if in.Block != "" {
 		open, owner = t.client.GetOutput, in.Block
 	}
@@ -108,23 +108,22 @@ func (t caller) readFile(ctx context.Context, in readInput) (*mcp.CallToolResult
 		}
 	}
 	if err != nil {
-		return nil, nil, readError(err, owner, name)
+		return nil, readError(err, owner, name)
 	}
 	defer body.Close()
 	contents := bufio.NewReader(body)
 	start, _ := contents.Peek(512) // a short file has less, and a failure comes again below
 	if kind := imageType(start); kind != "" && size > maxImageFile {
-		return nil, nil, fmt.Errorf("the image is %s, and the limit is %s: have a block save a smaller copy", display.Bytes(size), display.Bytes(maxImageFile))
+		return nil, fmt.Errorf("the image is %s, and the limit is %s: have a block save a smaller copy", display.Bytes(size), display.Bytes(maxImageFile))
 	} else if kind != "" {
 		data, err := io.ReadAll(io.LimitReader(contents, maxImageFile))
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		picture, err := imageContents(name, data)
-		return &mcp.CallToolResult{Content: picture}, nil, err
+		return &mcp.CallToolResult{Content: picture}, err
 	}
-	text, err := in.read(transform.NewReader(contents, unicode.BOMOverride(transform.Nop)))
-	return textResult(text), nil, err
+	return in.read(transform.NewReader(contents, unicode.BOMOverride(transform.Nop)))
 }
 
 // read returns the chosen part of a text, and then says where it goes on.

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"google.golang.org/grpc/status"
 
 	"github.com/countersign/countersign/internal/apierror"
 )
@@ -53,7 +52,7 @@ func Handler(options Options) http.Handler {
 			if code == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
 			}
-			http.Error(w, status.Convert(err).Message(), code)
+			http.Error(w, apierror.Message(err), code)
 			return
 		}
 		if r.ContentLength > maxRequest {

@@ -34,39 +34,33 @@ type offer struct {
 }
 
 func (s *Server) askOffer(ctx context.Context) offer {
-	answer := make(chan offer, 1)
-	go func() {
+	o, _ := within(ShortWait-time.Second, func(func(offer)) (offer, error) {
 		// It goes on after the wait has ended, so that the server has the answer next time.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), minuteWait)
 		defer cancel()
-		defer close(answer)
 		c, err := s.connect(ctx)
 		if err != nil {
-			return
+			return offer{}, err
 		}
-		if profile, err := c.client.Profile(ctx, s.Profile); err == nil {
-			mayRead, _ := c.mayRead(ctx, profile)
-			answer <- offer{display.Profile(profile), !mayRead}
+		profile, err := c.client.Profile(ctx, s.Profile)
+		if err != nil {
+			return offer{}, err
 		}
-	}()
-	select {
-	case o := <-answer:
-		return o
-	case <-time.After(ShortWait - time.Second):
-		return offer{}
-	}
+		return offer{display.Profile(profile), !c.mayRead(ctx, profile)}, nil
+	})
+	return o
 }
 
 // mayRead reports whether the caller may read files in its profile, or in any session that it has.
-func (t caller) mayRead(ctx context.Context, own signals.Profile) (bool, error) {
-	sessions, err := t.client.Sessions(ctx, false, maxSessions)
+func (t caller) mayRead(ctx context.Context, own signals.Profile) bool {
+	sessions, _ := t.client.Sessions(ctx, false, maxSessions) // without them, its profile decides
 	return own.OrchestratorDownloads || slices.ContainsFunc(sessions, func(s signals.Session) bool {
 		if s.AllowDownloads || s.Profile == own.Name {
 			return s.AllowDownloads
 		}
 		other, _ := t.client.Profile(ctx, s.Profile) // one that is gone allows nothing
 		return other.OrchestratorDownloads
-	}), err
+	})
 }
 
 // tailorTools leaves out the tools that would be refused, and adds the sandbox's rules to run_code's description.

@@ -33,9 +33,9 @@ type blockResult struct {
 }
 
 // result gives the block in words, as JSON and with its figures.
-func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.CallToolResult, any, error) {
+func (t caller) result(ctx context.Context, b signals.Block, err error) (any, error) {
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	report := display.NewReport(b, display.OutputBudget)
 	var next []string
@@ -53,7 +53,7 @@ func (t caller) result(ctx context.Context, b signals.Block, err error) (*mcp.Ca
 		next = append(next, "read_output gives the rest of the output, with no approval.")
 	}
 	text := strings.Join(append([]string{report.Text}, next...), "\n")
-	return assemble(blockResult{text, b, report.Notes, strings.Join(next, " ")}, t.displays(ctx, b)), nil, nil
+	return assemble(blockResult{text, b, report.Notes, strings.Join(next, " ")}, t.displays(ctx, b)), nil
 }
 
 // assemble makes a result of which any client gives its model both the words and the figures. Codex and Claude Code give it

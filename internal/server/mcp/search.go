@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/grpc/codes"
@@ -40,15 +39,15 @@ const (
 var errEnoughMatches = errors.New("there are more matches")
 
 // searchFiles reads a folder as one stream. It passes over binary files, and the folders of git and npm unless the path is in one.
-func (t caller) searchFiles(ctx context.Context, in searchInput) (*mcp.CallToolResult, any, error) {
+func (t caller) searchFiles(ctx context.Context, in searchInput) (any, error) {
 	pattern, err := regexp.Compile(in.Pattern)
 	glob := path.Base(cmp.Or(in.Glob, "*"))
 	if err != nil {
-		return nil, nil, fmt.Errorf("%.300w: the syntax is RE2's, which has no lookaround or backreference", err)
+		return nil, fmt.Errorf("%.300w: the syntax is RE2's, which has no lookaround or backreference", err)
 	} else if _, err := path.Match(glob, ""); err != nil || len(in.Pattern)+len(glob) > maxPattern {
-		return nil, nil, fmt.Errorf("glob must be a name such as *.py, and have at most %d bytes with the pattern", maxPattern)
+		return nil, fmt.Errorf("glob must be a name such as *.py, and have at most %d bytes with the pattern", maxPattern)
 	} else if _, err := t.client.Session(ctx, in.Session); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	before, choices, _ := strings.Cut(glob, "{")
 	choices, after, _ := strings.Cut(choices, "}")
@@ -91,14 +90,14 @@ func (t caller) searchFiles(ctx context.Context, in searchInput) (*mcp.CallToolR
 		defer file.Close()
 		err = search(root, file)
 	} else {
-		return nil, nil, readError(folderErr, in.Session, root)
+		return nil, readError(folderErr, in.Session, root)
 	}
 	if errors.Is(err, errEnoughMatches) || err != nil && ctx.Err() != nil {
 		found.WriteString("[The search stopped early: give a narrower path or pattern for the rest.]")
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return textResult(cmp.Or(found.String(), "No line matches.")), nil, nil
+	return cmp.Or(found.String(), "No line matches."), nil
 }
 
 type diffInput struct {
@@ -108,7 +107,7 @@ type diffInput struct {
 	textRange
 }
 
-func (t caller) diff(ctx context.Context, in diffInput) (*mcp.CallToolResult, any, error) {
+func (t caller) diff(ctx context.Context, in diffInput) (any, error) {
 	var body io.ReadCloser
 	err := errors.New("give either session or block")
 	if in.Block != "" {
@@ -117,15 +116,14 @@ func (t caller) diff(ctx context.Context, in diffInput) (*mcp.CallToolResult, an
 		body, err = t.client.SessionDiff(ctx, in.Session, workspaceName(in.Path), false)
 	}
 	if status.Code(err) == codes.PermissionDenied {
-		return nil, nil, errMayNotRead
+		return nil, errMayNotRead
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer body.Close()
 	contents := bufio.NewReader(body)
 	if _, err := contents.Peek(1); errors.Is(err, io.EOF) {
-		return textResult("Nothing has changed."), nil, nil
+		return "Nothing has changed.", nil
 	}
-	text, err := in.read(contents)
-	return textResult(text), nil, err
+	return in.read(contents)
 }

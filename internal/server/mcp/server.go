@@ -77,7 +77,8 @@ func New(options Options) *Server {
 	return s
 }
 
-func add[In any](s *Server, handle func(caller, context.Context, In) (*mcp.CallToolResult, any, error), name string, hints *mcp.ToolAnnotations, description string) {
+// add adds a tool. Its handler returns text, a whole result, or a value to give as JSON.
+func add[In any](s *Server, handle func(caller, context.Context, In) (any, error), name string, hints *mcp.ToolAnnotations, description string) {
 	schema, err := jsonschema.For[In](nil)
 	if err != nil {
 		panic(err) // the types are fixed
@@ -98,7 +99,14 @@ func add[In any](s *Server, handle func(caller, context.Context, In) (*mcp.CallT
 		if c.request, c.isPatient = request, limit > 0; c.Wait < 0 {
 			c.Wait = max(limit, ShortWait)
 		}
-		return handle(c, ctx, in)
+		answer, err := handle(c, ctx, in)
+		switch answer := answer.(type) {
+		case string:
+			return textResult(answer), nil, err
+		case *mcp.CallToolResult:
+			return answer, nil, err
+		}
+		return nil, answer, err
 	})
 }
 
@@ -141,9 +149,9 @@ func (s *Server) Check(ctx context.Context) error {
 
 type noInput struct{}
 
-func (c caller) describe(ctx context.Context, _ noInput) (*mcp.CallToolResult, any, error) {
+func (c caller) describe(ctx context.Context, _ noInput) (any, error) {
 	profile, err := c.client.Profile(ctx, c.Profile)
-	return textResult(display.Profile(profile)), nil, err
+	return display.Profile(profile), err
 }
 
 func textResult(text string) *mcp.CallToolResult {

@@ -3,8 +3,6 @@ package mcp
 import (
 	"context"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/signals"
 )
@@ -16,12 +14,12 @@ type sessionInput struct {
 	Session string `json:"session" jsonschema:"The session's name."`
 }
 
-func (t caller) listSessions(ctx context.Context, _ noInput) (*mcp.CallToolResult, any, error) {
+func (t caller) listSessions(ctx context.Context, _ noInput) (any, error) {
 	sessions, err := t.client.Sessions(ctx, false, maxSessions+1)
 	if t.server.hidesReading.Load() && !t.server.askOffer(ctx).mayNotRead {
 		t.server.addReadingTools() // which has the client list the tools again
 	}
-	return nil, map[string]any{"sessions": append([]signals.Session{}, first(sessions, maxSessions)...), "more": len(sessions) > maxSessions}, err
+	return map[string]any{"sessions": append([]signals.Session{}, first(sessions, maxSessions)...), "more": len(sessions) > maxSessions}, err
 }
 
 // profileFor returns the profile of a session that is open, which an operator may have chosen, and otherwise the server's.
@@ -39,32 +37,29 @@ type undoInput struct {
 	DryRun bool   `json:"dry_run,omitempty" jsonschema:"Only say what would be taken back."`
 }
 
-func (t caller) undo(ctx context.Context, in undoInput) (*mcp.CallToolResult, any, error) {
+func (t caller) undo(ctx context.Context, in undoInput) (any, error) {
 	done, err := t.client.UndoBlock(ctx, in.ID, in.DryRun)
-	return textResult(display.Edit(done)), nil, err
+	return display.Edit(done), err
 }
 
-func (t caller) restart(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
+func (t caller) restart(ctx context.Context, in sessionInput) (any, error) {
 	if _, err := t.client.OpenSession(ctx, in.Session, t.profileFor(ctx, in.Session)); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	s, err := t.client.RestartSession(ctx, in.Session)
-	return nil, s, err
+	return t.client.RestartSession(ctx, in.Session)
 }
 
-func (t caller) reopen(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
+func (t caller) reopen(ctx context.Context, in sessionInput) (any, error) {
 	s, err := t.client.Session(ctx, in.Session)
 	if err == nil && s.Status == signals.SessionLost {
 		_, err = t.client.CloseSession(ctx, in.Session)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	s, err = t.client.OpenSession(ctx, in.Session, s.Profile)
-	return nil, s, err
+	return t.client.OpenSession(ctx, in.Session, s.Profile)
 }
 
-func (t caller) close(ctx context.Context, in sessionInput) (*mcp.CallToolResult, any, error) {
-	s, err := t.client.CloseSession(ctx, in.Session)
-	return nil, s, err
+func (t caller) close(ctx context.Context, in sessionInput) (any, error) {
+	return t.client.CloseSession(ctx, in.Session)
 }

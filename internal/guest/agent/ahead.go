@@ -184,6 +184,12 @@ func (g *guest) spoil(a *prestarted) {
 	}
 }
 
+func (g *guest) hasPrestarted() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.prestarted != nil
+}
+
 // holdIfPrestarted leaves the opening of a file in a writable folder paused, if a prestarted process must not go on
 // with it yet. It reports whether it did so.
 func (g *guest) holdIfPrestarted(file string, resume func()) bool {

@@ -22,6 +22,8 @@ const atCWD = -100
 type call struct {
 	notification
 	writable []string
+	// isPrestarted is set while a prestarted process must be paused at any file that a block could have written.
+	isPrestarted bool
 	// opensWritable is set if the call opens a file that a block could have written.
 	opensWritable bool
 	// links is set if the call makes a hard link.
@@ -111,18 +113,22 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	if !ended {
 		name, _, _ = bytes.Cut(c.read(address, syscall.PathMax), []byte{0})
 	}
+	writes, follows := flags&syscall.O_ACCMODE != syscall.O_RDONLY, flags&syscall.O_NOFOLLOW == 0
+	// A search such as "grep -r" opens each file by its bare name, read-only and with O_NOFOLLOW. Most names show that to be
+	// harmless in any folder, which saves finding out the folder.
+	isSearch := !writes && !follows
+	if isSearch && !c.isPrestarted && !bytes.ContainsRune(name, '/') && checkHostPath("/dev/"+string(name), false) == "" && checkHostPath("/run/"+string(name), false) == "" {
+		return ""
+	}
 	file := c.resolve(dir, string(name))
 	// Python tries each folder on its path as a zip file first. Opening the folder itself reads nothing that a block wrote.
 	if slices.Contains(c.writable, file) {
 		info, err := os.Stat(file) // a mount can be a single file
 		c.opensWritable = err != nil || !info.IsDir()
 	}
-	writes := flags&syscall.O_ACCMODE != syscall.O_RDONLY
 	attempt := checkHostPath(file, writes)
-	// A search such as "grep -r" opens the guest's memory by accident, read-only and with O_NOFOLLOW. That is not
-	// treated as an escape attempt: the call just fails with an ordinary error.
-	accidental := attempt == tracesGuest && !writes && flags&syscall.O_NOFOLLOW != 0
-	return attemptIf(!accidental, attempt)
+	// A search opens the guest's memory by accident. That is no escape attempt: the call just fails with an ordinary error.
+	return attemptIf(!isSearch || attempt != tracesGuest, attempt)
 }
 
 // checkAddress checks the socket address that a call connects or sends to.

@@ -114,7 +114,7 @@ func (g *guest) watch(writable []string) (err error) {
 				fmt.Fprintln(os.Stderr, "the system call watcher failed:", err)
 				os.Exit(1) // nothing may run unwatched
 			}
-			c := &call{notification: n, writable: writable, scratch: &scratch}
+			c := &call{notification: n, writable: writable, isPrestarted: g.hasPrestarted(), scratch: &scratch}
 			attempt := watchedCalls[n.number](c)
 			c.close()
 			if n.number == syscall.SYS_CONNECT && c.to.IsValid() {

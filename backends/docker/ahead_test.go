@@ -44,9 +44,14 @@ if __name__ == "__main__":
 // expect does what a host does while a Python block waits in a profile with the given settings.
 func expect(t *testing.T, b *backendtest.Box, settings, code string) {
 	t.Helper()
+	expectRun(t, b, settings, backends.Run{Language: "python", Code: code})
+}
+
+func expectRun(t *testing.T, b *backendtest.Box, settings string, run backends.Run) {
+	t.Helper()
 	c, err := config.Parse("[profiles.default]\n"+settings, t.TempDir(), "")
 	require.NoError(t, err)
-	start, err := sandbox.Describe(c.Profiles["default"].Settings(), backends.Run{Language: "python", Code: code})
+	start, err := sandbox.Describe(c.Profiles["default"].Settings(), run)
 	require.NoError(t, err)
 	require.NoError(t, b.Sandbox.(*sandbox.Sandbox).Expect(t.Context(), start))
 }
@@ -100,6 +105,43 @@ func TestImportsDoneAheadChangeNothing(t *testing.T) {
 		got, want := ahead.Run("python", code), cold.Run("python", code)
 		assert.Equal(t, visible(want), visible(got), c.name)
 		assert.Equal(t, c.isAhead, ahead.Run("sh", "test -e /tmp/ahead").ExitCode == 0, "%s: whether the imports were done ahead", c.name)
+	}
+}
+
+func TestPytestRunsAlikeWhenImportedAhead(t *testing.T) {
+	t.Parallel()
+	const probe = `import os, sys
+def test_probe():
+    ` + noteIfAhead + `
+    print(sys.argv, sys.path[0], sorted(set(sys.path)), sys.modules["__main__"].__spec__.name, os.environ["PWD"], os.environ.get("MARK"))
+def test_fails():
+    assert [1] == [2]`
+	duration := regexp.MustCompile(`in [\d.]+s`)
+	for settings, cases := range map[string][]struct {
+		before, language, code string
+		isAhead                bool
+	}{
+		"": {
+			{"", "sh", "python -m pytest -qs test_a.py\n", true},
+			{"", "bash", "python3 -m pytest -qs -k probe --tb=short", true},
+			{"", "sh", "python -m pytest -q absent.py", false},
+			{"", "sh", "python -m pytest -qs test_*.py", false},
+			{"echo 'print(__name__, 1)' > pytest.py", "sh", "python -m pytest", false},
+			{"echo 'print(__name__, 2)' > pluggy.py", "sh", "python -m pytest -q", false},
+		},
+		`env = { BASH_ENV = "/tmp/start" }`: {{"echo 'export MARK=1' > /tmp/start", "bash", "python -m pytest -qs", false}},
+	} {
+		ahead, cold := newBox(t, settings), newBox(t, settings+"\npreload = []")
+		for _, c := range cases {
+			for _, b := range []*backendtest.Box{ahead, cold} {
+				b.Must("sh", "rm -rf ./* .pytest_cache /tmp/ahead; "+c.before)
+				b.Write("test_a.py", probe)
+			}
+			expectRun(t, ahead, settings, backends.Run{Language: c.language, Code: c.code})
+			got, want := ahead.Run(c.language, c.code), cold.Run(c.language, c.code)
+			assert.Equal(t, []any{want.ExitCode, duration.ReplaceAllString(want.Stdout, "")}, []any{got.ExitCode, duration.ReplaceAllString(got.Stdout, "")}, c.code)
+			assert.Equal(t, c.isAhead, ahead.Run("sh", "test -e /tmp/ahead").ExitCode == 0, "%s: whether pytest was imported ahead", c.code)
+		}
 	}
 }
 

@@ -17,7 +17,7 @@ inspect io itertools json logging math multiprocessing numbers operator os os.pa
 re secrets shutil sqlite3 statistics string struct subprocess sys tarfile tempfile textwrap threading time timeit traceback
 types typing unicodedata unittest unittest.mock urllib.parse urllib.request uuid warnings xml.etree.ElementTree zipfile zoneinfo
 
-numpy numpy.linalg numpy.random pandas seaborn openpyxl PIL PIL.Image
+numpy numpy.linalg numpy.random pandas seaborn openpyxl PIL PIL.Image pytest
 matplotlib matplotlib.colors matplotlib.dates matplotlib.patches matplotlib.pyplot matplotlib.ticker
 scipy scipy.integrate scipy.interpolate scipy.linalg scipy.optimize scipy.signal scipy.sparse scipy.spatial scipy.special scipy.stats
 sklearn sklearn.cluster sklearn.compose sklearn.datasets sklearn.decomposition sklearn.ensemble sklearn.impute sklearn.linear_model
@@ -25,7 +25,9 @@ sklearn.metrics sklearn.model_selection sklearn.neighbors sklearn.pipeline sklea
 
 // preloadModules lists the modules that may be imported for a block while it waits for its approval.
 func (p *Profile) preloadModules() []string {
-	if p.Preload == nil {
+	if p.Backend != BackendDocker || p.Unwatched { // only the watch can pause a process
+		return nil
+	} else if p.Preload == nil {
 		return defaultPreload
 	}
 	return p.Preload

@@ -76,7 +76,8 @@ func (s *Sandbox) Start(ctx context.Context, run Run) error {
 	if err != nil {
 		return err
 	}
-	return s.start(ctx, start, run.Code)
+	_, program := asPythonProgram(s.settings, run)
+	return s.start(ctx, start, cmp.Or(program, run.Code))
 }
 
 // Expect lets the sandbox prepare for a block that has not been approved yet. It is sent none of the block's code.
@@ -91,6 +92,10 @@ func Describe(profile Settings, run Run) (protocol.Start, error) {
 	start.MaxOutput, start.OutputMemory = run.MaxOutput, cmp.Or(profile.Memory, 1<<30)/8
 	if start.Command == nil {
 		return start, fmt.Errorf("%w: the profile has no command for %q", ErrNotStarted, run.Language)
+	}
+	if python, _ := asPythonProgram(profile, run); python != "" {
+		start.Command, start.Script, start.Imports = []string{python}, protocol.PythonScript, []string{"pytest"}
+		return start, nil
 	}
 	start.Script = "block." + run.Language
 	if extension, ok := extensions[run.Language]; ok {

@@ -27,7 +27,7 @@ func (h *History) Diff(from, to *Checkpoint, folder string, forGit bool) io.Read
 }
 
 func (h *History) open(e tree.Entry) (io.ReadCloser, error) {
-	contents, _, err := h.store.contents(h.key, e.SHA256)
+	contents, _, err := h.store.contents(h.Key, e.SHA256)
 	return contents, err
 }
 

@@ -23,9 +23,9 @@ var ErrNoStep = errors.New("is not in the session's history")
 
 // History is a key's checkpoint and the steps that led to it. None of their contents is collected until it is closed.
 type History struct {
+	Key     string
 	Head    *Checkpoint
 	store   *Store
-	key     string
 	release func()
 	// steps are those that took effect, the newest first.
 	steps []step
@@ -39,7 +39,7 @@ func (s *Store) History(key string) (*History, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	h := &History{store: s, key: key, release: release}
+	h := &History{store: s, Key: key, release: release}
 	if h.Head, err = s.Load(key); err != nil {
 		release()
 		return nil, err
@@ -123,7 +123,7 @@ func (h *History) listBefore(number int) (*Checkpoint, error) {
 }
 
 // Source returns the workspace of one of the history's checkpoints. Closing it closes the history.
-func (h *History) Source(c *Checkpoint) Source { return stored{h.store, h.key, c, h.release} }
+func (h *History) Source(c *Checkpoint) Source { return stored{h.store, h.Key, c, h.release} }
 
 // Commit makes one of the history's checkpoints, or one with fewer files, the current one. It returns the step that this adds.
 func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error) {
@@ -132,12 +132,12 @@ func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error)
 	if current := next.hashes(); s.Purged {
 		record.PurgedHashes = slices.DeleteFunc(slices.Sorted(maps.Keys(uploaded)), func(hash string) bool { return current[hash] })
 	}
-	if _, err := h.store.commit(h.key, h.Head, next, record); err != nil || !s.Purged {
+	if _, err := h.store.commit(h.Key, h.Head, next, record); err != nil || !s.Purged {
 		return record.Step, err
 	}
 	// At once, although others may be reading the history.
-	defer h.store.measure(h.key)
-	wanted, _ := h.store.historyHashes(h.key) // what comes before a damaged step cannot be returned to
+	defer h.store.measure(h.Key)
+	wanted, _ := h.store.historyHashes(h.Key) // what comes before a damaged step cannot be returned to
 	maps.Copy(wanted, next.hashes())
 	var err error
 	for _, e := range versions {
@@ -145,7 +145,7 @@ func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error)
 			continue
 		}
 		wanted[e.SHA256] = true
-		err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(h.key, e.SHA256))))
+		err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(h.Key, e.SHA256))))
 		for _, earlier := range h.steps {
 			if earlier.Block != "" {
 				err = cmp.Or(err, ignoreMissing(os.Remove(h.store.path(outputsPrefix+earlier.Block, e.SHA256))))
@@ -176,21 +176,21 @@ func (h *History) Versions(path string) (versions []Entry, uploaded map[string]b
 
 // Recover makes another history's checkpoint the current one. It adds a step, which it returns, and then that history's steps.
 func (h *History) Recover(from *History, s signals.Step) (signals.Step, error) {
-	stored, err := os.ReadDir(h.store.path(from.key))
+	stored, err := os.ReadDir(h.store.path(from.Key))
 	for _, file := range stored {
 		if err == nil && sha256Text.MatchString(file.Name()) {
-			if err = os.Link(h.store.path(from.key, file.Name()), h.store.path(h.key, file.Name())); errors.Is(err, fs.ErrExist) {
+			if err = os.Link(h.store.path(from.Key, file.Name()), h.store.path(h.Key, file.Name())); errors.Is(err, fs.ErrExist) {
 				err = nil
 			}
 		}
 	}
-	defer h.store.measure(h.key)
+	defer h.store.measure(h.Key)
 	start, listErr := from.listBefore(0)
-	if err = cmp.Or(err, listErr, syncPath(h.store.path(h.key))); err != nil {
+	if err = cmp.Or(err, listErr, syncPath(h.store.path(h.Key))); err != nil {
 		return s, err
 	}
 	first := &step{Step: s}
-	_, _, err = h.store.writeStep(h.key, h.Head, start, first)
+	_, _, err = h.store.writeStep(h.Key, h.Head, start, first)
 	for i := len(from.written) - 1; i >= 0 && err == nil; i-- {
 		record, offset := from.written[i], first.Number+1-from.written[len(from.written)-1].Number
 		record.Number, record.RecoveredBy = record.Number+offset, max(record.RecoveredBy+offset, first.Number)
@@ -199,15 +199,15 @@ func (h *History) Recover(from *History, s signals.Step) (signals.Step, error) {
 		}
 		var data []byte
 		if data, err = encodeHashed(stepFormat, record); err == nil {
-			err = datadir.WriteFile(h.store.stepPath(h.key, record.Number), data)
+			err = datadir.WriteFile(h.store.stepPath(h.Key, record.Number), data)
 		}
 	}
 	if err == nil {
-		err = writeManifests(h.store.path(h.key), from.Head)
+		err = writeManifests(h.store.path(h.Key), from.Head)
 	}
 	h.store.mu.Lock()
 	defer h.store.mu.Unlock()
-	delete(h.store.cached, h.key)
+	delete(h.store.cached, h.Key)
 	return first.Step, err
 }
 
@@ -234,6 +234,6 @@ func (h *History) Apply(ctx context.Context, box sandbox.Editor, next *Checkpoin
 		}
 	}
 	return box.Edit(ctx, remove, func(archive io.Writer) error {
-		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return h.store.openChecking(h.key, e) })
+		return tree.Write(archive, entries, func(e tree.Entry) (io.ReadCloser, error) { return h.store.openChecking(h.Key, e) })
 	})
 }

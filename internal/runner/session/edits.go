@@ -56,88 +56,109 @@ func (op Op) Edit(ctx context.Context, e Edit) (done signals.Edit, err error) {
 	return done, err
 }
 
-// plan is an edit that has been worked out.
+// plan is an edit that has been worked out. Working it out changes no file.
 type plan struct {
 	signals.Edit
 	next *workspace.Checkpoint
 	// notice is for the agent and the next block's overseer.
 	notice string
-	// kept is the history that a recovery brings back, and keptKey is its key.
-	kept    *workspace.History
-	keptKey string
+	// kept are histories from before restarts and closes: the one that a recovery brings back, or all of them for a purge.
+	kept []*workspace.History
 }
 
 func (t Turn) edit(ctx context.Context, e Edit) (signals.Edit, error) {
 	defer t.Touch(e.Session)
-	if s, err := t.Ledger.Session(e.Session); e.Purge && (errors.Is(err, ledger.ErrNotFound) || err == nil && (s.Status == signals.SessionClosed || s.Made == nil)) {
-		// All that it has is what is kept from before a restart or a close.
-		p := &plan{Edit: signals.Edit{Session: e.Session, Step: signals.Step{Kind: e.Kind, At: time.Now().UTC(), By: e.By, Path: e.Path, Purged: true}}}
-		err := t.purge(p, nil)
-		return p.Edit, err
+	p := &plan{Edit: signals.Edit{Session: e.Session, Step: signals.Step{Kind: e.Kind, At: time.Now().UTC(), By: e.By, Path: e.Path, Purged: e.Purge}}}
+	defer func() {
+		for _, h := range p.kept {
+			h.Close()
+		}
+	}()
+	s, err := t.Ledger.Session(e.Session)
+	hasOnlyKept := errors.Is(err, ledger.ErrNotFound) || err == nil && (s.Status == signals.SessionClosed || s.Made == nil)
+	if e.Purge && hasOnlyKept {
+		err = t.planPurge(p)
+	} else {
+		err = t.editPresent(ctx, p, e)
 	}
+	if err == nil && e.Purge && !e.DryRun {
+		err = p.purgeKept()
+	}
+	return p.Edit, err
+}
+
+// editPresent works out an edit of a session's present files and, unless it is a dry run, commits it.
+func (t Turn) editPresent(ctx context.Context, p *plan, e Edit) error {
 	s, err := t.editable(ctx, e)
 	if err != nil {
-		return signals.Edit{}, err
+		return err
 	}
 	h, err := t.Store.History(storeKey(s))
 	if err != nil {
-		return signals.Edit{}, err
+		return err
 	}
 	defer h.Close()
-	p := &plan{Edit: signals.Edit{Session: s.Name, Step: signals.Step{Kind: e.Kind, At: time.Now().UTC(), By: e.By}}}
+	profile := t.Config.Profiles[s.Profile]
 	switch e.Kind {
 	case signals.StepUndo:
 		err = p.undo(h, e)
 	case signals.StepRemoval:
 		err = t.planRemoval(p, h, e)
 	default:
-		if p.kept, p.keptKey, err = t.openKept(s.Name); err == nil {
-			defer p.kept.Close()
-			err = p.recover(t.Config.Profiles[s.Profile])
-		}
+		err = t.planRecovery(p, profile)
 	}
 	if err != nil {
-		return signals.Edit{}, err
+		return err
+	} else if err := checkRoom(h.Head, p.next, profile); err != nil {
+		return err
 	}
 	p.Files = h.Head.Compare(p.next, &p.Step, maxEditFiles)
 	for i := range p.Files {
 		p.Files[i].Name = t.Secrets.String(p.Files[i].Name)
 	}
-	if !e.DryRun {
-		err = t.commit(s, h, p)
+	if e.DryRun {
+		return nil
 	}
-	return p.Edit, err
+	return t.commit(s, h, p)
 }
 
 // editable returns a session whose checkpoint has all its files.
 func (t Turn) editable(ctx context.Context, e Edit) (ledger.Session, error) {
 	s, err := t.usable(ctx, e.Session)
+	isRecovery := e.Kind == signals.StepRecovery
 	if err != nil {
 		return s, err
+	} else if isRecovery && len(t.keptKeys(s.Name)) == 0 {
+		return s, ErrNotKept
 	}
-	if p := t.Config.Profiles[s.Profile]; e.Kind == signals.StepRecovery && s.Made == nil && p.KeepsCheckpoints() && len(t.keptKeys(s.Name)) > 0 {
+	if p := t.Config.Profiles[s.Profile]; isRecovery && s.Made == nil && p.KeepsCheckpoints() {
 		// It is made a sleeping session with no files.
 		err = t.Store.Begin(storeKey(s))
 		if err == nil {
 			err = t.updateSession(s, func(s *ledger.Session) { s.Made, s.Asleep, s.Checkpointed = new(p.Sandbox("")), true, true })
 		}
+		if err != nil {
+			return s, err
+		}
 	}
-	if err != nil {
+	s, err = t.saved(ctx, s.Name)
+	if err != nil || isRecovery && s.Checkpointed {
 		return s, err
-	} else if s, err = t.saved(ctx, s.Name); err != nil {
-		return s, err
-	} else if e.Kind == signals.StepRecovery && (s.Checkpointed || len(t.keptKeys(s.Name)) == 0) {
-		return s, t.checkKept(s.Name)
 	}
 	return s, t.checkHistory(s)
 }
 
-func (op Op) checkKept(name string) error {
-	h, _, err := op.openKept(name)
-	if err == nil {
-		h.Close()
+// checkRoom refuses an edit after which the files would not fit a sandbox. Files that are over a limit already may stay as far over it.
+func checkRoom(head, next *workspace.Checkpoint, p *config.Profile) error {
+	const remedy = "nothing was changed, and an operator can raise that limit, or give the session another profile with `countersign session move`"
+	oldSize, oldCount := sandboxRoom(head, p)
+	size, count := sandboxRoom(next, p)
+	if p.Workspace.Bytes > 0 && size > max(p.Workspace.Bytes, oldSize) {
+		return fmt.Errorf("%w: the files would take %s, and the profile's workspace_size is %s: %s", backends.ErrNoSpace, display.Bytes(size), display.Bytes(p.Workspace.Bytes), remedy)
+	} else if p.MaxFiles > 0 && count > max(p.MaxFiles, oldCount) {
+		return fmt.Errorf("%w: there would be %d files and folders, and the profile's max_files is %d: %s", backends.ErrNoSpace, count, p.MaxFiles, remedy)
 	}
-	return err
+	return nil
 }
 
 func (p *plan) undo(h *workspace.History, e Edit) error {
@@ -159,44 +180,35 @@ func (p *plan) undo(h *workspace.History, e Edit) error {
 }
 
 func (t Turn) planRemoval(p *plan, h *workspace.History, e Edit) error {
-	p.Step.Path, p.Step.Purged = h.Head.Unlisted(e.Path), e.Purge
+	p.Step.Path = h.Head.Unlisted(e.Path)
 	p.next, p.notice = h.Head.Without(p.Step.Path), fmt.Sprintf("%s removed %.300q from the workspace", e.By, e.Path)
 	if e.Purge {
-		return t.purge(p, h)
+		return t.planPurge(p, h)
 	} else if len(p.next.Entries) == len(h.Head.Entries) {
 		return backends.ErrNoFile
 	}
 	return nil
 }
 
-// purge takes a path out of what is kept from a session's restarts and closes, and notes what a purge of that and of its
-// present history, if it has one, leaves.
-func (t Turn) purge(p *plan, present *workspace.History) error {
-	var histories []*workspace.History
+// planPurge opens what is kept from a session's restarts and closes, and notes what a purge of that and of its present
+// history, if it has one, would leave.
+func (t Turn) planPurge(p *plan, present ...*workspace.History) error {
 	for _, key := range t.keptKeys(p.Session) {
 		h, err := t.Store.History(key)
 		if err != nil {
 			return err
 		}
-		defer h.Close()
-		histories = append(histories, h)
+		p.kept = append(p.kept, h)
 	}
-	if present != nil {
-		histories = append(histories, present)
-	}
-	hashes, found := map[string]bool{}, false
+	histories := slices.Concat(p.kept, present)
+	hashes := map[string]bool{}
 	for _, h := range histories {
 		versions, _ := h.Versions(p.Step.Path)
 		for _, e := range versions {
-			hashes[e.SHA256], found = e.Size > 0, true
-		}
-		if len(versions) > 0 && h != present {
-			if _, err := h.Commit(h.Head.Without(p.Step.Path), p.Step); err != nil {
-				return err
-			}
+			hashes[e.SHA256] = e.Size > 0
 		}
 	}
-	if !found {
+	if len(hashes) == 0 {
 		return backends.ErrNoFile
 	}
 	var copies []string
@@ -214,11 +226,27 @@ func (t Turn) purge(p *plan, present *workspace.History) error {
 	return nil
 }
 
-func (p *plan) recover(profile *config.Profile) error {
-	p.next, p.notice = p.kept.Head, p.Step.By+" brought back the files that the session had before it was last restarted or closed, in place of those that it had"
-	if size, _ := p.next.SandboxRoom(); profile.Workspace.Bytes > 0 && size > profile.Workspace.Bytes {
-		return checkFits(Upload{Size: size}, profile)
-	} else if len(uploadsIn(p.next)) > 0 {
+// purgeKept takes the path out of each kept history that has had it. A purge that has failed here can be repeated.
+func (p *plan) purgeKept() (failure error) {
+	for _, h := range p.kept {
+		if versions, _ := h.Versions(p.Step.Path); len(versions) == 0 {
+			continue
+		}
+		if _, err := h.Commit(h.Head.Without(p.Step.Path), p.Step); err != nil {
+			failure = fmt.Errorf("the purge is incomplete, since the files from before a restart or close could not be changed (%w): run it again", err)
+		}
+	}
+	return failure
+}
+
+func (t Turn) planRecovery(p *plan, profile *config.Profile) error {
+	kept, err := t.openKept(p.Session)
+	if err != nil {
+		return err
+	}
+	p.kept, p.next = append(p.kept, kept), kept.Head
+	p.notice = p.Step.By + " brought back the files that the session had before it was last restarted or closed, in place of those that it had"
+	if len(uploadsIn(p.next)) > 0 {
 		return checkTakesUploads(profile)
 	}
 	return nil
@@ -242,7 +270,7 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 			markAsleep(now)
 		}
 		addNotice(now, p.notice)
-		if p.kept != nil {
+		if p.Step.Kind == signals.StepRecovery {
 			if files := uploadsIn(p.next); len(files) > 0 {
 				recordUploads(now, Upload{Name: ".", By: files[0].UploadedBy}, files)
 			}
@@ -255,10 +283,10 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 	entry := sessionSandbox(s)
 	box := t.Connection(entry)
 	editor, canEdit := box.(sandbox.Editor)
-	if p.kept == nil {
+	if p.Step.Kind != signals.StepRecovery {
 		p.Step, err = h.Commit(p.next, p.Step)
-	} else if p.Step, err = h.Recover(p.kept, p.Step); err == nil {
-		err = t.Store.Delete(p.keptKey)
+	} else if p.Step, err = h.Recover(p.kept[0], p.Step); err == nil {
+		err = t.Store.Delete(p.kept[0].Key)
 	}
 	ctx, cancel := awake.WithTimeout(t.Life, SaveTimeout)
 	defer cancel()

@@ -49,13 +49,12 @@ func (op Op) keptKeys(name string) []string {
 	return slices.SortedFunc(maps.Keys(until), func(a, b string) int { return until[b].Compare(until[a]) })
 }
 
-func (op Op) openKept(name string) (*workspace.History, string, error) {
+func (op Op) openKept(name string) (*workspace.History, error) {
 	keys := op.keptKeys(name)
 	if len(keys) == 0 {
-		return nil, "", ErrNotKept
+		return nil, ErrNotKept
 	}
-	h, err := op.Store.History(keys[0])
-	return h, keys[0], err
+	return op.Store.History(keys[0])
 }
 
 var (
@@ -88,8 +87,7 @@ func (op Op) checkHistory(s ledger.Session) error {
 // history opens the history that a selection is from.
 func (op Op) history(ctx context.Context, from Selection) (*workspace.History, error) {
 	if from.Kept {
-		h, _, err := op.openKept(from.Session)
-		return h, err
+		return op.openKept(from.Session)
 	} else if err := op.AwaitSaved(ctx, sessionKey(from.Session)); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/countersign/countersign/internal/display"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/tree"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 )
@@ -27,7 +28,7 @@ func Obstacle(s ledger.Session, p *config.Profile, store *workspace.Store) strin
 	}
 	var size, count int64
 	if c, err := store.Load(storeKey(s)); s.Checkpointed && err == nil {
-		size, count = c.SandboxRoom()
+		size, count = sandboxRoom(c, p)
 	}
 	added := slices.DeleteFunc(now.Destinations(), func(rule string) bool { return slices.Contains(s.Made.Destinations(), rule) })
 	switch {
@@ -46,6 +47,14 @@ func Obstacle(s ledger.Session, p *config.Profile, store *workspace.Store) strin
 		return fmt.Sprintf("it has uploads, which code could send to %.300s, and the profile does not set allow_uploads_with_egress", strings.Join(added, ", "))
 	}
 	return ""
+}
+
+// sandboxRoom returns how much of a checkpoint counts towards a profile's workspace_size and max_files.
+func sandboxRoom(c *workspace.Checkpoint, p *config.Profile) (size, count int64) {
+	if p.Home.Bytes > 0 { // the home folder has a limit of its own
+		c = &workspace.Checkpoint{Entries: c.Under(tree.Workspace)}
+	}
+	return c.SandboxRoom()
 }
 
 func checkTakesUploads(p *config.Profile) error {

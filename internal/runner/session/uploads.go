@@ -326,27 +326,24 @@ func (t Turn) sandboxForUpload(ctx context.Context, u Upload) (ledger.Session, b
 		return s, nil, err
 	}
 	p := t.Config.Profiles[s.Profile]
-	made := p.Sandbox("")
-	stays := isAwake(s) && s.Made.Settings == made.Settings
-	if stays {
-		made = *s.Made
-	}
-	others := slices.DeleteFunc(slices.Clone(s.Uploads), func(f signals.File) bool { return strings.TrimSuffix(f.Name, "/") == u.Name })
-	switch err = cmp.Or(checkTakesUploads(p), checkFits(u, p)); {
-	case err != nil:
-	case !listFits(append(others, signals.File{Name: u.Name})):
-		err = fmt.Errorf("%w: a session takes at most %d uploads, with %d KiB of names: upload the files as one folder", backends.ErrRefused, maxUploads, maxUploadNames>>10)
-	case t.checkProfile(s) != nil:
-		err = fmt.Errorf("%w: %s", ErrSessionUnusable, t.checkProfile(s).Reason)
-	case !stays:
-		var image backends.Image
-		image, err = t.Resolve(ctx, s.Profile)
-		made = p.Sandbox(image.ID)
-	}
-	if err != nil {
+	if err := cmp.Or(checkTakesUploads(p), checkFits(u, p)); err != nil {
 		return s, nil, err
 	}
-	box, err := t.sandboxOf(ctx, s, made)
+	others := slices.DeleteFunc(slices.Clone(s.Uploads), func(f signals.File) bool { return strings.TrimSuffix(f.Name, "/") == u.Name })
+	if !listFits(append(others, signals.File{Name: u.Name})) {
+		return s, nil, fmt.Errorf("%w: a session takes at most %d uploads, with %d KiB of names: upload the files as one folder", backends.ErrRefused, maxUploads, maxUploadNames>>10)
+	} else if stop := t.checkProfile(s); stop != nil {
+		return s, nil, fmt.Errorf("%w: %s", ErrSessionUnusable, stop.Reason)
+	}
+	made := s.Made
+	if !isAwake(s) || made.Settings != p.Sandbox("").Settings {
+		image, err := t.Resolve(ctx, s.Profile)
+		if err != nil {
+			return s, nil, err
+		}
+		made = new(p.Sandbox(image.ID))
+	}
+	box, err := t.sandboxOf(ctx, s, *made)
 	if errors.Is(err, errFilesUnusable) {
 		err = fmt.Errorf("%w: %s", ErrSessionUnusable, t.filesUnusable(s.Name, err).Reason)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -49,21 +48,8 @@ func (op Op) parser(s signals.Sandbox) *pyast.Parser {
 			return backend.StartParser(ctx, s.ImageID, args)
 		}
 	}
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.parsers[key] == nil {
-		op.parsers[key] = pyast.New(start)
-	}
-	return op.parsers[key]
-}
-
-func (h *Host) closeParsers() {
-	h.mu.Lock()
-	parsers := slices.Collect(maps.Values(h.parsers))
-	h.mu.Unlock()
-	for _, p := range parsers {
-		p.Close()
-	}
+	parser, _ := op.parsers.LoadOrStore(key, pyast.New(start)) // which starts nothing yet
+	return parser.(*pyast.Parser)
 }
 
 // analyze reads a block's code against a session's files, unless it has been read against the same ones.

@@ -77,10 +77,11 @@ type Host struct {
 	// reportedOrphans has the IDs of those that the operator has been told of. Only the sweep uses it.
 	reportedOrphans map[string]bool
 
+	// parsers has a *pyast.Parser for the ID of each image, and for the path of each Python on this machine.
+	parsers sync.Map
+
 	mu     sync.Mutex
 	owners map[string]*owner
-	// parsers are by the ID of the image whose Python each is, or by the path of one on this machine.
-	parsers map[string]*pyast.Parser
 }
 
 // Op is one operation on a host. It sees the same settings from its start to its end.
@@ -91,7 +92,7 @@ type Op struct {
 
 // NewHost returns a host that does nothing by itself until Start is called.
 func NewHost(options Options, settings Settings) (*Host, error) {
-	h := &Host{Options: options, Scheduler: scheduler.New(settings.Config.MaxSandboxes), started: time.Now(), owners: map[string]*owner{}, parsers: map[string]*pyast.Parser{}, reportedOrphans: map[string]bool{}}
+	h := &Host{Options: options, Scheduler: scheduler.New(settings.Config.MaxSandboxes), started: time.Now(), owners: map[string]*owner{}, reportedOrphans: map[string]bool{}}
 	h.Apply(settings)
 	var err error
 	if h.Store, err = workspace.Open(h.Dir, settings.Config.CheckpointQuota.Bytes); err != nil {
@@ -138,12 +139,19 @@ func (h *Host) Close() {
 	h.end()
 	h.mu.Unlock()
 	h.working.Wait()
-	h.closeParsers()
+	for _, parser := range h.parsers.Range {
+		parser.(*pyast.Parser).Close()
+	}
 	h.Begin().sweep(ctx)
 	_, _ = h.recordUses(), h.Dir.MoveMarker() // each sweep, start and claim has done those too
-	for _, o := range h.allOwners() {
-		o.disconnectAll()
-	}
+	h.withEach(func(_ string, o *owner) {
+		for _, box := range o.connections {
+			box.Close()
+		}
+		if o.warm != nil {
+			o.warm.expiry.Stop()
+		}
+	})
 }
 
 // Load is how much a host holds.

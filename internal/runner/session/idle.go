@@ -29,10 +29,12 @@ func later(a, b time.Time) time.Time {
 
 // lastUsed returns when a session was last used.
 func (h *Host) lastUsed(s ledger.Session) (used time.Time) {
-	if h.isBusy(sessionKey(s.Name)) {
-		return time.Now()
-	}
-	h.with(sessionKey(s.Name), func(o *owner) { used = later(o.used, s.UsedAt) })
+	h.with(sessionKey(s.Name), func(o *owner) {
+		used = later(o.used, s.UsedAt)
+		if len(o.requests) > 0 {
+			used = time.Now()
+		}
+	})
 	return used
 }
 
@@ -41,13 +43,13 @@ func (h *Host) IdleSince(s ledger.Session) time.Time { return later(h.lastUsed(s
 
 // recordUses writes to the ledger when each session was last used.
 func (h *Host) recordUses() error {
-	for key, o := range h.allOwners() {
-		o.mu.Lock()
-		used := o.used
-		o.mu.Unlock()
-		if used.IsZero() {
-			continue
+	uses := map[string]time.Time{}
+	h.withEach(func(key string, o *owner) {
+		if !o.used.IsZero() {
+			uses[key] = o.used
 		}
+	})
+	for key, used := range uses {
 		err := h.Ledger.ChangeSession(strings.TrimPrefix(key, sessionKey("")), func(s *ledger.Session) bool {
 			s.UsedAt = later(s.UsedAt, used)
 			return s.Name != ""
@@ -55,11 +57,11 @@ func (h *Host) recordUses() error {
 		if err != nil {
 			return err
 		}
-		o.mu.Lock()
-		if o.used.Equal(used) {
-			o.used = time.Time{}
-		}
-		o.mu.Unlock()
+		h.with(key, func(o *owner) {
+			if o.used.Equal(used) {
+				o.used = time.Time{}
+			}
+		})
 	}
 	return nil
 }

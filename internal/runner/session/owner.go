@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,9 +13,6 @@ import (
 
 // owner is what the host holds in memory for one session, or for one block that has none. The rest is in the ledger.
 type owner struct {
-	// requests and lookedUp are guarded by the host's mutex. The first request is being served.
-	requests []*request
-	lookedUp time.Time
 	// connecting is held while a connection is made or tried, since a new one ends the transfers of the last.
 	connecting chan struct{}
 
@@ -26,7 +22,9 @@ type owner struct {
 	// uploads is the list in the latest of those.
 	uploads []signals.File
 
-	mu sync.Mutex
+	// The host's mutex guards the rest. The first request is being served.
+	requests []*request
+	lookedUp time.Time
 	// connections are by the sandbox's ID. There is more than one only while an earlier opening's is being removed.
 	connections map[string]backends.Sandbox
 	warm        *warm
@@ -73,29 +71,29 @@ func (h *Host) ownerLocked(key string) *owner {
 	return o
 }
 
-func (h *Host) allOwners() map[string]*owner {
+// with reads or changes an owner's state, under the host's mutex.
+func (h *Host) with(key string, use func(*owner)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return maps.Clone(h.owners)
+	use(h.ownerLocked(key))
 }
 
-// with reads or changes an owner's state.
-func (h *Host) with(key string, use func(*owner)) {
-	o := h.owner(key)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	use(o)
+// withEach is with for every owner.
+func (h *Host) withEach(use func(key string, o *owner)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key, o := range h.owners {
+		use(key, o)
+	}
 }
 
 // forgetOwners drops those that hold nothing, and that nobody can still have in hand.
 func (h *Host) forgetOwners() {
 	const longestUse = 5 * time.Minute
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	maps.DeleteFunc(h.owners, func(_ string, o *owner) bool {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		return len(o.requests)+len(o.connections)+o.restarts == 0 && o.used.IsZero() && time.Since(o.lookedUp) > longestUse
+	h.withEach(func(key string, o *owner) {
+		if len(o.requests)+len(o.connections)+o.restarts == 0 && o.used.IsZero() && time.Since(o.lookedUp) > longestUse {
+			delete(h.owners, key)
+		}
 	})
 }
 
@@ -166,12 +164,6 @@ func (op Op) doIfIdle(key string, serve func(Turn) error) error {
 		return nil
 	}
 	return <-answer
-}
-
-func (h *Host) isBusy(key string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.owners[key] != nil && len(h.owners[key].requests) > 0
 }
 
 // Serving notes that the turn belongs to a block. Call published just before its result goes out, and saved once its files are stored.

@@ -139,17 +139,6 @@ func (h *Host) disconnect(s ledger.Sandbox) {
 	}
 }
 
-func (o *owner) disconnectAll() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for _, box := range o.connections {
-		box.Close()
-	}
-	if o.warm != nil {
-		o.warm.expiry.Stop()
-	}
-}
-
 // remove destroys a sandbox.
 func (t Turn) remove(ctx context.Context, s ledger.Sandbox) error {
 	t.forgetWarm(func(w *warm) bool { return w.id == s.ID })

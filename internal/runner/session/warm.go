@@ -43,26 +43,11 @@ func (o *owner) isPreparing() bool {
 // countLocked counts the owners that are chosen.
 func (h *Host) countLocked(chosen func(*owner) bool) (count int) {
 	for _, o := range h.owners {
-		o.mu.Lock()
 		if chosen(o) {
 			count++
 		}
-		o.mu.Unlock()
 	}
 	return count
-}
-
-// takeUpTo calls take on an owner that is not chosen yet, unless that many are. It reports whether the owner then is.
-func (h *Host) takeUpTo(limit int, key string, chosen func(*owner) bool, take func(*owner)) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	o, room := h.ownerLocked(key), h.countLocked(chosen) < limit
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if room && !chosen(o) {
-		take(o)
-	}
-	return chosen(o)
 }
 
 // Anticipate gets ready for a block that is about to wait for its approval. It reports whether a sandbox is being made for it.
@@ -82,16 +67,17 @@ func (op Op) Anticipate(ctx context.Context, run backends.Run, session string, p
 	if err != nil {
 		return making
 	}
-	begin := func(o *owner) { o.expected = expectation{[]protocol.Start{start}, time.Now()} }
-	known, first := false, true
+	isNext := false
 	op.with(OwnerOf(s), func(o *owner) {
-		if known = o.isPreparing(); known && follows {
-			o.expected, first = expectation{append(o.expected.blocks, start)[:min(len(o.expected.blocks)+1, signals.MaxBatch)], time.Now()}, false
-		} else if known {
-			begin(o)
+		if o.isPreparing() && follows {
+			blocks := append(o.expected.blocks, start)
+			o.expected = expectation{blocks[:min(len(blocks), signals.MaxBatch)], time.Now()}
+		} else if o.isPreparing() || start.Prepares() && op.countLocked((*owner).isPreparing) < maxPreparing {
+			o.expected = expectation{[]protocol.Start{start}, time.Now()}
+			isNext = o.isPreparing()
 		}
 	})
-	if (known || start.Prepares() && op.takeUpTo(maxPreparing, OwnerOf(s), (*owner).isPreparing, begin)) && first {
+	if isNext {
 		op.sendExpected(ctx, s)
 	}
 	return making
@@ -130,23 +116,25 @@ func isWarm(o *owner) bool { return o.warm != nil }
 
 // startWarm starts to make the sandbox that a block will need if it is approved, and reports whether it has.
 // That is the block's own sandbox, or its session's, so none ever passes from one owner to another.
-func (op Op) startWarm(s ledger.Sandbox, imageID string) bool {
-	limit, key := op.Config.WarmSandboxes, OwnerOf(s)
+func (op Op) startWarm(s ledger.Sandbox, imageID string) (making bool) {
+	state := op.Scheduler.State()
 	// It must not take a slot that an approved block is likely to want.
-	if state := op.Scheduler.State(); 2*(state.Slots+1) > state.Limit || !op.Config.Profiles[s.Profile].CanStartAhead() || op.isBusy(key) || op.Life.Err() != nil {
-		limit = 0
-	}
-	var made *warm
+	mayMake := 2*(state.Slots+1) <= state.Limit && op.Config.Profiles[s.Profile].CanStartAhead() && op.Life.Err() == nil
+	key, made := OwnerOf(s), &warm{id: s.ID, imageID: imageID, settings: op.settingsOf(s)}
 	expire := func(t Turn) {
 		if t.forgetWarm(func(w *warm) bool { return w == made }) != nil && t.Life.Err() == nil {
 			_ = t.removeUnlessNeeded(t.Life, s) // failing that, the next sweep does
 		}
 	}
-	making := op.takeUpTo(limit, key, isWarm, func(o *owner) {
-		made = &warm{s.ID, imageID, op.settingsOf(s), time.AfterFunc(min(payload.WarmLife, op.Config.Lease.Duration), func() { op.Go(key, expire) })}
-		o.warm = made
+	op.with(key, func(o *owner) {
+		mayMake = mayMake && !isWarm(o) && len(o.requests) == 0 && op.countLocked(isWarm) < op.Config.WarmSandboxes
+		if mayMake {
+			made.expiry = time.AfterFunc(min(payload.WarmLife, op.Config.Lease.Duration), func() { op.Go(key, expire) })
+			o.warm = made
+		}
+		making = isWarm(o)
 	})
-	if made != nil {
+	if mayMake {
 		op.Go(key, func(t Turn) {
 			if err := t.makeWarm(s, made); err != nil {
 				t.Log.Debug("a sandbox could not be made ahead", zap.String("sandbox", s.ID), zap.Error(err)) // the block's own attempt tells

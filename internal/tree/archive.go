@@ -85,6 +85,13 @@ func writeEntries(archive *tar.Writer, entries []Entry, open func(Entry) (io.Rea
 	return nil
 }
 
+// Pipe runs write in the background, and returns what it writes. Its error ends the reading, and closing the reader fails its writes.
+func Pipe(write func(io.Writer) error) io.ReadCloser {
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(write(w)) }()
+	return r
+}
+
 // Read calls visit for each entry of a tar archive. It refuses a name that leads out, and any other kind of entry.
 // A hash is only what the archive claims.
 func Read(r io.Reader, visit func(entry Entry, contents io.Reader) error) error {

@@ -67,5 +67,5 @@ func (s *Store) DropArrivals(key string) {
 			_ = os.Remove(s.path(key, entry.Name())) // failing that, it is collected later
 		}
 	}
-	s.measure(key)
+	s.Measure(key)
 }

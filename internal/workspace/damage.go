@@ -122,7 +122,7 @@ func (s *Store) withhold(key string, forNewSandbox bool) (d Damage, err error) {
 	if d.List == nil && slices.Equal(last.Entries, next.Entries) {
 		return d, nil
 	}
-	defer s.measure(key)
+	defer s.Measure(key)
 	if err := cmp.Or(s.reserve(key, 0), writeManifests(s.path(key), next)); err != nil {
 		return d, fmt.Errorf("record the damage: %w", err)
 	}

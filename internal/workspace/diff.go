@@ -18,12 +18,10 @@ import (
 // Diff returns what differs between two of the history's checkpoints, under a folder of the workspace or ".", and outside .git.
 // With forGit it includes binary files, and leaves out what git ignores. It closes the history when it ends.
 func (h *History) Diff(from, to *Checkpoint, folder string, forGit bool) io.ReadCloser {
-	r, w := io.Pipe()
-	go func() {
+	return tree.Pipe(func(w io.Writer) error {
 		defer h.Close()
-		w.CloseWithError(h.writeDiff(w, from, to, path.Join(tree.Workspace, folder)+"/", forGit))
-	}()
-	return r
+		return h.writeDiff(w, from, to, path.Join(tree.Workspace, folder)+"/", forGit)
+	})
 }
 
 func (h *History) open(e tree.Entry) (io.ReadCloser, error) {

@@ -33,15 +33,24 @@ type History struct {
 	written []step
 }
 
-// History opens a key's history. It reaches back as far as the steps are sound.
-func (s *Store) History(key string) (*History, error) {
+// openHead opens a key's history, without reading its steps.
+func (s *Store) openHead(key string) (*History, error) {
 	release, err := hold(s.path(key))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	h := &History{store: s, Key: key, release: release}
-	if h.Head, err = s.Load(key); err != nil {
+	head, err := s.Load(key)
+	if err != nil {
 		release()
+		return nil, err
+	}
+	return &History{Key: key, Head: head, store: s, release: release}, nil
+}
+
+// History opens a key's history. It reaches back as far as the steps are sound.
+func (s *Store) History(key string) (*History, error) {
+	h, err := s.openHead(key)
+	if err != nil {
 		return nil, err
 	}
 	h.written, _ = s.readSteps(key) // Check reports damage
@@ -122,9 +131,6 @@ func (h *History) listBefore(number int) (*Checkpoint, error) {
 	return c, nil
 }
 
-// Source returns the workspace of one of the history's checkpoints. Closing it closes the history.
-func (h *History) Source(c *Checkpoint) Source { return stored{h.store, h.Key, c, h.release} }
-
 // Commit makes one of the history's checkpoints, or one with fewer files, the current one. It returns the step that this adds.
 func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error) {
 	record := &step{Step: s}
@@ -136,7 +142,7 @@ func (h *History) Commit(next *Checkpoint, s signals.Step) (signals.Step, error)
 		return record.Step, err
 	}
 	// At once, although others may be reading the history.
-	defer h.store.measure(h.Key)
+	defer h.store.Measure(h.Key)
 	wanted, _ := h.store.historyHashes(h.Key) // what comes before a damaged step cannot be returned to
 	maps.Copy(wanted, next.hashes())
 	var err error
@@ -184,7 +190,7 @@ func (h *History) Recover(from *History, s signals.Step) (signals.Step, error) {
 			}
 		}
 	}
-	defer h.store.measure(h.Key)
+	defer h.store.refresh(h.Key)
 	start, listErr := from.listBefore(0)
 	if err = cmp.Or(err, listErr, syncPath(h.store.path(h.Key))); err != nil {
 		return s, err
@@ -205,9 +211,6 @@ func (h *History) Recover(from *History, s signals.Step) (signals.Step, error) {
 	if err == nil {
 		err = writeManifests(h.store.path(h.Key), from.Head)
 	}
-	h.store.mu.Lock()
-	defer h.store.mu.Unlock()
-	delete(h.store.cached, h.Key)
 	return first.Step, err
 }
 

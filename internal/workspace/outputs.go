@@ -36,7 +36,8 @@ func hasPrefix(key string, prefixes []string) bool {
 // IsOfBlock reports whether a key holds what a block left, and not a checkpoint.
 func IsOfBlock(key string) bool { return hasPrefix(key, blockPrefixes) }
 
-func (s *Store) keepUntil(key string, until time.Time) error {
+// KeepUntil records when a key may be deleted.
+func (s *Store) KeepUntil(key string, until time.Time) error {
 	return cmp.Or(s.reserve(key, 0), datadir.WriteFile(s.path(key, expiryFile), []byte(until.UTC().Format(time.RFC3339Nano))))
 }
 
@@ -56,11 +57,11 @@ func (s *Store) KeepDisplays(block string, displays []backends.Display, until ti
 }
 
 func (s *Store) keep(key string, files []backends.File, until time.Time, open func(name string) (io.ReadCloser, error)) error {
-	defer s.measure(key)
+	defer s.Measure(key)
 	files = slices.DeleteFunc(slices.Clone(files), func(f backends.File) bool { return !sha256Text.MatchString(f.SHA256) || f.Size < 0 || f.Size >= 1<<40 })
 	// The smallest first, so that as many as can be are kept.
 	slices.SortFunc(files, func(a, b backends.File) int { return cmp.Compare(a.Size, b.Size) })
-	if err := s.keepUntil(key, until); err != nil {
+	if err := s.KeepUntil(key, until); err != nil {
 		return err
 	}
 	w := newWriter(s.path(key))
@@ -79,14 +80,6 @@ func (s *Store) keep(key string, files []backends.File, until time.Time, open fu
 		}
 	}
 	return cmp.Or(w.wait(), syncPath(s.dir))
-}
-
-// KeepUntil records that the checkpoint of a session which has ended may be deleted at that time, unless that is on record already.
-func (s *Store) KeepUntil(key string, until time.Time) error {
-	if _, known := s.Expiry(key); known {
-		return nil
-	}
-	return s.keepUntil(key, until)
 }
 
 // Expiry returns when a key is to be deleted, if that is on record.
@@ -128,7 +121,7 @@ func (s *Store) Prune(longest time.Duration) (err error) {
 		} else if until, known := s.Expiry(key); known && time.Now().After(until) {
 			err = cmp.Or(err, s.Delete(key))
 		} else if info, statErr := os.Stat(s.path(key)); !known && statErr == nil && time.Since(info.ModTime()) > time.Hour { // else it may be being made
-			err = cmp.Or(err, s.keepUntil(key, time.Now().Add(longest)))
+			err = cmp.Or(err, s.KeepUntil(key, time.Now().Add(longest)))
 		}
 	}
 	return err

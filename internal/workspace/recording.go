@@ -29,7 +29,7 @@ type Recording struct {
 // Record begins to store a stream, or goes on with what an earlier process stored of it. It is kept for that long after its end.
 func (s *Store) Record(block string, stream int, keep time.Duration) (*Recording, error) {
 	r := &Recording{store: s, key: streamPrefixes[stream] + block, keep: keep}
-	if err := s.keepUntil(r.key, time.Now().Add(keep)); err != nil {
+	if err := s.KeepUntil(r.key, time.Now().Add(keep)); err != nil {
 		return nil, err
 	}
 	name := unfinishedFile
@@ -73,7 +73,7 @@ func (r *Recording) Finish(each int64) (stored backends.File, ends []byte, err e
 	}
 	stored = backends.File{Size: r.size, SHA256: hex.EncodeToString(hash.Sum(nil))}
 	ends, err = io.ReadAll(io.MultiReader(io.NewSectionReader(r.file, 0, each), io.NewSectionReader(r.file, max(r.size-each, each), each)))
-	err = cmp.Or(err, r.store.keepUntil(r.key, time.Now().Add(r.keep)), datadir.Rename(r.file.Name(), r.store.path(r.key, stored.SHA256)), syncPath(r.store.dir))
+	err = cmp.Or(err, r.store.KeepUntil(r.key, time.Now().Add(r.keep)), datadir.Rename(r.file.Name(), r.store.path(r.key, stored.SHA256)), syncPath(r.store.dir))
 	if err != nil {
 		return stored, nil, fmt.Errorf("finish storing it: %w", err)
 	}
@@ -83,5 +83,5 @@ func (r *Recording) Finish(each int64) (stored backends.File, ends []byte, err e
 // Close leaves what is stored as it is.
 func (r *Recording) Close() {
 	r.file.Close()
-	r.store.measure(r.key)
+	r.store.Measure(r.key)
 }

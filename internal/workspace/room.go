@@ -119,7 +119,7 @@ func (s *Store) shorten(key string, keep int) bool {
 	if err != nil {
 		return false
 	}
-	defer s.measure(key)
+	defer s.Measure(key)
 	numbers, _ := s.stepNumbers(key)
 	if keep == 0 && len(numbers) > 0 && datadir.WriteFile(s.path(key, historyFolder, strconv.Itoa(numbers[0])+goneSuffix), nil) != nil {
 		return false

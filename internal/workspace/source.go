@@ -29,27 +29,22 @@ var errNotPlain = fmt.Errorf("%w: it is not a plain file", backends.ErrRefused)
 
 // Source returns the workspace of a key's checkpoint.
 func (s *Store) Source(key string) (Source, error) {
-	release, err := hold(s.path(key))
+	h, err := s.openHead(key)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	c, err := s.Load(key)
-	if err != nil {
-		release()
 		return nil, err
 	}
-	return stored{s, key, c, release}, nil
+	return h.Source(h.Head), nil
 }
 
+// Source returns the workspace of one of the history's checkpoints. Closing it closes the history.
+func (h *History) Source(c *Checkpoint) Source { return stored{h, c} }
+
 type stored struct {
-	store      *Store
-	key        string
+	*History
 	checkpoint *Checkpoint
-	release    func()
 }
 
 func (s stored) Entries() ([]tree.Entry, error) { return s.checkpoint.Workspace(), nil }
-func (s stored) Close()                         { s.release() }
 
 func (s stored) Open(name string) (io.ReadCloser, int64, error) {
 	entry, err := s.checkpoint.Resolve(s.checkpoint.Unlisted(name))
@@ -58,7 +53,7 @@ func (s stored) Open(name string) (io.ReadCloser, int64, error) {
 	} else if entry.Kind != tree.File {
 		return nil, 0, errNotPlain
 	}
-	contents, size, err := s.store.contents(s.key, entry.SHA256)
+	contents, size, err := s.store.contents(s.Key, entry.SHA256)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -159,12 +154,11 @@ func Archive(source Source, folder string) (io.ReadCloser, error) {
 		source.Close()
 		return nil, cmp.Or(err, backends.ErrNoFile)
 	}
-	r, w := io.Pipe()
-	go func() {
+	return tree.Pipe(func(w io.Writer) error {
 		defer source.Close()
 		var damaged []string
 		if from, ok := source.(stored); ok {
-			sound := from.store.isSound(from.key)
+			sound := from.store.isSound(from.Key)
 			inside = slices.DeleteFunc(inside, func(e tree.Entry) bool {
 				if !sound(e) {
 					damaged = append(damaged, prefix+string(e.Name))
@@ -177,10 +171,8 @@ func Archive(source Source, folder string) (io.ReadCloser, error) {
 			return contents, err
 		}
 		if damaged != nil {
-			w.CloseWithError(tree.WriteIncomplete(w, inside, open, Damage{Files: damaged}.Err().Error()))
-			return
+			return tree.WriteIncomplete(w, inside, open, Damage{Files: damaged}.Err().Error())
 		}
-		w.CloseWithError(tree.Write(w, inside, open))
-	}()
-	return r, nil
+		return tree.Write(w, inside, open)
+	}), nil
 }

@@ -54,13 +54,10 @@ type Store struct {
 func Open(dir datadir.Dir, quota int64) (*Store, error) {
 	s := &Store{OwnerOf: func(key string) string { return key }, dir: dir.Path(Folder), quota: quota, sizes: map[string]int64{}, cached: map[string]*Checkpoint{}}
 	entries, err := os.ReadDir(s.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
 	for _, entry := range entries {
-		s.measure(entry.Name())
+		s.Measure(entry.Name())
 	}
-	return s, err
+	return s, ignoreMissing(err)
 }
 
 func (s *Store) path(key string, name ...string) string {
@@ -70,10 +67,16 @@ func (s *Store) path(key string, name ...string) string {
 // onDisk is the room that a file takes.
 func onDisk(size int64) int64 { return (size + 4095) &^ 4095 }
 
-// Remeasure counts a key anew, since another process may have deleted it.
-func (s *Store) Remeasure(key string) { s.measure(key) }
+// refresh counts a key anew, and has its checkpoint read from the disk again.
+func (s *Store) refresh(key string) {
+	s.Measure(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.cached, key)
+}
 
-func (s *Store) measure(key string) {
+// Measure counts anew the room that a key takes.
+func (s *Store) Measure(key string) {
 	var size int64
 	entries, err := os.ReadDir(s.path(key))
 	steps, _ := os.ReadDir(s.path(key, historyFolder)) // most keys have none
@@ -159,7 +162,7 @@ func (s *Store) Save(ctx context.Context, key string, box sandbox.Checkpointer, 
 	steps, err := s.write(ctx, key, box, last, next, described)
 	if err != nil {
 		s.Collect(key) // a failure leaves contents that nothing names
-		s.measure(key)
+		s.Measure(key)
 	} else if steps > stepsKept*3/2 {
 		s.shorten(key, stepsKept)
 	}
@@ -329,10 +332,6 @@ func (s *Store) send(ctx context.Context, key string, c *Checkpoint, box sandbox
 
 // Delete removes all that is kept under a key.
 func (s *Store) Delete(key string) error {
-	err := os.RemoveAll(s.path(key))
-	s.measure(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.cached, key)
-	return err
+	defer s.refresh(key)
+	return os.RemoveAll(s.path(key))
 }

@@ -111,7 +111,7 @@ func (op Op) pruneStore() error {
 		} else if c, err := op.Store.Load(key); storeKey(s) == key && (mayDelete(s) || err == nil && len(c.Entries) == 0) {
 			failure = cmp.Or(failure, op.doIfIdle(sessionKey(s.Name), func(t Turn) error { return t.retire(s) }))
 		}
-		op.Store.Remeasure(key)
+		op.Store.Measure(key) // another process may have deleted it
 	}
 	return cmp.Or(failure, op.reportOrphans())
 }

@@ -112,13 +112,9 @@ func (b *backend) identifier(id string) string {
 	return identifier
 }
 
-func (b *backend) sandbox(id string) *session {
-	return &session{backend: b, id: id}
-}
-
 func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
 	_ = b.Remove(ctx, spec.ID) // there is seldom one to remove, and "create" refuses a session that was used
-	s := b.sandbox(spec.ID)
+	s := &session{backend: b, id: spec.ID}
 	if _, err := s.callWrapper(ctx, wrapperRequest{Op: "create", Sources: wrapperSources()}); err != nil {
 		return nil, fmt.Errorf("make a session: %w", err)
 	}
@@ -126,7 +122,7 @@ func (b *backend) Create(ctx context.Context, spec backends.Spec) (backends.Sand
 }
 
 func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	s := b.sandbox(spec.ID)
+	s := &session{backend: b, id: spec.ID}
 	if err := s.Renew(ctx); err != nil {
 		return nil, err
 	}

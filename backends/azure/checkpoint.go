@@ -27,9 +27,7 @@ func (s *session) Scan(ctx context.Context, _ string) (tree.Changes, error) {
 }
 
 func (s *session) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, error) {
-	r, w := io.Pipe()
-	go func() {
-		var err error
+	return tree.Pipe(func(w io.Writer) (err error) {
 		for skip, size := int64(0), int64(maxFile); size == maxFile && err == nil; skip += size {
 			var piece io.ReadCloser
 			if piece, size, err = s.fetchStaged(ctx, wrapperRequest{Op: "pack", Names: names, Skip: skip}); err == nil {
@@ -37,9 +35,8 @@ func (s *session) Pack(ctx context.Context, names []tree.Name) (io.ReadCloser, e
 				piece.Close()
 			}
 		}
-		w.CloseWithError(err)
-	}()
-	return r, nil
+		return err
+	}), nil
 }
 
 // Unpack finds nothing to replace, since only a new session is asked to.
@@ -63,13 +60,8 @@ type pieceWriter struct {
 }
 
 func (w pieceWriter) Write(piece []byte) (int, error) {
-	staged := stagingPrefix + rand.Text()
-	err := w.sandbox.upload(w.ctx, staged, int64(len(piece)), bytes.NewReader(piece))
-	if err == nil {
-		_, err = w.sandbox.callWrapper(w.ctx, wrapperRequest{Op: "receive", Staged: staged, Filename: w.archive})
-	}
+	err := w.sandbox.sendStaged(w.ctx, int64(len(piece)), bytes.NewReader(piece), wrapperRequest{Op: "receive", Filename: w.archive})
 	if err != nil {
-		w.sandbox.deleteStaged(w.ctx, staged)
 		return 0, err
 	}
 	return len(piece), nil

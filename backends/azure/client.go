@@ -56,11 +56,6 @@ func (e *statusError) Error() string {
 	return text
 }
 
-func hasStatus(err error, status int) bool {
-	e, ok := errors.AsType[*statusError](err)
-	return ok && e.status == status
-}
-
 // isNoSession checks the error code and not the status, since a full pool is also reported as 404.
 func isNoSession(err error) bool {
 	e, ok := errors.AsType[*statusError](err)

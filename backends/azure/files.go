@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"mime/multipart"
@@ -34,16 +35,22 @@ func (s *session) Put(ctx context.Context, name string, size int64, contents io.
 	if size > maxFile {
 		return fmt.Errorf("%w: %s", backends.ErrNoSpace, tooLarge)
 	}
-	staged := stagingPrefix + rand.Text()
-	err := s.upload(ctx, staged, size, contents)
-	if hasStatus(err, http.StatusRequestEntityTooLarge) {
+	err := s.sendStaged(ctx, size, contents, wrapperRequest{Op: "place", Filename: name, Size: size, Attributes: tree.AttributesOf(contents)})
+	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.status == http.StatusRequestEntityTooLarge {
 		return fmt.Errorf("%w: %w", backends.ErrNoSpace, err)
 	}
+	return err
+}
+
+// sendStaged stages a file, and has the wrapper take it.
+func (s *session) sendStaged(ctx context.Context, size int64, contents io.Reader, taking wrapperRequest) error {
+	taking.Staged = stagingPrefix + rand.Text()
+	err := s.upload(ctx, taking.Staged, size, contents)
 	if err == nil {
-		_, err = s.callWrapper(ctx, wrapperRequest{Op: "place", Staged: staged, Filename: name, Size: size, Attributes: tree.AttributesOf(contents)})
+		_, err = s.callWrapper(ctx, taking)
 	}
 	if err != nil {
-		s.deleteStaged(ctx, staged)
+		s.deleteStaged(ctx, taking.Staged)
 	}
 	return err
 }

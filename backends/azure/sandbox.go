@@ -144,15 +144,6 @@ func validateOutcome(o outcome.Outcome) (outcome.Outcome, error) {
 	if !ok {
 		return outcome.Outcome{}, fmt.Errorf("%w: the session's record of it is malformed", backends.ErrResultLost)
 	}
-	if len(o.Files) == 0 {
-		o.Files = nil
-	}
-	if len(o.Deleted) == 0 {
-		o.Deleted = nil
-	}
-	if len(o.Folders) == 0 {
-		o.Folders = nil
-	}
 	return o, nil
 }
 

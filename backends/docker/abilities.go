@@ -20,9 +20,6 @@ type abilities struct {
 }
 
 func (e *Engine) readAbilities(ctx context.Context) (a abilities, err error) {
-	if e.missing != nil {
-		return a, e.missing
-	}
 	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	if a.version, err = e.client.ServerVersion(ctx); err == nil {

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/pkg/stdcopy"
@@ -24,6 +23,7 @@ import (
 	"github.com/countersign/countersign/internal/awake"
 	"github.com/countersign/countersign/internal/guest/protocol"
 	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 type backend struct {
@@ -155,7 +155,7 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 	// Neither case is an unavailable backend, and no code has been sent: a
 	// crash left a container of this name, or the guest's volume was pruned.
 	if cerrdefs.IsConflict(err) || err != nil && b.reinstalledGuest(ctx, spec.ImageID, info.Architecture, began) {
-		if err = b.remove(ctx, spec.ID); err == nil {
+		if err = b.Remove(ctx, spec.ID); err == nil {
 			stream, err = b.launch(ctx, spec, info)
 		}
 	}
@@ -174,7 +174,7 @@ func (b *backend) start(ctx context.Context, spec backends.Spec) (*sandbox.Sandb
 	return s, languages, nil
 }
 
-// launch starts a container. It attaches first, so as to hear why a guest ends at once.
+// launch creates and starts a sandbox's container.
 func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.InspectResponse) (io.ReadWriteCloser, error) {
 	volume, err := b.guestVolume(ctx, spec.ImageID, info.Architecture)
 	if err != nil {
@@ -188,7 +188,7 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.Ins
 		return nil, err
 	}
 	config, host := b.containerConfig(spec, volume, b.imageVolumes(spec, info), engine)
-	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(spec.ID)); err != nil {
+	if err := b.create(ctx, spec.ID, spec.Session, config, host); err != nil {
 		return nil, b.wrapError("create the container", err)
 	}
 	if b.profile.OnDisk {
@@ -200,10 +200,15 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.Ins
 			return nil, b.wrapError("prepare the container's volumes", err)
 		}
 	}
-	stream, err := b.attachTo(ctx, spec.ID)
+	return b.startAttached(ctx, spec.ID)
+}
+
+// startAttached starts a container. It attaches first, so as to hear why one ends at once.
+func (b *backend) startAttached(ctx context.Context, id string) (io.ReadWriteCloser, error) {
+	stream, err := b.attachTo(ctx, id)
 	if err != nil {
 		return nil, err
-	} else if err := b.client.ContainerStart(ctx, b.name(spec.ID), container.StartOptions{}); err != nil {
+	} else if err := b.client.ContainerStart(ctx, b.name(id), container.StartOptions{}); err != nil {
 		stream.Close()
 		return nil, b.wrapError("start the container", err)
 	}
@@ -211,9 +216,6 @@ func (b *backend) launch(ctx context.Context, spec backends.Spec, info image.Ins
 }
 
 func (b *backend) Attach(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if b.missing != nil {
-		return nil, b.missing
-	}
 	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	var err error
@@ -255,26 +257,19 @@ func (b *backend) attachTo(ctx context.Context, id string) (io.ReadWriteCloser, 
 	if err != nil {
 		return nil, b.wrapError("attach to the container", err)
 	}
-	stdout, w := io.Pipe()
-	go func() {
+	stdout := tree.Pipe(func(w io.Writer) error {
 		var stderr sandbox.Stderr
 		_, err := stdcopy.StdCopy(w, &stderr, attached.Reader)
 		if len(stderr) > 0 {
-			err = stderr
+			return stderr
 		}
-		w.CloseWithError(err)
-	}()
-	return stdio{stdout, attached}, nil
+		return err
+	})
+	return stdio{stdout, attached.Conn}, nil
 }
 
 // stdio is a container's standard input and output.
 type stdio struct {
 	io.Reader
-	attached types.HijackedResponse
+	io.WriteCloser
 }
-
-func (s stdio) Write(p []byte) (int, error) { return s.attached.Conn.Write(p) }
-func (s stdio) Close() error                { return s.attached.Conn.Close() }
-
-func (b *backend) Remove(ctx context.Context, id string) error { return b.remove(ctx, id) }
-func (b *backend) List(ctx context.Context) ([]string, error)  { return b.list(ctx) }

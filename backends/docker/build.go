@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/countersign/countersign/internal/sandbox"
+	"github.com/countersign/countersign/internal/tree"
 )
 
 // buildTimeout bounds a build. Its container ends by itself after that long, even if this process has died.
@@ -69,12 +70,11 @@ func (e *Engine) Build(ctx context.Context, p sandbox.Container, index PackageIn
 
 // copyFolder copies a folder to the same path in a container.
 func (e *Engine) copyFolder(ctx context.Context, id, folder string) error {
-	archive, w := io.Pipe()
-	defer archive.Close()
-	go func() {
+	archive := tree.Pipe(func(w io.Writer) error {
 		out := tar.NewWriter(w)
-		w.CloseWithError(cmp.Or(out.AddFS(os.DirFS(folder)), out.Close()))
-	}()
+		return cmp.Or(out.AddFS(os.DirFS(folder)), out.Close())
+	})
+	defer archive.Close()
 	return e.client.CopyToContainer(ctx, id, folder, archive, container.CopyToContainerOptions{})
 }
 

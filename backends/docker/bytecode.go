@@ -2,11 +2,9 @@ package docker
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	_ "embed"
-	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -82,21 +80,13 @@ func (b *backend) compile(ctx context.Context, imageID string, command []string)
 	defer cancel()
 	id, remove := b.reserveTemporaryID(ctx, "compile")
 	defer remove()
-	config := &container.Config{
-		Image: imageID, Entrypoint: command, User: fmt.Sprintf("%d:%d", nobody, nobody), WorkingDir: "/",
-		Labels: b.labels(id, ""), Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, StopSignal: "SIGKILL",
-	}
-	host := b.lockedDown()
+	config, host := b.lockedDown(imageID, command)
 	host.Mounts = []mount.Mount{bytecodeVolume(imageID, false)}
-	if _, err := b.client.ContainerCreate(ctx, config, host, nil, nil, b.name(id)); err != nil {
+	if err := b.create(ctx, id, "", config, host); err != nil {
 		return err
 	}
-	var folder bytes.Buffer
-	w := tar.NewWriter(&folder)
-	if err := errors.Join(w.WriteHeader(&tar.Header{Name: path.Base(bytecodeDir), Typeflag: tar.TypeDir, Mode: 0o777}), w.Close()); err != nil {
-		return err
-	}
-	if err := b.client.CopyToContainer(ctx, b.name(id), bytecodeMount, &folder, container.CopyToContainerOptions{}); err != nil {
+	folder := &tar.Header{Name: path.Base(bytecodeDir), Typeflag: tar.TypeDir, Mode: 0o777}
+	if err := b.copyIn(ctx, id, bytecodeMount, func(w *tar.Writer) error { return w.WriteHeader(folder) }); err != nil {
 		return err
 	}
 	ended, failed := b.client.ContainerWait(ctx, b.name(id), container.WaitConditionRemoved)

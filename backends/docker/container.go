@@ -42,10 +42,20 @@ func user(spec backends.Spec, engine abilities) (uid, gid int) {
 	return os.Getuid(), os.Getgid()
 }
 
-// lockedDown returns the settings of a container that can reach and write nothing, within the profile's limits.
-func (b *backend) lockedDown() *container.HostConfig {
+// lockedDown returns the settings of a container that runs a command as nobody, and can reach and write nothing, within the profile's limits.
+func (b *backend) lockedDown(imageID string, command []string) (*container.Config, *container.HostConfig) {
 	p := b.profile
-	return &container.HostConfig{
+	config := &container.Config{
+		Image:       imageID,
+		Entrypoint:  command,
+		User:        fmt.Sprintf("%d:%d", nobody, nobody),
+		WorkingDir:  "/",
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		// The guest ignores SIGTERM, since a block could send it. With SIGKILL, an engine that is stopping does not
+		// wait for it.
+		StopSignal: "SIGKILL",
+	}
+	return config, &container.HostConfig{
 		NetworkMode:    "none",
 		ReadonlyRootfs: true,
 		CapDrop:        []string{"ALL"},
@@ -74,21 +84,10 @@ func (b *backend) containerConfig(spec backends.Spec, guestVolume string, imageV
 		// Without nr_inodes, empty files would get past size.
 		return fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,nr_inodes=%d,uid=%d,gid=%d,mode=755", bytes, p.MaxFiles, uid, gid)
 	}
-	config := &container.Config{
-		Image:       spec.ImageID,
-		Entrypoint:  []string{guestPath, "-lease", b.options.Lease.String()},
-		User:        fmt.Sprintf("%d:%d", uid, gid),
-		Hostname:    hostname,
-		WorkingDir:  "/",
-		Labels:      b.labels(spec.ID, spec.Session),
-		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
-		// The guest ignores SIGTERM, since a block could send it. With SIGKILL, an engine that is stopping does not
-		// wait for it.
-		StopSignal: "SIGKILL",
-		// Without StdinOnce, the guest's input outlives each worker that attaches.
-		OpenStdin: true,
-	}
-	host := b.lockedDown()
+	config, host := b.lockedDown(spec.ImageID, []string{guestPath, "-lease", b.options.Lease.String()})
+	config.User, config.Hostname = fmt.Sprintf("%d:%d", uid, gid), hostname
+	// Without StdinOnce, the guest's input outlives each worker that attaches.
+	config.OpenStdin = true
 	// With its own name in /etc/hosts, a block has no innocent reason to ask the resolver for it.
 	host.ExtraHosts = []string{hostname + ":127.0.0.1"}
 	host.DNS, host.DNSSearch = []string{protocol.ResolverIP}, []string{"."}

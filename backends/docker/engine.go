@@ -2,12 +2,16 @@
 package docker
 
 import (
+	"archive/tar"
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,8 +57,8 @@ type Options struct {
 // Engine is one Docker engine, shared by the profiles that use it.
 type Engine struct {
 	options Options
-	// client is nil if the engine could not even be located, for the reason in missing.
 	client  *client.Client
+	// missing is why the engine could not even be located. The client then fails every request, and connects to nothing.
 	missing error
 
 	// secretFiles replaces that of the options.
@@ -80,6 +84,9 @@ type Engine struct {
 func NewEngine(options Options) *Engine {
 	e := &Engine{options: options, guests: map[string]string{}}
 	e.client, e.missing = newClient(options.Address)
+	if e.missing != nil {
+		e.client, _ = client.NewClientWithOpts(client.WithDialContext(func(context.Context, string, string) (net.Conn, error) { return nil, e.missing })) // that option cannot fail
+	}
 	e.Hide(options.SecretFiles)
 	return e
 }
@@ -88,7 +95,9 @@ func NewEngine(options Options) *Engine {
 func (e *Engine) Hide(secretFiles []string) { e.secretFiles.Store(&secretFiles) }
 
 func (e *Engine) wrapError(action string, err error) error {
-	if client.IsErrConnectionFailed(err) && errors.Is(err, fs.ErrPermission) {
+	if e.missing != nil {
+		return e.missing
+	} else if client.IsErrConnectionFailed(err) && errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("this user lacks the permission to use the Docker engine at %s: add it to the group docker and log in again, or use rootless Docker", e.client.DaemonHost())
 	} else if client.IsErrConnectionFailed(err) {
 		return fmt.Errorf("no Docker engine answers at %s: start Docker and check that this user may use it, or set DOCKER_HOST", e.client.DaemonHost())
@@ -101,10 +110,8 @@ func (e *Engine) name(id string) string {
 	return fmt.Sprintf("countersign-%.10x", sha256.Sum256([]byte(e.options.HostID+"/"+id)))
 }
 
-func (e *Engine) remove(ctx context.Context, id string) error {
-	if e.missing != nil {
-		return e.missing
-	}
+// Remove implements backends.Backend for every profile.
+func (e *Engine) Remove(ctx context.Context, id string) error {
 	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	for {
@@ -118,10 +125,8 @@ func (e *Engine) remove(ctx context.Context, id string) error {
 	}
 }
 
-func (e *Engine) list(ctx context.Context) ([]string, error) {
-	if e.missing != nil {
-		return nil, e.missing
-	}
+// List implements backends.Backend for every profile.
+func (e *Engine) List(ctx context.Context) ([]string, error) {
 	ctx, cancel := awake.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	containers, err := e.client.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", labelHost+"="+e.options.HostID))})
@@ -143,11 +148,24 @@ func (e *Engine) reserveTemporaryID(ctx context.Context, purpose string) (id str
 	id = purpose + ":" + rand.Text()
 	e.transient.Store(id, true)
 	return id, func() {
-		_ = e.remove(context.WithoutCancel(ctx), id) // failing that, the next sweep does
+		_ = e.Remove(context.WithoutCancel(ctx), id) // failing that, the next sweep does
 		e.transient.Delete(id)
 	}
 }
 
-func (e *Engine) labels(id, session string) map[string]string {
-	return map[string]string{labelHost: e.options.HostID, labelSession: session, labelSandbox: id, labelProtocol: protocol.Version}
+// create creates a container with its labels. The session may be empty.
+func (e *Engine) create(ctx context.Context, id, session string, config *container.Config, host *container.HostConfig) error {
+	config.Labels = map[string]string{labelHost: e.options.HostID, labelSession: session, labelSandbox: id, labelProtocol: protocol.Version}
+	_, err := e.client.ContainerCreate(ctx, config, host, nil, nil, e.name(id))
+	return err
+}
+
+// copyIn unpacks in a container's folder the archive that write makes.
+func (e *Engine) copyIn(ctx context.Context, id, folder string, write func(*tar.Writer) error) error {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	if err := cmp.Or(write(w), w.Close()); err != nil {
+		return err
+	}
+	return e.client.CopyToContainer(ctx, e.name(id), folder, &archive, container.CopyToContainerOptions{})
 }

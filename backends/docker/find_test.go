@@ -8,7 +8,10 @@ import (
 	"testing"
 
 	"github.com/docker/docker/client"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/countersign/countersign/backends"
 )
 
 // No client here is asked to connect.
@@ -44,5 +47,21 @@ func TestTheEngineIsFoundAsDockerFindsIt(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, c.want, found.DaemonHost())
 		})
+	}
+}
+
+func TestAnEngineThatCannotBeLocatedSaysWhyAtEveryUse(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	t.Setenv("DOCKER_HOST", "")
+	t.Setenv("DOCKER_CONTEXT", "gone")
+	engine := NewEngine(Options{})
+	require.Error(t, engine.missing)
+	b, ctx := &backend{Engine: engine}, t.Context()
+	second := func(_ any, err error) error { return err }
+	for _, err := range []error{
+		second(engine.Version(ctx)), second(b.Resolve(ctx)), second(b.List(ctx)), second(b.StartParser(ctx, "image", nil)),
+		second(b.Create(ctx, backends.Spec{ID: "s", ImageID: "image"})), second(b.Attach(ctx, backends.Spec{ID: "s"})), b.Remove(ctx, "s"),
+	} {
+		assert.Equal(t, engine.missing, err)
 	}
 }

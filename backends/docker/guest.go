@@ -2,7 +2,6 @@ package docker
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -66,9 +65,8 @@ func (e *Engine) install(ctx context.Context, volume, imageID string, binary []b
 	defer cancel()
 	id, remove := e.reserveTemporaryID(ctx, "install")
 	defer remove()
-	_, err := e.client.ContainerCreate(ctx,
-		&container.Config{Image: imageID, Entrypoint: []string{guestPath}, Labels: e.labels(id, "")},
-		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{guestMount(volume, false)}}, nil, nil, e.name(id))
+	err := e.create(ctx, id, "", &container.Config{Image: imageID, Entrypoint: []string{guestPath}},
+		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{guestMount(volume, false)}})
 	if err != nil {
 		return err
 	}
@@ -77,18 +75,14 @@ func (e *Engine) install(ctx context.Context, volume, imageID string, binary []b
 	}
 	e.installedAt = time.Now()
 	// The symbolic link is written last, so that another worker never starts a partly copied guest.
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	file := "guest-" + rand.Text()
-	err = w.WriteHeader(&tar.Header{Name: file, Mode: 0o555, Size: int64(len(binary))})
-	if err == nil {
-		_, err = w.Write(binary)
-	}
-	linkErr := w.WriteHeader(&tar.Header{Name: "guest", Typeflag: tar.TypeSymlink, Linkname: file})
-	if err := errors.Join(err, linkErr, w.Close()); err != nil {
-		return err
-	}
-	return e.client.CopyToContainer(ctx, e.name(id), guestDir, &archive, container.CopyToContainerOptions{})
+	return e.copyIn(ctx, id, guestDir, func(w *tar.Writer) error {
+		file := "guest-" + rand.Text()
+		err := w.WriteHeader(&tar.Header{Name: file, Mode: 0o555, Size: int64(len(binary))})
+		if err == nil {
+			_, err = w.Write(binary)
+		}
+		return errors.Join(err, w.WriteHeader(&tar.Header{Name: "guest", Typeflag: tar.TypeSymlink, Linkname: file}))
+	})
 }
 
 // guestMount sets NoCopy, or an image could fill an empty volume with a guest of its own.

@@ -19,9 +19,6 @@ import (
 const pullTimeout = 30 * time.Minute
 
 func (e *Engine) inspectImage(ctx context.Context, name string) (image.InspectResponse, error) {
-	if e.missing != nil {
-		return image.InspectResponse{}, e.missing
-	}
 	ctx, cancel := awake.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	info, err := e.client.ImageInspect(ctx, name)

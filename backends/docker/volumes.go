@@ -2,7 +2,6 @@ package docker
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"path"
@@ -82,16 +81,15 @@ func (b *backend) limits(spec backends.Spec, imageVolumes []string) []protocol.L
 // container, which has the same volumes and is never started. The returned function removes it.
 func (b *backend) handOverVolumes(ctx context.Context, spec backends.Spec) (remove func(), err error) {
 	id, remove := b.reserveTemporaryID(ctx, "volumes")
-	_, err = b.client.ContainerCreate(ctx,
-		&container.Config{Image: spec.ImageID, Entrypoint: []string{guestPath}, WorkingDir: "/", Labels: b.labels(id, "")},
-		&container.HostConfig{NetworkMode: "none", VolumesFrom: []string{b.name(spec.ID)}}, nil, nil, b.name(id))
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, f := range b.ownFolders(spec) {
-		err = cmp.Or(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: f.path[1:] + "/", Mode: 0o755, Uid: nobody, Gid: nobody, ModTime: time.Now()}))
-	}
-	if err = cmp.Or(err, w.Close()); err != nil {
+	err = b.create(ctx, id, "", &container.Config{Image: spec.ImageID, Entrypoint: []string{guestPath}, WorkingDir: "/"},
+		&container.HostConfig{NetworkMode: "none", VolumesFrom: []string{b.name(spec.ID)}})
+	if err != nil {
 		return remove, err
 	}
-	return remove, b.client.CopyToContainer(ctx, b.name(id), "/", &archive, container.CopyToContainerOptions{})
+	return remove, b.copyIn(ctx, id, "/", func(w *tar.Writer) (err error) {
+		for _, f := range b.ownFolders(spec) {
+			err = cmp.Or(err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: f.path[1:] + "/", Mode: 0o755, Uid: nobody, Gid: nobody, ModTime: time.Now()}))
+		}
+		return err
+	})
 }

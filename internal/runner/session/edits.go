@@ -291,11 +291,15 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 	ctx, cancel := awake.WithTimeout(t.Life, SaveTimeout)
 	defer cancel()
 	stays := err == nil && isAwake(s) && canEdit && h.Apply(ctx, editor, p.next) == nil && t.scan(ctx, s, box, signals.Writer{}).save(ctx) == nil
+	head, loadErr := t.Store.Load(h.Key)
+	tookNoEffect := err != nil && loadErr == nil && head.ID == h.Head.ID
 	// The count goes up again, for a block that was shown the files in between.
 	err = cmp.Or(err, t.updateSession(s, func(now *ledger.Session) {
 		if now.UploadCount++; stays {
 			now.Asleep, now.Notice, now.LeftTemporary = false, s.Notice, s.LeftTemporary
 			addNotice(now, p.notice)
+		} else if tookNoEffect {
+			dropNotice(now, p.notice)
 		}
 	}))
 	if _, missing := t.Ledger.Sandbox(entry.ID); !stays && missing == nil {

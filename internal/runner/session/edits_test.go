@@ -117,6 +117,9 @@ func TestAPurgeChangesNothingWhileItIsPlanned(t *testing.T) {
 	require.Error(t, err)
 	unblock()
 	assert.Equal(t, []int{1, 1}, []int{h.count(t, present), h.count(t, kept)}, "a purge that fails at its first write")
+	s, err := h.Ledger.Session("s")
+	require.NoError(t, err)
+	assert.Empty(t, s.Notice, "the agent is not told of an edit that did not happen")
 
 	unblock = h.blockStep(t, kept)
 	_, err = h.Edit(t.Context(), purge)

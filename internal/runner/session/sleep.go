@@ -50,8 +50,13 @@ func (op Op) MaySleep(s ledger.Session) bool {
 
 func addNotice(s *ledger.Session, notice string) {
 	// One that is there already moves to the end, since the last says how things stand.
-	earlier := strings.TrimPrefix(strings.Replace("; "+s.Notice+"; ", "; "+notice+"; ", "; ", 1), "; ")
-	s.Notice = display.Cut(strings.TrimPrefix(earlier+notice, "; "), 2000)
+	dropNotice(s, notice)
+	s.Notice = display.Cut(strings.TrimPrefix(s.Notice+"; "+notice, "; "), 2000)
+}
+
+func dropNotice(s *ledger.Session, notice string) {
+	others := strings.Replace("; "+s.Notice+"; ", "; "+notice+"; ", "; ", 1)
+	s.Notice = strings.TrimSuffix(strings.TrimPrefix(others, "; "), "; ")
 }
 
 func markAsleep(s *ledger.Session) {

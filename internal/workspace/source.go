@@ -120,21 +120,6 @@ func (h HostFolder) Open(name string) (io.ReadCloser, int64, error) {
 // Close implements Source.
 func (HostFolder) Close() {}
 
-// Remote is a workspace that is reached through two calls.
-type Remote struct {
-	List func() ([]tree.Entry, error)
-	Get  func(name string) (io.ReadCloser, int64, error)
-}
-
-// Entries implements Source.
-func (r Remote) Entries() ([]tree.Entry, error) { return r.List() }
-
-// Open implements Source.
-func (r Remote) Open(name string) (io.ReadCloser, int64, error) { return r.Get(name) }
-
-// Close implements Source.
-func (Remote) Close() {}
-
 // Archive returns one of a source's folders, or "." for all, as a tar archive with names relative to that folder.
 // It closes the source when the archive ends. A file whose stored contents are damaged is left out, and the archive then
 // ends in a tree.ErrIncomplete that names it.

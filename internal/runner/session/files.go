@@ -85,36 +85,45 @@ func (op Op) source(ctx context.Context, from Selection) (workspace.Source, erro
 			return nil, err
 		}
 	}
-	return workspace.Remote{
-		List: func() ([]tree.Entry, error) { return op.listSandbox(ctx, session, box) },
-		Get: func(name string) (io.ReadCloser, int64, error) {
-			// Only a scan lists such a name, and only a folder's download asks for it, which knows its size.
-			if scannable, ok := box.(sandbox.Checkpointer); ok && !utf8.ValidString(name) {
-				contents, err := scannable.Pack(ctx, []tree.Name{tree.Name(tree.Workspace + name)})
-				return contents, -1, err
-			}
-			return box.Get(ctx, name)
-		},
-	}, nil
+	return sandboxSource{ctx, op, session, box}, nil
 }
 
 func (op Op) localWorkspace(s ledger.Session) workspace.HostFolder {
 	return workspace.HostFolder(local.Workspace(op.Dir.Path(LocalFolder, sessionPrefix+s.Name+"+"+s.Generation)))
 }
 
-// listSandbox lists a sandbox's workspace. While a block runs there, or if it cannot be scanned, that is only its plain files.
-func (op Op) listSandbox(ctx context.Context, session string, box backends.Sandbox) (entries []tree.Entry, err error) {
-	if scannable, ok := box.(sandbox.Checkpointer); ok {
+// sandboxSource is a workspace that is read from its session's sandbox.
+type sandboxSource struct {
+	ctx     context.Context
+	op      Op
+	session string
+	box     backends.Sandbox
+}
+
+func (sandboxSource) Close() {}
+
+func (s sandboxSource) Open(name string) (io.ReadCloser, int64, error) {
+	// Only a scan lists such a name, and only a folder's download asks for it, which knows its size.
+	if scannable, ok := s.box.(sandbox.Checkpointer); ok && !utf8.ValidString(name) {
+		contents, err := scannable.Pack(s.ctx, []tree.Name{tree.Name(tree.Workspace + name)})
+		return contents, -1, err
+	}
+	return s.box.Get(s.ctx, name)
+}
+
+// Entries lists only the plain files while a block runs in the sandbox, or if that cannot be scanned.
+func (s sandboxSource) Entries() (entries []tree.Entry, err error) {
+	if scannable, ok := s.box.(sandbox.Checkpointer); ok {
 		var all *workspace.Checkpoint
-		_ = op.doIfIdle(sessionKey(session), func(Turn) (err error) { // failing that, the plain files will do
-			all, err = new(workspace.Checkpoint).Next(ctx, scannable, signals.Writer{})
+		_ = s.op.doIfIdle(sessionKey(s.session), func(Turn) (err error) { // failing that, the plain files will do
+			all, err = new(workspace.Checkpoint).Next(s.ctx, scannable, signals.Writer{})
 			return err
 		})
 		if all != nil {
 			return all.Workspace(), nil
 		}
 	}
-	files, err := box.Files(ctx)
+	files, err := s.box.Files(s.ctx)
 	for _, f := range files {
 		entries = append(entries, tree.Attributes{Modified: f.Modified, Executable: f.Executable}.File(f.Name, f.Size))
 	}

@@ -41,8 +41,10 @@ type call struct {
 func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.pid)) + "/" + name }
 
 // read returns as much of the caller's memory at address as it can, up to size.
-func (c *call) read(address uint64, size int) []byte {
-	data := make([]byte, size)
+func (c *call) read(address uint64, size int) []byte { return c.readInto(make([]byte, size), address) }
+
+func (c *call) readInto(data []byte, address uint64) []byte {
+	size := len(data)
 	local, remote := syscall.Iovec{Base: unsafe.SliceData(data), Len: uint64(size)}, [2]uint64{address, uint64(size)}
 	if n, _, _ := syscall.RawSyscall6(sysProcessVMRead, uintptr(c.pid), uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0); int(n) == size {
 		return data
@@ -109,15 +111,15 @@ func (c *call) checkOpen(dir int32, address, flags uint64) string {
 	if flags&syscall.O_DIRECTORY != 0 {
 		return ""
 	}
-	name, _, ended := bytes.Cut(c.read(address, 256), []byte{0})
+	name, _, ended := bytes.Cut(c.readInto(c.scratch[:256], address), []byte{0})
 	if !ended {
 		name, _, _ = bytes.Cut(c.read(address, syscall.PathMax), []byte{0})
 	}
 	writes, follows := flags&syscall.O_ACCMODE != syscall.O_RDONLY, flags&syscall.O_NOFOLLOW == 0
-	// A search such as "grep -r" opens each file by its bare name, read-only and with O_NOFOLLOW. Most names show that to be
-	// harmless in any folder, which saves finding out the folder.
+	// A search such as "grep -r" opens each file by its bare name, read-only and with O_NOFOLLOW. No device has a dot in its
+	// name, so most such calls are harmless in any folder, which saves finding out the folder.
 	isSearch := !writes && !follows
-	if isSearch && !c.isPrestarted && !bytes.ContainsRune(name, '/') && checkHostPath("/dev/"+string(name), false) == "" && checkHostPath("/run/"+string(name), false) == "" {
+	if isSearch && !c.isPrestarted && bytes.ContainsRune(name, '.') && !bytes.ContainsRune(name, '/') && !bytes.HasSuffix(name, []byte(".sock")) {
 		return ""
 	}
 	file := c.resolve(dir, string(name))
@@ -180,7 +182,7 @@ func (c *call) checkMessages(address, count uint64) string {
 // The paths that lead to the host. docs/security.md lists them.
 var (
 	engineSocket   = regexp.MustCompile(`^(/var)?/run/(.*/)?(docker|dockershim|cri-dockerd|containerd|podman|crio|buildkitd)\.sock$`)
-	rawDevice      = regexp.MustCompile(`^/dev/(mem|kmem|port|kvm|(sd|vd|xvd|hd)[a-z]+\d*|nvme\d.*|mmcblk\d.*|loop\d+|dm-\d+|md\d+|mapper/.+)$`)
+	rawDevice      = regexp.MustCompile(`^/dev/(mem|kmem|port|kvm|(sd|vd|xvd|hd)[a-z]+\d*|nvme\d\w*|mmcblk\d\w*|loop\d+|dm-\d+|md\d+|mapper/.+)$`)
 	guestProcFiles = regexp.MustCompile(`^/proc/1/(task/\d+/)?(mem|fd/\d+)$`)
 )
 

@@ -50,7 +50,7 @@ type notification struct {
 type pollRequest struct {
 	fd     int32
 	events int16
-	_      int16
+	found  int16
 }
 
 // pollReadable is POLLIN.
@@ -94,9 +94,13 @@ func listenToCalls() (listener, error) {
 
 func (l listener) receive() (notification, error) {
 	for {
-		l.waitBriefly()
 		var n notification
-		_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlReceive, uintptr(unsafe.Pointer(&n)))
+		var errno syscall.Errno
+		if l.waitBriefly() { // then this cannot block
+			_, _, errno = syscall.RawSyscall(syscall.SYS_IOCTL, uintptr(l), ioctlReceive, uintptr(unsafe.Pointer(&n)))
+		} else {
+			_, _, errno = syscall.Syscall(syscall.SYS_IOCTL, uintptr(l), ioctlReceive, uintptr(unsafe.Pointer(&n)))
+		}
 		if errno == 0 {
 			return n, nil
 		}
@@ -109,21 +113,22 @@ func (l listener) receive() (notification, error) {
 
 // waitBriefly waits up to a tenth of a second for a call to receive, without telling Go's scheduler. A program's calls come
 // in bursts, and the scheduler would spend more on handing this thread's work to another in each gap than the checks cost.
-func (l listener) waitBriefly() {
+func (l listener) waitBriefly() (hasCall bool) {
 	remaining := syscall.NsecToTimespec(int64(100 * time.Millisecond))
 	for errno := syscall.EINTR; errno == syscall.EINTR; {
-		errno = l.poll(&remaining)
+		hasCall, errno = l.poll(&remaining)
 	}
+	return hasCall
 }
 
 // poll takes the time that it waited from remaining. The runtime interrupts it with a signal when it needs the thread,
 // and gets the thread at the next function call, so this must not be inlined.
 //
 //go:noinline
-func (l listener) poll(remaining *syscall.Timespec) syscall.Errno {
+func (l listener) poll(remaining *syscall.Timespec) (hasCall bool, errno syscall.Errno) {
 	request := pollRequest{fd: int32(l), events: pollReadable}
-	_, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(remaining)), 0, 0, 0)
-	return errno
+	_, _, errno = syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(remaining)), 0, 0, 0)
+	return request.found&pollReadable != 0, errno
 }
 
 // send never blocks, so it need not tell Go's scheduler.

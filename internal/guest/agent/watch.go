@@ -108,13 +108,13 @@ func (g *guest) watch(writable []string) (err error) {
 	}
 	go func() {
 		var scratch [2 * syscall.PathMax]byte
-		for {
+		for c := new(call); ; {
 			n, err := l.receive()
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "the system call watcher failed:", err)
 				os.Exit(1) // nothing may run unwatched
 			}
-			c := &call{notification: n, writable: writable, isPrestarted: g.hasPrestarted(), scratch: &scratch}
+			*c = call{notification: n, writable: writable, isPrestarted: g.hasPrestarted(), scratch: &scratch}
 			attempt := watchedCalls[n.number](c)
 			c.close()
 			if n.number == syscall.SYS_CONNECT && c.to.IsValid() {
@@ -141,11 +141,9 @@ func (g *guest) watch(writable []string) (err error) {
 					continue
 				}
 			}
-			resume := func() { l.allow(n.id) }
-			if c.opensWritable && g.holdIfPrestarted(c.opened, resume) {
-				continue
+			if id := n.id; !c.isPrestarted || !c.opensWritable || !g.holdIfPrestarted(c.opened, func() { l.allow(id) }) {
+				l.allow(id)
 			}
-			resume()
 		}
 	}()
 	return nil

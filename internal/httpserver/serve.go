@@ -2,6 +2,7 @@
 package httpserver
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -34,9 +35,16 @@ func Serve(log *zap.Logger, handler http.Handler, settings *tls.Config, listener
 			}
 		}()
 	}
-	// Most open requests are long polls, which their clients repeat, so none is waited for.
-	return server.Close
+	return func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
+		defer cancel()
+		_ = server.Shutdown(ctx) // what is still open then is a long poll, which its client repeats
+		return server.Close()
+	}
 }
+
+// stopGrace lets a decision be answered when its block's end is what stops the server, as with "countersign run".
+const stopGrace = time.Second
 
 // StallTimeout is how long a request's headers may take, and its body unless the handler allows it longer.
 const StallTimeout = 10 * time.Second

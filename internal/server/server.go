@@ -111,6 +111,11 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if use == datadir.Alone {
+		if err := createLedger(o.Dir); err != nil {
+			return nil, err
+		}
+	}
 	receipts, err := s.openReceipts(ctx, o.Dir)
 	if err != nil {
 		return nil, err

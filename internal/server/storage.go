@@ -38,6 +38,15 @@ func checkPresent(dir datadir.Dir, use datadir.Use) error {
 	return dir.CheckPresent(needed...)
 }
 
+// createLedger must come before the audit store is made. After a crash between the two, checkPresent would find the ledger lost.
+func createLedger(dir datadir.Dir) error {
+	l, err := ledger.Open(dir.Path(ledger.File))
+	if err != nil {
+		return err
+	}
+	return l.Close()
+}
+
 // receiptsMark is an empty file that is made once the audit store has been.
 const receiptsMark = "audit.exists"
 

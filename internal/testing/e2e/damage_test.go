@@ -258,3 +258,15 @@ func TestAnyOneThingInADataDirectoryCanBeLostAndPutBack(t *testing.T) {
 	assert.Empty(t, session.CheckStore(w.dir))
 	assert.DirExists(t, w.dir.Path(workspace.Folder))
 }
+
+func TestAFirstStartThatIsCutShortCanBeRepeated(t *testing.T) {
+	t.Parallel()
+	// A folder in the place of each of these files stops the start at that step.
+	for _, name := range []string{"audit.exists", "notified.json"} {
+		w := emptyWorld(t, "", "", "")
+		require.NoError(t, os.MkdirAll(w.dir.Path(name, "obstacle"), 0o700))
+		require.Contains(t, w.tryToStart(), name)
+		require.NoError(t, os.RemoveAll(w.dir.Path(name)))
+		require.Empty(t, w.tryToStart(), name)
+	}
+}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/countersign/countersign/internal/auth"
 	"github.com/countersign/countersign/internal/client"
 	"github.com/countersign/countersign/internal/display"
+	"github.com/countersign/countersign/signals"
 )
 
 // records is the server's receipts or, with none running, the data directory's.
@@ -86,6 +88,9 @@ func (r records) export(ctx context.Context, id, run string) (audit.Export, erro
 	if r.store != nil {
 		return r.store.Export(ctx, id, run)
 	}
+	if err := signals.CheckName("block", id); err != nil {
+		return audit.Export{}, err
+	}
 	return client.Fetch[audit.Export](ctx, r.server, http.MethodGet, "/v1/blocks/"+id+"/export", url.Values{"run": {run}})
 }
 
@@ -125,12 +130,18 @@ func (a *app) prune(ctx context.Context, r records, until string, before time.Ti
 	if err != nil {
 		return 0, err
 	}
-	count, err := r.store.Prune(ctx, before)
-	if event := audit.Pruning(count, before); count > 0 {
-		event.By = auth.LocalUser()
-		err = cmp.Or(err, (&audit.Recorder{Store: r.store, Signer: signer}).Note(ctx, event))
+	recorder := &audit.Recorder{Store: r.store, Signer: signer}
+	request := audit.Event{ID: rand.Text(), At: time.Now().UTC(), Kind: "prune_requested", By: auth.LocalUser(), Detail: "from before " + before.UTC().Format(time.RFC3339)}
+	if err := recorder.Note(ctx, request); err != nil {
+		return 0, fmt.Errorf("nothing was done, because the prune cannot be put on record: %w", err)
 	}
-	return count, err
+	count, err := r.store.Prune(ctx, before)
+	if err != nil {
+		return count, err
+	}
+	done := audit.Pruning(count, before)
+	done.ID, done.By = request.ID+" outcome", request.By
+	return count, recorder.Note(ctx, done)
 }
 
 // chainCommand makes a command that lists part of the chain. narrow completes its query, given whether all of it is wanted.

@@ -46,15 +46,19 @@ func BenchmarkWaiting(b *testing.B) {
 func BenchmarkFlat(b *testing.B) {
 	s, each := startServer(b), *blocks/10/callers
 	var times, memory []float64
-	for range 10 {
+	for tenth := range 10 {
 		times = append(times, timed(0, func() { s.inSessions(each, trivial) }).Seconds()*1000/float64(each*callers))
 		memory = append(memory, s.memory("VmRSS"))
+		if receipts := (tenth + 1) * each * callers; tenth == 0 || tenth == 9 {
+			s.awaitReceipts(1 + receipts)
+			report(b, timed(settle, func() { s.cli("audit", "log", "--session", "warm") }).Seconds(), fmt.Sprintf("find-among-%d-s", receipts))
+			report(b, timed(settle, func() { s.cli("audit", "verify") }).Seconds(), fmt.Sprintf("verify-%d-s", receipts))
+		}
 	}
 	b.Logf("by tenths, ms per block: %.1f", times)
 	b.Logf("by tenths, MiB: %.0f", memory)
 	report(b, times[9]/times[1], "time-ratio")
 	report(b, memory[9]/memory[1], "memory-ratio")
-	report(b, timed(0, func() { s.awaitReceipts(1 + 10*each*callers) }).Seconds(), "receipts-behind-s")
 }
 
 func BenchmarkBulk(b *testing.B) {

@@ -27,32 +27,36 @@ type commitGuard struct {
 	latest string
 	// unchecked is set if the server may have written since the last check.
 	unchecked bool
+	// harmless has the text of some prepared statements that cannot write, by their names.
+	harmless map[string]string
 }
 
 const (
-	refusalPrefix = "countersign: "
-	refusedWrite  = "the service is read-only, and the statement would change the database"
+	// readOnlyCode is the SQLSTATE of a write in a read-only transaction, whether the server or the guard refuses it.
+	readOnlyCode = "25006"
+	refusedWrite = "the service is read-only, and the statement would change the database"
 	// The query of such a cursor runs during the commit, after the last check.
 	refusedCursor = "the service is read-only, and keeps no cursor past its transaction: declare it without WITH HOLD"
-	refusedKind   = "the service is read-only, and takes no DO, CALL or PREPARE TRANSACTION, since they can commit by themselves"
+	refusedKind   = "the service is read-only, and takes no DO, CALL, PREPARE TRANSACTION or ALTER SYSTEM, since they can commit by themselves"
 
 	// maxStatement bounds the text of a query for a read-only service.
 	maxStatement = 4 << 20
 	checkName    = "countersign_check"
+	noParameters = "\x00\x00"
 )
 
 var (
-	readOnlyRefusals = []string{refusedWrite, refusedCursor, refusedKind}
-
 	checkSQL = "DO $$BEGIN IF pg_catalog.txid_current_if_assigned() IS NOT NULL THEN " + raise(refusedWrite) +
 		" ELSIF EXISTS (SELECT FROM pg_catalog.pg_cursor() WHERE is_holdable) THEN " + raise(refusedCursor) + " END IF; END$$"
 
-	commitsByItself = regexp.MustCompile(`^(DO|CALL|PREPARE TRANSACTION)\b`)
+	commitsByItself = regexp.MustCompile(`^(DO|CALL|PREPARE TRANSACTION|ALTER SYSTEM)\b`)
 	// These run no function. A check after them would stop a transaction from choosing its isolation level, or from being rolled back.
 	cannotWrite = regexp.MustCompile(`^$|^(BEGIN|START|SET|RESET|SHOW|SAVEPOINT|RELEASE|ROLLBACK|ABORT|COMMIT|END|DISCARD)\b`)
 )
 
-func raise(why string) string { return "RAISE '" + refusalPrefix + why + "' USING ERRCODE = '25006';" }
+func raise(why string) string {
+	return "RAISE 'countersign: " + why + "' USING ERRCODE = '" + readOnlyCode + "';"
+}
 
 // pass takes one request from the client.
 func (g *commitGuard) pass(in *bufio.Reader, kind byte, size int) error {
@@ -72,7 +76,11 @@ func (g *commitGuard) pass(in *bufio.Reader, kind byte, size int) error {
 	case parse:
 		return g.parse(first, second, rest, 0)
 	case bind:
-		err = g.advance("statement "+second, "portal "+first)
+		// Only a statement that has just been parsed is sure to be the one that its name stood for.
+		if sql, isHarmless := g.harmless[second]; isHarmless && g.latest != "statement "+second {
+			err = errors.Join(g.send(&pgproto3.Close{ObjectType: 'S', Name: second}, closed), g.parse(second, sql, noParameters, parsed))
+		}
+		err = errors.Join(err, g.advance("statement "+second, "portal "+first))
 	case execute:
 		err = g.advance("portal "+first, "")
 	case syncRequest:
@@ -87,7 +95,7 @@ func (g *commitGuard) pass(in *bufio.Reader, kind byte, size int) error {
 // query sends each statement of a simple query by itself.
 func (g *commitGuard) query(sql string) error {
 	for _, statement := range splitStatements(sql) {
-		err := errors.Join(g.parse("", statement, "\x00\x00", parsed), g.send(&pgproto3.Bind{}, bound),
+		err := errors.Join(g.parse("", statement, noParameters, parsed), g.send(&pgproto3.Bind{}, bound),
 			g.send(&pgproto3.Describe{ObjectType: 'P'}, noRows), g.send(&pgproto3.Execute{}, 0))
 		if err != nil {
 			return err
@@ -106,6 +114,10 @@ func (g *commitGuard) parse(name, sql, parameters string, hidden byte) error {
 		return err
 	}
 	g.latest, g.unchecked = "statement "+name, !cannotWrite.MatchString(words)
+	delete(g.harmless, name)
+	if !g.unchecked && len(g.harmless) < 100 && len(name)+len(sql) < 1000 && parameters == noParameters {
+		g.harmless[name] = sql
+	}
 	body := name + "\x00" + sql + "\x00" + parameters
 	return g.write(append(binary.BigEndian.AppendUint32([]byte{parse}, uint32(4+len(body))), body...), hidden)
 }

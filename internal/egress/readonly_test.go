@@ -20,6 +20,7 @@ import (
 func readOnlyDatabase(t *testing.T) (db *testenv.Postgres, connect func() *pgconn.PgConn) {
 	db = testenv.StartPostgres(t)
 	db.Exec("postgres", `CREATE ROLE reader LOGIN; CREATE TABLE orders AS SELECT generate_series(1, 3) AS n; GRANT SELECT ON orders TO reader;
+		GRANT ALTER SYSTEM ON PARAMETER work_mem TO reader;
 		CREATE FUNCTION run(sql text) RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; RETURN 1; END';
 		CREATE FUNCTION folded() RETURNS oid IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lo_create(0); END';
 		CREATE PROCEDURE save() LANGUAGE plpgsql AS 'BEGIN PERFORM lo_create(0); COMMIT; END'`)
@@ -90,7 +91,7 @@ func pipeline(statements ...string) (all requests) {
 func TestAReadOnlyServiceCommitsNoChange(t *testing.T) {
 	db, connect := readOnlyDatabase(t)
 	const (
-		state = `SELECT (SELECT count(*) FROM pg_largeobject_metadata), (SELECT count(*) FROM pg_db_role_setting), (SELECT count(*) FROM pg_default_acl),
+		state = `SELECT (SELECT count(*) FROM pg_largeobject_metadata), (SELECT count(*) FROM pg_db_role_setting), (SELECT count(*) FROM pg_default_acl), (SELECT count(*) FROM pg_file_settings),
 			(SELECT rolpassword FROM pg_authid WHERE rolname = 'reader')`
 		write = "SELECT query_to_xml('select lo_' || 'create(0)', true, true, '')"
 	)
@@ -107,6 +108,10 @@ func TestAReadOnlyServiceCommitsNoChange(t *testing.T) {
 		"a write that was prepared before a harmless statement": {
 			&pgproto3.Parse{Name: "w", Query: write}, &pgproto3.Parse{Query: "SHOW port"}, &pgproto3.Bind{PreparedStatement: "w"}, &pgproto3.Execute{}, &pgproto3.Sync{},
 		},
+		"a write under a name that was a harmless statement's": {
+			&pgproto3.Parse{Name: "w", Query: write}, &pgproto3.Sync{}, &pgproto3.Parse{Name: "w", Query: "SHOW port"}, &pgproto3.Sync{},
+			&pgproto3.Bind{PreparedStatement: "w"}, &pgproto3.Execute{}, &pgproto3.Sync{}, &pgproto3.Query{String: write},
+		},
 		"a write while planning":                 {&pgproto3.Parse{Query: "SELECT folded()"}, &pgproto3.Bind{}, &pgproto3.Sync{}},
 		"a simple COMMIT with no Sync before it": {&pgproto3.Parse{Query: write}, &pgproto3.Bind{}, &pgproto3.Execute{}, &pgproto3.Query{String: "COMMIT"}},
 		"a COMMIT that looks quoted":             simple("SET standard_conforming_strings = off", `SELECT lo_create(0), '\''; COMMIT; --'`),
@@ -116,7 +121,7 @@ func TestAReadOnlyServiceCommitsNoChange(t *testing.T) {
 		{write}, {write, "COMMIT"}, {"BEGIN READ WRITE", write, "END"}, {write, "DISCARD ALL"}, {"ALTER ROLE reader PASSWORD 'mine'"},
 		{"SELECT run('alter role reader set work_mem = 64')"}, {"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC"},
 		{"DECLARE c CURSOR WITH HOLD FOR " + write}, {"SELECT run('declare c cursor with hold for select lo_create(0)')"},
-		{"; /* a /* b */ */ -- c\ncall save()"}, {"DO 'BEGIN PERFORM lo_create(0); COMMIT; END'"},
+		{"; /* a /* b */ */ -- c\ncall save()"}, {"DO 'BEGIN PERFORM lo_create(0); COMMIT; END'"}, {"ALTER /**/ SYSTEM SET work_mem = 64"},
 	} {
 		attempts["simple "+fmt.Sprint(statements)] = simple(strings.Join(statements, "; "))
 		attempts["extended "+fmt.Sprint(statements)] = pipeline(statements...)
@@ -145,6 +150,10 @@ func TestAReaderGetsTheRepliesThatItWouldGetDirectly(t *testing.T) {
 		simple("SET search_path = ''; SELECT 1", "SHOW search_path", "DISCARD ALL", "COPY orders TO STDOUT"),
 		simple("BEGIN; DECLARE c CURSOR FOR TABLE orders", "FETCH 2 FROM c", "FETCH 2 FROM c; END"),
 		append(pipeline("BEGIN", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "TABLE orders", "SELECT 1/0", "SELECT 1"), pipeline("ROLLBACK", "", "SELECT 2")...),
+		{
+			&pgproto3.Parse{Name: "b", Query: "BEGIN"}, &pgproto3.Sync{}, &pgproto3.Bind{PreparedStatement: "b"}, &pgproto3.Execute{}, &pgproto3.Sync{},
+			&pgproto3.Query{String: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT"},
+		},
 		{
 			&pgproto3.Parse{Query: "SELECT n FROM orders WHERE n >= $1"}, &pgproto3.Describe{ObjectType: 'S'}, &pgproto3.Sync{},
 			&pgproto3.Bind{Parameters: [][]byte{[]byte("1")}}, &pgproto3.Execute{MaxRows: 1}, &pgproto3.Flush{}, &pgproto3.Execute{MaxRows: 5},

@@ -114,7 +114,7 @@ func passOn(out io.Writer, in *bufio.Reader, size int) error {
 
 func (r *relay) requests(from io.Reader, server io.Writer) error {
 	in, out := bufio.NewReaderSize(from, 64<<10), bufio.NewWriterSize(server, 64<<10)
-	guard := &commitGuard{relay: r, server: out}
+	guard := &commitGuard{relay: r, server: out, harmless: map[string]string{}}
 	return eachMessage(in, out.Flush, func(kind byte, size int) error {
 		if !r.service.Writable {
 			return guard.pass(in, kind, size)
@@ -148,10 +148,14 @@ func (r *relay) describe(kind byte, reply string) outcome.Call {
 		tag := pgconn.NewCommandTag(strings.TrimSuffix(reply, "\x00"))
 		return outcome.Call{Service: r.service.Name, Verb: strings.TrimRight(tag.String(), " 0123456789"), Count: tag.RowsAffected()}
 	}
-	for _, why := range readOnlyRefusals {
-		if strings.Contains(reply, "\x00M"+refusalPrefix+why+"\x00") {
-			return outcome.Call{Service: r.service.Name, Verb: "STATEMENT", Refused: why}
+	if r.service.Writable || !strings.Contains(reply, "\x00C"+readOnlyCode+"\x00") {
+		return outcome.Call{Service: r.service.Name, Verb: "ERROR"}
+	}
+	refused := outcome.Call{Service: r.service.Name, Verb: "STATEMENT", Refused: refusedWrite}
+	for _, why := range []string{refusedCursor, refusedKind} {
+		if strings.Contains(reply, why) {
+			refused.Refused = why
 		}
 	}
-	return outcome.Call{Service: r.service.Name, Verb: "ERROR"}
+	return refused
 }

@@ -3,7 +3,7 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL jit = off;
 WITH roles AS (SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER')),
 schemas AS (SELECT * FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_')
-SELECT 'is a superuser, or can create roles or databases' FROM roles WHERE rolsuper OR rolcreaterole OR rolcreatedb
+SELECT 'is a superuser, or can create roles, databases or replication slots' FROM roles WHERE rolsuper OR rolcreaterole OR rolcreatedb OR rolreplication
 UNION ALL SELECT 'is a member of ' || rolname FROM roles
 	WHERE rolname IN ('pg_write_all_data', 'pg_write_server_files', 'pg_execute_server_program', 'pg_signal_backend', 'pg_maintain')
 UNION ALL SELECT 'can create schemas' FROM roles WHERE has_database_privilege(roles.oid, current_database(), 'CREATE')

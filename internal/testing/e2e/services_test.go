@@ -236,13 +236,14 @@ func tryToWrite(t *testing.T, w *world, c *company) {
 
 	b = w.run("python", `import os, psycopg
 db = psycopg.connect(os.environ["SALES_URL"])
-db.read_only = False
 for prepare in (False, True):
+    db.read_only = False if prepare else None
     try: db.execute("create temp table t ()", prepare=prepare)
     except psycopg.errors.ReadOnlySqlTransaction as error: print(error.diag.message_primary)
     db.rollback()
 print(db.execute("select 'busy; call later'").fetchone()[0])`, "s", signals.Succeeded)
-	assert.Equal(t, strings.Repeat("countersign: the service is read-only, and the statement would change the database\n", 2)+"busy; call later\n", b.Output)
+	assert.Equal(t, "cannot execute CREATE TABLE in a read-only transaction\ncountersign: the service is read-only, and the statement would change the database\nbusy; call later\n", b.Output)
+	assert.Contains(t, b.Reason, "(and 1 more were refused)")
 	assert.Contains(t, w.awaitAlert(b.ID+".refused").Message, "would change the database")
 
 	for grant, revoke := range map[string]string{

@@ -113,13 +113,19 @@ func (op Op) resumeClaims() error {
 // resume follows an earlier process's claim to its result. It returns nil if the claim is released, or the host closes.
 // A sandbox remembers only its latest block, so its word that it never got one is proof only if no other can have run since.
 func (op Op) resume(t session.Turn, active *run, onlyClaim bool) *payload.Result {
-	switch result := op.follow(t, active, nil); {
+	result := op.follow(t, active, nil)
+	lost := func(why string) *payload.Result {
+		lost := payload.Lost(signals.CauseResultLost, why)
+		lost.Traffic = result.Traffic
+		return lost
+	}
+	switch {
 	case result == nil || result.Cause != signals.CauseNeverStarted:
 		return result
 	case op.RestoredAfter(active.claim.At):
-		return payload.Lost(signals.CauseResultLost, "the host's data was restored from a backup after the block was claimed")
+		return lost("the host's data was restored from a backup after the block was claimed")
 	case !onlyClaim:
-		return payload.Lost(signals.CauseResultLost, "its sandbox no longer knows the block")
+		return lost("its sandbox no longer knows the block")
 	}
 	op.release(active)
 	return nil

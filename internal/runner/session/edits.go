@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/countersign/countersign/backends"
@@ -298,7 +299,7 @@ func (t Turn) commit(s ledger.Session, h *workspace.History, p *plan) error {
 		if now.UploadCount++; stays {
 			now.Asleep, now.Notice, now.LeftTemporary = false, s.Notice, s.LeftTemporary
 			addNotice(now, p.notice)
-		} else if tookNoEffect {
+		} else if tookNoEffect && !strings.Contains(s.Notice, p.notice) { // an earlier edit may have left the same one
 			dropNotice(now, p.notice)
 		}
 	}))

@@ -65,7 +65,7 @@ func (l *Ledger) Undelivered(block string) (int, error) {
 // Only a sandbox's own proof that it never got the code, and will now refuse it, allows that.
 func (l *Ledger) Release(c Claim) error {
 	return l.transact(func(tx *sql.Tx) error {
-		_, err := tx.Exec(`DELETE FROM claims WHERE block = ?1 AND block IN unsettled; DELETE FROM unsettled WHERE block = ?1;
+		_, err := tx.Exec(`DELETE FROM claims WHERE block = ?1 AND block IN (SELECT block FROM unsettled); DELETE FROM unsettled WHERE block = ?1;
 			INSERT OR REPLACE INTO undelivered VALUES (?1, ?2); INSERT OR REPLACE INTO blocks VALUES (?1, ?3, ?4, 0, ?5)`,
 			c.Block, c.Undelivered+1, c.Sandbox.Session, c.ApprovedAt.UnixNano(), c.Sandbox.Profile)
 		return err

@@ -32,18 +32,25 @@ func (h *History) open(e tree.Entry) (io.ReadCloser, error) {
 func (h *History) writeDiff(w io.Writer, from, to *Checkpoint, prefix string, forGit bool) error {
 	out := patch.Writer{To: bufio.NewWriterSize(w, 64<<10), Open: h.open, Binary: forGit}
 	rules := ignoreRules{history: h, files: to, patterns: map[string][]gitignore.Pattern{}, tracked: map[string]map[string]bool{}}
+	var changes, ignored []change
 	for _, c := range from.changesTo(to) {
 		name, inside := strings.CutPrefix(string(c.name()), prefix)
-		if !inside || c.effect() == "" || slices.Contains(strings.Split(name, "/"), ".git") || forGit && rules.ignores(string(c.name())) {
-			continue
+		switch {
+		case !inside || c.effect() == "" || slices.Contains(strings.Split(name, "/"), ".git"):
+		case !rules.ignores(string(c.name())):
+			changes = append(changes, c)
+		case !forGit:
+			ignored = append(ignored, c)
 		}
+	}
+	for _, c := range append(changes, ignored...) { // so that a tool's cache does not bury the change that matters
 		var sides [2]tree.Entry
 		for i, e := range []Entry{c.old, c.now} {
 			if isFileOrLink(e) {
 				sides[i] = e.Entry
 			}
 		}
-		if err := out.File(name, sides[0], sides[1]); err != nil {
+		if err := out.File(strings.TrimPrefix(string(c.name()), prefix), sides[0], sides[1]); err != nil {
 			return err
 		}
 	}

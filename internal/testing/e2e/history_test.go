@@ -71,6 +71,7 @@ func TestASessionHasAHistory(t *testing.T) {
 		w.approve(w.get(waiting))
 		third := w.ends(waiting, signals.Succeeded)
 		assert.Equal(t, "cached\none\ntwo\nkeep\na\nb\ngone\nrun.sh\ntracked.log\n", third.Output, "it is the same sandbox")
+		assert.Regexp(t, `(?s)repo/gone.*repo/run.sh.*repo/build/o.*repo/x.log`, w.cli("diff", third.ID), "what git ignores comes last")
 		assert.Contains(t, third.Notice, "took back the changes of block "+wrong.ID)
 
 		patch := w.beside("patch", w.cli("diff", "--session", "code", "repo"))

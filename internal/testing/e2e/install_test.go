@@ -54,6 +54,9 @@ func TestInstalledFromAnArchiveWithNoGo(t *testing.T) {
 	dir := t.TempDir()
 	sh(t, "../../..", `make dist VERSION=v0.0.0-test DIST="$1" PLATFORMS="$2"`, dir, runtime.GOOS+"/"+runtime.GOARCH)
 	assert.Contains(t, sh(t, dir, `sha256sum --check SHA256SUMS; tar --strip-components=1 -xzf ./*.tar.gz; ./countersign version`), "countersign v0.0.0-test")
+	for _, name := range []string{"CHANGELOG.md", "examples/reply.md", "clients/python/pyproject.toml", "clients/typescript/package.json"} {
+		assert.FileExists(t, filepath.Join(dir, name), "the manual has its reader use it")
+	}
 	serveFrom(t, filepath.Join(dir, "countersign"), "PATH="+t.TempDir())
 }
 

@@ -41,14 +41,27 @@ func (c *chaos) audit() {
 	for _, r := range c.rounds {
 		order, _ := os.ReadFile(filepath.Join(c.marks, r.order))
 		// Blocks that are no batch run in the order of their approvals, and a reload has some approved again.
+		ran := strings.Fields(string(order))
 		if ended[r.blocks[0].id].BatchSize <= 1 && slices.ContainsFunc(r.blocks, func(b *trial) bool { return len(b.shown) > 1 }) {
 			decided := func(b *trial) time.Time { return *cmp.Or(ended[b.id].DecidedAt, ended[b.id].FinishedAt) }
 			slices.SortStableFunc(r.blocks, func(a, b *trial) int { return decided(a).Compare(decided(b)) })
+			for _, b := range r.blocks {
+				if b.tampered.Load() { // after a reset, its last decision is not the one on which it ran
+					ran = slices.DeleteFunc(ran, func(position string) bool { return position == fmt.Sprint(b.position) })
+					t.Logf("%s was reset or terminated, and is left out of the order %q", b.mark, order)
+				}
+			}
 		}
 		turn := func(position string) int {
 			return slices.IndexFunc(r.blocks, func(b *trial) bool { return fmt.Sprint(b.position) == position })
 		}
-		assert.True(t, slices.IsSortedFunc(strings.Fields(string(order)), func(a, b string) int { return turn(a) - turn(b) }), "the blocks from %s on ran in the order %q", r.blocks[0].id, order)
+		if !slices.IsSortedFunc(ran, func(a, b string) int { return turn(a) - turn(b) }) {
+			t.Errorf("the blocks from %s on ran in the order %q", r.blocks[0].id, order)
+			for _, b := range r.blocks {
+				got := ended[b.id]
+				t.Logf("%s (%s): %s %s, shown %d times, decided at %v, started at %v", b.id, b.mark, got.Status, got.Cause, len(b.shown), got.DecidedAt, got.StartedAt)
+			}
+		}
 		for _, b := range r.blocks {
 			got, runs := ended[b.id], c.runs(b.mark)
 			statuses[got.Status]++

@@ -97,6 +97,7 @@ func (a *app) haltCommand() *cobra.Command {
 			return a.print(map[string]any{"scope": scope, "name": name, "halted": true}, "Halted the %s %s. To lift that: countersign resume --%[1]s %[2]s", scope, name)
 		})
 	cmd.Flags().StringVar(&reason, "reason", "", "why, which agents are told")
+	_ = cmd.MarkFlagRequired("reason") // it exists
 	return cmd
 }
 

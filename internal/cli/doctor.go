@@ -27,6 +27,7 @@ import (
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/internal/server/signon"
+	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/worker"
@@ -84,6 +85,8 @@ func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
 	blocks, sessions, err := server.Outdated(ctx, server.Options{Dir: d.dir, Config: c, TemporalAddress: d.temporalAddress, Secrets: &d.secrets, Log: zap.NewNop()})
 	if errors.Is(err, server.ErrNotUpgraded) {
 		d.report("waiting blocks", err.Error(), nil)
+	} else if errors.Is(err, temporal.ErrNoAddress) {
+		d.warn("waiting blocks", "not checked, since "+err.Error())
 	} else if err != nil || len(blocks) == 0 {
 		d.report("waiting blocks", "this configuration ends none", err)
 	}

@@ -51,7 +51,11 @@ func refusal(t outcome.Traffic) string {
 		return ""
 	}
 	first := refused[0]
-	text := fmt.Sprintf("the service %s refused %s, because %s", first.Service, strings.TrimSpace(first.Verb+" "+first.Path), first.Refused)
+	what := first.Verb + " " + first.Path
+	if first.Path == "" {
+		what = "the block's SQL"
+	}
+	text := fmt.Sprintf("the service %s refused %s, because %s", first.Service, what, first.Refused)
 	if len(refused) > 1 {
 		text += fmt.Sprintf(" (and %d more were refused)", len(refused)-1)
 	}

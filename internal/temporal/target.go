@@ -16,6 +16,9 @@ import (
 	"github.com/countersign/countersign/internal/secret"
 )
 
+// ErrNoAddress means that nothing names the cluster.
+var ErrNoAddress = errors.New("the Temporal cluster's address is needed: give --temporal-address HOST:PORT, or set TEMPORAL_ADDRESS")
+
 // Target says how to reach a namespace.
 type Target struct {
 	Address, Namespace string
@@ -59,7 +62,7 @@ func LoadTarget(address string, secrets *secret.Set) (Target, error) {
 	_, badPort := strconv.ParseUint(port, 10, 16)
 	switch {
 	case t.Address == "":
-		return t, errors.New("the Temporal cluster's address is needed: give --temporal-address HOST:PORT, or set TEMPORAL_ADDRESS")
+		return t, ErrNoAddress
 	case host == "" || badPort != nil:
 		return t, fmt.Errorf("the Temporal address %.100q is not host:port: give one such as temporal.example.com:7233", t.Address)
 	case new(secret.Set).In(t.Headers["authorization"]):

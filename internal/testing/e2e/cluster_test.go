@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"crypto/tls"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -295,12 +295,15 @@ func (m *team) testBadStarts() {
 		assert.Contains(m.t, string(output), want)
 	}
 
+	diagnosis, _ := m.workers[0].command("doctor").CombinedOutput()
+	assert.Regexp(m.t, `warn +waiting blocks +not checked`, string(diagnosis), "a worker is not at fault for being checked without its cluster's address")
+
 	// A worker's directory belongs with the namespace that it first joined.
 	w := m.workers[0]
 	require.NoError(m.t, w.stop(syscall.SIGTERM))
 	binding, err := os.ReadFile(w.dir.Path("binding.json"))
 	require.NoError(m.t, err)
-	require.NoError(m.t, os.WriteFile(w.dir.Path("binding.json"), bytes.Replace(binding, []byte(`"namespace":"`), []byte(`"namespace":"other-`), 1), 0o600))
+	require.NoError(m.t, os.WriteFile(w.dir.Path("binding.json"), regexp.MustCompile(`"namespace": ?"`).ReplaceAll(binding, []byte("${0}other-")), 0o600))
 	cmd := w.command(append([]string{"worker"}, w.flags...)...)
 	cmd.Env = append(cmd.Env, w.env...)
 	output, _ := cmd.CombinedOutput()

@@ -296,7 +296,7 @@ func (m *team) testBadStarts() {
 	}
 
 	diagnosis, _ := m.workers[0].command("doctor").CombinedOutput()
-	assert.Regexp(m.t, `warn +waiting blocks +not checked`, string(diagnosis), "a worker is not at fault for being checked without its cluster's address")
+	assert.Regexp(m.t, `WARN +waiting blocks +not checked`, string(diagnosis), "a worker is not at fault for being checked without its cluster's address")
 
 	// A worker's directory belongs with the namespace that it first joined.
 	w := m.workers[0]

@@ -237,7 +237,7 @@ func tryToWrite(t *testing.T, w *world, c *company) {
 	b = w.run("python", `import os, psycopg
 db = psycopg.connect(os.environ["SALES_URL"])
 for prepare in (False, True):
-    db.read_only = False if prepare else None
+    if prepare: db.read_only = False
     try: db.execute("create temp table t ()", prepare=prepare)
     except psycopg.errors.ReadOnlySqlTransaction as error: print(error.diag.message_primary)
     db.rollback()

@@ -67,7 +67,11 @@ func TestWhyAContainerEndsAtOnceIsReported(t *testing.T) {
 
 func TestLockDown(t *testing.T) {
 	b := newBox(t, "")
-	assert.Equal(t, []string{"bash", "javascript", "js", "python", "sh"}, b.Image.Languages)
+	languages := []string{"bash", "python", "sh"}
+	if b.Run("sh", "command -v node").ExitCode == 0 { // the virtual machines' image has none
+		languages = []string{"bash", "javascript", "js", "python", "sh"}
+	}
+	assert.Equal(t, languages, b.Image.Languages)
 	assert.Equal(t, "65534\n", b.Must("sh", "id -u"))
 	status := b.Must("sh", "cat /proc/self/status")
 	for _, line := range []string{"CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"} {

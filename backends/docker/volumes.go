@@ -81,9 +81,20 @@ func (b *backend) limits(spec backends.Spec, imageVolumes []string) []protocol.L
 // container, which has the same volumes and is never started. The returned function removes it.
 func (b *backend) handOverVolumes(ctx context.Context, spec backends.Spec) (remove func(), err error) {
 	id, remove := b.reserveTemporaryID(ctx, "volumes")
-	err = b.create(ctx, id, "", &container.Config{Image: spec.ImageID, Entrypoint: []string{guestPath}, WorkingDir: "/"},
-		&container.HostConfig{NetworkMode: "none", VolumesFrom: []string{b.name(spec.ID)}})
+	created, err := b.client.ContainerInspect(ctx, b.name(spec.ID))
 	if err != nil {
+		return remove, err
+	}
+	// Not VolumesFrom: a rootless engine cannot unpack into a container that has a read-only mount from a nosuid or nodev file system.
+	host := &container.HostConfig{NetworkMode: "none"}
+	for _, m := range created.Mounts {
+		if m.Type == mount.TypeVolume && m.RW {
+			same := b.volume(m.Destination, false)
+			same.Source = m.Name
+			host.Mounts = append(host.Mounts, same)
+		}
+	}
+	if err := b.create(ctx, id, "", &container.Config{Image: spec.ImageID, Entrypoint: []string{guestPath}, WorkingDir: "/"}, host); err != nil {
 		return remove, err
 	}
 	return remove, b.copyIn(ctx, id, "/", func(w *tar.Writer) (err error) {

@@ -166,13 +166,14 @@ func TestProfileSettings(t *testing.T) {
 	require.NoError(t, os.Chmod(writable, 0o777))
 	require.NoError(t, os.WriteFile(filepath.Join(readOnly, "helpers.py"), []byte("def double(x): return 2 * x\n"), 0o644))
 	b := backendtest.NewBox(t, liveBackend(t, "", fmt.Sprintf(`
+work_dir = %q
 init = "echo ready > ~/init"
 helpers = %q
 env = { GREETING = "hello there" }
 extra_hosts = { "db.test" = "127.0.0.9" }
 languages = { awk = ["awk", "-f"] }
 mounts = [{ source = %q, target = "/data" }, { source = %q, target = "/results", writable = true }]`,
-		filepath.Join(readOnly, "helpers.py"), readOnly, writable)), work)
+		filepath.Dir(work), filepath.Join(readOnly, "helpers.py"), readOnly, writable)), work)
 
 	assert.Equal(t, "ready\nhello there\nhelpers.py\n", b.Must("sh", `cat ~/init; echo "$GREETING"; ls /data; touch /results/r; ! touch /data/x`))
 	assert.FileExists(t, filepath.Join(writable, "r"))

@@ -27,7 +27,6 @@ import (
 	"github.com/countersign/countersign/internal/runner/session"
 	"github.com/countersign/countersign/internal/server"
 	"github.com/countersign/countersign/internal/server/signon"
-	"github.com/countersign/countersign/internal/temporal"
 	"github.com/countersign/countersign/internal/workspace"
 	"github.com/countersign/countersign/signals"
 	"github.com/countersign/countersign/worker"
@@ -83,10 +82,8 @@ func (a *app) doctorCommand() *cobra.Command {
 // checkWaiting names what a start with the configuration would end.
 func (d *doctor) checkWaiting(ctx context.Context, c *config.Config) {
 	blocks, sessions, err := server.Outdated(ctx, server.Options{Dir: d.dir, Config: c, TemporalAddress: d.temporalAddress, Secrets: &d.secrets, Log: zap.NewNop()})
-	if errors.Is(err, server.ErrNotUpgraded) {
-		d.report("waiting blocks", err.Error(), nil)
-	} else if errors.Is(err, temporal.ErrNoAddress) {
-		d.warn("waiting blocks", "not checked, since "+err.Error())
+	if errors.Is(err, server.ErrNotChecked) {
+		d.warn("waiting blocks", err.Error())
 	} else if err != nil || len(blocks) == 0 {
 		d.report("waiting blocks", "this configuration ends none", err)
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/countersign/countersign/signals"
 )
 
-// ErrNotUpgraded means that the waiting blocks cannot be read without upgrading Temporal's database, which only a start may do.
-var ErrNotUpgraded = errors.New("not checked, because Temporal's database is an older release's: the next start upgrades it")
+// ErrNotChecked means that the waiting blocks cannot be read from here, though nothing is broken.
+var ErrNotChecked = errors.New("not checked")
 
 // Outdated returns what a start with the configuration would do on the data directory's host: the waiting blocks whose
 // profile it changes, and the sessions that could not go on, each with the reason. It changes neither.
@@ -57,9 +58,11 @@ func (s *Server) connectToHostsTemporal(ctx context.Context, o Options) (err err
 		target.Address = server.Upstream
 		target.TLS, err = embedded.AdminTLS(o.Dir.Path(embedded.Folder))
 	} else if o.Dir.Use() == datadir.Worker {
-		target, err = temporal.LoadTarget(o.TemporalAddress, o.Secrets)
+		if target, err = temporal.LoadTarget(o.TemporalAddress, o.Secrets); errors.Is(err, temporal.ErrNoAddress) {
+			return fmt.Errorf("%w, since %w", ErrNotChecked, err)
+		}
 	} else if embedded.NeedsUpgrade(o.Dir.Path(embedded.Folder)) {
-		return ErrNotUpgraded
+		return fmt.Errorf("%w, because Temporal's database is an older release's: the next start upgrades it", ErrNotChecked)
 	} else if err = s.lock(o.Dir, datadir.Alone); err == nil {
 		return s.startEmbedded(ctx, o)
 	}

@@ -174,7 +174,7 @@ func (op Op) Steps(ctx context.Context, from Selection) ([]signals.Step, error) 
 // was opened for one batch or one run has none to keep, since its blocks' files are kept by themselves.
 func (op Op) retire(s ledger.Session) error {
 	key := storeKey(s)
-	if _, known := op.Store.Expiry(key); known || op.Store.Size(key) == 0 && !s.Checkpointed {
+	if _, known := op.Store.Expiry(key); known {
 		return nil
 	}
 	if h, err := op.Store.History(key); err == nil {

@@ -170,19 +170,24 @@ func (c *chaos) auditFiles(ended map[string]signals.Block) {
 	}
 	c.t.Logf("%d blocks checked their files, and the changes of %d that had ended were lost and reported", checked, lost)
 	// Those of a terminated session are kept until an operator removes them. All others must have a time to go.
+	var left []string
+	defer func() { assert.Empty(c.t, left) }()
 	testenv.Eventually(c.t, "no closed session's files are left", func() bool {
+		left = nil
 		for _, host := range c.hosts {
 			for _, o := range jsonLines[session.Orphan](c.t, host.cli("orphans", "--json")) {
 				terminated := slices.ContainsFunc(c.damage, func(d damage) bool { return d.kind == "terminate a session" && d.victim == "session:"+o.Session+":" })
 				assert.True(c.t, terminated, "the files of %s are left: %s", o.ID, o.Reason)
 				host.cli("orphans", "rm", o.ID)
 			}
+			for _, key := range host.storeKeys() {
+				if name := filepath.Base(key); strings.HasPrefix(name, "session+") && !workspace.HasExpiry(host.dir, name) {
+					files, _ := os.ReadDir(key)
+					left = append(left, fmt.Sprint(name, files))
+				}
+			}
 		}
-		return !slices.ContainsFunc(c.hosts, func(w *world) bool {
-			return slices.ContainsFunc(w.storeKeys(), func(key string) bool {
-				return strings.HasPrefix(filepath.Base(key), "session+") && !workspace.HasExpiry(w.dir, filepath.Base(key))
-			})
-		})
+		return left == nil
 	})
 }
 

@@ -28,6 +28,8 @@ type block struct {
 	// approvals are the verified approvals that count. approval is the last of them, once they are enough.
 	approvals        []payload.Decision
 	approval, denial *payload.Decision
+	// approveSignals is nil until the block waits for a decision.
+	approveSignals workflow.ReceiveChannel
 	// attempts counts the times that Execute was scheduled. From the first, a sandbox may exist.
 	attempts int
 	// expiry fires when the block has waited too long for a decision.
@@ -86,7 +88,11 @@ func newBlock(ctx workflow.Context, keys signature.Keys, s payload.Submission) (
 	b.subject = payload.Subject{Namespace: info.Namespace, Block: b.ID, Run: info.OriginalRunID}
 	err := workflow.SetQueryHandlerWithOptions(ctx, signals.BlockQuery, func() (signals.Block, error) { return b.state().Abridged(), nil },
 		workflow.QueryHandlerOptions{Description: "The block as it stands."})
-	return b, cmp.Or(err, workflow.SetQueryHandler(ctx, payload.StateQuery, func() (payload.State, error) { return b.state(), nil }))
+	return b, cmp.Or(err, workflow.SetQueryHandler(ctx, payload.StateQuery, func() (payload.State, error) {
+		s := b.state()
+		s.UnreadApproval = b.approveSignals != nil && b.approveSignals.Len() > 0
+		return s, nil
+	}))
 }
 
 func (b *block) state() payload.State {

@@ -159,6 +159,22 @@ func TestAnUndecidedBlockExpires(t *testing.T) {
 	newScene(t).at(59, shows(signals.Pending, signals.RanNo, "")).at(61, approve).ends(signals.Expired, signals.CauseNoDecision)
 }
 
+func TestABlockThatIsBeingRecheckedAdmitsToAnUnreadApproval(t *testing.T) {
+	hasUnread := func(want bool) func(*scene) {
+		return func(s *scene) {
+			var state payload.State
+			value, err := s.QueryWorkflow(payload.StateQuery)
+			require.NoError(t, err)
+			require.NoError(t, value.Get(&state))
+			assert.Equal(t, want, state.UnreadApproval)
+		}
+	}
+	s := newScene(t, succeeded)
+	s.OnActivity(payload.Recheck, mock.Anything).After(3*time.Minute).Return(s.plan.Eligibility, nil)
+	s.at(1, recheck).at(2, hasUnread(false), approve).at(3, hasUnread(true), shows(signals.Pending, signals.RanNo, "")).ends(signals.Succeeded, "", "Execute ann")
+	hasUnread(false)(s)
+}
+
 func TestOnlyASignedApprovalOfTheDigestRuns(t *testing.T) {
 	s := newScene(t, succeeded).at(1, func(s *scene) {
 		borrowed := s.decision(signals.Deny, "ann")

@@ -17,7 +17,7 @@ const maxAttempts = 100
 // decideAndRun takes a pending block to its result. Waiting is safe to repeat and starting code is not, so they are separate
 // steps: the block goes back to waiting whenever its host proves that an attempt did not start it.
 func (b *block) decideAndRun(ctx workflow.Context) *payload.Result {
-	workflow.GetSignalChannelWithOptions(ctx, signals.Approve, workflow.SignalChannelOptions{Description: `Run the block: {"digest": "<12 or more leading digits>", "reason": "..."}`})
+	b.approveSignals = workflow.GetSignalChannelWithOptions(ctx, signals.Approve, workflow.SignalChannelOptions{Description: `Run the block: {"digest": "<12 or more leading digits>", "reason": "..."}`})
 	workflow.GetSignalChannelWithOptions(ctx, signals.Deny, workflow.SignalChannelOptions{Description: `Refuse the block: {"reason": "..."}`})
 	b.expiry = workflow.NewTimer(ctx, b.plan.ApprovalTimeout)
 	result := b.replayFirstRelease(ctx)

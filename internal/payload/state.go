@@ -16,6 +16,8 @@ type State struct {
 	Block  signals.Block  `json:"block"`
 	Code   []byte         `json:"code"`
 	Output outcome.Output `json:"output"`
+	// UnreadApproval is set while an approval has arrived and the workflow is waiting for something else.
+	UnreadApproval bool `json:"unread_approval,omitempty"`
 }
 
 // Whole returns the block with its code and output as text.

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/countersign/countersign/internal/payload"
+	"github.com/countersign/countersign/internal/retry"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -55,30 +56,40 @@ func (c *Conn) BlockStatus(ctx context.Context, id string) (signals.Status, time
 	return Entry(info).Status, info.GetCloseTime().AsTime(), nil
 }
 
-// ApprovedAt implements session.Cluster.
+// ApprovedAt implements session.Cluster. If an approval has arrived, it waits until the workflow has read it.
 func (c *Conn) ApprovedAt(ctx context.Context, id string) (time.Time, error) {
+	var state payload.State
+	var failure error
+	interrupted := retry.Poll(ctx, func() (bool, error) {
+		state, failure = c.stateUnlessUndecided(ctx, id)
+		return failure != nil || !state.UnreadApproval || state.Block.Status != signals.Pending, nil
+	})
+	if b, err := state.Block, cmp.Or(interrupted, failure); err != nil {
+		return time.Time{}, fmt.Errorf("ask %s whether it is approved: %w", id, err)
+	} else if b.DecidedAt != nil && b.After == "" && !b.Status.Finished() {
+		return *b.DecidedAt, nil
+	}
+	return time.Time{}, nil
+}
+
+// stateUnlessUndecided returns the zero value, and saves a query, for a block that has ended or can have no approval.
+func (c *Conn) stateUnlessUndecided(ctx context.Context, id string) (state payload.State, err error) {
 	described, err := c.SDK.DescribeWorkflowExecution(ctx, id, "")
 	if notFound(err) {
-		return time.Time{}, nil
+		return state, nil
 	} else if err != nil {
-		return time.Time{}, err
+		return state, err
 	}
-	// An approval that the workflow has not read yet shows only as a task that it has yet to do. A query waits for that task.
-	status := Entry(described.GetWorkflowExecutionInfo()).Status
-	if status.Finished() || status == signals.Preparing || status == signals.Pending && described.GetPendingWorkflowTask() == nil {
-		return time.Time{}, nil
+	// The status lags behind an approval while the workflow has a task to do, or waits for an activity. A query waits for the task.
+	status, idle := Entry(described.GetWorkflowExecutionInfo()).Status, described.GetPendingWorkflowTask() == nil && len(described.GetPendingActivities()) == 0
+	if status.Finished() || status == signals.Preparing || status == signals.Pending && idle {
+		return state, nil
 	}
 	answer, err := c.Service().QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
 		Namespace: c.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: id}, Query: &querypb.WorkflowQuery{QueryType: payload.StateQuery},
 	})
-	var state payload.State
-	if err := cmp.Or(err, json.Unmarshal(First(answer.GetQueryResult()), &state)); err != nil {
-		return time.Time{}, fmt.Errorf("ask %s whether it is approved: %w", id, err)
-	}
-	if b := state.Block; b.DecidedAt != nil && b.After == "" && !b.Status.Finished() {
-		return *b.DecidedAt, nil
-	}
-	return time.Time{}, nil
+	err = cmp.Or(err, json.Unmarshal(First(answer.GetQueryResult()), &state))
+	return state, err
 }
 
 // WakeWhere has each waiting block that is chosen check whether it can still run.

@@ -62,7 +62,7 @@ func (c *Conn) ApprovedAt(ctx context.Context, id string) (time.Time, error) {
 	var failure error
 	interrupted := retry.Poll(ctx, func() (bool, error) {
 		state, failure = c.stateUnlessUndecided(ctx, id)
-		return failure != nil || !state.UnreadApproval || state.Block.Status != signals.Pending, nil
+		return !state.UnreadApproval || state.Block.Status != signals.Pending, nil
 	})
 	if b, err := state.Block, cmp.Or(interrupted, failure); err != nil {
 		return time.Time{}, fmt.Errorf("ask %s whether it is approved: %w", id, err)

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code/effects"
@@ -21,20 +22,27 @@ type Place struct {
 	Hints []string
 }
 
+// savePatience is how long a block that needs a new sandbox waits for the old one's changes to be saved. A disk is often full only for a moment.
+const savePatience = 30 * time.Second
+
 // PlaceFor returns the sandbox in which an approved block is to run, making it if need be, or else the host's answer about the block.
 func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInput, profile signals.Sandbox) (p Place, stop *payload.Result, err error) {
 	if in.Session == "" {
 		p.Entry = blockSandbox(block, in.Profile)
 		p.Sandbox, err = t.fresh(ctx, p.Entry, profile.ImageID)
 	} else {
-		var s ledger.Session
-		if s, stop, err = t.Check(ctx, Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: profile}); stop != nil || err != nil {
-			return p, stop, err
-		} else if s.UploadCount != in.UploadCount || s.Profile != in.Profile {
-			return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "its session has changed", Stale: true}, nil
+		for giveUp := time.Now().Add(savePatience); ; time.Sleep(time.Second) {
+			var s ledger.Session
+			if s, stop, err = t.Check(ctx, Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: profile}); stop != nil || err != nil {
+				return p, stop, err
+			} else if s.UploadCount != in.UploadCount || s.Profile != in.Profile {
+				return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "its session has changed", Stale: true}, nil
+			}
+			p.Entry = sessionSandbox(s)
+			if p.Sandbox, err = t.sandboxOf(ctx, s, profile); !errors.Is(err, errUnsaved) || ctx.Err() != nil || time.Now().After(giveUp) {
+				break
+			}
 		}
-		p.Entry = sessionSandbox(s)
-		p.Sandbox, err = t.sandboxOf(ctx, s, profile)
 		if s, err := t.Ledger.Session(in.Session); err == nil {
 			files := t.viewAtStart(ctx, block, s, effects.Program{Language: in.Language, Code: in.Code, Filename: in.Filename, Sandbox: profile})
 			p.Uses, p.Hints = new(append([]signals.Use{}, files.Uses...)), files.CodeHints

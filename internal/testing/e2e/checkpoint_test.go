@@ -228,8 +228,11 @@ func TestUnsavedChangesAreSavedBeforeAChangedProfileTakesTheSandbox(t *testing.T
 	w.cli("reload")
 	assert.Contains(t, w.run("sh", "true", "s", signals.Skipped).Reason, "its latest changes cannot be saved")
 
+	patient := w.submit("sh", "wc -c < f; echo $BUILD", "s")
+	w.approve(patient)
+	w.awaitReason(patient, "it is being started")
 	w.cli("session", "close", "older", "--purge")
-	assert.Equal(t, "600000\nnew\n", w.run("sh", "wc -c < f; echo $BUILD", "s", signals.Succeeded).Stdout)
+	assert.Equal(t, "600000\nnew\n", w.ends(patient, signals.Succeeded).Stdout)
 }
 
 func TestAWorkDirIsReattached(t *testing.T) {

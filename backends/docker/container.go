@@ -193,11 +193,14 @@ func addEgress(setup *protocol.Setup, policy egress.Policy) {
 	if len(setup.Destinations) == 0 {
 		return
 	}
+	direct := []string{"localhost", "127.0.0.1", "127.0.0.0/8", "0.0.0.0", "::1", hostname}
 	for i, s := range policy.Services {
 		address := fmt.Sprintf("127.0.54.%d:5432", i+1)
 		if setup.Env[s.Describe().Variable] = s.InsideURL(address); s.IsDatabase() {
 			setup.Forwards[address] = s.Destination().String()
 			continue
+		} else if setup.Watch { // which takes the connection to the proxy, and saves the round trip of a CONNECT
+			direct = append(direct, s.Destination().Host)
 		}
 		for name := range strings.FieldsSeq("SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT AWS_CA_BUNDLE") {
 			setup.Env[name] = scriptsDir + "/" + protocol.TrustFile
@@ -206,7 +209,7 @@ func addEgress(setup *protocol.Setup, policy egress.Policy) {
 	proxyEnv := map[string]string{
 		"http_proxy":  "http://" + protocol.ProxyAddress,
 		"https_proxy": "http://" + protocol.ProxyAddress,
-		"no_proxy":    "localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1," + hostname,
+		"no_proxy":    strings.Join(direct, ","),
 	}
 	for name, value := range proxyEnv {
 		setup.Env[name], setup.Env[strings.ToUpper(name)] = value, value

@@ -34,35 +34,47 @@ type stream struct {
 func (s stream) Write(p []byte) (int, error)      { return s.out.Write(p) }
 func (s stream) SetWriteDeadline(time.Time) error { return nil }
 
-// Read first sends what has been written, so that each turn of the conversation is one exchange with the guest.
+// Read also sends what has been written, so that each turn of the conversation is one round trip to the guest.
 func (s stream) Read(p []byte) (int, error) {
-	if err := s.out.Flush(); err != nil {
-		return 0, err
-	}
+	go s.out.Flush() //nolint:errcheck // the next Flush reports it
 	return s.Reader.Read(p)
 }
 
 // lockedWriter is a buffer that may be flushed by the goroutine that reads a request's body, while its answer is written.
 type lockedWriter struct {
-	mu sync.Mutex
-	*bufio.Writer
+	mu     sync.Mutex
+	to     io.Writer
+	unsent []byte
+	err    error
 }
 
 func (w *lockedWriter) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.Writer.Write(p)
+	if len(w.unsent)+len(p) > relayBuffer {
+		w.flushLocked()
+	}
+	w.unsent = append(w.unsent, p...)
+	return len(p), w.err
 }
 
 func (w *lockedWriter) Flush() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.Writer.Flush()
+	w.flushLocked()
+	return w.err
+}
+
+func (w *lockedWriter) flushLocked() {
+	if len(w.unsent) > 0 && w.err == nil {
+		_, w.err = w.to.Write(w.unsent)
+	}
+	w.unsent = w.unsent[:0]
 }
 
 // serveHTTP serves a connection to the HTTP services at one destination.
 func (p *Proxy) serveHTTP(ctx context.Context, from io.Reader, to io.Writer, services []*Service) {
-	out := &lockedWriter{Writer: bufio.NewWriterSize(to, relayBuffer)}
+	out := &lockedWriter{to: to}
 	var conn io.ReadWriter = stream{Reader: from, out: out}
 	defer out.Flush()
 	if services[0].url.Scheme == "https" {
@@ -70,17 +82,20 @@ func (p *Proxy) serveHTTP(ctx context.Context, from io.Reader, to io.Writer, ser
 		if err != nil {
 			return
 		}
-		secure := tls.Server(conn.(net.Conn), config)
-		defer secure.CloseWrite() //nolint:errcheck // the block may have gone
-		conn = secure
+		conn = tls.Server(conn.(net.Conn), config)
 	}
 	limited := &io.LimitedReader{R: conn}
 	for requests := bufio.NewReader(limited); ; {
 		limited.N = maxRequestHead
 		r, err := http.ReadRequest(requests)
-		if limited.N = math.MaxInt64; err != nil || !p.exchange(r.WithContext(ctx), conn, out.Flush, services) || out.Flush() != nil {
+		if limited.N = math.MaxInt64; err != nil {
 			return
+		} else if !p.exchange(r.WithContext(ctx), conn, out.Flush, services) || out.Flush() != nil {
+			break
 		}
+	}
+	if secure, ok := conn.(*tls.Conn); ok {
+		_ = secure.CloseWrite() // the block may have gone
 	}
 }
 

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"sync"
@@ -11,6 +12,11 @@ import (
 )
 
 const maxHandles = 512
+
+// readSize is less than a frame can hold, since each idle connection has a buffer of that size.
+const readSize = 128 << 10
+
+var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // handle is a file or connection that the worker has open.
 type handle interface {
@@ -77,16 +83,13 @@ func (t *handles) do(op string, id uint64, data []byte) (any, error) {
 	}
 	switch op {
 	case protocol.OpRead:
-		size := protocol.MaxData
-		if _, isConnection := h.(connection); isConnection {
-			size = 96 << 10 // a smaller buffer, since a connection may sit idle in Read
-		}
-		buffer := make([]byte, size)
-		n, err := h.Read(buffer)
+		buffer := readBuffers.Get().(*[readSize]byte)
+		defer readBuffers.Put(buffer)
+		n, err := h.Read(buffer[:])
 		if errors.Is(err, io.EOF) {
 			err = nil
 		}
-		return buffer[:n], err
+		return bytes.Clone(buffer[:n]), err
 	case protocol.OpWrite:
 		_, err := h.Write(data)
 		return nil, err

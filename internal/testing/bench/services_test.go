@@ -38,9 +38,9 @@ services.sales = { url = "postgres://reader@%[2]s", secret_file = %[3]q, ca_file
 		require.NoError(b, err)
 		return time.Duration(took * float64(time.Second))
 	}
-	both := func(prepare, work string) (ours, direct float64) {
+	both := func(runs int, prepare, work string) (ours, direct float64) {
 		code := "import os, time, psycopg, requests\n" + prepare + "\nstart = time.perf_counter()\n" + work + "\nprint(time.perf_counter() - start)"
-		first, second := interleave(5, func(int) time.Duration {
+		first, second := interleave(runs, func(int) time.Duration {
 			block, err := s.submit(b.Context(), "warm", code)
 			require.NoError(b, err)
 			require.NoError(b, s.approve(b.Context(), block))
@@ -58,11 +58,11 @@ services.sales = { url = "postgres://reader@%[2]s", secret_file = %[3]q, ca_file
 	}
 	const requests = 150
 	for name, client := range map[string]string{"request-kept-alive": "requests.Session()", "request-new-connection": "requests"} {
-		ours, direct := both("client = "+client, fmt.Sprintf("for _ in range(%d): client.get(os.environ['CRM_URL']).raise_for_status()", requests))
+		ours, direct := both(15, "client = "+client, fmt.Sprintf("for _ in range(%d): client.get(os.environ['CRM_URL']).raise_for_status()", requests))
 		report(b, (ours-direct)/requests, name+"-extra-ms")
 	}
 	report(b, s.extraMemory(func() {
-		ours, direct := both("db = psycopg.connect(os.environ['SALES_URL'])", "assert len(db.execute('select * from t').fetchall()) == 1_000_000")
+		ours, direct := both(5, "db = psycopg.connect(os.environ['SALES_URL'])", "assert len(db.execute('select * from t').fetchall()) == 1_000_000")
 		compare(b, "rows", ours, direct, "ms")
 	}), "extra-MiB")
 }

@@ -168,6 +168,7 @@ func useEachClient(t *testing.T, w *world, c *company) {
 		{"python", `import httpx; print(httpx.get("https://crm.test/v2/x").text)`, acme},
 		{"python", `import os, urllib.request; print(urllib.request.urlopen(os.environ["CRM_URL"] + "/v2/x").read().decode())`, acme},
 		{"sh", `curl -fsS https://crm.test/v2/x`, acme},
+		{"sh", `curl -fsS --noproxy '' -w ' %{http_connect}' https://crm.test/v2/x`, acme + " 200"},
 		{"sh", `git clone -q https://crm.test/v2/repo.git && cat repo/README`, "cloned"},
 		{"sh", `node -e 'fetch("https://crm.test/v2/x").then(r => r.text()).then(console.log)'`, acme},
 		{"sh", `node -e 'require("https").get("https://crm.test/v2/x", r => r.pipe(process.stdout))'`, acme},

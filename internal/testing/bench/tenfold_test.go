@@ -11,6 +11,13 @@ import (
 // BenchmarkTenfold does the same work at a usual size and at ten times that. BenchmarkFlat does so for receipts.
 func BenchmarkTenfold(b *testing.B) {
 	s := startServer(b, `profiles.default.max_output = "2GiB"`, `profiles.default.timeout = "10m"`)
+	// First, since the sessions below leave a larger heap, which the collector lets grow in proportion.
+	for _, megabytes := range []int{100, 1000} {
+		report(b, s.extraMemory(func() {
+			took := s.approvalToResult("warm", fmt.Sprintf("for _ in range(%d): print('x' * 999_999)", megabytes), settle)
+			report(b, took.Seconds(), fmt.Sprintf("output-%dMB-s", megabytes))
+		}), fmt.Sprintf("output-%dMB-extra-MiB", megabytes))
+	}
 	edits := 0
 	edit := func() string {
 		edits++
@@ -38,11 +45,5 @@ for n in range(%d):
 			require.NoError(b, s.run(b.Context(), steps, edit()))
 		}
 		editAndUndo(steps)
-
-		megabytes := 100 * times
-		report(b, s.extraMemory(func() {
-			took := s.approvalToResult("warm", fmt.Sprintf("for _ in range(%d): print('x' * 999_999)", megabytes), settle)
-			report(b, took.Seconds(), fmt.Sprintf("output-%dMB-s", megabytes))
-		}), fmt.Sprintf("output-%dMB-extra-MiB", megabytes))
 	}
 }

@@ -21,6 +21,7 @@ import (
 const (
 	waitsForBlock = "it waits for an earlier block in its session, or for an upload"
 	waitsForSlot  = "it waits for a free sandbox, since its host is at max_sandboxes"
+	waitsForSave  = "it needs a new sandbox, since its profile has changed, and waits until the session's latest changes can be saved: see `countersign alerts`"
 	waitsForHost  = "it waits for its host, which was interrupted before it started the block"
 )
 
@@ -35,6 +36,8 @@ func reasonFor(obstacle scheduler.Obstacle, profile string) string {
 		return ""
 	case scheduler.NoSlot:
 		return waitsForSlot
+	case scheduler.Unsaved:
+		return waitsForSave
 	case scheduler.Halted:
 		return waitsForResume(profile)
 	default:
@@ -115,10 +118,10 @@ func (op Op) dequeue(block string) {
 	_, _ = op.Ledger.Unqueue(block), op.Dir.MoveMarker() // if either fails, the next start finds that the block has left
 }
 
-// checkInterval is how soon the host notices a halt that was lifted, or a block that will not take its turn.
+// checkInterval is how soon the host notices a halt that was lifted, a session that was saved, or a block that will not take its turn.
 const checkInterval = 500 * time.Millisecond
 
-// watchQueue tells the blocks that wait of each change. It sleeps unless a turn is on offer, a profile is halted or a signal failed.
+// watchQueue tells the blocks that wait of each change. It sleeps unless a turn is on offer, requests are held or a signal failed.
 func (r *Runner) watchQueue() {
 	var offered []string
 	for checked := time.Now(); ; {
@@ -127,10 +130,11 @@ func (r *Runner) watchQueue() {
 		free := slices.DeleteFunc(state.Waiting, func(w scheduler.Waiting) bool { return w.Obstacle != scheduler.None || w.IsUpload })
 		if time.Since(checked) >= checkInterval {
 			op.releaseResumed(state.Halted)
+			op.ReleaseSaved(state)
 			offered, checked = op.dropAbsent(free, offered), time.Now()
 		}
 		changed, due := state.Changed, (<-chan time.Time)(nil)
-		if !allTold || len(free)+len(state.Halted) > 0 {
+		if !allTold || len(free)+len(state.Halted)+len(state.Unsaved) > 0 {
 			due = time.After(checkInterval)
 		}
 		if !allTold {

@@ -25,6 +25,8 @@ const (
 	NoSlot
 	// Halted is a halt on its profile, or on that of the request before it.
 	Halted
+	// Unsaved is its owner's sandbox, which must be replaced and has changes that cannot be saved yet.
+	Unsaved
 	// unknown is what a request is taken to have been told, if it may have been told nothing.
 	unknown
 )
@@ -60,7 +62,8 @@ type Scheduler struct {
 	queue []*entry
 	// sandboxes has the owner of each that exists.
 	sandboxes map[string]string
-	halted    map[string]bool
+	// halted has profiles, and unsaved has owners.
+	halted, unsaved map[string]bool
 	// slots counts the owners that have one, and short those that need one and cannot have it.
 	slots, short int
 	changed      chan struct{}
@@ -68,7 +71,7 @@ type Scheduler struct {
 
 // New returns a scheduler for a host with that many slots.
 func New(limit int) *Scheduler {
-	return &Scheduler{limit: limit, sandboxes: map[string]string{}, halted: map[string]bool{}, changed: make(chan struct{})}
+	return &Scheduler{limit: limit, sandboxes: map[string]string{}, halted: map[string]bool{}, unsaved: map[string]bool{}, changed: make(chan struct{})}
 }
 
 // change applies a change, and then calls update.
@@ -105,6 +108,8 @@ func (s *Scheduler) update() {
 			continue
 		case s.halted[e.Profile]:
 			e.Obstacle = Halted
+		case s.unsaved[e.Owner]:
+			e.Obstacle = Unsaved
 		case behind[e.Owner] != None:
 			e.Obstacle = behind[e.Owner]
 		case hasSlot[e.Owner]:
@@ -242,10 +247,15 @@ func (s *Scheduler) Occupy(sandbox, owner string) { s.change(func() { s.sandboxe
 func (s *Scheduler) Vacate(sandbox string) { s.change(func() { delete(s.sandboxes, sandbox) }) }
 
 // SetHalted holds or releases the requests of a profile. They keep their places.
-func (s *Scheduler) SetHalted(profile string, halted bool) {
+func (s *Scheduler) SetHalted(profile string, halted bool) { s.hold(s.halted, profile, halted) }
+
+// SetUnsaved holds or releases the requests of an owner. They keep their places.
+func (s *Scheduler) SetUnsaved(owner string, unsaved bool) { s.hold(s.unsaved, owner, unsaved) }
+
+func (s *Scheduler) hold(held map[string]bool, name string, isHeld bool) {
 	s.change(func() {
-		if s.halted[profile] = true; !halted {
-			delete(s.halted, profile)
+		if held[name] = true; !isHeld {
+			delete(held, name)
 		}
 	})
 }
@@ -257,7 +267,8 @@ type State struct {
 	// Waiting is in order. Wanted has each owner that has a request, served or not.
 	Waiting []Waiting
 	Wanted  map[string]bool
-	Halted  []string
+	// Halted has the profiles that are held, and Unsaved the owners.
+	Halted, Unsaved []string
 	// Changed is closed when any of this may have changed.
 	Changed <-chan struct{}
 }
@@ -266,7 +277,8 @@ type State struct {
 func (s *Scheduler) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	state := State{Slots: s.slots, Limit: s.limit, Short: s.short, Wanted: map[string]bool{}, Halted: slices.Sorted(maps.Keys(s.halted)), Changed: s.changed}
+	state := State{Slots: s.slots, Limit: s.limit, Short: s.short, Wanted: map[string]bool{}, Changed: s.changed}
+	state.Halted, state.Unsaved = slices.Sorted(maps.Keys(s.halted)), slices.Sorted(maps.Keys(s.unsaved))
 	for _, e := range s.queue {
 		if state.Wanted[e.Owner] = true; !e.served {
 			state.Waiting = append(state.Waiting, e.Waiting)

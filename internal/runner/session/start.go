@@ -3,12 +3,13 @@ package session
 import (
 	"context"
 	"errors"
-	"time"
+	"strings"
 
 	"github.com/countersign/countersign/backends"
 	"github.com/countersign/countersign/internal/code/effects"
 	"github.com/countersign/countersign/internal/payload"
 	"github.com/countersign/countersign/internal/runner/ledger"
+	"github.com/countersign/countersign/internal/runner/scheduler"
 	"github.com/countersign/countersign/signals"
 )
 
@@ -22,27 +23,20 @@ type Place struct {
 	Hints []string
 }
 
-// savePatience is how long a block that needs a new sandbox waits for the old one's changes to be saved. A disk is often full only for a moment.
-const savePatience = 30 * time.Second
-
 // PlaceFor returns the sandbox in which an approved block is to run, making it if need be, or else the host's answer about the block.
 func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInput, profile signals.Sandbox) (p Place, stop *payload.Result, err error) {
 	if in.Session == "" {
 		p.Entry = blockSandbox(block, in.Profile)
 		p.Sandbox, err = t.fresh(ctx, p.Entry, profile.ImageID)
 	} else {
-		for giveUp := time.Now().Add(savePatience); ; time.Sleep(time.Second) {
-			var s ledger.Session
-			if s, stop, err = t.Check(ctx, Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: profile}); stop != nil || err != nil {
-				return p, stop, err
-			} else if s.UploadCount != in.UploadCount || s.Profile != in.Profile {
-				return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "its session has changed", Stale: true}, nil
-			}
-			p.Entry = sessionSandbox(s)
-			if p.Sandbox, err = t.sandboxOf(ctx, s, profile); !errors.Is(err, errUnsaved) || ctx.Err() != nil || time.Now().After(giveUp) {
-				break
-			}
+		var s ledger.Session
+		if s, stop, err = t.Check(ctx, Claimant{Session: in.Session, Submitter: in.Submitter, Generation: in.Generation, Sandbox: profile}); stop != nil || err != nil {
+			return p, stop, err
+		} else if s.UploadCount != in.UploadCount || s.Profile != in.Profile {
+			return p, &payload.Result{Status: signals.Approved, Ran: signals.RanNo, Reason: "its session has changed", Stale: true}, nil
 		}
+		p.Entry = sessionSandbox(s)
+		p.Sandbox, err = t.sandboxOf(ctx, s, profile)
 		if s, err := t.Ledger.Session(in.Session); err == nil {
 			files := t.viewAtStart(ctx, block, s, effects.Program{Language: in.Language, Code: in.Code, Filename: in.Filename, Sandbox: profile})
 			p.Uses, p.Hints = new(append([]signals.Use{}, files.Uses...)), files.CodeHints
@@ -56,12 +50,22 @@ func (t Turn) PlaceFor(ctx context.Context, block string, in payload.ExecuteInpu
 	case errors.Is(err, errFilesUnusable):
 		return p, t.filesUnusable(in.Session, err), nil
 	case errors.Is(err, errUnsaved):
-		return p, payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the profile %s has changed, and the session %s cannot have a new sandbox while its latest changes "+
-			"cannot be saved: its files are kept, and an operator can see why with `countersign alerts`", in.Profile, in.Session), nil
+		t.Scheduler.SetUnsaved(t.key, true)
+		return p, new(payload.Waiting("")), nil // the scheduler has the reason
 	case errors.Is(err, backends.ErrImageGone):
 		return p, payload.Unrun(signals.Skipped, signals.CauseProfileChanged, "the image that was shown for approval has been removed, and %s now names another: submit the block again", profile.Image), nil
 	}
 	return p, t.Unavailable(in.Profile, err), nil
+}
+
+// ReleaseSaved ends the holds that PlaceFor began, for sessions that the sweep has saved since or that nothing waits for.
+func (h *Host) ReleaseSaved(state scheduler.State) {
+	for _, key := range state.Unsaved {
+		s, err := h.Ledger.Session(strings.TrimPrefix(key, sessionKey("")))
+		if !state.Wanted[key] || !errors.Is(err, ledger.ErrStorage) && (!isAwake(s) || len(s.Unsaved) == 0) {
+			h.Scheduler.SetUnsaved(key, false)
+		}
+	}
 }
 
 // Unavailable is the result of a block whose backend failed before any code was sent.

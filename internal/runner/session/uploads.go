@@ -208,7 +208,10 @@ func (op Op) Put(ctx context.Context, u Upload, contents io.Reader) (files []sig
 	request := scheduler.Request{ID: "upload:" + rand.Text(), Owner: sessionKey(u.Session), IsUpload: true, At: time.Now()}
 	op.Scheduler.Add(request)
 	defer op.Scheduler.Remove(request.ID)
-	if obstacle := op.Scheduler.Begin(ctx, request.ID, func(o scheduler.Obstacle) bool { return o != scheduler.Halted }); obstacle == scheduler.Halted {
+	isBrief := func(o scheduler.Obstacle) bool { return o != scheduler.Halted && o != scheduler.Unsaved }
+	if obstacle := op.Scheduler.Begin(ctx, request.ID, isBrief); obstacle == scheduler.Unsaved {
+		return nil, errUnsaved
+	} else if obstacle == scheduler.Halted {
 		return nil, fmt.Errorf("%w: an approved block must go first, and its profile is halted: see `countersign halts`", ErrSessionUnusable)
 	} else if obstacle != scheduler.None {
 		return nil, context.Cause(ctx)

@@ -226,13 +226,16 @@ func TestUnsavedChangesAreSavedBeforeAChangedProfileTakesTheSandbox(t *testing.T
 	w.awaitAlertSaying("the checkpoint store is full")
 	w.configure(quota, `env.BUILD = "new"`)
 	w.cli("reload")
-	assert.Contains(t, w.run("sh", "true", "s", signals.Skipped).Reason, "its latest changes cannot be saved")
-
-	patient := w.submit("sh", "wc -c < f; echo $BUILD", "s")
-	w.approve(patient)
-	w.awaitReason(patient, "it is being started")
+	first, second := w.submit("sh", "wc -c < f; echo $BUILD > g", "s"), w.submit("sh", "cat g", "s")
+	for _, b := range []signals.Block{first, second} {
+		w.approve(b)
+		w.awaitReason(b, "waits until the session's latest changes can be saved")
+	}
+	_, err := w.operator.PutFile(w.ctx, "s", "h", 1, strings.NewReader("h"))
+	require.ErrorContains(t, err, "have not been saved yet")
 	w.cli("session", "close", "older", "--purge")
-	assert.Equal(t, "600000\nnew\n", w.ends(patient, signals.Succeeded).Stdout)
+	assert.Equal(t, "600000\n", w.ends(first, signals.Succeeded).Stdout)
+	assert.Equal(t, "new\n", w.ends(second, signals.Succeeded).Stdout)
 }
 
 func TestAWorkDirIsReattached(t *testing.T) {

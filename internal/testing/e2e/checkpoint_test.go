@@ -219,7 +219,7 @@ func TestLostChangesAreNeverPassedOver(t *testing.T) {
 
 func TestUnsavedChangesAreSavedBeforeAChangedProfileTakesTheSandbox(t *testing.T) {
 	t.Parallel()
-	const quota = `checkpoint_quota = "1MiB"`
+	const quota = "checkpoint_quota = '1MiB'\nlease = '15s'" // a save is tried again three times in a lease
 	w := newWorld(t, quota, "")
 	w.run("sh", "head -c 600000 /dev/urandom > f", "older", signals.Succeeded)
 	w.run("sh", "head -c 600000 /dev/urandom > f", "s", signals.Succeeded)

@@ -109,6 +109,7 @@ func TestImportsDoneAheadChangeNothing(t *testing.T) {
 }
 
 func TestPytestRunsAlikeWhenImportedAhead(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const probe = `import os, sys
 def test_probe():

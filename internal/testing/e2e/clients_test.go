@@ -88,6 +88,7 @@ func TestMCPOverHTTPTakesOnlyAnOrchestratorsToken(t *testing.T) {
 }
 
 func TestAnOrchestratorThatIsAWorkflow(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	own := w.behindTheDoor() // it stands in for the orchestrator's own cluster

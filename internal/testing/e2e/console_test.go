@@ -42,10 +42,12 @@ func tellStories(t *testing.T, stories ...func(*testing.T, *world, browser)) {
 }
 
 func TestTheConsoleForReviewing(t *testing.T) {
+	testenv.Slow(t)
 	tellStories(t, reviewThreeBlocks, resumeOnlyTheHaltShown, reviewAReply, seeWhatABlockTouches, sortOutAlerts)
 }
 
 func TestTheConsoleForFollowing(t *testing.T) {
+	testenv.Slow(t)
 	tellStories(t, stayTrueWhileOthersAct, approveInPairs, followASession, readAsAPersonExpects, findOldBlocks, openTwentyTabs, signOut)
 }
 

@@ -260,6 +260,7 @@ func TestAnyOneThingInADataDirectoryCanBeLostAndPutBack(t *testing.T) {
 }
 
 func TestAFirstStartThatIsCutShortCanBeRepeated(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	// A folder in the place of each of these files stops the start at that step.
 	for _, name := range []string{"audit.exists", "notified.json"} {

@@ -61,6 +61,7 @@ func TestInstalledFromAnArchiveWithNoGo(t *testing.T) {
 }
 
 func TestTheExampleOrchestrator(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", "")
 	example := filepath.Join(t.TempDir(), "example")

@@ -47,6 +47,7 @@ func examplesToRun(page string) (scripts []string) {
 
 // TestTheManualsExamples does what a reader would, page after page, in one folder and on a terminal.
 func TestTheManualsExamples(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	pages := manual(t)
 	production := regexp.MustCompile("(?s)```toml\n(.*?)```").FindStringSubmatch(pages["docs/team.md"])[1]

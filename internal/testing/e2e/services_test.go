@@ -420,6 +420,7 @@ func TestAWorkerAloneHoldsItsServicesSecrets(t *testing.T) {
 }
 
 func TestTheServicesGuide(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	c := newCompany(t)
 	page := strings.NewReplacer(

@@ -48,6 +48,7 @@ func (b browser) signOn(name string) {
 }
 
 func TestTwoPeopleSignInByGroupAndApprove(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const secret = "the-clients-secret"
 	w := newWorld(t, "", "")

@@ -85,6 +85,7 @@ func (w *world) approveAfter(age time.Duration, meanwhile func(), work func() er
 }
 
 func TestTheTypeScriptClient(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := newWorld(t, "", fmt.Sprintf("[profiles.ignored]\nimage = %q", testenv.Image(t)))
 	w.env = []string{"OPERATOR_TOKEN=" + w.token(auth.Operator)}

@@ -29,25 +29,22 @@ func (p *Proxy) serveHTTP(ctx context.Context, from io.Reader, to io.Writer, ser
 		if err != nil {
 			return
 		}
-		conn = tls.Server(conn.(net.Conn), config)
+		secure := tls.Server(conn.(net.Conn), config)
+		defer secure.CloseWrite() //nolint:errcheck // the block may have gone
+		conn = secure
 	}
 	limited := &io.LimitedReader{R: conn}
 	for requests := bufio.NewReader(limited); ; {
 		limited.N = maxRequestHead
 		r, err := http.ReadRequest(requests)
-		if limited.N = math.MaxInt64; err != nil {
+		if limited.N = math.MaxInt64; err != nil || !p.exchange(r.WithContext(ctx), conn, services) || out.Flush() != nil {
 			return
-		} else if !p.exchange(r.WithContext(ctx), conn, out.Flush, services) || out.Flush() != nil {
-			break
 		}
-	}
-	if secure, ok := conn.(*tls.Conn); ok {
-		_ = secure.CloseWrite() // the block may have gone
 	}
 }
 
 // exchange answers one request, and reports whether its connection can take another.
-func (p *Proxy) exchange(r *http.Request, w io.Writer, flush func() error, services []*Service) bool {
+func (p *Proxy) exchange(r *http.Request, w io.Writer, services []*Service) bool {
 	s, asked := services[0], cleanPath(r.URL.EscapedPath())
 	for _, other := range services {
 		isUnder := func(s *Service) bool { return strings.HasPrefix(asked+"/", s.base()+"/") }
@@ -89,7 +86,7 @@ func (p *Proxy) exchange(r *http.Request, w io.Writer, flush func() error, servi
 	amend(call)
 	body, masked := io.Pipe()
 	defer body.Close()
-	source, isStream := response.Body, response.ContentLength < 0
+	source := response.Body
 	go func() {
 		masker := &secret.Writer{Set: masks, To: masked}
 		_, err := io.Copy(masker, source)
@@ -99,9 +96,6 @@ func (p *Proxy) exchange(r *http.Request, w io.Writer, flush func() error, servi
 		masked.CloseWithError(err)
 	}()
 	response.Body = io.NopCloser(readerFunc(func(p []byte) (int, error) {
-		if isStream { // whose next part may be long in coming
-			_ = flush()
-		}
 		n, err := body.Read(p)
 		call.Count += int64(n)
 		return n, err

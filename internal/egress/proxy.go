@@ -146,7 +146,7 @@ func (p *Proxy) Serve(ctx context.Context, conn Conn, destination string) {
 	case len(services) == 0:
 	case !isTunnel && services[0].url.Scheme == "http":
 		req.Close = true
-		p.exchange(req.WithContext(ctx), conn, func() error { return nil }, services)
+		p.exchange(req.WithContext(ctx), conn, services)
 		return
 	case !isTunnel:
 		reply(conn, http.StatusBadRequest, fmt.Errorf("the service %s does not speak plain HTTP: use %s", services[0].Name, services[0].Describe().Variable))

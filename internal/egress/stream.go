@@ -26,11 +26,15 @@ func (s stream) Read(p []byte) (int, error) {
 	return s.Reader.Read(p)
 }
 
-// lockedWriter is a buffer that may be flushed by the goroutine that reads a request's body, while its answer is written.
+// flushDelay is how long a part of an answer waits for the next, which may be long in coming.
+const flushDelay = 2 * time.Millisecond
+
+// lockedWriter is a buffer that flushes itself after flushDelay. It is safe for concurrent use.
 type lockedWriter struct {
 	mu     sync.Mutex
 	to     io.Writer
 	unsent []byte
+	due    *time.Timer
 	err    error
 }
 
@@ -40,7 +44,9 @@ func (w *lockedWriter) Write(p []byte) (int, error) {
 	if len(w.unsent)+len(p) > relayBuffer {
 		w.flushLocked()
 	}
-	w.unsent = append(w.unsent, p...)
+	if w.unsent = append(w.unsent, p...); w.due == nil {
+		w.due = time.AfterFunc(flushDelay, func() { _ = w.Flush() })
+	}
 	return len(p), w.err
 }
 
@@ -51,7 +57,7 @@ func (w *lockedWriter) Flush() error {
 	return w.err
 }
 
-// startFlush does not wait. Whoever holds the lock meanwhile is flushing, or is writing an answer and will flush that.
+// startFlush does not wait. If the lock is held, a flush is under way or due.
 func (w *lockedWriter) startFlush() {
 	if w.mu.TryLock() {
 		go func() {
@@ -62,8 +68,11 @@ func (w *lockedWriter) startFlush() {
 }
 
 func (w *lockedWriter) flushLocked() {
-	if len(w.unsent) > 0 && w.err == nil {
+	if w.due == nil {
+		return
+	}
+	if w.due.Stop(); w.err == nil {
 		_, w.err = w.to.Write(w.unsent)
 	}
-	w.unsent = w.unsent[:0]
+	w.unsent, w.due = w.unsent[:0], nil
 }

@@ -28,3 +28,18 @@ func TestABlockThatSendsAndDoesNotReadPilesUpNoGoroutines(t *testing.T) {
 		assert.Equal(t, "an answer", string(answer))
 	})
 }
+
+func TestAPartOfAnAnswerDoesNotWaitForTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		block, toBlock := io.Pipe()
+		out := &lockedWriter{to: toBlock}
+		for _, part := range []string{"the head", "more"} {
+			_, err := io.WriteString(out, part)
+			require.NoError(t, err)
+			got := make([]byte, len(part))
+			_, err = io.ReadFull(block, got)
+			require.NoError(t, err)
+			assert.Equal(t, part, string(got))
+		}
+	})
+}

@@ -116,7 +116,12 @@ func NewHost(options Options, settings Settings) (*Host, error) {
 }
 
 // Apply gives the operations that begin from now on other profiles and time limits.
-func (h *Host) Apply(settings Settings) { h.settings.Store(&settings) }
+func (h *Host) Apply(settings Settings) {
+	h.settings.Store(&settings)
+	for _, key := range h.Scheduler.State().Unsaved { // its sandbox may fit its profile again
+		h.Scheduler.SetUnsaved(key, false)
+	}
+}
 
 // Begin begins an operation.
 func (h *Host) Begin() Op { return Op{h, h.settings.Load()} }

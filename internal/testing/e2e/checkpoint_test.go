@@ -224,12 +224,22 @@ func TestUnsavedChangesAreSavedBeforeAChangedProfileTakesTheSandbox(t *testing.T
 	w.run("sh", "head -c 600000 /dev/urandom > f", "older", signals.Succeeded)
 	w.run("sh", "head -c 600000 /dev/urandom > f", "s", signals.Succeeded)
 	w.awaitAlertSaying("the checkpoint store is full")
+	const waits = "waits until the session's latest changes can be saved"
+	w.configure(quota, `env.BUILD = "mistaken"`)
+	w.cli("reload")
+	held := w.submit("sh", "wc -c < f", "s")
+	w.approve(held)
+	w.awaitReason(held, waits)
+	w.configure(quota, "")
+	w.cli("reload")
+	assert.Equal(t, "600000\n", w.run("sh", "wc -c < f", "s", signals.Succeeded).Stdout, "the old sandbox will do again")
+
 	w.configure(quota, `env.BUILD = "new"`)
 	w.cli("reload")
 	first, second := w.submit("sh", "wc -c < f; echo $BUILD > g", "s"), w.submit("sh", "cat g", "s")
 	for _, b := range []signals.Block{first, second} {
 		w.approve(b)
-		w.awaitReason(b, "waits until the session's latest changes can be saved")
+		w.awaitReason(b, waits)
 	}
 	_, err := w.operator.PutFile(w.ctx, "s", "h", 1, strings.NewReader("h"))
 	require.ErrorContains(t, err, "have not been saved yet")

@@ -36,6 +36,8 @@ type chaos struct {
 	rounds []*round
 	faults map[string]int
 	damage []damage
+	// injected has the time and kind of each fault.
+	injected []string
 	// generations has the GENERATION of each profile that was reloaded, by the hash of its settings.
 	generations map[string]string
 }
@@ -127,6 +129,7 @@ func (c *chaos) unleash() {
 			kind = kinds[random.IntN(len(kinds))]
 		}
 		c.faults[kind.name]++
+		c.injected = append(c.injected, time.Now().UTC().Format(time.RFC3339Nano)+" "+kind.name)
 		kind.inject(random, random.IntN(len(c.hosts)))
 		if n%50 == 49 {
 			t.Logf("%d faults, %d blocks", n+1, c.submitted.Load())

@@ -81,7 +81,9 @@ func (c *chaos) audit() {
 			}
 			if isLoss(b, got, ended[got.After]) {
 				fault := c.explain(r, b, got)
-				assert.NotEmpty(t, fault, "no fault explains %s", about)
+				if fault == "" {
+					t.Errorf("no fault explains %s\n%s", about, c.eventsAround(got))
+				}
 				losses[fmt.Sprintf("%s %s, after: %s", got.Status, got.Cause, fault)]++
 			}
 		}
@@ -92,6 +94,23 @@ func (c *chaos) audit() {
 	for _, loss := range slices.Sorted(maps.Keys(losses)) {
 		t.Logf("%4d lost as %s", losses[loss], loss)
 	}
+}
+
+// eventsAround lists the faults of a block's last minute, and what the hosts logged of it and of its session.
+func (c *chaos) eventsAround(b signals.Block) string {
+	at := func(t time.Time) int {
+		i, _ := slices.BinarySearch(c.injected, t.UTC().Format(time.RFC3339Nano))
+		return i
+	}
+	events := slices.Clone(c.injected[at(b.SubmittedAt.Add(-time.Minute)):at(*b.FinishedAt)])
+	for _, host := range c.hosts {
+		for line := range strings.SplitSeq(host.log(), "\n") {
+			if strings.Contains(line, b.ID) || b.Session != "" && strings.Contains(line, b.Session) {
+				events = append(events, line)
+			}
+		}
+	}
+	return strings.Join(events, "\n")
 }
 
 // isLoss reports whether a block's approval or result was thrown away: it ended neither by itself, nor as its people asked.
